@@ -1,0 +1,32 @@
+from .agents.atd_l import LeftSketchedATD as LeftSketchedATD
+from .agents.atd_p import ProjectedATD as ProjectedATD
+from .agents.atd_svd import LowRankATD as LowRankATD
+from .agents.base import Agent as Agent
+from .agents.brm import BellmanResidual as BellmanResidual
+from .agents.lstd import LSTD as LSTD
+from .agents.lstd_krylov import MatrixFreeLSTD as MatrixFreeLSTD
+from .agents.lstd_l import LeftSketchedLSTD as LeftSketchedLSTD
+from .agents.lstd_p import ProjectedLSTD as ProjectedLSTD
+from .agents.td import TD as TD
+from .agents.tdc import TDC as TDC
+from .agents.tlstd import TruncatedLSTD as TruncatedLSTD
+from .checks import DivergenceError as DivergenceError
+from .evaluation import evaluate as evaluate
+from .experiments import sweep as sweep
+from .features import RBF as RBF
+from .features import FeatureMap as FeatureMap
+from .features import Fourier as Fourier
+from .features import OneHot as OneHot
+from .features import RandomFourier as RandomFourier
+from .features import Spline as Spline
+from .features import TileCoder as TileCoder
+from .features import TiledRBF as TiledRBF
+from .oracle import true_values as true_values
+from .policies import behaviour_policy as behaviour_policy
+from .storage import load as load
+from .storage import save as save
+from .transitions import Transitions as Transitions
+from .wrappers import FeatureObservation as FeatureObservation
+from .wrappers import SketchedEvaluator as SketchedEvaluator
+
+__version__: str
