@@ -1,0 +1,1 @@
+"""Figures. Importing any module of this package loads matplotlib."""
