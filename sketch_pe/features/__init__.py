@@ -1,0 +1,96 @@
+"""Feature maps: a batch of observations in, dense or sparse rows out."""
+
+from typing import Any
+
+from sketch_pe.checks import choose, keyword_options, known_options
+from sketch_pe.features.base import FeatureMap, Features
+from sketch_pe.features.custom import CustomFeatures
+from sketch_pe.features.defaults import default_features, moments, needs_sample
+from sketch_pe.features.fourier import Fourier
+from sketch_pe.features.one_hot import OneHot
+from sketch_pe.features.random_fourier import RandomFourier
+from sketch_pe.features.rbf import RBF
+from sketch_pe.features.scaling import fitted_bounds, unbounded_dimensions
+from sketch_pe.features.spline import Spline
+from sketch_pe.features.tiled_rbf import TiledRBF
+from sketch_pe.features.tiles import TileCoder
+from sketch_pe.saved import Saved
+from sketch_pe.spaces import Space, n_dimensions, points
+
+__all__ = [
+    "FEATURES",
+    "RBF",
+    "FeatureMap",
+    "Features",
+    "Fourier",
+    "OneHot",
+    "RandomFourier",
+    "Spline",
+    "TileCoder",
+    "TiledRBF",
+    "as_features",
+    "default_features",
+    "kind_needs_sample",
+    "make_features",
+    "needs_sample",
+    "rebuild_features",
+]
+
+FEATURES: dict[str, Any] = {
+    each.kind: each for each in (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier)
+}
+
+
+def make_features(
+    kind: str, space: Space, *, seed: int | None = None, sample: Any = None, **options: Any
+) -> Features:
+    """The map called `kind`. A batch in `sample` supplies the bounds or scales that it lacks."""
+    build = choose("kind of features", kind, FEATURES)
+    known_options(build.kind, build, options)
+    takes = keyword_options(build)
+    implied: dict[str, Any] = {"seed": seed} if "seed" in takes else {}
+    if sample is not None and "scale" in takes:
+        implied |= moments(space, sample)
+    if sample is not None and "bounds" in takes:
+        implied["bounds"] = fitted_bounds(space, points(space, sample))
+    features: Features = build(space, **implied | options)
+    return features
+
+
+def kind_needs_sample(kind: str, space: Space) -> bool:
+    takes = keyword_options(choose("kind of features", kind, FEATURES))
+    return "scale" in takes or ("bounds" in takes and bool(unbounded_dimensions(space)))
+
+
+def as_features(features: Any, space: Space) -> Features:
+    """A built-in map, checked against `space`, or any callable on a batch."""
+    if isinstance(features, type) or not callable(features):
+        raise ValueError(
+            "features must be a name, a feature map such as RBF(env.observation_space), or a "
+            f"function on a batch of observations, but is {features!r}."
+        )
+    if not isinstance(features, Features):
+        return CustomFeatures(space, features)
+    if features.space != space and not isinstance(features, CustomFeatures):
+        made_for, actual = n_dimensions(features.space), n_dimensions(space)
+        if made_for != actual or features.space.shape != space.shape:
+            raise ValueError(
+                f"The features were made for {made_for} dimensions ({features.space}), but the env "
+                f"has {actual} ({space}). Build them from env.observation_space."
+            )
+    return features
+
+
+def rebuild_features(saved: Saved, function: Any = None) -> Features:
+    """The saved map. A user's own is code, which no file holds, so it comes as `function`."""
+    kind = saved.value("kind", str)
+    if kind != CustomFeatures.kind:
+        if function is not None:
+            raise ValueError(f"The file holds its own features ({kind}). Leave features= out.")
+        features: Features = choose("kind of features", kind, FEATURES).rebuild(saved)
+        return features
+    if not callable(function):
+        raise ValueError("It was saved with your own features. Pass them again, as features=.")
+    custom = CustomFeatures.rebuild(saved)
+    custom.function = function
+    return custom

@@ -1,0 +1,104 @@
+"""What every feature map shares."""
+
+import functools
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+
+import numpy as np
+
+from sketch_pe.arrays import Columns, Indices, Vector
+from sketch_pe.checks import require_memory
+from sketch_pe.rows import PublicRows, Rows, SparseRows, public_rows
+from sketch_pe.saved import Saved, State
+from sketch_pe.spaces import Space, as_batch, export_space, rebuild_space
+
+# A block of this many entries (8 MiB) spreads Python's overhead and keeps memory flat.
+BLOCK_ENTRIES = 2**20
+MAX_BLOCK_ROWS = 4096
+# A learner holds about this many numbers for each feature, at its default k.
+NUMBERS_PER_FEATURE = 128
+
+
+@runtime_checkable
+class FeatureMap(Protocol):
+    """Turns a batch of n observations into n rows of `n_features`, dense or SciPy sparse."""
+
+    @property
+    def n_features(self) -> int: ...
+
+    def __call__(self, observations: Any, /) -> Any: ...
+
+
+class Features(ABC):
+    """A built-in feature map. A subclass sets `space` and `n_features`, and never changes."""
+
+    kind: ClassVar[str]
+    space: Space
+    n_features: int
+
+    def __call__(self, observations: Any, /) -> PublicRows:
+        """The features of a sequence of observations, or of a batch in Gymnasium's layout."""
+        batch = as_batch(self.space, observations)
+        if len(batch) > self.block_rows:
+            what = f"The features of {len(batch):,} observations"
+            require_memory(8 * len(batch) * self.row_entries, what, "Encode fewer at a time.")
+        return public_rows(self.encode(batch))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(n_features={self.n_features})"
+
+    @abstractmethod
+    def encode(self, observations: Any) -> Rows:
+        """The features of a batch that has been checked."""
+
+    @property
+    def row_entries(self) -> int:
+        """How many numbers it takes to make one row."""
+        return self.n_features
+
+    @functools.cached_property
+    def block_rows(self) -> int:
+        """How many rows to encode at a time."""
+        wanted = min(max(BLOCK_ENTRIES // self.row_entries, 64), MAX_BLOCK_ROWS)
+        return max(1, min(wanted, 16 * BLOCK_ENTRIES // self.row_entries))
+
+    def export(self) -> State:
+        return {"kind": self.kind, "space": export_space(self.space)} | self._export()
+
+    @classmethod
+    def rebuild(cls, saved: Saved) -> Self:
+        features = cls.__new__(cls)
+        features.space = rebuild_space(saved.part("space"))
+        features._restore(saved)
+        return features
+
+    @abstractmethod
+    def _export(self) -> State:
+        """The arrays that define the map. A seed would not do: generators change."""
+
+    @abstractmethod
+    def _restore(self, saved: Saved) -> None:
+        """Take back what `_export` gave, checking all that `encode` relies on."""
+
+
+def require_room(n_features: int, what: str, remedy: str) -> None:
+    """Refuse a map so large that no sketched learner could use it."""
+    # Clipped, as a grid in hundreds of dimensions has more cells than a float can count.
+    n_features = min(n_features, 10**30)
+    what = f"Learning on {what} ({n_features:.3g} features)"
+    require_memory(8.0 * NUMBERS_PER_FEATURE * n_features, what, remedy)
+
+
+def indicator_rows(columns: Columns, n_rows: int, active: int, n_features: int) -> SparseRows:
+    """Rows of ones, in `active` of `columns` each."""
+    data, start, stop = (_few_ones if n_rows <= 4 else _ones)(n_rows, active)
+    return SparseRows(data, columns, start, stop, n_features)
+
+
+def _ones(n_rows: int, active: int) -> tuple[Vector, Indices, Indices]:
+    bounds = np.arange(0, (n_rows + 1) * active, active, dtype=np.int64)
+    return np.ones(n_rows * active), bounds[:-1], bounds[1:]
+
+
+# Online use encodes a row or two at a time, where making these would be most of the cost.
+_few_ones = functools.lru_cache(maxsize=32)(_ones)

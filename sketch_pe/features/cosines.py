@@ -1,0 +1,66 @@
+"""Features that are cosines of linear functions of the observation."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.checks import count
+from sketch_pe.features.base import Features
+from sketch_pe.jit import kernel
+from sketch_pe.rows import Rows
+from sketch_pe.saved import Saved, State
+from sketch_pe.spaces import n_dimensions, points
+
+# Taylor's series for sin(2πx)/x, highest power first. It is exact to rounding for |x| ≤ ¼.
+SINE = tuple(
+    (-1) ** i * math.tau ** (2 * i + 1) / math.factorial(2 * i + 1) for i in reversed(range(10))
+)
+
+
+class Cosines(Features):
+    """amplitude · cos(2π((s − origin) · frequency + phase)) for each feature."""
+
+    def _hold(self, origin: Vector, frequency: Matrix, phase: Vector, amplitude: Vector) -> None:
+        self._origin, self._frequency = origin, frequency
+        self._phase, self._amplitude = phase, amplitude
+        self.n_features = len(phase)
+
+    def _n_inputs(self) -> int:
+        return n_dimensions(self.space)
+
+    def _inputs(self, observations: Any) -> Matrix:
+        return points(self.space, observations)
+
+    def encode(self, observations: Any) -> Rows:
+        rows = (self._inputs(observations) - self._origin) @ self._frequency
+        _turns_to_cosines(rows, self._phase, self._amplitude)
+        return rows
+
+    def _export(self) -> State:
+        return {
+            "origin": self._origin,
+            "frequency": self._frequency,
+            "phase": self._phase,
+            "amplitude": self._amplitude,
+        }
+
+    def _restore(self, saved: Saved) -> None:
+        n, phase = self._n_inputs(), saved.array("phase", (None,))
+        d = count("The number of features", len(phase))
+        origin, frequency = saved.array("origin", (n,)), saved.array("frequency", (n, d))
+        self._hold(origin, frequency, phase, saved.array("amplitude", (d,)))
+
+
+@kernel
+def _turns_to_cosines(rows: Matrix, phase: Vector, amplitude: Vector) -> None:
+    """In place, by a polynomial: that vectorises, which the C library's cosine does not."""
+    for t in range(len(rows)):
+        for i in range(len(phase)):
+            turns = rows[t, i] + phase[i]
+            x = 0.25 - abs(turns - np.rint(turns))
+            square, total = x * x, 0.0
+            for coefficient in SINE:
+                total = total * square + coefficient
+            rows[t, i] = amplitude[i] * x * total

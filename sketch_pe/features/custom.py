@@ -1,0 +1,70 @@
+"""A user's own feature map, checked on every call."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.checks import count
+from sketch_pe.features.base import Features
+from sketch_pe.rows import Rows, SparseRows, as_rows
+from sketch_pe.saved import Saved, State
+from sketch_pe.spaces import ARRAY_SPACES, Space, as_batch
+
+
+class CustomFeatures(Features):
+    """Any callable on a batch. It gets an array of the space's type, or a list of observations."""
+
+    kind = "custom"
+
+    def __init__(self, space: Space, function: Callable[[Any], Any]) -> None:
+        self.space, self.function = space, function
+        self._entries: int | None = None
+        if hasattr(function, "n_features"):
+            self.n_features = count("The feature map's n_features", function.n_features)
+        else:
+            self.n_features = self._measure()
+
+    def _measure(self) -> int:
+        """Try the function on two drawn observations. Only the shape of its answer matters."""
+        space = copy.deepcopy(self.space)
+        space.seed(0)
+        with np.errstate(all="ignore"):
+            shape = np.shape(self._call(as_batch(space, [space.sample(), space.sample()])))
+        if len(shape) != 2 or shape[0] != 2 or not shape[1]:
+            raise ValueError(
+                f"For a batch of 2 observations the features have shape {shape}, not (2, d). "
+                "A feature map takes a whole batch, and returns one row for each observation."
+            )
+        return int(shape[1])
+
+    def _call(self, batch: Any) -> Any:
+        if isinstance(self.space, ARRAY_SPACES):
+            return self.function(np.array(batch, dtype=self.space.dtype))
+        return self.function(batch)
+
+    @property
+    def row_entries(self) -> int:
+        return self._entries or self.n_features
+
+    def encode(self, observations: Any) -> Rows:
+        if not len(observations):
+            return np.empty((0, self.n_features))
+        rows = as_rows("The feature map's result", self._call(observations))
+        if rows.shape != (len(observations), self.n_features):
+            raise ValueError(
+                f"The feature map's result has shape {rows.shape}, but must have shape "
+                f"{(len(observations), self.n_features)}: one row for each observation."
+            )
+        if self._entries is None and isinstance(rows, SparseRows):
+            # Now that the rows are known to be sparse, they can come in larger blocks.
+            self._entries = max(1, len(rows.parts[0]) // len(rows))
+            vars(self).pop("block_rows", None)
+        return rows
+
+    def _export(self) -> State:
+        return {"n_features": self.n_features}
+
+    def _restore(self, saved: Saved) -> None:
+        self.n_features, self._entries = count("n_features", saved.value("n_features")), None

@@ -1,0 +1,35 @@
+"""The Fourier basis (Konidaris, Osentoski & Thomas, 2011)."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.checks import count
+from sketch_pe.features.cosines import Cosines
+from sketch_pe.features.rbf import even_split, require_grid
+from sketch_pe.features.scaling import grid_bounds, one_or_each
+from sketch_pe.spaces import Space, n_dimensions
+
+
+class Fourier(Cosines):
+    """cos(π c·s) for each c in {0, …, order}ⁿ, with s scaled to [0, 1]: dense rows.
+
+    Args:
+        space: The observation space.
+        order: The highest frequency, for all dimensions or for each. By default it gives about
+            256 features.
+        bounds: (low, high), in place of the space's.
+    """
+
+    kind = "fourier"
+
+    def __init__(self, space: Space, *, order: Any = None, bounds: Any = None) -> None:
+        self.space, n = space, n_dimensions(space)
+        order = even_split(256, n) - 1 if order is None else order
+        counts = one_or_each("order", order, n, lambda name, each: count(name, each, least=0) + 1)
+        require_grid(1, counts)
+        low, high = grid_bounds(space, bounds)
+        d = math.prod(counts)
+        half_turns = np.array(np.unravel_index(np.arange(d), counts))
+        self._hold(low, half_turns / (2 * (high - low))[:, None], np.zeros(d), np.ones(d))

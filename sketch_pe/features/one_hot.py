@@ -1,0 +1,53 @@
+"""One feature for each state."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.features.base import Features, indicator_rows
+from sketch_pe.rows import MAX_FEATURES, Rows
+from sketch_pe.saved import Saved, State
+from sketch_pe.spaces import Space, limits, n_states, points, require_whole
+
+
+class OneHot(Features):
+    """A table: one feature for each observation of a finite space, as sparse rows.
+
+    States are numbered from 0, with the last dimension varying fastest.
+    """
+
+    kind = "one-hot"
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._number_states()
+
+    def _number_states(self) -> None:
+        size = n_states(self.space)
+        if size > MAX_FEATURES:
+            many = "infinitely many" if math.isinf(size) else f"{size:.3g}"
+            raise ValueError(
+                f"OneHot takes at most {MAX_FEATURES:,} states, but {self.space} has {many}. "
+                "Use RandomFourier or TileCoder."
+            )
+        self.n_features = int(size)
+        self._low, self._high = limits(self.space)
+        self._strides = size // np.cumprod(self._high - self._low + 1)
+
+    @property
+    def row_entries(self) -> int:
+        return len(self._low)
+
+    def encode(self, observations: Any) -> Rows:
+        at = points(self.space, observations)
+        # Checked even here, as an index past the end would send a learner out of bounds.
+        require_whole(at, self._low, self._high)
+        columns = ((at - self._low) @ self._strides).astype(np.uint32)
+        return indicator_rows(columns, len(at), 1, self.n_features)
+
+    def _export(self) -> State:
+        return {}
+
+    def _restore(self, saved: Saved) -> None:
+        self._number_states()

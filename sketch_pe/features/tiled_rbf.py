@@ -1,0 +1,46 @@
+"""Radial basis functions on offset grids."""
+
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.checks import count
+from sketch_pe.features.rbf import RadialGrids, even_split, require_grid
+from sketch_pe.features.scaling import grid_bounds, one_or_each
+from sketch_pe.features.tiles import spread_offsets
+from sketch_pe.seeds import generator
+from sketch_pe.spaces import Space, n_dimensions
+
+
+class TiledRBF(RadialGrids):
+    """Offset grids as in tile coding, with a Gaussian at each cell's centre: dense rows.
+
+    Args:
+        space: The observation space.
+        tilings: The number of grids. Each is shifted by up to half a cell either way.
+        tiles: Cells along each dimension. By default about 1,024 in all the grids together.
+        width: σ, on inputs scaled to [0, 1]. By default one cell.
+        bounds: (low, high), in place of the space's.
+        seed: Draws the offsets.
+    """
+
+    kind = "tiled-rbf"
+
+    def __init__(
+        self,
+        space: Space,
+        *,
+        tilings: int = 4,
+        tiles: Any = None,
+        width: Any = None,
+        bounds: Any = None,
+        seed: int | None = 0,
+    ) -> None:
+        self.space, n, tilings = space, n_dimensions(space), count("tilings", tilings)
+        tiles = even_split(1024 // tilings, n) if tiles is None else tiles
+        counts = one_or_each("tiles", tiles, n, count)
+        require_grid(tilings, counts)
+        offsets = spread_offsets(generator(seed, "tiled rbf"), n, tilings)
+        axes = [(offsets[j, :, None] + np.arange(side)) / side for j, side in enumerate(counts)]
+        width = 1 / np.array(counts) if width is None else width
+        self._hold(grid_bounds(space, bounds), counts, np.hstack(axes), width)
