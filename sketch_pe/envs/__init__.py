@@ -1,5 +1,78 @@
-"""The built-in environments."""
+"""The built-in environments. A new one is a subclass of `BuiltinEnv` and a line in `ENVS`."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from sketch_pe.envs.base import BuiltinEnv, Env
+
+
+class Entry(NamedTuple):
+    where: str
+    time_limit: int
+    # Also registered with no namespace. Never for a name that Gymnasium uses itself.
+    bare: bool = False
+
+
+ENVS = {
+    "sketch_pe/MountainCar-v0": Entry("mountain_car:MountainCar", 5_000),
+    "sketch_pe/PuddleWorld-v0": Entry("puddle_world:PuddleWorld", 1_000, bare=True),
+}
 
 
 def register_envs() -> None:
     """Register every env with Gymnasium, without importing it."""
+    for env_id, entry in ENVS.items():
+        for name in (env_id, env_id.partition("/")[2]) if entry.bare else (env_id,):
+            gym.register(name, f"{__name__}.{entry.where}", max_episode_steps=entry.time_limit)
+
+
+def make_env(env_id: str, **options: Any) -> Env:
+    """`gym.make`, but an id that cannot be made is a ValueError that suggests the nearest."""
+    try:
+        return gym.make(env_id, **options)
+    except gym.error.DependencyNotInstalled as error:
+        raise ValueError(f"{env_id} cannot be made: {error}") from error
+    except (gym.error.Error, ModuleNotFoundError) as error:
+        spellings = {name.lower().rpartition("/")[2]: name for name in [*ENVS, *gym.registry]}
+        spellings |= {name.lower(): name for name in ENVS}
+        nearest = difflib.get_close_matches(env_id.lower(), spellings, n=1)
+        if nearest and spellings[nearest[0]] == env_id:
+            raise ValueError(f"{env_id} cannot be made: {error}") from error
+        hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
+        raise ValueError(
+            f"Unknown env {env_id!r}.{hint} Give any Gymnasium id, or one of: {', '.join(ENVS)}."
+        ) from error
+
+
+def builtin(env: object) -> BuiltinEnv | None:
+    """The built-in env under any wrappers, if that is what `env` is."""
+    core = getattr(env, "unwrapped", None)
+    return core if isinstance(core, BuiltinEnv) else None
+
+
+def wrappers_of(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
+    """The wrappers of `env`, outermost first."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def time_limit(env: Env) -> int | None:
+    """The steps after which a `TimeLimit` wrapper truncates an episode."""
+    limits = [each for each in wrappers_of(env) if isinstance(each, gym.wrappers.TimeLimit)]
+    return min((each._max_episode_steps for each in limits), default=None)
+
+
+def plain_builtin(env: Env) -> BuiltinEnv | None:
+    """The built-in env, if its kernels say all that stepping `env` would do."""
+    core = builtin(env)
+    inert = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+    if core is None or any(type(wrapper) not in inert for wrapper in wrappers_of(env)):
+        return None
+    for name in ("step", "reset", "observe"):
+        if name in vars(core) or getattr(type(core), name) is not getattr(BuiltinEnv, name):
+            return None
+    return core
