@@ -19,6 +19,8 @@ class Entry(NamedTuple):
 ENVS = {
     "sketch_pe/MountainCar-v0": Entry("mountain_car:MountainCar", 5_000),
     "sketch_pe/PuddleWorld-v0": Entry("puddle_world:PuddleWorld", 1_000, bare=True),
+    "sketch_pe/Acrobot-v0": Entry("acrobot:Acrobot", 2_000),
+    "sketch_pe/EnergyAllocation-v0": Entry("energy:EnergyAllocation", 10_000, bare=True),
 }
 
 

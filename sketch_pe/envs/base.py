@@ -88,13 +88,13 @@ class BuiltinEnv(gym.Env[Any, Any]):
         given = self.checked_state(options["state"]) if options and "state" in options else None
         super().reset(seed=seed)
         if given is None:
-            _interpreted(self.start)(self.state, self.parameters, self.np_random)
+            interpreted(self.start)(self.state, self.parameters, self.np_random)
         else:
             self.state = given
         return self.observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        reward, terminated = _interpreted(self.advance)(
+        reward, terminated = interpreted(self.advance)(
             self.state, self._checked_action(action), self.parameters, self.np_random
         )
         return self.observe(), float(reward), bool(terminated), False, {}
@@ -149,6 +149,6 @@ def _vector(values: Any) -> Vector:
         return np.empty(0)
 
 
-def _interpreted(function: Any) -> Any:
-    """Handing a Generator to compiled code takes longer than one step does in Python."""
+def interpreted(function: Any) -> Any:
+    """A kernel's Python form. Handing a Generator to compiled code costs more than a step."""
     return getattr(function, "py_func", function)

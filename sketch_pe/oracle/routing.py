@@ -1,0 +1,195 @@
+"""Check a request for true values, and answer it in the fastest way that is right."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sketch_pe.arrays import Matrix
+from sketch_pe.checks import count, require_memory, unit_interval
+from sketch_pe.collect import collect
+from sketch_pe.envs import builtin, plain_builtin, time_limit, wrappers_of
+from sketch_pe.envs.base import Env, ValueFunction
+from sketch_pe.oracle.compiled import cached_roll_out, roll_out
+from sketch_pe.oracle.copies import CannotCopy, clone, is_bystander, package_of, streams_put_back
+from sketch_pe.oracle.foreign import THINNING, Where, stepped_values
+from sketch_pe.oracle.restoring import Restorer
+from sketch_pe.oracle.stepping import Actor
+from sketch_pe.oracle.truth import Terms, TrueValues, default_horizon
+from sketch_pe.policies import BehaviourPolicy, FunctionPolicy, Policy, as_policy, compiled_model
+from sketch_pe.seeds import derive_seed
+
+N_STATES, N_STEPPED_STATES, N_ROLLOUTS = 2_000, 100, 1_000
+# The steps after which a policy is taken never to end.
+PATIENCE, STEPPED_PATIENCE = 100_000, 10_000
+MAX_HORIZON = 1_000_000
+# What a state costs beyond its returns: a task for the threads, or a snapshot.
+BYTES_A_STATE = 2_500
+
+
+def measure(
+    env: Env,
+    policy: Any,
+    *,
+    gamma: float | None = None,
+    n_states: int | None = None,
+    n_rollouts: int | None = None,
+    states: Any = None,
+    starts: bool = False,
+    horizon: int | None = None,
+    snapshot: Callable[[Any], Any] | None = None,
+    restore: Callable[[Any, Any], object] | None = None,
+    seed: int | None = None,
+    progress: bool = False,
+) -> TrueValues:
+    gamma, given = _checked_gamma(env, gamma), _checked_states(env, states)
+    n_states, n_rollouts = _optional("n_states", n_states), _optional("n_rollouts", n_rollouts)
+    horizon, pair = _checked_horizon(horizon), _checked_pair(snapshot, restore)
+    own_seed, limit = derive_seed(seed, "oracle"), time_limit(env)
+    inner, actor = _beneath_features(env, as_policy(policy, env, own_seed))
+
+    plain = _plain_copy(inner) if pair is None and actor.view is _as_it_is else None
+    model = plain and compiled_model(plain, actor.policy)
+    exact = plain and horizon is None and not starts and _exact(plain, actor.policy, gamma)
+    fast = bool(model or exact)
+    n_states = n_states or (N_STATES if fast else N_STEPPED_STATES)
+    where = Where(n_states if given is None else len(given), given, starts)
+    _require_room(where.n_states, 0 if exact else n_rollouts or 0, all_at_once=not fast)
+    patience = PATIENCE if fast else max(STEPPED_PATIENCE, 2 * (limit or 0))
+    reach = (horizon, False) if horizon else default_horizon(gamma, patience)
+
+    with streams_put_back(env, own_seed), _progress_bar(progress and not exact) as report:
+        terms = Terms(gamma, *reach, own_seed, report)
+        if plain is None or not fast:
+            return stepped_values(inner, actor, where, n_rollouts, terms, limit, pair)
+        points = _builtin_states(plain, actor.policy, where, limit, own_seed)
+        observations = points if plain.observation_space.shape else points[:, 0].astype(np.int64)
+        if exact:
+            return TrueValues(observations, exact(points), np.zeros(len(points)), method="exact")
+        assert model is not None
+        run = roll_out if seed is None else cached_roll_out
+        (action_size,) = plain.action_space.shape or (1,)
+        tally = run(model, action_size, points, n_rollouts or N_ROLLOUTS, terms)
+        return terms.truth(observations, tally, "compiled")
+
+
+def _checked_gamma(env: Env, gamma: float | None) -> float:
+    if not isinstance(env, gym.Env):
+        raise ValueError(
+            f"The oracle needs a single Gymnasium env, such as gym.make gives, not {env!r}."
+        )
+    core = builtin(env)
+    if gamma is None and core is None:
+        raise ValueError(f"{env} has no discount of its own. Pass gamma=, such as gamma=0.99.")
+    return unit_interval("gamma", core.gamma if core and gamma is None else gamma)
+
+
+def _checked_states(env: Env, states: Any) -> Matrix | None:
+    if states is None:
+        return None
+    core = builtin(env)
+    if core is None:
+        raise ValueError(
+            f"states= needs a sketch_pe env, and {env} cannot be started from an observation. "
+            "Leave it out to value states that the policy visits."
+        )
+    checked = [core.checked_state(state) for state in states] if np.iterable(states) else []
+    if not checked:
+        raise ValueError(f"states must be a list of one or more states, but is {states!r}.")
+    return np.array(checked)
+
+
+def _optional(name: str, value: int | None) -> int | None:
+    return None if value is None else count(name, value)
+
+
+def _checked_horizon(horizon: int | None) -> int | None:
+    steps = _optional("horizon", horizon)
+    if steps and steps > MAX_HORIZON:
+        raise ValueError(f"horizon must be {MAX_HORIZON:,} at most, but is {steps:,}.")
+    return steps
+
+
+def _checked_pair(snapshot: Any, restore: Any) -> Restorer | None:
+    if snapshot is None and restore is None:
+        return None
+    if not (callable(snapshot) and callable(restore)):
+        raise ValueError(
+            "Give both snapshot(env) -> state and restore(env, state) as functions, "
+            f"not {snapshot!r} and {restore!r}."
+        )
+    return Restorer("snapshot", snapshot, restore)
+
+
+def _require_room(n_states: int, n_rollouts: int, *, all_at_once: bool) -> None:
+    n_bytes = n_states * BYTES_A_STATE + 24 * n_rollouts * (n_states if all_at_once else 1)
+    what = f"{n_states:,} states with {n_rollouts:,} rollouts" if n_rollouts else "The states"
+    require_memory(n_bytes, what, "Lower n_states or n_rollouts.")
+
+
+def _as_it_is(env: Env, observation: Any) -> Any:
+    return observation
+
+
+def _beneath_features(env: Env, policy: Policy) -> tuple[Env, Actor]:
+    """Look under a `FeatureObservation`, since learners predict from raw observations."""
+    top: Any = next((each for each in wrappers_of(env) if not is_bystander(each)), None)
+    encoded = (package_of(top), type(top).__name__) == ("sketch_pe", "FeatureObservation")
+    inner = top.env if encoded else env
+    if isinstance(policy, BehaviourPolicy) and policy.watched:
+        # It must watch whichever copy it is acting in, and not the caller's env.
+        changed = policy.acting_in(inner).watched
+        view = (lambda copy, _: copy.unwrapped.observe()) if changed else _as_it_is
+        return inner, Actor(policy.acting_in(env.unwrapped), view, env.unwrapped.observation_space)
+    view = (lambda _, observation: top.observation(observation)) if encoded else _as_it_is
+    return inner, Actor(policy, view, env.observation_space)
+
+
+def _plain_copy(env: Env) -> Env | None:
+    """A copy of a built-in env, if nothing around it changes its values."""
+    if plain_builtin(env.unwrapped) and all(map(is_bystander, wrappers_of(env))):
+        with suppress(CannotCopy):
+            return clone(env)
+    return None
+
+
+def _exact(env: Env, policy: Policy, gamma: float) -> ValueFunction | None:
+    core = builtin(env)
+    assert core is not None
+    if type(policy) is BehaviourPolicy and policy.suits(env):
+        own = policy.core
+        if own.epsilon == core.epsilon and np.array_equal(
+            own.policy_parameters, core.policy_parameters
+        ):
+            return core.exact_values(None, gamma)
+    return core.exact_values(policy.function if type(policy) is FunctionPolicy else policy, gamma)
+
+
+def _builtin_states(env: Env, policy: Policy, where: Where, limit: int | None, seed: int) -> Matrix:
+    if where.states is not None:
+        return where.states
+    if where.starts:
+        picked = [moment.observation for moment in where.start_moments(env, seed)]
+    else:
+        timed = gym.wrappers.TimeLimit(env, limit) if limit else env
+        picked, visits, done = [], where.visits(seed), 0
+        for chunk in collect(timed, policy, steps=THINNING * where.n_states, seed=seed):
+            start, stop = np.searchsorted(visits, [done, done + chunk.steps])
+            picked.extend(chunk.observations[chunk.source[visits[start:stop] - done]])
+            done += chunk.steps
+    return np.array(picked, np.float64).reshape(where.n_states, -1)
+
+
+@contextmanager
+def _progress_bar(wanted: bool) -> Iterator[Callable[[int, int], None]]:
+    if not wanted:
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("True values", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,204 @@
+"""Rollouts that step copies of the real env, many abreast, so as to ask the policy in batches."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+
+from sketch_pe.arrays import Matrix
+from sketch_pe.collect import as_flag, as_reward
+from sketch_pe.envs.base import Env
+from sketch_pe.oracle.copies import clone, reseed
+from sketch_pe.oracle.restoring import Moment, Restorer, Snapshot, begin_episode
+from sketch_pe.oracle.truth import Tally, Terms, mean_and_stderr
+from sketch_pe.policies import Policy
+from sketch_pe.seeds import generator
+from sketch_pe.spaces import as_batch
+
+MAX_ABREAST = 64
+# With n_rollouts left out, as many are run as fit in STEP_BUDGET, within these limits.
+STEP_BUDGET, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 500_000, 4, 1_000
+# Restoring and reseeding take about as long as this many steps.
+RESTART_COST = 10
+PROOF_DEPTHS, PROOF_STEPS = (2, 9, 30, 70), 12
+
+
+@dataclass(frozen=True)
+class Actor:
+    """A policy, and what it is shown of an env: `view(env, observation)`, a member of `space`."""
+
+    policy: Policy
+    view: Callable[[Env, Any], Any]
+    space: gym.Space[Any]
+
+    def act(self, env: Env, observation: Any) -> Any:
+        return self.policy(self.view(env, observation))
+
+    def act_in_all(self, rollouts: list["_Rollout"]) -> Any:
+        if len(rollouts) == 1:
+            return [self.act(rollouts[0].env, rollouts[0].observation)]
+        seen = [self.view(each.env, each.observation) for each in rollouts]
+        actions = self.policy.actions(as_batch(self.space, seen))
+        if len(actions) != len(seen):
+            raise ValueError(
+                f"The policy gave {len(actions)} actions for {len(seen)} observations."
+            )
+        return actions
+
+
+def new_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62))
+
+
+def walk(env: Env, actor: Actor, limit: int | None, rng: np.random.Generator) -> Iterator[Moment]:
+    """Follow the policy through episode after episode. `env` is at each moment as it is yielded."""
+    while True:
+        moment = begin_episode(env, new_seed(rng))
+        while True:
+            yield moment
+            action = actor.act(env, moment.observation)
+            moment.actions.append(copy.deepcopy(action))
+            observation, _, terminated, truncated, _ = env.step(action)
+            moment = moment._replace(observation=observation, age=moment.age + 1)
+            if terminated or truncated or moment.age == limit:
+                break
+
+
+def restores_exactly(
+    restorer: Restorer, envs: list[Env], actor: Actor, limit: int | None, seed: int
+) -> bool:
+    """Whether episodes of `envs[0]` go on in just the same way once restored in `envs[-1]`."""
+    rng, original, restored = generator(seed, "proof"), envs[0], envs[-1]
+    for depth in PROOF_DEPTHS:
+        moment = next(itertools.islice(walk(original, actor, limit, rng), depth, None))
+        record, observation = [], moment.observation
+        try:
+            snapshot = restorer.snapshot(original, moment)
+        except Exception:
+            if restorer.method == "snapshot":
+                raise
+            return False
+        for _ in range(PROOF_STEPS):
+            action, step_seed = actor.act(original, observation), new_seed(rng)
+            observation, reward, ended = outcome = _seeded_step(original, action, step_seed)
+            record.append((copy.deepcopy(action), step_seed, outcome))
+            if ended:
+                break
+        # Twice, since a snapshot must outlast its use.
+        for _ in range(2):
+            restorer.restore(restored, snapshot)
+            if restored is not original:
+                # Copies that share a simulator are found out here.
+                begin_episode(original, new_seed(rng))
+            for action, step_seed, (observation, reward, ended) in record:
+                seen, paid, stopped = _seeded_step(restored, action, step_seed)
+                same_reward = math.isclose(paid, reward, rel_tol=1e-6, abs_tol=1e-12)
+                if not (data_equivalence(seen, observation) and same_reward and stopped == ended):
+                    return False
+    return True
+
+
+def _seeded_step(env: Env, action: Any, seed: int) -> tuple[Any, float, bool]:
+    reseed(env, seed)
+    observation, reward, terminated, _, _ = env.step(copy.deepcopy(action))
+    return copy.deepcopy(observation), as_reward(reward), as_flag("terminated", terminated)
+
+
+@dataclass(slots=True)
+class _Rollout:
+    env: Env
+    cell: tuple[int, int]
+    observation: Any
+    total: float = 0.0
+    weight: float = 1.0
+    age: int = 0
+
+
+class Stepper:
+    """Runs rollouts from `snapshots` in `env`, and in more copies of it if `abreast`."""
+
+    def __init__(
+        self,
+        env: Env,
+        actor: Actor,
+        restorer: Restorer,
+        snapshots: list[Snapshot],
+        terms: Terms,
+        *,
+        abreast: bool,
+    ) -> None:
+        self._env, self._actor, self._restorer = env, actor, restorer
+        self._snapshots, self._terms = snapshots, terms
+        self._width = MAX_ABREAST if abreast and actor.policy.batched else 1
+        self._idle, self._rng = [env], generator(terms.seed, "rollouts")
+        self._done, self._steps, self._cut, self._largest = 0, 0, 0, 0.0
+
+    def tally(self, n_rollouts: int | None) -> Tally:
+        returns = self._returns(n_rollouts or FEWEST_ROLLOUTS)
+        if n_rollouts is None:
+            cost = (self._steps + RESTART_COST * self._done) / FEWEST_ROLLOUTS
+            more = min(int(STEP_BUDGET / cost), MOST_ROLLOUTS) - FEWEST_ROLLOUTS
+            returns = np.hstack([returns, self._returns(max(more, 0))])
+        values, stderr = mean_and_stderr(returns)
+        return Tally(values, stderr, returns.shape[1], self._steps, self._cut, self._largest)
+
+    def _returns(self, n_rollouts: int) -> Matrix:
+        returns = np.empty((len(self._snapshots), n_rollouts))
+        cells: Any = np.ndindex(returns.shape)
+        goal = self._done + returns.size
+        if self._terms.must_end and not self._done:
+            # One rollout alone finds out soonest that the policy never ends.
+            self._run(itertools.islice(cells, 1), returns, goal)
+        self._run(cells, returns, goal)
+        return returns
+
+    def _run(self, cells: Iterable[tuple[int, int]], returns: Matrix, goal: int) -> None:
+        running: list[_Rollout] = []
+        for cell in cells:
+            running.append(self._start(cell))
+            while len(running) == self._width:
+                running = self._step_until_one_ends(running, returns, goal)
+        while running:
+            running = self._step_until_one_ends(running, returns, goal)
+
+    def _start(self, cell: tuple[int, int]) -> _Rollout:
+        if not self._idle:
+            self._idle.append(clone(self._env))
+            begin_episode(self._idle[0], 0)
+        env, snapshot = self._idle.pop(), self._snapshots[cell[0]]
+        self._steps += self._restorer.restore(env, snapshot)
+        reseed(env, new_seed(self._rng))
+        return _Rollout(env, cell, copy.deepcopy(snapshot.moment.observation))
+
+    def _step_until_one_ends(
+        self, running: list[_Rollout], returns: Matrix, goal: int
+    ) -> list[_Rollout]:
+        terms, still_running = self._terms, running
+        while len(still_running) == len(running):
+            still_running = []
+            for each, action in zip(running, self._actor.act_in_all(running), strict=True):
+                # Values ignore time limits, so `truncated` is not read.
+                each.observation, reward, ended, _, _ = each.env.step(action)
+                if not (isinstance(reward, float) and abs(reward) <= self._largest):
+                    reward = as_reward(reward)
+                    self._largest = max(self._largest, abs(reward))
+                each.total += each.weight * reward
+                each.weight *= terms.gamma
+                each.age += 1
+                if not ended and each.age < terms.horizon:
+                    still_running.append(each)
+                    continue
+                if not ended and terms.must_end:
+                    raise terms.never_ended()
+                returns[each.cell] = each.total
+                self._idle.append(each.env)
+                self._done, self._steps = self._done + 1, self._steps + each.age
+                self._cut += not ended
+                terms.report(self._done, goal)
+        return still_running

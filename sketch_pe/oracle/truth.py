@@ -1,0 +1,116 @@
+"""What the oracle returns, and the terms on which its rollouts are run."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.checks import float_array
+
+# A default horizon leaves out at most this share of the discounted weight.
+TAIL = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class TrueValues:
+    """A policy's values at some states.
+
+    Attributes:
+        observations: The states, as a batch for `predict`.
+        values: The mean discounted return from each.
+        stderr: The standard error of each mean: 0 if exact, and NaN from a single rollout.
+        method: "exact", "compiled", or how a stepped env was restored: "snapshot", "setter",
+            "copy" or "replay".
+        n_rollouts: Rollouts from each state.
+        steps: The env steps that all the rollouts took.
+        horizon: The steps after which a rollout was cut, or None for exact values.
+        hit_horizon: How many rollouts were cut.
+        horizon_error: The most that cutting can have moved a value, if no later reward is larger
+            than the largest seen. Infinite if any rollout was cut at γ = 1.
+    """
+
+    observations: Any = field(repr=False)
+    values: Vector
+    stderr: Vector
+    _: KW_ONLY
+    method: str
+    n_rollouts: int = 0
+    steps: int = 0
+    horizon: int | None = None
+    hit_horizon: int = 0
+    horizon_error: float = 0.0
+
+    def rmse(self, result: Any) -> float:
+        """The root mean squared error of anything that has `predict(observations)`."""
+        if not hasattr(result, "predict"):
+            raise ValueError(f"rmse needs an object with predict(observations), not {result!r}.")
+        predicted = float_array("The predictions", result.predict(self.observations))
+        if predicted.shape not in (self.values.shape, (len(self.values), 1)):
+            raise ValueError(
+                f"predict gave shape {predicted.shape}; it must give one value for each of the "
+                f"{len(self.values)} observations."
+            )
+        return float(np.sqrt(np.mean((predicted.ravel() - self.values) ** 2)))
+
+
+class Tally(NamedTuple):
+    """The outcome of rollouts from each of some states."""
+
+    values: Vector
+    stderr: Vector
+    n_rollouts: int
+    steps: int
+    hit_horizon: int
+    largest_reward: float
+
+
+def mean_and_stderr(returns: Matrix) -> tuple[Any, Any]:
+    """Along the last axis."""
+    n, mean = returns.shape[-1], returns.mean(axis=-1)
+    return mean, returns.std(axis=-1, ddof=1) / math.sqrt(n) if n > 1 else mean * math.nan
+
+
+class Terms(NamedTuple):
+    gamma: float
+    horizon: int
+    # True where the horizon is neither the user's choice nor far enough off for γ to hide it.
+    must_end: bool
+    seed: int
+    # Told the rollouts done, and the rollouts there will be.
+    report: Callable[[int, int], None]
+
+    def never_ended(self) -> ValueError:
+        return ValueError(
+            f"A rollout had not ended after {self.horizon:,} steps, so at gamma = {self.gamma} "
+            "this policy may have no finite value. Pass a smaller gamma, or horizon= to say how "
+            "many steps to count."
+        )
+
+    def truth(self, observations: Any, tally: Tally, method: str) -> TrueValues:
+        if not tally.hit_horizon:
+            error = 0.0
+        elif self.gamma == 1:
+            error = math.inf
+        else:
+            error = tally.largest_reward * self.gamma**self.horizon / (1 - self.gamma)
+        return TrueValues(
+            observations,
+            tally.values,
+            tally.stderr,
+            method=method,
+            n_rollouts=tally.n_rollouts,
+            steps=tally.steps,
+            horizon=self.horizon,
+            hit_horizon=tally.hit_horizon,
+            horizon_error=error,
+        )
+
+
+def default_horizon(gamma: float, most: int) -> tuple[int, bool]:
+    """The horizon, and whether every rollout must end before it."""
+    if gamma**most > TAIL:
+        return most, True
+    return math.ceil(math.log(TAIL) / math.log(gamma)) if gamma else 1, False
