@@ -11,6 +11,7 @@ from .agents.td import TD as TD
 from .agents.tdc import TDC as TDC
 from .agents.tlstd import TruncatedLSTD as TruncatedLSTD
 from .checks import DivergenceError as DivergenceError
+from .evaluation import Estimate as Estimate
 from .evaluation import evaluate as evaluate
 from .experiments import sweep as sweep
 from .features import RBF as RBF
@@ -21,6 +22,7 @@ from .features import RandomFourier as RandomFourier
 from .features import Spline as Spline
 from .features import TileCoder as TileCoder
 from .features import TiledRBF as TiledRBF
+from .oracle import TrueValues as TrueValues
 from .oracle import true_values as true_values
 from .policies import behaviour_policy as behaviour_policy
 from .storage import load as load

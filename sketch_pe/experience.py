@@ -35,10 +35,36 @@ class Experience(NamedTuple):
 
     def chunk(self, rows: Rows, gamma: float) -> Chunk:
         """These steps for a learner, given the features of every one of `observations`."""
-        steps = self.steps
-        if len(rows) == steps + 1:
-            x, x_next = rows[:steps], rows[1:]
+        return self.indexed(rows, gamma).between(0, self.steps)
+
+    def indexed(self, rows: Rows, gamma: float) -> "IndexedChunk":
+        """As `chunk`, but without copying dense rows until a part of them is asked for."""
+        rho = np.ones(self.steps) if self.rho is None else self.rho
+        return IndexedChunk(rows, self.source, self.reward, self.discount(gamma), self.first, rho)
+
+
+class IndexedChunk(NamedTuple):
+    """Step t goes from `rows[source[t]]` to the row after it. `source` must rise."""
+
+    rows: Rows
+    source: Indices
+    reward: Vector
+    discount: Vector
+    first: Mask
+    rho: Vector
+
+    @property
+    def steps(self) -> int:
+        return len(self.reward)
+
+    def between(self, start: int, stop: int) -> Chunk:
+        rows, source, reward, discount, first, rho = self
+        if start > 0 or stop < len(source):
+            source, reward, discount, first, rho = (each[start:stop] for each in self[1:])
+        steps = len(source)
+        low = source.item(0) if steps else 0
+        if steps and source.item(-1) == low + steps - 1:
+            x, x_next = rows[low : low + steps], rows[low + 1 : low + steps + 1]
         else:
-            x, x_next = rows[self.source], rows[self.source + 1]
-        rho = np.ones(steps) if self.rho is None else self.rho
-        return Chunk(x, self.reward, self.discount(gamma), x_next, self.first, rho)
+            x, x_next = rows[source], rows[source + 1]
+        return Chunk(x, reward, discount, x_next, first, rho)

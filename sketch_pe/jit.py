@@ -23,7 +23,7 @@ def _cache_for(folder: Path) -> Path | None:
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
     for path in sorted({*PACKAGE.glob("*.py"), *folder.glob("*.py")}):
         source = path.read_bytes()
-        if b"@kernel" in source or b"@inline" in source or b"@intrinsic" in source:
+        if b"@kernel" in source or b"@inline" in source or b"intrinsic" in source:
             digest.update(source)
     return cache_folder("kernels", digest.hexdigest()[:16])
 

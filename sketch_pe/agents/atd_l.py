@@ -1,0 +1,55 @@
+from typing import Any
+
+from sketch_pe.agents.descent import Curvature
+from sketch_pe.agents.gram import inverse_root, triangle, update_root
+from sketch_pe.agents.sketched_atd import SketchedATD
+from sketch_pe.agents.sketching import make_sketch
+from sketch_pe.agents.stream import Block
+from sketch_pe.agents.system import Ridge, System
+from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.rows import SparseRows
+
+
+class LeftSketchedATD(SketchedATD):
+    """ATD-L (Pan, Azer and White, 2017, section 5): w += δ(MᵀG⁻¹Se + ηe).
+
+    M = SA and G = I/ξ + MMᵀ already hold the step. It costs 6dk flops on dense rows, and
+    O(k·active + k²) on sparse ones whatever d is, because w is held as u + MᵀFc with G⁻¹ = FFᵀ.
+    """
+
+    name = "atd-l"
+    default_step = 0.1
+
+    def __init__(
+        self,
+        n_features: int,
+        *,
+        k: int | None = None,
+        lambda_: float = 0.9,
+        eta: float | None = None,
+        xi: float | None = None,
+        sketch: Any = "gaussian",
+        seed: int | None = None,
+        initial_weights: Any = None,
+    ) -> None:
+        super().__init__(n_features, lambda_, eta, initial_weights)
+        left = make_sketch(sketch, k, self.n_features, seed)
+        system = System(left, self.n_features, self.name, "Use a smaller k, fewer features, or td.")
+        self._begin_with(system, Ridge(xi, scale=100, power=2))
+
+    def _invert(self) -> None:
+        system = self._system
+        self._root = inverse_root(
+            triangle(system.transposed, system.touched(), system.k), self._ridge.xi
+        )
+
+    def _curvature(self, block: Block) -> Curvature:
+        traces = self._system.traces(block, self.lambda_)
+        products = self._system.read_and_add(traces, block.difference)
+        return update_root(self._root, traces, products, block.scalars)
+
+    def _expand(self, coefficients: Matrix) -> Matrix:
+        return self._system.expand(self._root @ coefficients)
+
+    def _basis_values(self, rows: SparseRows, coefficients: Vector) -> Vector:
+        return self._system.apply(rows) @ (self._root @ coefficients)

@@ -1,0 +1,161 @@
+"""What a learner is: the public protocol, and the base of the built-in ones."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+
+import numpy as np
+
+from sketch_pe.agents.sketching import Sketch, rebuild_sketch
+from sketch_pe.agents.stream import Block, Stream
+from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.checks import DivergenceError, count, known_options, unit_interval
+from sketch_pe.rows import Rows, SparseRows, as_rows
+from sketch_pe.saved import Saved, State
+from sketch_pe.transitions import Chunk, Transitions, as_chunk
+
+SPARSE_BLOCK = 256
+
+
+@runtime_checkable
+class Agent(Protocol):
+    """Learns linear weights from a stream. Any split of the stream must give the same weights."""
+
+    @property
+    def n_features(self) -> int: ...
+
+    @property
+    def weights(self) -> Vector: ...
+
+    def update(self, transitions: Transitions) -> None: ...
+
+    def predict(self, x: Any) -> Vector: ...
+
+
+class Learner(ABC):
+    """A built-in agent. Its options are its constructor's keyword-only arguments."""
+
+    name: ClassVar[str]
+    # The option whose values `branch` can follow at once for little more than the cost of one.
+    shared_option: ClassVar[str | None] = None
+    # Whether a sweep gains by first confining the features to the space that the data spans.
+    gains_by_confining: ClassVar[bool] = False
+    dense_block: ClassVar[int] = 32
+    remedy: ClassVar[str] = "Rescale the features or the rewards, or use a smaller xi."
+
+    def __init__(self, n_features: int, lambda_: float) -> None:
+        self.n_features = count("n_features", n_features)
+        self.lambda_ = unit_interval("lambda_", lambda_)
+        self._stream = Stream()
+
+    def update(self, transitions: Transitions) -> None:
+        """Learn from more transitions. Bad input raises ValueError and changes nothing."""
+        self.learn(as_chunk(transitions))
+
+    @property
+    def weights(self) -> Vector:
+        """A copy of the current weights."""
+        return self._finite(self._weights()).copy()
+
+    def predict(self, x: Any) -> Vector:
+        """The value of each row of features, dense or sparse."""
+        return self.values(as_rows("x", x))
+
+    def learn(self, chunk: Chunk) -> None:
+        self._check_width(chunk.x)
+        size, steps = self.block_size(chunk.x), chunk.steps
+        for start in range(0, steps, size):
+            self.absorb(
+                self._stream.prepare(chunk if steps <= size else chunk.between(start, start + size))
+            )
+        self._check_stable()
+
+    def values(self, rows: Rows) -> Vector:
+        self._check_width(rows)
+        return self._finite(self._values(rows))
+
+    def block_size(self, rows: Rows) -> int:
+        return SPARSE_BLOCK if isinstance(rows, SparseRows) else self.dense_block
+
+    @abstractmethod
+    def absorb(self, block: Block) -> None:
+        """Apply the update rule to each step of the block."""
+
+    @abstractmethod
+    def _weights(self) -> Vector: ...
+
+    def _values(self, rows: Rows) -> Vector:
+        return rows @ self._weights()
+
+    def branch(self, values: Sequence[float | None]) -> None:
+        """Before any learning: follow each of these values of `shared_option`."""
+        raise NotImplementedError
+
+    def branch_weights(self) -> Matrix:
+        """One column of weights for each branch, NaN where it diverged."""
+        return self._weights()[:, None]
+
+    def _check_width(self, rows: Rows) -> None:
+        if rows.shape[1] != self.n_features:
+            raise ValueError(
+                f"The rows have {rows.shape[1]} features, but this {self.name} agent has "
+                f"{self.n_features}. Build it with the feature map's n_features."
+            )
+
+    def _check_stable(self) -> None:  # noqa: B027
+        """Raise if the learner already knows that it has diverged."""
+
+    def _finite(self, values: Vector) -> Vector:
+        self._check_stable()
+        if not np.isfinite(values).all():
+            raise self._divergence()
+        return values
+
+    def _divergence(self) -> DivergenceError:
+        return DivergenceError(
+            f"{self!r} diverged within {self._stream.steps:,} steps. {self.remedy}"
+        )
+
+    def _options(self) -> dict[str, Any]:
+        """The constructor's options that are plain values. None stands for a default."""
+        return {"lambda_": self.lambda_}
+
+    def _sketches(self) -> dict[str, Sketch]:
+        """The constructor's options that are sketches."""
+        return {}
+
+    @abstractmethod
+    def _state(self) -> State:
+        """What has been learned, as mathematics and not as a kernel holds it."""
+
+    @abstractmethod
+    def _restore(self, saved: Saved) -> None: ...
+
+    def export(self) -> State:
+        self._check_stable()
+        return {
+            "name": self.name,
+            "n_features": self.n_features,
+            "options": self._options(),
+            "sketches": {name: sketch.export() for name, sketch in self._sketches().items()},
+            "stream": self._stream.export(),
+            "state": self._state(),
+        }
+
+    @classmethod
+    def rebuild(cls, saved: Saved) -> Self:
+        n_features = count("n_features", saved.value("n_features"))
+        options = saved.value("options", dict) | {
+            name: rebuild_sketch(saved.part("sketches").part(name), n_features)
+            for name in saved.value("sketches", dict)
+        }
+        known_options(cls.name, cls, options)
+        learner = cls(n_features, **options)
+        learner._stream.restore(saved.part("stream"))
+        learner._restore(saved.part("state"))
+        return learner
+
+    def __repr__(self) -> str:
+        options = {"k": sketch.k for sketch in self._sketches().values()} | self._options()
+        given = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
+        return f"{type(self).__name__}({self.n_features}{given})"

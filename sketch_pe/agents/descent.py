@@ -1,0 +1,213 @@
+"""The weight update that TD and every ATD share: w += δ(curvature step + ηe).
+
+The weights are held as w = u + Bᵀc. The learner owns the k×d basis B and says, for each step, how
+c moves; nothing here depends on B's size. On sparse rows the trace is lazy too, e = σy and
+w = u + oy + Bᵀc, so a step costs O(active features + k) whatever d is.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sketch_pe.agents.products import add_row, dot
+from sketch_pe.agents.simd import padded
+from sketch_pe.agents.stream import CARRY, PEAK_NORM, PEAK_RETURN, REWARD, RHO, Block
+from sketch_pe.arrays import Columns, Mask, Matrix, Vector
+from sketch_pe.jit import inline, kernel
+from sketch_pe.rows import Rows, SparseParts, SparseRows
+
+# A TD error this many times any return seen, or any initial value, means runaway growth.
+RUNAWAY = 1e5
+# σ stays within this factor of 1, which bounds the digits that u + oy loses.
+SCALE_RANGE = 1e4
+# Trace entries this small beside the features are below rounding.
+NEGLIGIBLE = 1e-17
+
+
+class Curvature(NamedTuple):
+    """How c moves on each step of a block: c += gain·δ·direction, where dᵀBᵀc = probe·c.
+
+    A basis that itself learns gives `turn`: with κ = direction·c, c += κ·turn and u −= κd.
+    """
+
+    probe: Matrix
+    direction: Matrix
+    gain: Vector
+    turn: Matrix
+
+
+NO_TURN = np.zeros((0, 0))
+FLAT = Curvature(NO_TURN, NO_TURN, np.zeros(0), NO_TURN)
+
+
+class Descent:
+    """The weights that one step size leads to. A `relative` one is divided by the peak ‖x‖²."""
+
+    def __init__(self, weights: Vector, rank: int, step_size: float, relative: bool) -> None:
+        self.step_size, self.relative = step_size, relative
+        self.initial_norm = float(np.linalg.norm(weights))
+        self.diverged = False
+        self.base = weights.copy()
+        self.coefficients = np.zeros((1, padded(rank)))
+        self._trace = np.zeros(len(weights))
+        self._scale, self._offset = 1.0, 0.0
+        self._live = np.empty(len(weights), np.uint32)
+        self._is_live = np.zeros(len(weights), bool)
+        self._n_live: int | None = 0  # None when dense rows have left the list out of date
+
+    def advance(self, block: Block, lambda_: float, curvature: Curvature = FLAT) -> None:
+        if self.diverged:
+            return
+        x, difference, scalars = block[:3]
+        rule = (lambda_, self.step_size, float(self.relative), self.initial_norm)
+        state = (self.base, self._trace, self.coefficients)
+        if isinstance(x, SparseRows):
+            assert isinstance(difference, SparseRows)
+            lazy = (self._scale, self._offset, self._count_live(), self._live, self._is_live)
+            self.diverged, self._scale, self._offset, self._n_live = _descend_sparse(
+                x.parts, difference.parts, scalars, rule, *curvature, *state, *lazy
+            )
+        else:
+            assert isinstance(difference, np.ndarray)
+            if self._n_live is not None:
+                self.reset(self.direct_weights(), self.trace())
+                state = (self.base, self._trace, self.coefficients)
+            self.diverged = _descend_dense(x, difference, scalars, rule, *curvature, *state)
+
+    def direct_weights(self) -> Vector:
+        """u + oy: the part of the weights that is outside the basis."""
+        return self.base + self._offset * self._trace
+
+    def direct_values(self, rows: Rows) -> Vector:
+        return rows @ self.base + self._offset * (rows @ self._trace)
+
+    def trace(self) -> Vector:
+        return self._scale * self._trace
+
+    def reset(self, base: Vector, trace: Vector) -> None:
+        self.base, self._trace = base, trace
+        self._scale, self._offset, self._n_live = 1.0, 0.0, None
+
+    def rebase(self, weights: Vector) -> None:
+        """Hold these weights with c = 0."""
+        if not self.diverged:
+            self.base = weights - self._offset * self._trace
+            self.coefficients[:] = 0
+
+    def _count_live(self) -> int:
+        if self._n_live is None:
+            self._is_live = self._trace != 0
+            live = np.flatnonzero(self._is_live)
+            self._live[: len(live)] = live
+            return len(live)
+        return self._n_live
+
+
+Rule = tuple[float, float, float, float]
+
+
+@inline
+def _step_size(rule: Rule, peak_norm: float) -> float:
+    _, step_size, relative, _ = rule
+    return step_size / peak_norm if relative and peak_norm > 0 else step_size
+
+
+@inline
+def _runs_away(error: float, step_size: float, rule: Rule, scalars: Matrix, t: int) -> bool:
+    peak_norm = scalars[t, PEAK_NORM]
+    limit = RUNAWAY * (scalars[t, PEAK_RETURN] + rule[3] * np.sqrt(peak_norm))
+    return not abs(error) * max(1.0, step_size * peak_norm) <= limit
+
+
+@inline
+def _move_coefficients(
+    error: float, c: Matrix, probe: Matrix, direction: Matrix, gain: Vector, turn: Matrix, t: int
+) -> tuple[float, float]:
+    """Finish the TD error, move c, and return the error and κ."""
+    shift = 0.0
+    if len(gain):
+        error -= dot(probe, t, c, 0)
+        if len(turn):
+            shift = dot(direction, t, c, 0)
+            add_row(c, 0, shift, turn, t)
+        add_row(c, 0, error * gain[t], direction, t)
+    return error, shift
+
+
+@kernel
+def _descend_dense(
+    x: Matrix, difference: Matrix, scalars: Matrix, rule: Rule,
+    probe: Matrix, direction: Matrix, gain: Vector, turn: Matrix,
+    base: Vector, trace: Vector, c: Matrix,
+) -> bool:  # fmt: skip
+    for t in range(len(x)):
+        error = scalars[t, REWARD]
+        for j in range(len(base)):
+            error -= difference[t, j] * base[j]
+        error, shift = _move_coefficients(error, c, probe, direction, gain, turn, t)
+        step_size = _step_size(rule, scalars[t, PEAK_NORM])
+        if _runs_away(error, step_size, rule, scalars, t):
+            return True
+        decay, rho, step = rule[0] * scalars[t, CARRY], scalars[t, RHO], step_size * error
+        for j in range(len(base)):
+            entry = decay * trace[j] + rho * x[t, j]
+            # Arithmetic on subnormal numbers is slow, and an unvisited feature's trace gets there.
+            trace[j] = entry if abs(entry) > 1e-200 else 0.0
+            base[j] += step * entry - shift * difference[t, j]
+    return False
+
+
+@kernel
+def _rescale(
+    base: Vector, trace: Vector, scale: float, offset: float,
+    n_live: int, live: Columns, is_live: Mask, floor: float,
+) -> int:  # fmt: skip
+    """Make o = 0 and σ = 1, and return how many trace entries still matter."""
+    kept = 0
+    for position in range(n_live):
+        j = live[position]
+        base[j] += offset * trace[j]
+        matters = abs(scale * trace[j]) > floor
+        trace[j], is_live[j] = (scale * trace[j] if matters else 0.0), matters
+        live[kept] = j
+        kept += matters
+    return kept
+
+
+@kernel
+def _descend_sparse(
+    x: SparseParts, difference: SparseParts, scalars: Matrix, rule: Rule,
+    probe: Matrix, direction: Matrix, gain: Vector, turn: Matrix,
+    base: Vector, trace: Vector, c: Matrix,
+    scale: float, offset: float, n_live: int, live: Columns, is_live: Mask,
+) -> tuple[bool, float, float, int]:  # fmt: skip
+    data, indices, start, stop = x
+    changes, changed, first_change, last_change = difference
+    for t in range(len(start)):
+        entries = range(np.uint64(first_change[t]), np.uint64(last_change[t]))
+        error = scalars[t, REWARD]
+        for entry in entries:
+            error -= changes[entry] * (base[changed[entry]] + offset * trace[changed[entry]])
+        error, shift = _move_coefficients(error, c, probe, direction, gain, turn, t)
+        if shift != 0:
+            for entry in entries:
+                base[changed[entry]] -= shift * changes[entry]
+        step_size = _step_size(rule, scalars[t, PEAK_NORM])
+        if _runs_away(error, step_size, rule, scalars, t):
+            return True, scale, offset, n_live
+
+        scale *= rule[0] * scalars[t, CARRY]
+        if not 1 / SCALE_RANGE < scale < SCALE_RANGE:
+            floor = NEGLIGIBLE * np.sqrt(scalars[t, PEAK_NORM])
+            n_live = _rescale(base, trace, scale, offset, n_live, live, is_live, floor)
+            scale, offset = 1.0, 0.0
+        weight = scalars[t, RHO] / scale
+        for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
+            j, value = indices[entry], weight * data[entry]
+            trace[j] += value
+            base[j] -= offset * value
+            if not is_live[j]:
+                is_live[j], live[n_live] = True, j
+                n_live += 1
+        offset += step_size * error * scale
+    return False, scale, offset, n_live

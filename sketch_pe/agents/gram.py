@@ -1,0 +1,87 @@
+"""A square root F of the inverse of G = I/ξ + MMᵀ, kept current as M gains z dᵀ.
+
+With G⁻¹ = FFᵀ, p = Fᵀz, q = FᵀMd and s = ‖d‖² − q·q ≥ 0, the new Gram matrix is
+F⁻ᵀ(I + pvᵀ)(I + vpᵀ)F⁻¹, where v = q + τp and τ solves τ²(p·p) + 2τ(1 + p·q) = s.
+So F changes by rank one, for 4k² multiply-adds. That is the cost of a rank-two update of G⁻¹
+itself, but the condition number is the square root of G's, and the divisor
+±√((1 + p·q)² + (p·p)s) has no difference in it to cancel.
+"""
+
+import math
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from sketch_pe.agents.descent import Curvature
+from sketch_pe.agents.products import add_to_four_rows, dot, dot_four_rows
+from sketch_pe.agents.simd import LANES, fma, load, pad, padded, store, zeros
+from sketch_pe.agents.stream import DIFFERENCE_NORM
+from sketch_pe.arrays import Indices, Matrix, Vector
+from sketch_pe.jit import inline, kernel
+
+ROWS_AT_ONCE = 8192
+
+
+def triangle(matrix: Matrix, rows: Indices, k: int) -> Matrix:
+    """R with RᵀR = MMᵀ, from these rows of Mᵀ, a piece at a time so that M is never copied."""
+    result = np.zeros((0, k))
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        result = _triangle(result, matrix[rows[start : start + ROWS_AT_ONCE], :k])
+    return result
+
+
+def inverse_root(system_triangle: Matrix, xi: float) -> Matrix:
+    """F, padded to a square, by a QR that never squares the condition number."""
+    identity = np.eye(system_triangle.shape[1])
+    root = _triangle(system_triangle, identity / math.sqrt(xi))
+    return pad(solve_triangular(root, identity, check_finite=False), padded(len(identity)))
+
+
+def _triangle(top: Matrix, bottom: Matrix) -> Matrix:
+    _, result = qr(np.vstack([top, bottom]), mode="raw", overwrite_a=True, check_finite=False)
+    return np.asarray(result)
+
+
+def update_root(root: Matrix, traces: Matrix, products: Matrix, scalars: Matrix) -> Curvature:
+    """Take in each step's z and Md, which are overwritten with p and q.
+
+    For weights w = u + MᵀFc, the result keeps w still while M and F change, and adds δMᵀG⁻¹z.
+    """
+    gain, turn = _update_root(root, traces, products, scalars)
+    return Curvature(products, traces, gain, turn)
+
+
+@inline
+def _whiten_tile(root: Matrix, z: Matrix, h: Matrix, t: int, out: Matrix, at: int, n: int) -> None:
+    p, q = zeros(n), zeros(n)
+    for j in range(len(root)):
+        row = load(root, j, at, n)
+        p, q = fma(z[t, j], row, p), fma(h[t, j], row, q)
+    store(out, 0, at, p)
+    store(out, 1, at, q)
+
+
+@kernel
+def _update_root(root: Matrix, z: Matrix, h: Matrix, scalars: Matrix) -> tuple[Vector, Matrix]:
+    steps, width = z.shape
+    gain, turn, pair = np.empty(steps), np.empty((steps, width)), np.empty((2, width))
+    tiled_width = width - width % (6 * LANES)
+    for t in range(steps):
+        for at in range(0, tiled_width, 6 * LANES):
+            _whiten_tile(root, z, h, t, pair, at, 6)
+        for at in range(tiled_width, width, LANES):
+            _whiten_tile(root, z, h, t, pair, at, 1)
+        slack = max(scalars[t, DIFFERENCE_NORM] - dot(pair, 1, pair, 1), 0.0)
+        overlap = 1 + dot(pair, 0, pair, 1)
+        divisor = math.copysign(math.sqrt(overlap**2 + dot(pair, 0, pair, 0) * slack), overlap)
+        gain[t], tau = 1 / divisor, slack / (overlap + divisor)
+        for at in range(0, width, LANES):
+            p, q = load(pair, 0, at, 1), load(pair, 1, at, 1)
+            store(z, t, at, p)
+            store(h, t, at, q)
+            store(turn, t, at, fma(tau, p, q))
+        step = -gain[t]
+        for j in range(0, width, 4):
+            a0, a1, a2, a3 = dot_four_rows(root, j, turn, t, width)
+            add_to_four_rows(root, j, (step * a0, step * a1, step * a2, step * a3), z, t, width)
+    return gain, turn

@@ -1,0 +1,114 @@
+"""The base of learners that step their weights: TD, and ATD with any kind of curvature."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sketch_pe.agents.base import Learner
+from sketch_pe.agents.descent import FLAT, Curvature, Descent
+from sketch_pe.agents.stream import Block
+from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.checks import finite_array, positive, require_memory
+from sketch_pe.rows import Rows, SparseRows
+from sketch_pe.saved import Saved, State
+
+
+def starting_weights(initial_weights: Any, n_features: int) -> Vector:
+    require_memory(48 * n_features, f"{n_features:,} weights", "Hash into fewer features.")
+    if initial_weights is None:
+        return np.zeros(n_features)
+    weights = finite_array("initial_weights", initial_weights)
+    if weights.shape != (n_features,):
+        raise ValueError(f"initial_weights has shape {weights.shape}, not ({n_features},).")
+    return weights.copy()
+
+
+class Iterative(Learner):
+    """Holds w = u + Bᵀc, where a subclass supplies the basis B. With no basis this is TD."""
+
+    shared_option: ClassVar[str] = "eta"
+    # The step size when none is given, to be divided by the largest ‖x‖² so far.
+    default_step: ClassVar[float]
+    remedy = "Use a smaller eta or lambda_, or leave eta and xi out to have them chosen."
+
+    def __init__(
+        self, n_features: int, lambda_: float, step_size: float | None, initial_weights: Any
+    ) -> None:
+        super().__init__(n_features, lambda_)
+        self._start = starting_weights(initial_weights, self.n_features)
+        self._step_size = self._checked_step(step_size)
+        self._descents: list[Descent] = []
+
+    def _begin(self, rank: int) -> None:
+        """The last call of a subclass's constructor, once it knows how many rows B has."""
+        self._rank = rank
+        self.branch([self._step_size])
+
+    def _checked_step(self, value: float | None) -> float | None:
+        return None if value is None else positive(self.shared_option, value, or_zero=True)
+
+    def branch(self, values: Sequence[float | None]) -> None:
+        self._descents = [
+            Descent(
+                self._start, self._rank, self.default_step if step is None else step, step is None
+            )
+            for step in map(self._checked_step, values)
+        ]
+
+    def absorb(self, block: Block) -> None:
+        self._descend(block, FLAT)
+
+    def _descend(self, block: Block, curvature: Curvature) -> None:
+        for descent in self._descents:
+            descent.advance(block, self.lambda_, curvature)
+
+    def _expand(self, coefficients: Matrix) -> Matrix | float:
+        """Bᵀc for each column c."""
+        return 0.0
+
+    def _basis_values(self, rows: SparseRows, coefficients: Vector) -> Vector | float:
+        """xᵀBᵀc for each row x, at a cost that does not grow with d."""
+        return 0.0
+
+    def _fold(self) -> None:
+        """Move Bᵀc into u, which frees the subclass to change B."""
+        for descent, weights in zip(self._descents, self.branch_weights().T, strict=True):
+            descent.rebase(weights)
+
+    def branch_weights(self) -> Matrix:
+        with np.errstate(over="ignore", invalid="ignore"):
+            weights = np.array([descent.direct_weights() for descent in self._descents]).T
+            weights += self._expand(np.vstack([each.coefficients for each in self._descents]).T)
+        weights[:, [descent.diverged for descent in self._descents]] = np.nan
+        return weights
+
+    def _weights(self) -> Vector:
+        return self.branch_weights()[:, 0]
+
+    def _values(self, rows: Rows) -> Vector:
+        self._check_stable()
+        if isinstance(rows, SparseRows) and len(rows) <= 1 + self.n_features // 64:
+            descent = self._descents[0]
+            return descent.direct_values(rows) + self._basis_values(rows, descent.coefficients[0])
+        return super()._values(rows)
+
+    def _check_stable(self) -> None:
+        if self._descents[0].diverged:
+            raise self._divergence()
+
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {self.shared_option: self._step_size}
+
+    def _state(self) -> State:
+        descent = self._descents[0]
+        return {
+            "weights": self.weights,
+            "trace": descent.trace(),
+            "initial_norm": descent.initial_norm,
+        }
+
+    def _restore(self, saved: Saved) -> None:
+        descent, shape = self._descents[0], (self.n_features,)
+        descent.reset(saved.array("weights", shape), saved.array("trace", shape))
+        descent.initial_norm = saved.number("initial_norm", least=0)

@@ -1,0 +1,86 @@
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from sketch_pe.agents.gram import inverse_root, triangle, update_root
+from sketch_pe.agents.least_squares import LeastSquares
+from sketch_pe.agents.sketching import Sketch, make_sketch
+from sketch_pe.agents.stream import Block
+from sketch_pe.agents.system import Ridge, System
+from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.rows import Rows, SparseRows
+
+# Rounding in the Gram matrix's root is cleared at least this often.
+LONGEST_TRACKING = 4096
+
+
+class LeftSketchedLSTD(LeastSquares):
+    """LSTD-L (Pan, Azer and White, 2017, section 5): w = Mᵀ(I/ξ + MMᵀ)⁻¹Sb, with M = SA.
+
+    A step costs O(k·active), and a read O(k²·visited features). While reads come every few steps
+    the inverse is kept current instead, for O(k²) a step.
+    """
+
+    name = "lstd-l"
+
+    def __init__(
+        self,
+        n_features: int,
+        *,
+        k: int | None = None,
+        lambda_: float = 0.97,
+        xi: float | None = None,
+        sketch: Any = "gaussian",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(n_features, lambda_)
+        left = make_sketch(sketch, k, self.n_features, seed)
+        system = System(left, self.n_features, self.name, "Use a smaller k or fewer features.")
+        self._begin(system, Ridge(xi, scale=100, power=2))
+        self._root: Matrix | None = None
+        self._unread = self._tracked = 0
+
+    def _add(self, traces: Matrix, block: Block) -> None:
+        self._unread += len(traces)
+        self._tracked += len(traces)
+        if self._root is None or self._unread > self._system.k or self._tracked > LONGEST_TRACKING:
+            self._root = None
+            super()._add(traces, block)
+        else:
+            products = self._system.read_and_add(traces, block.difference)
+            update_root(self._root, traces, products, block.scalars)
+
+    def _roots(self, xis: Sequence[float]) -> list[Matrix]:
+        shared = triangle(self._system.transposed, self._system.touched(), self._system.k)
+        return [inverse_root(shared, xi) for xi in xis]
+
+    def _coefficients(self) -> Vector:
+        """G⁻¹Sb."""
+        root = self._root
+        if root is None:
+            root, self._tracked = self._roots([self._ridge.xi])[0], 0
+        # A root made before ξ was chosen is good for this read only.
+        self._root, self._unread = root if self._ridge.chosen else None, 0
+        return root @ (self._target @ root)
+
+    def _solve(self, xis: Sequence[float]) -> Matrix:
+        if list(xis) == [self._ridge.xi]:
+            return self._system.expand(self._coefficients()[:, None])
+        roots = self._roots(xis)
+        return self._system.expand(
+            np.column_stack([root @ (self._target @ root) for root in roots])
+        )
+
+    def _values(self, rows: Rows) -> Vector:
+        if isinstance(rows, SparseRows) and len(rows) == 1:
+            return self._system.apply(rows) @ self._coefficients()
+        return super()._values(rows)
+
+    def merge(self, other: Self) -> Self:
+        super().merge(other)
+        self._root = None
+        return self
+
+    def _sketches(self) -> dict[str, Sketch]:
+        return {"sketch": self._system.left}

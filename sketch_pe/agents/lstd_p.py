@@ -1,0 +1,56 @@
+from collections.abc import Sequence
+from typing import Any
+
+from sketch_pe.agents.least_squares import LeastSquares
+from sketch_pe.agents.sketching import Sketch, make_sketch
+from sketch_pe.agents.solving import solve_rectangular, solve_square
+from sketch_pe.agents.stream import Block
+from sketch_pe.agents.system import Ridge, System
+from sketch_pe.arrays import Matrix
+from sketch_pe.seeds import derive_seed
+
+
+class ProjectedLSTD(LeastSquares):
+    """LSTD-P (Pan, Azer and White, 2017, section 3): w = Sᵀ(SASᵀ + I/ξ)⁻¹Sb.
+
+    `left_sketch` or `right_sketch` replaces S on one side with a sketch of its own, or with
+    "identity" (section 4). A system that is not square is solved by least squares with ridge 1/ξ.
+    A step costs O(k·active + k²).
+    """
+
+    name = "lstd-p"
+
+    def __init__(
+        self,
+        n_features: int,
+        *,
+        k: int | None = None,
+        lambda_: float = 0.9,
+        xi: float | None = None,
+        sketch: Any = "gaussian",
+        left_sketch: Any = None,
+        right_sketch: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(n_features, lambda_)
+        d = self.n_features
+        left = right = make_sketch(sketch if left_sketch is None else left_sketch, k, d, seed)
+        if left_sketch is not None or right_sketch is not None:
+            right_seed = derive_seed(seed, "right sketch")
+            right = make_sketch(sketch if right_sketch is None else right_sketch, k, d, right_seed)
+        self._right = right
+        ridge = Ridge(xi, scale=1, power=1) if left.k == right.k else Ridge(xi, scale=100, power=2)
+        self._begin(System(left, right.k, self.name, "Sketch both sides, with a smaller k."), ridge)
+
+    def _add(self, traces: Matrix, block: Block) -> None:
+        self._system.add(traces, block.sketched_difference(self._right))
+
+    def _solve(self, xis: Sequence[float]) -> Matrix:
+        system = self._system
+        solve = solve_square if system.k == system.n_columns else solve_rectangular
+        return self._right.expand(solve(system.matrix, self._target[: system.k], xis))
+
+    def _sketches(self) -> dict[str, Sketch]:
+        if self._system.left is self._right:
+            return {"sketch": self._right}
+        return {"left_sketch": self._system.left, "right_sketch": self._right}

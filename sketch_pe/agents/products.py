@@ -1,0 +1,225 @@
+"""Products of feature rows with tall, narrow matrices: a row for each feature, about k columns.
+
+At these shapes BLAS spends a third of its time repacking the tall matrix. Every matrix that is
+loaded here has padded rows.
+"""
+
+import numpy as np
+from scipy.linalg.blas import dgemm
+
+from sketch_pe.agents.simd import LANES, fma, load, store, total, zeros
+from sketch_pe.arrays import Mask, Matrix
+from sketch_pe.jit import inline, kernel
+from sketch_pe.rows import Rows, SparseParts, SparseRows
+
+# Rows of the tall matrix that stay in the first-level cache while a block of steps passes them.
+DEPTH = 48
+# From this many columns on, the matrix is not narrow and BLAS is faster.
+WIDE = 256
+
+Four = tuple[float, float, float, float]
+
+
+def multiply(rows: Rows, matrix: Matrix) -> Matrix:
+    """rows @ matrix."""
+    if isinstance(rows, SparseRows):
+        return _gather(rows.parts, matrix)
+    return _product(rows, matrix)
+
+
+def add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> None:
+    """matrix += rowsᵀ @ right, marking the rows of `matrix` that this touches."""
+    if isinstance(rows, SparseRows):
+        _scatter(matrix, touched, rows.parts, right)
+        return
+    touched[:] = True
+    if matrix.shape[1] < WIDE:
+        add_product(matrix, rows.T, right)
+    else:
+        dgemm(1.0, right.T, rows[:, : len(matrix)], beta=1.0, c=matrix.T, overwrite_c=True)
+
+
+def read_and_add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> Matrix:
+    """As `add_outer`, also returning each row's product with the matrix just before it is added.
+
+    A sparse row may not repeat an index, and dense rows must be padded.
+    """
+    if isinstance(rows, SparseRows):
+        return _gather_and_scatter(matrix, touched, rows.parts, right)
+    touched[:] = True
+    return _read_and_add_dense(matrix, rows, right)
+
+
+@inline
+def dot(a: Matrix, i: int, b: Matrix, j: int) -> float:
+    """a[i] · b[j]."""
+    partial = zeros(1)
+    for column in range(0, a.shape[1], LANES):
+        partial = fma(load(a, i, column, 1), load(b, j, column, 1), partial)
+    return float(total(partial))
+
+
+@inline
+def add_row(target: Matrix, i: int, factor: float, source: Matrix, j: int) -> None:
+    """target[i] += factor · source[j]."""
+    for column in range(0, target.shape[1], LANES):
+        store(
+            target, i, column, fma(factor, load(source, j, column, 1), load(target, i, column, 1))
+        )
+
+
+@inline
+def dot_four_rows(m: Matrix, j: int, other: Matrix, t: int, width: int) -> Four:
+    """m[j : j + 4, :width] @ other[t, :width]."""
+    a0, a1, a2, a3 = zeros(1), zeros(1), zeros(1), zeros(1)
+    for at in range(0, width, LANES):
+        v = load(other, t, at, 1)
+        a0, a1 = fma(load(m, j, at, 1), v, a0), fma(load(m, j + 1, at, 1), v, a1)
+        a2, a3 = fma(load(m, j + 2, at, 1), v, a2), fma(load(m, j + 3, at, 1), v, a3)
+    return total(a0), total(a1), total(a2), total(a3)
+
+
+@inline
+def add_to_four_rows(m: Matrix, j: int, factors: Four, other: Matrix, t: int, width: int) -> None:
+    """m[j : j + 4, :width] += outer(factors, other[t, :width])."""
+    for at in range(0, width, LANES):
+        v = load(other, t, at, 1)
+        store(m, j, at, fma(factors[0], v, load(m, j, at, 1)))
+        store(m, j + 1, at, fma(factors[1], v, load(m, j + 1, at, 1)))
+        store(m, j + 2, at, fma(factors[2], v, load(m, j + 2, at, 1)))
+        store(m, j + 3, at, fma(factors[3], v, load(m, j + 3, at, 1)))
+
+
+@inline
+def _four_rows(c: Matrix, a: Matrix, b: Matrix, i: int, depth: range, at: int, n: int) -> None:
+    c0, c1 = load(c, i, at, n), load(c, i + 1, at, n)
+    c2, c3 = load(c, i + 2, at, n), load(c, i + 3, at, n)
+    for j in depth:
+        row, k = load(b, j, at, n), np.uint64(j)
+        c0, c1 = fma(a[np.uint64(i), k], row, c0), fma(a[np.uint64(i + 1), k], row, c1)
+        c2, c3 = fma(a[np.uint64(i + 2), k], row, c2), fma(a[np.uint64(i + 3), k], row, c3)
+    store(c, i, at, c0)
+    store(c, i + 1, at, c1)
+    store(c, i + 2, at, c2)
+    store(c, i + 3, at, c3)
+
+
+@kernel
+def add_product(c: Matrix, a: Matrix, b: Matrix) -> None:
+    """c += a @ b, where `a` may be a transposed view, and larger than is needed."""
+    rows, width = c.shape
+    tiled_rows, tiled_width = rows - rows % 4, width - width % (3 * LANES)
+    for start in range(0, len(b), DEPTH):
+        depth = range(start, min(start + DEPTH, len(b)))
+        for i in range(0, tiled_rows, 4):
+            for at in range(0, tiled_width, 3 * LANES):
+                _four_rows(c, a, b, i, depth, at, 3)
+            for at in range(tiled_width, width, LANES):
+                _four_rows(c, a, b, i, depth, at, 1)
+        for i in range(tiled_rows, rows):
+            for j in depth:
+                add_row(c, i, a[i, j], b, j)
+
+
+@kernel
+def _product(a: Matrix, b: Matrix) -> Matrix:
+    product = np.zeros((len(a), b.shape[1]))
+    add_product(product, a, b)
+    return product
+
+
+@inline
+def _four_features(
+    m: Matrix, rows: Matrix, right: Matrix, out: Matrix, j: int, at: int, n: int
+) -> None:
+    m0, m1 = load(m, j, at, n), load(m, j + 1, at, n)
+    m2, m3 = load(m, j + 2, at, n), load(m, j + 3, at, n)
+    for t in range(len(rows)):
+        z, h = load(right, t, at, n), load(out, t, at, n)
+        value = rows[t, np.uint64(j)]
+        h, m0 = fma(value, m0, h), fma(value, z, m0)
+        value = rows[t, np.uint64(j + 1)]
+        h, m1 = fma(value, m1, h), fma(value, z, m1)
+        value = rows[t, np.uint64(j + 2)]
+        h, m2 = fma(value, m2, h), fma(value, z, m2)
+        value = rows[t, np.uint64(j + 3)]
+        h, m3 = fma(value, m3, h), fma(value, z, m3)
+        store(out, t, at, h)
+    store(m, j, at, m0)
+    store(m, j + 1, at, m1)
+    store(m, j + 2, at, m2)
+    store(m, j + 3, at, m3)
+
+
+@kernel
+def _read_and_add_dense(matrix: Matrix, rows: Matrix, right: Matrix) -> Matrix:
+    """Each tile of the matrix stays in registers while the whole block of steps passes over it."""
+    products = np.zeros(right.shape)
+    width = matrix.shape[1]
+    tiled_width = width - width % (2 * LANES)
+    for j in range(0, len(matrix), 4):
+        for at in range(0, tiled_width, 2 * LANES):
+            _four_features(matrix, rows, right, products, j, at, 2)
+        if tiled_width < width:
+            _four_features(matrix, rows, right, products, j, tiled_width, 1)
+    return products
+
+
+@inline
+def _gather_tile(rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int, n: int) -> None:
+    data, indices, start, stop = rows
+    partial = zeros(n)
+    for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
+        partial = fma(data[entry], load(matrix, indices[entry], at, n), partial)
+    store(out, t, at, partial)
+
+
+@kernel
+def _gather(rows: SparseParts, matrix: Matrix) -> Matrix:
+    width = matrix.shape[1]
+    products = np.empty((len(rows[2]), width))
+    tiled_width = width - width % (6 * LANES)
+    for t in range(len(products)):
+        for at in range(0, tiled_width, 6 * LANES):
+            _gather_tile(rows, matrix, products, t, at, 6)
+        for at in range(tiled_width, width, LANES):
+            _gather_tile(rows, matrix, products, t, at, 1)
+    return products
+
+
+@kernel
+def _scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: Matrix) -> None:
+    data, indices, start, stop = rows
+    for t in range(len(start)):
+        for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
+            touched[indices[entry]] = True
+            add_row(matrix, indices[entry], data[entry], right, t)
+
+
+@inline
+def _exchange_tile(
+    matrix: Matrix, rows: SparseParts, right: Matrix, out: Matrix, t: int, at: int, n: int
+) -> None:
+    data, indices, start, stop = rows
+    z, partial = load(right, t, at, n), zeros(n)
+    for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
+        value, row = data[entry], load(matrix, indices[entry], at, n)
+        partial = fma(value, row, partial)
+        store(matrix, indices[entry], at, fma(value, z, row))
+    store(out, t, at, partial)
+
+
+@kernel
+def _gather_and_scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: Matrix) -> Matrix:
+    _, indices, start, stop = rows
+    products = np.empty(right.shape)
+    width = matrix.shape[1]
+    tiled_width = width - width % (4 * LANES)
+    for t in range(len(start)):
+        for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
+            touched[indices[entry]] = True
+        for at in range(0, tiled_width, 4 * LANES):
+            _exchange_tile(matrix, rows, right, products, t, at, 4)
+        for at in range(tiled_width, width, LANES):
+            _exchange_tile(matrix, rows, right, products, t, at, 1)
+    return products

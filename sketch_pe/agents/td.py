@@ -1,0 +1,29 @@
+from typing import Any
+
+from sketch_pe.agents.iterative import Iterative
+
+
+class TD(Iterative):
+    """TD(λ) with accumulating traces (Sutton, 1988): w += αδe.
+
+    A step costs O(d) on dense rows, and O(active features) on sparse ones.
+    """
+
+    name = "td"
+    shared_option = "alpha"
+    default_step = 0.2
+    remedy = (
+        "Use a smaller alpha, or leave it out to have it chosen. "
+        "Off-policy, TD can diverge at any alpha: use tdc or lstd."
+    )
+
+    def __init__(
+        self,
+        n_features: int,
+        *,
+        alpha: float | None = None,
+        lambda_: float = 0.9,
+        initial_weights: Any = None,
+    ) -> None:
+        super().__init__(n_features, lambda_, alpha, initial_weights)
+        self._begin(rank=0)

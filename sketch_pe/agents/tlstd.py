@@ -1,0 +1,57 @@
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.agents.base import Learner
+from sketch_pe.agents.incremental_svd import IncrementalSVD, pseudo_inverse
+from sketch_pe.agents.simd import aligned_zeros
+from sketch_pe.agents.sketching import DEFAULT_K, Sketch
+from sketch_pe.agents.stream import REWARD, Block
+from sketch_pe.arrays import Vector
+from sketch_pe.rows import Rows
+from sketch_pe.saved import Saved, State
+
+
+class TruncatedLSTD(Learner):
+    """tLSTD (Gehring, Pan and White, 2016): w = Â⁺b, with Â a rank-k incremental SVD of A.
+
+    A step costs O(dk + k²), on sparse rows too, and a read O(dk + k³).
+    """
+
+    name = "tlstd"
+    gains_by_confining = True
+    remedy = "Rescale the features or the rewards."
+
+    def __init__(self, n_features: int, *, k: int = DEFAULT_K, lambda_: float = 1.0) -> None:
+        super().__init__(n_features, lambda_)
+        d = self.n_features
+        self._svd = IncrementalSVD(d, k, self.name)
+        self._identity, self._trace, self._target = Sketch(d, d), aligned_zeros(1, d), np.zeros(d)
+
+    def block_size(self, rows: Rows) -> int:
+        return self._svd.k
+
+    def absorb(self, block: Block) -> None:
+        svd = self._svd
+        for piece in block.split(svd.room, svd.k):
+            traces = piece.traces(self._identity, self.lambda_, self._trace)
+            self._target += (piece.scalars[:, REWARD] @ traces)[: self.n_features]
+            svd.append(traces, piece.sketched_difference(self._identity))
+            if svd.room == 0:
+                svd.cut(svd.triplets(svd.k))
+
+    def _weights(self) -> Vector:
+        svd = self._svd
+        return pseudo_inverse(svd.triplets(), svd.left @ self._target) @ svd.right
+
+    def _options(self) -> dict[str, Any]:
+        return {"k": self._svd.k} | super()._options()
+
+    def _state(self) -> State:
+        trace = self._trace[0, : self.n_features]
+        return self._svd.export() | {"target": self._target, "trace": trace}
+
+    def _restore(self, saved: Saved) -> None:
+        self._svd.restore(saved)
+        self._target = saved.array("target", (self.n_features,))
+        self._trace[0, : self.n_features] = saved.array("trace", (self.n_features,))
