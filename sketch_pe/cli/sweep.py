@@ -1,0 +1,95 @@
+"""`sketch-pe sweep`, and the options and output that `reproduce` shares with it."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sketch_pe.cli.output import figure, note, print_json, print_table
+
+if TYPE_CHECKING:
+    from sketch_pe.experiments.study import Study
+
+Out = Annotated[
+    Path, typer.Option(help="The folder for results. Use it again to resume or to share tasks.")
+]
+Workers = Annotated[int | None, typer.Option(help="Local processes. [default: one for each core]")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask scheduler at this address.")
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Only estimate the time and memory of what is left.")
+]
+Progress = Annotated[bool, typer.Option(help="Show progress and the time remaining on stderr.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def sweep(
+    study: Annotated[Path, typer.Argument(help="The study, as a TOML file.")],
+    out: Out = Path("out"),
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: DryRun = False,
+    progress: Progress = True,
+    json: Json = False,
+) -> None:
+    """Compare learners over envs, features, parameter grids and runs."""
+    from sketch_pe.experiments.parse import read_study
+
+    carry_out([read_study(study)], out, workers, scheduler, dry_run, progress, json)
+
+
+def carry_out(
+    studies: "list[Study]",
+    out: Path,
+    workers: int | None,
+    scheduler: str | None,
+    dry_run: bool,
+    progress: bool,
+    json: bool,
+) -> None:
+    from sketch_pe.experiments.backends import count_workers
+    from sketch_pe.experiments.estimate import estimate
+    from sketch_pe.experiments.runner import run_study
+
+    if dry_run:
+        cost = estimate(studies, out, count_workers(workers))
+        if json:
+            print_json(asdict(cost))
+        else:
+            print(cost)
+        return
+    rows = []
+    for study in studies:
+        result = run_study(study, out, workers=workers, scheduler=scheduler, progress=progress)
+        rows += [{"study": study.name} | row for row in result.summary]
+        if not json:
+            _print_summary(study, result.summary)
+        note(f"Computed {result.computed:,} tasks. The tables and plots are in {result.folder}.")
+    if json:
+        print_json([{name: _or_null(value) for name, value in row.items()} for row in rows])
+
+
+def _or_null(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _print_summary(study: "Study", summary: list[dict[str, Any]]) -> None:
+    for panel in study.panels:
+        print(panel.title)
+        rows = []
+        for row in (row for row in summary if row["panel"] == panel.title):
+            options = panel.grids[row["label"]].options
+            chosen = [f"{name}={row[name]}" for name, values in options.items() if len(values) > 1]
+            errors = [_with_stderr(row, name) for name in ("mean_rmse", "final_rmse")]
+            lost = f"{row['diverged_runs']}/{row['runs']}"
+            rows.append([row["label"], " ".join(chosen), *errors, lost])
+        columns = ["Agent", "Chosen", "Mean RMSE", "Final RMSE", "Diverged"]
+        print_table(columns, rows, text_columns=2)
+
+
+def _with_stderr(row: dict[str, Any], name: str) -> str:
+    known = [figure(row[key]) for key in (name, f"{name}_stderr") if not math.isnan(row[key])]
+    return " ± ".join(known) or "-"
