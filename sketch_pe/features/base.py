@@ -1,6 +1,7 @@
 """What every feature map shares."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
@@ -35,6 +36,10 @@ class Features(ABC):
     kind: ClassVar[str]
     space: Space
     n_features: int
+    # Set where every row is this many ones, so that their indices say it all.
+    n_active: int | None = None
+    # The least and the greatest value of a feature.
+    value_range = (-math.inf, math.inf)
 
     def __call__(self, observations: Any, /) -> PublicRows:
         """The features of a sequence of observations, or of a batch in Gymnasium's layout."""
@@ -54,7 +59,7 @@ class Features(ABC):
     @property
     def row_entries(self) -> int:
         """How many numbers it takes to make one row."""
-        return self.n_features
+        return self.n_active or self.n_features
 
     @functools.cached_property
     def block_rows(self) -> int:

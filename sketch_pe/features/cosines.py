@@ -22,6 +22,9 @@ SINE = tuple(
 class Cosines(Features):
     """amplitude · cos(2π((s − origin) · frequency + phase)) for each feature."""
 
+    # No amplitude is above √2.
+    value_range = (-1.5, 1.5)
+
     def _hold(self, origin: Vector, frequency: Matrix, phase: Vector, amplitude: Vector) -> None:
         self._origin, self._frequency = origin, frequency
         self._phase, self._amplitude = phase, amplitude

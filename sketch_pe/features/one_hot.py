@@ -18,6 +18,8 @@ class OneHot(Features):
     """
 
     kind = "one-hot"
+    n_active = 1
+    value_range = (0, 1)
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -34,10 +36,6 @@ class OneHot(Features):
         self.n_features = int(size)
         self._low, self._high = limits(self.space)
         self._strides = size // np.cumprod(self._high - self._low + 1)
-
-    @property
-    def row_entries(self) -> int:
-        return len(self._low)
 
     def encode(self, observations: Any) -> Rows:
         at = points(self.space, observations)

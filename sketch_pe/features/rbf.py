@@ -22,6 +22,8 @@ LEAST_EXPONENT = -69.0
 class RadialGrids(Features):
     """Gaussians on one or more grids, each the product of a row of centres for each dimension."""
 
+    value_range = (0, 1)
+
     def _hold(self, bounds: Matrix, counts: list[int], centres: Matrix, width: Any) -> None:
         """`centres` has a row for each grid: the centres of every dimension, end to end."""
         self._bounds, self._counts, self._centres = bounds, np.array(counts, np.int64), centres

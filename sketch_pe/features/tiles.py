@@ -69,10 +69,6 @@ class TileCoder(Features):
             self._keys = rng.integers(2**64, size=(n + 1, self._tiles.shape[1]), dtype=np.uint64)
         self._prepare(size)
 
-    @property
-    def row_entries(self) -> int:
-        return self.tilings
-
     def encode(self, observations: Any) -> Rows:
         at = points(self.space, observations)
         columns = np.empty(len(at) * self.tilings, np.uint32)
@@ -90,6 +86,7 @@ class TileCoder(Features):
         if size > MAX_FEATURES:
             raise ValueError(f"size is {size:,}, but can be at most {MAX_FEATURES:,}.")
         self.n_features, self.tilings = size, int(self._tiles.shape[1])
+        self.n_active, self.value_range = self.tilings, (0, self.tilings)
         cells = self._cells()
         by_dimension = [each[:, None] for each in (*self._bounds, self._wrap)]
         layers = np.broadcast_arrays(*by_dimension, self._tiles, self._offsets, cells)
@@ -135,7 +132,7 @@ class TileCoder(Features):
 def spread_offsets(rng: np.random.Generator, n: int, tilings: int) -> Matrix:
     """(n, tilings) offsets in [0, 1): evenly spaced, but shifted and shuffled by dimension."""
     order = rng.permuted(np.tile(np.arange(tilings), (n, 1)), axis=1)
-    return (order + rng.random((n, 1))) / tilings
+    return np.asarray((order + rng.random((n, 1))) / tilings)
 
 
 def _tilings(
@@ -143,7 +140,7 @@ def _tilings(
 ) -> tuple[Indices, Matrix]:
     """The intervals (0 if unused) and the offset of each dimension in each tiling."""
     groups = [range(n)] if groups is None else groups
-    if not (np.iterable(groups) and len(groups)):
+    if not (hasattr(groups, "__len__") and len(groups)):
         raise ValueError(f"groups must be a list of tuples such as [(0, 1)], but is {groups!r}.")
     members = [_members("Each group", group, n) for group in groups]
     if tiles is None:
@@ -153,7 +150,7 @@ def _tilings(
     if max(sides) > MAX_TILES:
         raise ValueError(f"tiles is {max(sides):,}, but can be at most {MAX_TILES:,}.")
     require_memory(200 * n * sum(repeats), f"{sum(repeats):,} tilings", "Use fewer.")
-    intervals = np.repeat(np.array(members).T * np.array(sides, np.int64), repeats, axis=1)
+    intervals = np.repeat(np.array(members, np.int64).T * np.array(sides), repeats, axis=1)
     return intervals, np.hstack([spread_offsets(rng, n, each) for each in repeats])
 
 

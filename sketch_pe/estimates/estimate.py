@@ -1,0 +1,131 @@
+"""Features, a learner and γ: experience in, values out."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from sketch_pe.agents import as_learner, rebuild_agent
+from sketch_pe.arrays import Vector
+from sketch_pe.checks import DivergenceError, count, unit_interval
+from sketch_pe.estimates.sanity import NEVER_ENDS, Observed
+from sketch_pe.experience import Experience
+from sketch_pe.features import FeatureMap, Features, rebuild_features
+from sketch_pe.features.custom import CustomFeatures
+from sketch_pe.rows import Rows
+from sketch_pe.saved import Saved, State
+from sketch_pe.spaces import as_batch
+
+Encode = Callable[[Any], Rows]
+
+
+class Estimate:
+    """A policy's value function, as learned so far.
+
+    Attributes:
+        agent: The learner, with its `weights`.
+        features: The feature map.
+        gamma: The discount.
+        steps: How many steps it has learned from.
+    """
+
+    def __init__(
+        self, features: Features, agent: Any, gamma: float, decode: Encode | None = None
+    ) -> None:
+        """`decode` is for experience whose observations are features already."""
+        if agent.n_features != features.n_features:
+            raise ValueError(
+                f"The agent takes {agent.n_features:,} features, but the feature map gives "
+                f"{features.n_features:,}. Build it with features.n_features, or pass its name."
+            )
+        self.agent, self.gamma, self.steps = agent, gamma, 0
+        self._features, self._learner = features, as_learner(agent)
+        self._rows_of = decode or features.encode
+        self._observed, self._after_gap = Observed(), False
+
+    def __repr__(self) -> str:
+        agent = getattr(self.agent, "name", type(self.agent).__name__)
+        return f"Estimate({agent} on {self._features}, gamma={self.gamma}, steps={self.steps})"
+
+    @property
+    def features(self) -> FeatureMap:
+        if isinstance(self._features, CustomFeatures):
+            own = self._features.function
+            return own if isinstance(own, FeatureMap) else self._features
+        return self._features
+
+    def value(self, observation: Any) -> float:
+        """The value of one observation."""
+        rows = self._features.encode(as_batch(self._features.space, [observation]))
+        return float(self._learner.values(rows)[0])
+
+    def predict(self, observations: Any) -> Vector:
+        """The values of a sequence of observations, or of a batch in Gymnasium's layout."""
+        batch, size = as_batch(self._features.space, observations), self._features.block_rows
+        values = np.empty(len(batch))
+        for start in range(0, len(batch), size):
+            rows = self._features.encode(batch[start : start + size])
+            values[start : start + size] = self._learner.values(rows)
+        return values
+
+    def learn(self, experience: Experience) -> None:
+        """Learn from checked steps, in blocks, so that their features are never all held."""
+        if self._after_gap:
+            experience.first[:1] = True
+        # If anything below fails, steps are lost, and no trace may cross where they were.
+        self._after_gap = True
+        for block in blocks(experience, self._features.block_rows):
+            rows = self._rows_of(block.observations)
+            self._observed.note(block, rows)
+            try:
+                self._learner.learn(block.chunk(rows, self.gamma))
+            except DivergenceError as error:
+                if self._observed.never_ends(self.gamma):
+                    raise DivergenceError(f"{error} {NEVER_ENDS}") from error
+                raise
+            self.steps += block.steps
+        self._after_gap = False
+
+    def doubt(self) -> str | None:
+        """Why the values cannot be right, if the experience itself shows that."""
+        return self._observed.doubt(self._learner.values, self.gamma)
+
+    def export(self) -> State:
+        if not hasattr(self.agent, "export"):
+            raise ValueError(
+                f"Only built-in learners can be saved, not {type(self.agent).__name__}. "
+                "Save its weights with numpy.save."
+            )
+        parts = {"agent": self.agent.export(), "features": self._features.export()}
+        return parts | {"gamma": self.gamma, "steps": self.steps}
+
+    @classmethod
+    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
+        encoder = rebuild_features(saved.part("features"), features)
+        gamma = unit_interval("gamma", saved.value("gamma"))
+        estimate = cls(encoder, rebuild_agent(saved.part("agent")), gamma)
+        estimate.steps = count("steps", saved.value("steps"), least=0)
+        return estimate
+
+
+def between(experience: Experience, start: int, stop: int) -> Experience:
+    """Steps `start` to `stop`, of which there must be at least one."""
+    part = slice(start, stop)
+    observations, source, reward, terminated, first, actions, rho = experience
+    source = source[part]
+    return Experience(
+        observations[source[0] : source[-1] + 2],
+        source - source[0],
+        reward[part],
+        terminated[part],
+        first[part],
+        None if actions is None else actions[part],
+        None if rho is None else rho[part],
+    )
+
+
+def blocks(experience: Experience, size: int) -> Iterator[Experience]:
+    steps = experience.steps
+    if steps > size:
+        return (between(experience, start, start + size) for start in range(0, steps, size))
+    return iter((experience,) if steps else ())

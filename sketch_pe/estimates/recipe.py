@@ -1,0 +1,131 @@
+"""From a user's options and an env to an `Estimate`, with defaults for whatever was left out."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from sketch_pe.agents import make_agent
+from sketch_pe.checks import canonical_name, unit_interval
+from sketch_pe.envs import builtin
+from sketch_pe.estimates.encoded import encoder_of
+from sketch_pe.estimates.estimate import Encode, Estimate
+from sketch_pe.estimates.vector import one_of, single_space
+from sketch_pe.features import (
+    FEATURES,
+    Features,
+    as_features,
+    default_features,
+    kind_needs_sample,
+    make_features,
+    needs_sample,
+)
+from sketch_pe.seeds import derive_seed
+from sketch_pe.spaces import as_batch
+
+DEFAULT_AGENT = "atd-l"
+
+
+class Recipe:
+    """The checked options of one evaluation, on a single env, a vector env or an SB3 VecEnv.
+
+    Attributes:
+        space: What a recorder must check the env's observations against.
+        needs_sample: Whether the features are still to be scaled from a sample of observations.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        gamma: float | None = None,
+        agent: Any = DEFAULT_AGENT,
+        agent_kwargs: Mapping[str, Any] | None = None,
+        features: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        self.space, core = single_space(env), builtin(one_of(env))
+        self.gamma = _gamma(gamma, core)
+        self.agent, self.agent_kwargs = agent, _agent_options(agent, agent_kwargs)
+        self._seeds = {part: derive_seed(seed, part) for part in ("agent", "features")}
+        self._options: dict[str, Any] | None = None
+        self._given: Features | None = None
+        self._decode: Encode | None = None
+
+        encoder = encoder_of(one_of(env), self.space)
+        if encoder is not None and (features is None or features is encoder.features):
+            self._given, self._decode, self.space = encoder.map, encoder.decode, encoder.plain_space
+        elif features is None or isinstance(features, str):
+            self._options = named_options(features, core, self.space)
+        else:
+            self._given = as_features(features, self.space)
+
+        if self._options is not None:
+            self.needs_sample = kind_needs_sample(self._options["kind"], self.space)
+        else:
+            self.needs_sample = self._given is None and needs_sample(self.space)
+
+    def features(self, sample: Any = None) -> Features:
+        """The feature map, scaled from the batch `sample` if it needs one."""
+        if self._given is not None:
+            return self._given
+        seed = self._seeds["features"]
+        if self._options is None:
+            return default_features(self.space, sample, seed=seed)
+        return make_features(space=self.space, seed=seed, sample=sample, **self._options)
+
+    def build(self, sample: Any = None, *, draft: bool = False) -> Estimate:
+        """A new estimate. A draft is to be thrown away, so it leaves an agent instance alone."""
+        features = self.features(sample)
+        if isinstance(self.agent, str):
+            options: dict[str, Any] = {"seed": self._seeds["agent"], **self.agent_kwargs}
+            agent = make_agent(self.agent, features.n_features, **options)
+        else:
+            agent = copy.deepcopy(self.agent) if draft else self.agent
+        return Estimate(features, agent, self.gamma, self._decode)
+
+    def draft(self) -> Estimate:
+        """An estimate to be had before any step, so that bad options fail at once."""
+        return self.build(self.stand_in_sample(), draft=True)
+
+    def stand_in_sample(self) -> Any:
+        if not self.needs_sample:
+            return None
+        space = copy.deepcopy(self.space)
+        space.seed(0)
+        return as_batch(space, [space.sample()])
+
+
+def named_options(name: str | None, core: Any, space: Any) -> dict[str, Any] | None:
+    """A built-in env's preset, or else a kind with its defaults. None means default features."""
+    if name is None:
+        unchanged = core is not None and core.observation_space == space
+        return next(iter(core.feature_presets.values())) if unchanged else None
+    alike = core is not None and core.observation_space.shape == space.shape
+    presets = core.feature_presets if alike else {}
+    name = canonical_name("features", name, presets | FEATURES)
+    return dict(presets.get(name, {"kind": name}))
+
+
+def _gamma(gamma: float | None, core: Any) -> float:
+    if gamma is None and core is None:
+        raise ValueError(
+            "Only sketch_pe's own envs have a default discount. Pass gamma, such as gamma=0.99."
+        )
+    return unit_interval("gamma", core.gamma if gamma is None else gamma)
+
+
+def _agent_options(agent: Any, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not (options is None or isinstance(options, Mapping)):
+        raise ValueError(f"agent_kwargs must be a dict such as {{'k': 100}}, but is {options!r}.")
+    if not isinstance(agent, str):
+        if isinstance(agent, type) or not {"n_features", "update", "predict"} <= set(dir(agent)):
+            raise ValueError(
+                f"agent must be a name such as {DEFAULT_AGENT!r}, or an object with n_features, "
+                f"update, weights and predict, but is {agent!r}."
+            )
+        if options:
+            raise ValueError(
+                f"agent_kwargs={options!r} cannot change an agent that is already built. "
+                "Pass the agent's name, or give these options to its class."
+            )
+    return dict(options or {})

@@ -1,0 +1,50 @@
+"""Noticing, from the experience alone, that an estimate cannot be right."""
+
+from collections.abc import Callable
+
+from sketch_pe.arrays import Vector
+from sketch_pe.experience import Experience
+from sketch_pe.rows import Rows
+
+NEVER_ENDS = (
+    "No episode has terminated, and at gamma=1 a policy that never ends has no finite value "
+    "(a time limit does not count as an end). Use a gamma below 1, or more steps."
+)
+
+
+class Observed:
+    """The range of the rewards, whether an episode has ended, and some states to try values on."""
+
+    def __init__(self) -> None:
+        self.steps, self.least, self.most, self.ended = 0, 0.0, 0.0, False
+        self._rows: Rows | None = None
+
+    def note(self, experience: Experience, rows: Rows) -> None:
+        # Python's own min and max are the faster on the one-step chunks of online use.
+        rewards = experience.reward.tolist()
+        self.least, self.most = min(self.least, min(rewards)), max(self.most, max(rewards))
+        self.ended = self.ended or True in experience.terminated.tolist()
+        self.steps += len(rewards)
+        if self._rows is None or 2 * len(rows) > len(self._rows):
+            self._rows = rows
+
+    def never_ends(self, gamma: float) -> bool:
+        return gamma == 1 and not self.ended and self.least < self.most
+
+    def doubt(self, values_of: Callable[[Rows], Vector], gamma: float) -> str | None:
+        if self.never_ends(gamma):
+            return NEVER_ENDS
+        if self._rows is None:
+            return None
+        horizon = self.steps if gamma == 1 else 1 / (1 - gamma)
+        low, high = self.least * horizon, self.most * horizon
+        values = values_of(self._rows)
+        worst = values[abs(values - (low + high) / 2).argmax()]
+        # "Far" is a whole range's width outside the range.
+        if low == high or 2 * low - high <= worst <= 2 * high - low:
+            return None
+        return (
+            f"An observed state is valued at {worst:.4g}, but the rewards seen allow only returns "
+            f"from {low:.4g} to {high:.4g}. Do not trust these values: use more steps, a smaller "
+            "step size (alpha, eta) or xi, or another agent."
+        )

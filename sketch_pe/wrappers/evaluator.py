@@ -1,0 +1,100 @@
+"""Learning values from whoever steps the env."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from gymnasium.utils import RecordConstructorArgs
+from gymnasium.vector import VectorEnv
+
+from sketch_pe.collect import Recorder
+from sketch_pe.estimates.recipe import DEFAULT_AGENT, Recipe
+from sketch_pe.estimates.vector import is_vec_env
+from sketch_pe.experience import Experience
+from sketch_pe.seeds import derive_seed
+from sketch_pe.wrappers.reading import Evaluator
+from sketch_pe.wrappers.vector import VectorEvaluator
+
+BUFFER_STEPS = 512
+
+
+class Pristine(NamedTuple):
+    """An agent as it was given. Envs rebuilt from one spec share this, so each takes a copy."""
+
+    agent: Any
+
+
+class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Learns the value of whatever policy steps `env`. Observations pass through unchanged.
+
+    Read it with `value(observation)`, `predict(observations)`, `agent` or `estimate`. Given a
+    vector env or an SB3 VecEnv, it returns a wrapper of that kind, with one learner for them all.
+
+    Args:
+        env: Any env. On top of `FeatureObservation`, it learns from that wrapper's features.
+        gamma: The discount. Only a built-in env has a default.
+        agent: A learner's name, or an instance, which is updated in place at each read.
+        agent_kwargs: Options for a learner given by name.
+        features: A feature map, a function on a batch, a built-in env's preset, or a kind.
+        seed: Draws the features and the sketch.
+    """
+
+    def __new__(cls, env: Any = None, **options: Any) -> Any:
+        if isinstance(env, VectorEnv):
+            return VectorEvaluator(env, Recipe(env, **options))
+        if is_vec_env(env):
+            from sketch_pe.wrappers.vec_env import VecEnvEvaluator
+
+            return VecEnvEvaluator(env, Recipe(env, **options))
+        return super().__new__(cls)
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        gamma: float | None = None,
+        agent: Any = DEFAULT_AGENT,
+        agent_kwargs: Mapping[str, Any] | None = None,
+        features: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        if isinstance(agent, Pristine):
+            agent = copy.deepcopy(agent.agent)
+        options: dict[str, Any] = {
+            "gamma": gamma,
+            "agent_kwargs": copy.deepcopy(agent_kwargs),
+            "features": features,
+            # Drawn now, so that a wrapper rebuilt from the spec has these features and this sketch.
+            "seed": derive_seed(None) if seed is None else seed,
+        }
+        recipe = Recipe(env, agent=agent, **options)
+        kept = agent if isinstance(agent, str) else Pristine(copy.deepcopy(agent))
+        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, agent=kept, **options)
+        gym.Wrapper.__init__(self, env)
+        self._set_up(recipe)
+        self._recorder = Recorder(recipe.space)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._recorder.begin(observation)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, _ = result = self.env.step(action)
+        recorder = self._recorder
+        recorder.add(observation, reward, terminated, truncated)
+        if recorder.steps >= BUFFER_STEPS:
+            self._flush()
+        return result
+
+    def close(self) -> None:
+        try:
+            self._finish()
+        finally:
+            self.env.close()
+
+    def _drain(self) -> list[Experience]:
+        return [self._recorder.drain()] if self._recorder.steps else []

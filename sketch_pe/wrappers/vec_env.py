@@ -1,0 +1,44 @@
+"""`SketchedEvaluator` for SB3's VecEnvs. Imported only once such an env is at hand."""
+
+from typing import Any
+
+from stable_baselines3.common.vec_env import VecEnvWrapper
+
+from sketch_pe.estimates.recipe import Recipe
+from sketch_pe.estimates.vector import VectorRecorder, normaliser_of
+from sketch_pe.experience import Experience
+from sketch_pe.wrappers.reading import Evaluator
+
+
+class VecEnvEvaluator(Evaluator, VecEnvWrapper):
+    def __init__(self, env: Any, recipe: Recipe) -> None:
+        if normaliser_of(env) is not None:
+            raise ValueError(
+                "VecNormalize keeps changing the scale of rewards and observations, so values "
+                "learned above it mean nothing. Wrap below it: "
+                "VecNormalize(SketchedEvaluator(venv, gamma=...))."
+            )
+        VecEnvWrapper.__init__(self, env)
+        self._set_up(recipe)
+        self._recorder = VectorRecorder(env, recipe.space)
+
+    def reset(self) -> Any:
+        observations = self.venv.reset()
+        self._recorder.begin(observations)
+        return observations
+
+    def step_wait(self) -> Any:
+        result = self.venv.step_wait()
+        self._recorder.add(result)
+        if self._recorder.full:
+            self._flush()
+        return result
+
+    def close(self) -> None:
+        try:
+            self._finish()
+        finally:
+            self.venv.close()
+
+    def _drain(self) -> list[Experience]:
+        return self._recorder.drain()
