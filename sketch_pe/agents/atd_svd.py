@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.agents.descent import NO_TURN, Curvature
-from sketch_pe.agents.incremental_svd import CUTOFF, IncrementalSVD, pseudo_inverse
+from sketch_pe.agents.incremental_svd import IncrementalSVD
 from sketch_pe.agents.iterative import Iterative
 from sketch_pe.agents.simd import aligned_zeros
 from sketch_pe.agents.sketching import DEFAULT_K, Sketch
@@ -60,11 +60,11 @@ class LowRankATD(Iterative):
         coordinates[:stop, :stop], gram[:stop, :stop] = known, svd.right_gram
         earlier = known[:start, :start]
         square[:start, :start] = earlier.T @ gram[:start, :start] @ earlier
-        directions = pseudo_inverse_steps(coordinates, gram, square, start, stop, CUTOFF)
+        directions = pseudo_inverse_steps(coordinates, gram, square, start, svd.noise())
         # The step that fills the SVD already sees it cut.
         triplets = svd.triplets(svd.k) if svd.room == 0 else None
         if triplets:
-            directions[-1, :stop] = pseudo_inverse(triplets, svd.left @ svd.left[-1])
+            directions[-1, :stop] = svd.solve(triplets, svd.left[-1])
         self._descend(
             piece, Curvature(gram[start:stop], directions, np.ones(stop - start), NO_TURN)
         )

@@ -79,6 +79,17 @@ class IncrementalSVD:
         left = solve_triangular(coordinates, vectors, lower=True, trans="T", check_finite=False)
         return left, np.sqrt(np.maximum(squares, 0)), coordinates @ vectors
 
+    def noise(self) -> Vector:
+        """After each term, the squared singular value that the jitter alone could account for."""
+        left, right = (gram.diagonal()[: self.width] for gram in self._grams)
+        return np.cumsum(10 * JITTER * left * right) + 1e-200
+
+    def solve(self, triplets: tuple[Matrix, Vector, Matrix], vector: Vector) -> Vector:
+        """The c with Â⁺·vector = Rᵀc."""
+        left, values, right = triplets
+        kept = (values > CUTOFF * values[:1]) & (values**2 > self.noise()[-1:])
+        return right[:, kept] @ (self.left @ vector @ left[:, kept] / values[kept] ** 2)
+
     def cut(self, triplets: tuple[Matrix, Vector, Matrix]) -> None:
         left, right = triplets[0].T @ self.left, triplets[2].T @ self.right
         self.width = 0
@@ -92,10 +103,3 @@ class IncrementalSVD:
         if len(left) >= 2 * self.k:
             raise saved.error("left", f"has {len(left)} rows, too many for k = {self.k}")
         self.append(left, saved.array("right", left.shape))
-
-
-def pseudo_inverse(triplets: tuple[Matrix, Vector, Matrix], overlaps: Vector) -> Vector:
-    """The c with Â⁺y = Rᵀc, given the overlaps Ly."""
-    left, values, right = triplets
-    kept = values > CUTOFF * values[:1]
-    return right[:, kept] @ (overlaps @ left[:, kept] / values[kept] ** 2)

@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from sketch_pe.agents.incremental_svd import CUTOFF
 from sketch_pe.agents.products import add_row, add_to_four_rows, dot, dot_four_rows
 from sketch_pe.agents.simd import LANES
 from sketch_pe.arrays import Matrix, Vector
@@ -21,13 +22,13 @@ TOLERANCE = 1e-14
 
 @kernel
 def pseudo_inverse_steps(
-    coordinates: Matrix, right_gram: Matrix, square: Matrix, start: int, stop: int, cutoff: float
+    coordinates: Matrix, right_gram: Matrix, square: Matrix, start: int, noise: Vector
 ) -> Matrix:
-    """For each term t from start to stop, the c with Â⁺e_t = Rᵀc, where Â ends with term t.
+    """For each term t from `start` on, the c with Â⁺e_t = Rᵀc, where Â ends with term t.
 
     `square` is ÂÂᵀ in `coordinates`, before term `start`, and is advanced. Both are padded.
     """
-    width = square.shape[1]
+    width, stop = square.shape[1], len(noise)
     result = np.zeros((stop - start, width))
     for t in range(start, stop):
         work = np.zeros((2, width))
@@ -38,14 +39,14 @@ def pseudo_inverse_steps(
             add_row(square, i, coordinates[t, i], work, 0)
             add_row(square, i, work[0, i], coordinates, t)
         add_row(work, 1, 1.0, coordinates, t)
-        _apply_filtered_inverse(square.copy(), t + 1, work, cutoff * cutoff)
+        _apply_filtered_inverse(square.copy(), t + 1, work, noise[t])
         for term in range(t + 1):
             result[t - start, term] = dot(coordinates, term, work, 1)
     return result
 
 
 @kernel
-def _apply_filtered_inverse(matrix: Matrix, n: int, work: Matrix, cutoff: float) -> None:
+def _apply_filtered_inverse(matrix: Matrix, n: int, work: Matrix, noise: float) -> None:
     """work[1] ← f(matrix)·work[1], where the matrix is n × n and is destroyed."""
     size = 0.0
     for i in range(n):
@@ -54,7 +55,7 @@ def _apply_filtered_inverse(matrix: Matrix, n: int, work: Matrix, cutoff: float)
     diagonal, beside = _tridiagonalise(matrix, n, reflectors, 1 / size if size > 0 else 0.0)
     for i in range(n - 1, 1, -1):
         add_row(work, 1, -dot(reflectors, i, work, 1), reflectors, i)
-    _filter_tridiagonal(diagonal, beside, work[1], cutoff, size)
+    _filter_tridiagonal(diagonal, beside, work[1], noise, size)
     for i in range(2, n):
         add_row(work, 1, -dot(reflectors, i, work, 1), reflectors, i)
 
@@ -102,7 +103,7 @@ def _reflect_both_sides(matrix: Matrix, v: Matrix, i: int, image: Matrix) -> Non
 
 @kernel
 def _filter_tridiagonal(
-    diagonal: Vector, beside: Vector, y: Vector, cutoff: float, size: float
+    diagonal: Vector, beside: Vector, y: Vector, noise: float, size: float
 ) -> None:
     """y ← f(size·T)y by QL with Wilkinson's shift, keeping the rotations so as to undo them."""
     n = len(diagonal)
@@ -132,9 +133,9 @@ def _filter_tridiagonal(
             diagonal[low] -= moved
             beside[low], beside[high] = lead, 0.0
 
-    floor = cutoff * diagonal.max()
+    floor = max(CUTOFF**2 * size * diagonal.max(), noise)
     for i in range(n):
-        y[i] = y[i] / (size * diagonal[i]) if diagonal[i] > floor else 0.0
+        y[i] = y[i] / (size * diagonal[i]) if size * diagonal[i] > floor else 0.0
     for index in range(used - 1, -1, -1):
         cos, sin, i = rotations[index, 0], rotations[index, 1], planes[index]
         y[i], y[i + 1] = cos * y[i] + sin * y[i + 1], cos * y[i + 1] - sin * y[i]

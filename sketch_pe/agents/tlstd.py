@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.incremental_svd import IncrementalSVD, pseudo_inverse
+from sketch_pe.agents.incremental_svd import IncrementalSVD
 from sketch_pe.agents.simd import aligned_zeros
 from sketch_pe.agents.sketching import DEFAULT_K, Sketch
 from sketch_pe.agents.stream import REWARD, Block
@@ -42,7 +42,7 @@ class TruncatedLSTD(Learner):
 
     def _weights(self) -> Vector:
         svd = self._svd
-        return pseudo_inverse(svd.triplets(), svd.left @ self._target) @ svd.right
+        return svd.solve(svd.triplets(), self._target) @ svd.right
 
     def _options(self) -> dict[str, Any]:
         return {"k": self._svd.k} | super()._options()
