@@ -140,20 +140,23 @@ def _descend_dense(
     probe: Matrix, direction: Matrix, gain: Vector, turn: Matrix,
     base: Vector, trace: Vector, c: Matrix,
 ) -> bool:  # fmt: skip
+    predicted = 0.0
+    for j in range(len(base)):
+        predicted += difference[0, j] * base[j]
+        # Arithmetic on subnormal numbers is slow, and an unvisited feature's trace gets there.
+        trace[j] = trace[j] if abs(trace[j]) > 1e-200 else 0.0
     for t in range(len(x)):
-        error = scalars[t, REWARD]
-        for j in range(len(base)):
-            error -= difference[t, j] * base[j]
+        error = scalars[t, REWARD] - predicted
         error, shift = _move_coefficients(error, c, probe, direction, gain, turn, t)
         step_size = _step_size(rule, scalars[t, PEAK_NORM])
         if _runs_away(error, step_size, rule, scalars, t):
             return True
         decay, rho, step = rule[0] * scalars[t, CARRY], scalars[t, RHO], step_size * error
+        now, ahead, predicted = np.uint64(t), np.uint64(min(t + 1, len(x) - 1)), 0.0
         for j in range(len(base)):
-            entry = decay * trace[j] + rho * x[t, j]
-            # Arithmetic on subnormal numbers is slow, and an unvisited feature's trace gets there.
-            trace[j] = entry if abs(entry) > 1e-200 else 0.0
-            base[j] += step * entry - shift * difference[t, j]
+            trace[j] = entry = decay * trace[j] + rho * x[now, j]
+            base[j] = weight = base[j] + step * entry - shift * difference[now, j]
+            predicted += difference[ahead, j] * weight
     return False
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from sketch_pe.agents.descent import Curvature
-from sketch_pe.agents.products import add_to_four_rows, dot, dot_four_rows
-from sketch_pe.agents.simd import LANES, fma, load, pad, padded, store, zeros
+from sketch_pe.agents.products import add_to_four_rows, dot_four_rows
+from sketch_pe.agents.simd import LANES, fma, load, pad, padded, store, total, zeros
 from sketch_pe.agents.stream import DIFFERENCE_NORM
 from sketch_pe.arrays import Indices, Matrix, Vector
 from sketch_pe.jit import inline, kernel
@@ -55,26 +55,35 @@ def update_root(root: Matrix, traces: Matrix, products: Matrix, scalars: Matrix)
 def _whiten_tile(root: Matrix, z: Matrix, h: Matrix, t: int, out: Matrix, at: int, n: int) -> None:
     p, q = zeros(n), zeros(n)
     for j in range(len(root)):
-        row = load(root, j, at, n)
-        p, q = fma(z[t, j], row, p), fma(h[t, j], row, q)
+        row, where = load(root, j, at, n), (np.uint64(t), np.uint64(j))
+        p, q = fma(z[where], row, p), fma(h[where], row, q)
     store(out, 0, at, p)
     store(out, 1, at, q)
+
+
+@inline
+def _overlaps(pair: Matrix) -> tuple[float, float, float]:
+    pp, pq, qq = zeros(1), zeros(1), zeros(1)
+    for at in range(0, pair.shape[1], LANES):
+        p, q = load(pair, 0, at, 1), load(pair, 1, at, 1)
+        pp, pq, qq = fma(p, p, pp), fma(p, q, pq), fma(q, q, qq)
+    return total(pp), total(pq), total(qq)
 
 
 @kernel
 def _update_root(root: Matrix, z: Matrix, h: Matrix, scalars: Matrix) -> tuple[Vector, Matrix]:
     steps, width = z.shape
     gain, turn, pair = np.empty(steps), np.empty((steps, width)), np.empty((2, width))
-    tiled_width = width - width % (6 * LANES)
+    tiled_width = width - width % (4 * LANES)
     for t in range(steps):
-        for at in range(0, tiled_width, 6 * LANES):
-            _whiten_tile(root, z, h, t, pair, at, 6)
+        for at in range(0, tiled_width, 4 * LANES):
+            _whiten_tile(root, z, h, t, pair, at, 4)
         for at in range(tiled_width, width, LANES):
             _whiten_tile(root, z, h, t, pair, at, 1)
-        slack = max(scalars[t, DIFFERENCE_NORM] - dot(pair, 1, pair, 1), 0.0)
-        overlap = 1 + dot(pair, 0, pair, 1)
-        divisor = math.copysign(math.sqrt(overlap**2 + dot(pair, 0, pair, 0) * slack), overlap)
-        gain[t], tau = 1 / divisor, slack / (overlap + divisor)
+        pp, pq, qq = _overlaps(pair)
+        slack = max(scalars[t, DIFFERENCE_NORM] - qq, 0.0)
+        divisor = math.copysign(math.sqrt((1 + pq) ** 2 + pp * slack), 1 + pq)
+        gain[t], tau = 1 / divisor, slack / (1 + pq + divisor)
         for at in range(0, width, LANES):
             p, q = load(pair, 0, at, 1), load(pair, 1, at, 1)
             store(z, t, at, p)

@@ -7,7 +7,7 @@ loaded here has padded rows.
 import numpy as np
 from scipy.linalg.blas import dgemm
 
-from sketch_pe.agents.simd import LANES, fma, load, store, total, zeros
+from sketch_pe.agents.simd import LANES, fma, load, prefetch, store, total, zeros
 from sketch_pe.arrays import Mask, Matrix
 from sketch_pe.jit import inline, kernel
 from sketch_pe.rows import Rows, SparseParts, SparseRows
@@ -16,6 +16,8 @@ from sketch_pe.rows import Rows, SparseParts, SparseRows
 DEPTH = 48
 # From this many columns on, the matrix is not narrow and BLAS is faster.
 WIDE = 256
+# Numbers in a cache line, and in a matrix too large to stay in any cache.
+LINE, UNCACHED = 8, 2**22
 
 Four = tuple[float, float, float, float]
 
@@ -112,6 +114,9 @@ def add_product(c: Matrix, a: Matrix, b: Matrix) -> None:
     for start in range(0, len(b), DEPTH):
         depth = range(start, min(start + DEPTH, len(b)))
         for i in range(0, tiled_rows, 4):
+            for j in range(start + DEPTH, start + 2 * DEPTH, LINE):
+                for row in range(i, i + 4):
+                    prefetch(a, row, j)
             for at in range(0, tiled_width, 3 * LANES):
                 _four_rows(c, a, b, i, depth, at, 3)
             for at in range(tiled_width, width, LANES):
@@ -136,6 +141,7 @@ def _four_features(
     m2, m3 = load(m, j + 2, at, n), load(m, j + 3, at, n)
     for t in range(len(rows)):
         z, h = load(right, t, at, n), load(out, t, at, n)
+        prefetch(rows, t, j + 2 * LINE)
         value = rows[t, np.uint64(j)]
         h, m0 = fma(value, m0, h), fma(value, z, m0)
         value = rows[t, np.uint64(j + 1)]
@@ -159,10 +165,21 @@ def _read_and_add_dense(matrix: Matrix, rows: Matrix, right: Matrix) -> Matrix:
     tiled_width = width - width % (2 * LANES)
     for j in range(0, len(matrix), 4):
         for at in range(0, tiled_width, 2 * LANES):
+            for ahead in range(j + 4, j + 8):
+                prefetch(matrix, ahead, at)
             _four_features(matrix, rows, right, products, j, at, 2)
         if tiled_width < width:
             _four_features(matrix, rows, right, products, j, tiled_width, 1)
     return products
+
+
+@inline
+def _prefetch_step(matrix: Matrix, rows: SparseParts, t: int) -> None:
+    _, indices, start, stop = rows
+    if matrix.size > UNCACHED and t < len(start):
+        for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
+            for at in range(0, matrix.shape[1], LINE):
+                prefetch(matrix, indices[entry], at)
 
 
 @inline
@@ -180,6 +197,7 @@ def _gather(rows: SparseParts, matrix: Matrix) -> Matrix:
     products = np.empty((len(rows[2]), width))
     tiled_width = width - width % (6 * LANES)
     for t in range(len(products)):
+        _prefetch_step(matrix, rows, t + 1)
         for at in range(0, tiled_width, 6 * LANES):
             _gather_tile(rows, matrix, products, t, at, 6)
         for at in range(tiled_width, width, LANES):
@@ -216,6 +234,7 @@ def _gather_and_scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right:
     width = matrix.shape[1]
     tiled_width = width - width % (4 * LANES)
     for t in range(len(start)):
+        _prefetch_step(matrix, rows, t + 1)
         for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
             touched[indices[entry]] = True
         for at in range(0, tiled_width, 4 * LANES):

@@ -111,6 +111,22 @@ def store(_: Any, matrix: Any, row: Any, column: Any, registers: Any) -> Any:
 
 
 @_operation
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Start fetching the cache line of `matrix[row, column]`, which need not exist."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, values[0])
+        address = cgutils.get_item_pointer(context, builder, matrix, array, values[1:])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading_as_data = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
+        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), *for_reading_as_data])
+        return context.get_dummy_value()
+
+    return types.none(matrix, types.intp, types.intp), emit
+
+
+@_operation
 def zeros(_: Any, count: Any) -> Any:
     if not isinstance(count, types.IntegerLiteral):
         return None
