@@ -30,7 +30,7 @@ class Recorder:
     """
 
     def __init__(self, space: gym.Space[Any]) -> None:
-        self.steps = 0
+        self.space, self.steps = space, 0
         self._checked_copy, self._dtype = _copier(space)
         self._current: Any = None
         self._first = True
@@ -40,6 +40,13 @@ class Recorder:
         self._terminated: list[bool] = []
         self._firsts: list[bool] = []
         self._actions: list[Any] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A closure cannot be pickled, and envs are sent between processes."""
+        return vars(self) | {"_checked_copy": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _checked_copy=_copier(state["space"])[0])
 
     def begin(self, observation: Any) -> None:
         self._current, self._first = None, True

@@ -181,6 +181,8 @@ def compiled_model(env: Env, policy: Policy) -> Model | None:
     core = plain_builtin(env)
     if core is None or type(policy) is not BehaviourPolicy or not policy.suits(env):
         return None
+    if not all(hasattr(each, "py_func") for each in (core.start, core.advance, core.behave)):
+        return None
     own, n_actions = policy.core, int(getattr(core.action_space, "n", 0))
     return Model(
         core.advance, core.parameters, own.behave, own.policy_parameters, own.epsilon, n_actions

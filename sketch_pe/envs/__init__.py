@@ -38,8 +38,8 @@ def make_env(env_id: str, **options: Any) -> Env:
     except gym.error.DependencyNotInstalled as error:
         raise ValueError(f"{env_id} cannot be made: {error}") from error
     except (gym.error.Error, ModuleNotFoundError) as error:
-        spellings = {name.lower().rpartition("/")[2]: name for name in [*ENVS, *gym.registry]}
-        spellings |= {name.lower(): name for name in ENVS}
+        spellings = {name.lower().partition("/")[2]: name for name in ENVS}
+        spellings |= {name.lower(): name for name in gym.registry}
         nearest = difflib.get_close_matches(env_id.lower(), spellings, n=1)
         if nearest and spellings[nearest[0]] == env_id:
             raise ValueError(f"{env_id} cannot be made: {error}") from error

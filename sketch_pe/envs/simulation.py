@@ -92,22 +92,25 @@ def _roll_out(
     epsilon: float,
     n_actions: int,
     rng: Rng,
-    origin: Vector,
+    origins: Matrix,
     action: Vector,
     gamma: float,
     horizon: int,
     pause_after: int,
-    returns: Vector,
+    returns: Matrix,
+    done: int,
 ) -> tuple[int, int, int, float]:
-    """Fill `returns` with rollouts from `origin`, pausing between them after `pause_after` steps.
+    """Fill row i of `returns` with rollouts from `origins[i]`, carrying on from `done` of them.
 
-    Return the rollouts done, their steps, how many hit the horizon, and the largest |reward|.
+    It pauses between rollouts once it has taken `pause_after` steps.
+    Return the new `done`, the steps taken, how many hit the horizon, and the largest |reward|.
     """
-    state, seen = np.empty(len(origin)), np.empty(len(origin))
-    done, steps, cut, largest = 0, 0, 0, 0.0
-    while done < len(returns) and steps < pause_after:
+    state, seen = np.empty(origins.shape[1]), np.empty(origins.shape[1])
+    steps, cut, largest = 0, 0, 0.0
+    while done < returns.size and steps < pause_after:
+        row, column = divmod(done, returns.shape[1])
         for i in range(len(state)):
-            state[i] = origin[i]
+            state[i] = origins[row, i]
         total, weight, age, ended = 0.0, 1.0, 0, False
         while not ended and age < horizon:
             for i in range(len(state)):
@@ -120,7 +123,7 @@ def _roll_out(
             weight *= gamma
             largest = max(largest, abs(reward))
             age += 1
-        returns[done] = total
+        returns[row, column] = total
         done, steps, cut = done + 1, steps + age, cut + (not ended)
     return done, steps, cut, largest
 
@@ -133,4 +136,4 @@ def walk_kernel() -> Callable[..., tuple[int, int]]:
 
 @functools.cache
 def rollout_kernel() -> Callable[..., tuple[int, int, int, float]]:
-    return compiled(_roll_out, (*_MODEL, _RNG, _VECTOR, _VECTOR, _FLOAT, _INT, _INT, _VECTOR))
+    return compiled(_roll_out, (*_MODEL, _RNG, _MATRIX, _VECTOR, _FLOAT, _INT, _INT, _MATRIX, _INT))

@@ -20,7 +20,9 @@ from sketch_pe.oracle.truth import Tally, Terms, mean_and_stderr
 from sketch_pe.seeds import generator
 
 # A kernel returns after about this many steps, so that Ctrl-C is heard.
-PAUSE_AFTER = 2**18
+PAUSE_AFTER = 2**19
+# A call costs as much as 10,000 steps, so states go in blocks, but enough to keep every core busy.
+FEWEST_BLOCKS, BLOCK_ROLLOUTS = 64, 2**15
 # Less work than this is quicker to redo than it is worth a file.
 WORTH_CACHING = 10**6
 
@@ -28,33 +30,36 @@ WORTH_CACHING = 10**6
 def roll_out(
     model: Model, action_size: int, states: Matrix, n_rollouts: int, terms: Terms
 ) -> Tally:
-    """Each state has its own random stream, so the number of threads changes nothing."""
+    """Each block of states has its own random stream, so the number of threads changes nothing."""
     kernel, stop = rollout_kernel(), Event()
+    block = max(1, min(len(states) // FEWEST_BLOCKS, BLOCK_ROLLOUTS // n_rollouts))
 
-    def from_state(index: int) -> tuple[float, ...]:
-        rng, returns = generator(terms.seed, "rollouts", index), np.zeros(n_rollouts)
-        setting = (rng, states[index], np.empty(action_size), terms.gamma, terms.horizon)
+    def from_block(first: int) -> Tally:
+        origins, rng = states[first : first + block], generator(terms.seed, "rollouts", first)
+        returns = np.zeros((len(origins), n_rollouts))
+        setting = (rng, origins, np.empty(action_size), terms.gamma, terms.horizon, PAUSE_AFTER)
         done, steps, cut, largest = 0, 0, 0, 0.0
-        while done < n_rollouts and not stop.is_set():
-            more, taken, hit, reward = kernel(*model, *setting, PAUSE_AFTER, returns[done:])
-            done, steps, cut, largest = done + more, steps + taken, cut + hit, max(largest, reward)
+        while done < returns.size and not stop.is_set():
+            done, taken, hit, reward = kernel(*model, *setting, returns, done)
+            steps, cut, largest = steps + taken, cut + hit, max(largest, reward)
             if cut and terms.must_end:
                 raise terms.never_ended()
         if not np.isfinite(returns).all():
-            raise ValueError(f"Returns from {states[index]} overflow. Is the policy unstable?")
-        return *mean_and_stderr(returns), steps, cut, largest
+            raise ValueError("The returns overflow, so the policy is unstable and has no value.")
+        return Tally(*mean_and_stderr(returns), n_rollouts, steps, cut, largest)
 
-    rows = []
-    pool = ThreadPoolExecutor(joblib.cpu_count())
+    parts, pool = [], ThreadPoolExecutor(joblib.cpu_count())
     try:
-        for row in pool.map(from_state, range(len(states))):
-            rows.append(row)
-            terms.report(len(rows) * n_rollouts, len(states) * n_rollouts)
+        for part in pool.map(from_block, range(0, len(states), block)):
+            parts.append(part)
+            terms.report(len(part.values) / len(states))
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
-    values, stderr, steps, cut, largest = np.array(rows).T.copy()
-    return Tally(values, stderr, n_rollouts, int(steps.sum()), int(cut.sum()), float(largest.max()))
+    values, stderr, _, steps, cut, largest = zip(*parts, strict=True)
+    return Tally(
+        np.hstack(values), np.hstack(stderr), n_rollouts, sum(steps), sum(cut), max(largest)
+    )
 
 
 def cached_roll_out(

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import FunctionType, ModuleType
@@ -24,6 +25,9 @@ BYSTANDERS = {
 }
 PLAIN = (bool, int, float, str, np.generic, np.ndarray)
 RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
+# Objects that a copy shares with its original.
+SHARED = (type, ModuleType, FunctionType)
+SEARCH_DEPTH = 3
 
 
 class CannotCopy(ValueError):
@@ -82,33 +86,33 @@ def _clone_core(core: Env) -> Env:
     return twin
 
 
-def _random_sources(env: Env) -> list[Any]:
-    """The generators that the env and its wrappers hold, directly or up to two objects down."""
-    found, holders = [], layers(env)
-    seen = set(map(id, holders))
-    for _ in range(3):
-        values = [value for holder in holders for value in vars(holder).values()]
-        holders = []
-        for value in values:
-            if value is None or isinstance(value, PLAIN) or id(value) in seen:
-                continue
-            seen.add(id(value))
-            if isinstance(value, RANDOM):
-                found.append(value)
-            elif hasattr(value, "__dict__") and not isinstance(
-                value, (type, ModuleType, FunctionType)
-            ):
-                holders.append(value)
+def _random_sources(env: Env) -> dict[str, Any]:
+    """The generators held by the env, its wrappers and their parts, by where they are."""
+    found = {}
+    holders: dict[str, Any] = {str(depth): layer for depth, layer in enumerate(layers(env))}
+    seen = set(map(id, holders.values()))
+    for _ in range(SEARCH_DEPTH):
+        searched, holders = holders, {}
+        for path, holder in searched.items():
+            for name, value in vars(holder).items():
+                if value is None or isinstance(value, PLAIN) or id(value) in seen:
+                    continue
+                seen.add(id(value))
+                if isinstance(value, RANDOM):
+                    found[f"{path}.{name}"] = value
+                elif hasattr(value, "__dict__") and not isinstance(value, SHARED):
+                    holders[f"{path}.{name}"] = value
     return found
 
 
 def reseed(env: Env, seed: int) -> None:
     """Restart every stream that `env` may draw from. Call it only inside `streams_put_back`."""
-    for index, source in enumerate([np.random, random, *_random_sources(env)]):
+    for path, source in ({"numpy": np.random, "python": random} | _random_sources(env)).items():
+        key = zlib.crc32(path.encode())
         if isinstance(source, np.random.Generator):
-            source.bit_generator.state = type(source.bit_generator)([seed, index]).state
+            source.bit_generator.state = type(source.bit_generator)([seed, key]).state
         else:
-            source.seed((seed + index) % 2**32)
+            source.seed((seed + key) % 2**32)
 
 
 @contextmanager
@@ -116,7 +120,7 @@ def streams_put_back(env: Env, seed: int) -> Iterator[None]:
     """Seed the streams that a policy may share with the caller, and put all back afterwards."""
     with ExitStack() as stack:
         stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        for source in random, *_random_sources(env):
+        for source in random, *_random_sources(env).values():
             if isinstance(source, np.random.Generator):
                 stack.callback(setattr, source.bit_generator, "state", source.bit_generator.state)
             elif isinstance(source, np.random.RandomState):

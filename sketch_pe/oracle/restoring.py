@@ -45,8 +45,7 @@ def begin_episode(env: Env, seed: int, options: dict[str, Any] | None = None) ->
         # Its reset keeps the Box2D world, whose past changes the order in which contacts resolve.
         core._destroy()
         core.world = type(core.world)()
-    # Not the same seed twice, or two streams could be one.
-    reseed(env, seed + 1)
+    reseed(env, seed)
     observation, _ = env.reset(seed=seed, options=options)
     return Moment(observation, seed, options, [], 0)
 

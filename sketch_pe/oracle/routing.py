@@ -1,7 +1,7 @@
 """Check a request for true values, and answer it in the fastest way that is right."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import gymnasium as gym
@@ -19,6 +19,7 @@ from sketch_pe.oracle.restoring import Restorer
 from sketch_pe.oracle.stepping import Actor
 from sketch_pe.oracle.truth import Terms, TrueValues, default_horizon
 from sketch_pe.policies import BehaviourPolicy, FunctionPolicy, Policy, as_policy, compiled_model
+from sketch_pe.progress import progress_bar
 from sketch_pe.seeds import derive_seed
 
 N_STATES, N_STEPPED_STATES, N_ROLLOUTS = 2_000, 100, 1_000
@@ -51,8 +52,8 @@ def measure(
     inner, actor = _beneath_features(env, as_policy(policy, env, own_seed))
 
     plain = _plain_copy(inner) if pair is None and actor.view is _as_it_is else None
-    model = plain and compiled_model(plain, actor.policy)
-    exact = plain and horizon is None and not starts and _exact(plain, actor.policy, gamma)
+    model = compiled_model(plain, actor.policy) if plain else None
+    exact = _exact(plain, actor.policy, gamma) if plain and not (horizon or starts) else None
     fast = bool(model or exact)
     n_states = n_states or (N_STATES if fast else N_STEPPED_STATES)
     where = Where(n_states if given is None else len(given), given, starts)
@@ -60,7 +61,9 @@ def measure(
     patience = PATIENCE if fast else max(STEPPED_PATIENCE, 2 * (limit or 0))
     reach = (horizon, False) if horizon else default_horizon(gamma, patience)
 
-    with streams_put_back(env, own_seed), _progress_bar(progress and not exact) as report:
+    # Compiled rollouts share no stream with the caller, so threads may run them side by side.
+    guard = nullcontext() if model and not starts else streams_put_back(env, own_seed)
+    with guard, progress_bar("True values", 1, progress) as report:
         terms = Terms(gamma, *reach, own_seed, report)
         if plain is None or not fast:
             return stepped_values(inner, actor, where, n_rollouts, terms, limit, pair)
@@ -180,16 +183,3 @@ def _builtin_states(env: Env, policy: Policy, where: Where, limit: int | None, s
             picked.extend(chunk.observations[chunk.source[visits[start:stop] - done]])
             done += chunk.steps
     return np.array(picked, np.float64).reshape(where.n_states, -1)
-
-
-@contextmanager
-def _progress_bar(wanted: bool) -> Iterator[Callable[[int, int], None]]:
-    if not wanted:
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("True values", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)

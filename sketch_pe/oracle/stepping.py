@@ -75,6 +75,7 @@ def restores_exactly(
 ) -> bool:
     """Whether episodes of `envs[0]` go on in just the same way once restored in `envs[-1]`."""
     rng, original, restored = generator(seed, "proof"), envs[0], envs[-1]
+    begin_episode(restored, new_seed(rng))
     for depth in PROOF_DEPTHS:
         moment = next(itertools.islice(walk(original, actor, limit, rng), depth, None))
         record, observation = [], moment.observation
@@ -140,32 +141,34 @@ class Stepper:
         self._done, self._steps, self._cut, self._largest = 0, 0, 0, 0.0
 
     def tally(self, n_rollouts: int | None) -> Tally:
-        returns = self._returns(n_rollouts or FEWEST_ROLLOUTS)
-        if n_rollouts is None:
+        if n_rollouts is not None:
+            returns = self._returns(n_rollouts, share=1.0)
+        else:
+            returns = self._returns(FEWEST_ROLLOUTS, share=0.5)
             cost = (self._steps + RESTART_COST * self._done) / FEWEST_ROLLOUTS
             more = min(int(STEP_BUDGET / cost), MOST_ROLLOUTS) - FEWEST_ROLLOUTS
-            returns = np.hstack([returns, self._returns(max(more, 0))])
+            returns = np.hstack([returns, self._returns(max(more, 0), share=0.5)])
         values, stderr = mean_and_stderr(returns)
         return Tally(values, stderr, returns.shape[1], self._steps, self._cut, self._largest)
 
-    def _returns(self, n_rollouts: int) -> Matrix:
+    def _returns(self, n_rollouts: int, share: float) -> Matrix:
+        """More rollouts from every state. They make up `share` of the progress bar."""
         returns = np.empty((len(self._snapshots), n_rollouts))
         cells: Any = np.ndindex(returns.shape)
-        goal = self._done + returns.size
         if self._terms.must_end and not self._done:
             # One rollout alone finds out soonest that the policy never ends.
-            self._run(itertools.islice(cells, 1), returns, goal)
-        self._run(cells, returns, goal)
+            self._run(itertools.islice(cells, 1), returns, share)
+        self._run(cells, returns, share)
         return returns
 
-    def _run(self, cells: Iterable[tuple[int, int]], returns: Matrix, goal: int) -> None:
+    def _run(self, cells: Iterable[tuple[int, int]], returns: Matrix, share: float) -> None:
         running: list[_Rollout] = []
         for cell in cells:
             running.append(self._start(cell))
             while len(running) == self._width:
-                running = self._step_until_one_ends(running, returns, goal)
+                running = self._step_until_one_ends(running, returns, share)
         while running:
-            running = self._step_until_one_ends(running, returns, goal)
+            running = self._step_until_one_ends(running, returns, share)
 
     def _start(self, cell: tuple[int, int]) -> _Rollout:
         if not self._idle:
@@ -177,7 +180,7 @@ class Stepper:
         return _Rollout(env, cell, copy.deepcopy(snapshot.moment.observation))
 
     def _step_until_one_ends(
-        self, running: list[_Rollout], returns: Matrix, goal: int
+        self, running: list[_Rollout], returns: Matrix, share: float
     ) -> list[_Rollout]:
         terms, still_running = self._terms, running
         while len(still_running) == len(running):
@@ -200,5 +203,5 @@ class Stepper:
                 self._idle.append(each.env)
                 self._done, self._steps = self._done + 1, self._steps + each.age
                 self._cut += not ended
-                terms.report(self._done, goal)
+                terms.report(share / returns.size)
         return still_running

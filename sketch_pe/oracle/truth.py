@@ -79,8 +79,8 @@ class Terms(NamedTuple):
     # True where the horizon is neither the user's choice nor far enough off for γ to hide it.
     must_end: bool
     seed: int
-    # Told the rollouts done, and the rollouts there will be.
-    report: Callable[[int, int], None]
+    # Told each share of the work as it is done.
+    report: Callable[[float], None]
 
     def never_ended(self) -> ValueError:
         return ValueError(

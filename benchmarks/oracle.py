@@ -1,0 +1,72 @@
+"""The oracle's steps a second, and the cost of collecting steps, against Gymnasium's own loop."""
+
+from collections.abc import Iterator
+
+import gymnasium as gym
+import numpy as np
+
+import sketch_pe as spe
+from benchmarks.harness import Figure, best_times
+from sketch_pe.collect import Recorder, collect
+
+LOOP_STEPS = 20_000
+
+
+def gymnasium_loop() -> None:
+    """Mountain Car's behaviour policy, as a user would write it."""
+    env, rng = gym.make("MountainCar-v0"), np.random.default_rng(0)
+    observation, _ = env.reset(seed=0)
+    for _ in range(LOOP_STEPS):
+        action = rng.integers(3) if rng.random() < 0.2 else 2 * int(observation[1] >= 0)
+        observation, _, terminated, truncated, _ = env.step(action)
+        if terminated or truncated:
+            observation, _ = env.reset()
+
+
+def oracle_figure(name: str, at_least: float | None = None, **options: int) -> Figure:
+    """In CPU time summed over threads, so it is the speed of one core. No seed, so no cache."""
+    env = gym.make(f"sketch_pe/{name}-v0")
+    states, steps = spe.true_values(env, n_states=64, n_rollouts=1, seed=0).observations, []
+    loop, oracle = best_times(
+        gymnasium_loop,
+        lambda: steps.append(spe.true_values(env, states=states, **options).steps),
+        repeats=3,
+    )
+    loop, oracle = loop / LOOP_STEPS, oracle / np.mean(steps)
+    work = f"Oracle on {name}, steps a second over a Python loop on MountainCar-v0"
+    detail = f"{oracle * 1e9:.0f} ns against {loop * 1e6:.1f} µs a step"
+    return Figure(work, loop / oracle, "×", at_least=at_least, detail=detail)
+
+
+def recording_figures() -> Iterator[Figure]:
+    env = gym.make("MountainCar-v0")
+    observation, _ = env.reset(seed=0)
+
+    def record(drain_every: int) -> None:
+        recorder = Recorder(env.observation_space)
+        recorder.begin(observation)
+        for _ in range(LOOP_STEPS):
+            recorder.add(observation, -1.0, False, False)
+            if recorder.steps == drain_every:
+                recorder.drain()
+
+    policy = spe.behaviour_policy(gym.make("sketch_pe/MountainCar-v0"))
+    loop, *times = best_times(
+        gymnasium_loop,
+        lambda: record(512),
+        lambda: record(1),
+        lambda: list(collect(env, policy, steps=LOOP_STEPS)),
+        repeats=3,
+    )
+    works = ("Recording a step", "Recording and draining a step", "Collecting a step")
+    for work, seconds in zip(works, times, strict=True):
+        detail = f"{seconds / LOOP_STEPS * 1e6:.1f} µs"
+        yield Figure(f"{work}, over that loop's step", seconds / loop, "×", detail=detail)
+
+
+def figures() -> Iterator[Figure]:
+    yield oracle_figure("MountainCar", at_least=200, n_rollouts=2_000)
+    yield oracle_figure("PuddleWorld", n_rollouts=5_000)
+    yield oracle_figure("Acrobot", n_rollouts=200)
+    yield oracle_figure("EnergyAllocation", n_rollouts=100, horizon=917)
+    yield from recording_figures()
