@@ -57,6 +57,16 @@ def td(stream, *, alpha, lambda_):
     return descend(stream, lambda_, alpha, lambda *_: 0)
 
 
+def tdc(stream, *, alpha, beta, lambda_):
+    w, v = np.zeros((2, stream.x.shape[1]))
+    rows = zip(dense(stream.x), stream.discount, dense(stream.x_next), strict=True)
+    for (trace, _, reward), (x, discount, x_next) in zip(steps(stream, lambda_), rows, strict=True):
+        error = reward + discount * x_next @ w - x @ w
+        w = w + alpha * (error * trace - discount * (1 - lambda_) * (trace @ v) * x_next)
+        v = v + beta * (error * trace - (v @ x) * x)
+    return w
+
+
 def lstd(stream, *, lambda_, xi):
     a, b = system(stream, lambda_)
     return np.linalg.solve(ridged(a, xi), b)

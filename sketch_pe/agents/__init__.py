@@ -12,12 +12,14 @@ from sketch_pe.agents.lstd import LSTD
 from sketch_pe.agents.lstd_l import LeftSketchedLSTD
 from sketch_pe.agents.lstd_p import ProjectedLSTD
 from sketch_pe.agents.td import TD
+from sketch_pe.agents.tdc import TDC
 from sketch_pe.agents.tlstd import TruncatedLSTD
 from sketch_pe.checks import choose, keyword_options, known_options
 from sketch_pe.saved import Saved
 
 _LEARNERS: list[type[Learner]] = [
     TD,
+    TDC,
     LSTD,
     ProjectedLSTD,
     LeftSketchedLSTD,
