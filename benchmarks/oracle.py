@@ -10,15 +10,19 @@ from benchmarks.harness import Figure, best_times
 from sketch_pe.collect import Recorder, collect
 
 LOOP_STEPS = 20_000
+RNG = np.random.default_rng(0)
+
+
+def push(observation: np.ndarray) -> int:
+    """Mountain Car's behaviour policy, as a user would write it."""
+    return RNG.integers(3) if RNG.random() < 0.2 else 2 * int(observation[1] >= 0)
 
 
 def gymnasium_loop() -> None:
-    """Mountain Car's behaviour policy, as a user would write it."""
-    env, rng = gym.make("MountainCar-v0"), np.random.default_rng(0)
+    env = gym.make("MountainCar-v0")
     observation, _ = env.reset(seed=0)
     for _ in range(LOOP_STEPS):
-        action = rng.integers(3) if rng.random() < 0.2 else 2 * int(observation[1] >= 0)
-        observation, _, terminated, truncated, _ = env.step(action)
+        observation, _, terminated, truncated, _ = env.step(push(observation))
         if terminated or truncated:
             observation, _ = env.reset()
 
@@ -50,12 +54,11 @@ def recording_figures() -> Iterator[Figure]:
             if recorder.steps == drain_every:
                 recorder.drain()
 
-    policy = spe.behaviour_policy(gym.make("sketch_pe/MountainCar-v0"))
     loop, *times = best_times(
         gymnasium_loop,
         lambda: record(512),
         lambda: record(1),
-        lambda: list(collect(env, policy, steps=LOOP_STEPS)),
+        lambda: list(collect(env, push, steps=LOOP_STEPS)),
         repeats=3,
     )
     works = ("Recording a step", "Recording and draining a step", "Collecting a step")

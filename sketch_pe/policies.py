@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -89,7 +90,7 @@ class BehaviourPolicy(Policy):
     def __call__(self, observation: Any) -> Any:
         core = self.core
         seen = np.array(self.watched.observe() if self.watched else observation, float, ndmin=1)
-        if seen.shape != core.state.shape or not np.isfinite(seen).all():
+        if seen.shape != core.state.shape or not math.isfinite(sum(seen.tolist())):
             raise self._misfit(observation)
         action = np.empty(self._action_shape)
         core.behave(seen, action, core.policy_parameters)

@@ -20,7 +20,7 @@ from sketch_pe.oracle.truth import Tally, Terms, mean_and_stderr
 from sketch_pe.seeds import generator
 
 # A kernel returns after about this many steps, so that Ctrl-C is heard.
-PAUSE_AFTER = 2**19
+PAUSE_AFTER = 2**18
 # A call costs as much as 10,000 steps, so states go in blocks, but enough to keep every core busy.
 FEWEST_BLOCKS, BLOCK_ROLLOUTS = 64, 2**15
 # Less work than this is quicker to redo than it is worth a file.
