@@ -39,6 +39,9 @@ class Policy:
         """A copy with its own random stream. A policy that draws nothing may return itself."""
         return self
 
+    def check_fits(self, env: Env) -> None:
+        """Raise ValueError if this policy is known not to suit `env`."""
+
     @property
     def batched(self) -> bool:
         """Whether `actions` is worth gathering a batch for."""
@@ -169,6 +172,7 @@ def as_policy(policy: Any, env: Env, seed: int | None) -> Policy:
     elif not isinstance(policy, Policy) and _is_sb3_model(policy):
         policy = importlib.import_module("sketch_pe.sb3").policy(policy)
     if isinstance(policy, Policy):
+        policy.check_fits(env)
         return policy if seed is None else policy.seeded(derive_seed(seed, "policy"))
     if not callable(policy):
         raise ValueError(

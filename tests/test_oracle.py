@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch_pe as spe
 from sketch_pe.oracle import start_values
+from sketch_pe.oracle.truth import NeverEnded
 from tests.small_envs import (
     Corridor,
     LockedCorridor,
@@ -313,7 +314,7 @@ def test_the_default_number_of_rollouts_keeps_to_a_budget(monkeypatch):
     ("env", "policy"), [(Corridor(), stay), (gym.make("EnergyAllocation-v0"), None)]
 )
 def test_a_policy_that_never_ends_is_refused_at_gamma_one(env, policy):
-    with pytest.raises(ValueError, match=r"had not ended.*smaller gamma"):
+    with pytest.raises(NeverEnded, match=r"had not ended.*smaller gamma"):
         spe.true_values(env, policy, gamma=1)
 
 

@@ -14,6 +14,10 @@ from sketch_pe.checks import float_array
 TAIL = 1e-4
 
 
+class NeverEnded(ValueError):
+    """A rollout that had to end did not."""
+
+
 @dataclass(frozen=True, eq=False)
 class TrueValues:
     """A policy's values at some states.
@@ -82,8 +86,8 @@ class Terms(NamedTuple):
     # Told each share of the work as it is done.
     report: Callable[[float], None]
 
-    def never_ended(self) -> ValueError:
-        return ValueError(
+    def never_ended(self) -> NeverEnded:
+        return NeverEnded(
             f"A rollout had not ended after {self.horizon:,} steps, so at gamma = {self.gamma} "
             "this policy may have no finite value. Pass a smaller gamma, or horizon= to say how "
             "many steps to count."
