@@ -88,8 +88,8 @@ def test_random_fourier_features_approach_the_gaussian_kernel():
     scale = np.array([1.0, 8.0, 0.5])
     rows = RandomFourier(CUBE, n_features=20_000, length_scale=1.5, scale=scale)(POINTS[:30])
     squares = cdist(POINTS[:30] / scale, POINTS[:30] / scale, "sqeuclidean")
-    assert_allclose(rows[:, 0], 1)
-    assert_allclose(rows @ rows.T, 1 + np.exp(-squares / (2 * 1.5**2)), atol=0.04)
+    assert_allclose(rows[:, 0], 0.5)
+    assert_allclose(rows @ rows.T, 0.25 + np.exp(-squares / (2 * 1.5**2)), atol=0.04)
 
 
 def test_random_fourier_features_put_no_order_on_categories():

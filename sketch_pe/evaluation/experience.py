@@ -92,7 +92,8 @@ def _reset(env: Any, seed: int) -> Any:
 
 def _stacked(space: Space, actions: Any, n: int) -> Any:
     if not isinstance(space, ARRAY_SPACES):
-        return concatenate(space, actions, create_empty_array(space, n))
+        empty: Any = create_empty_array(space, n)
+        return concatenate(space, actions, empty)
     stacked, shape = np.array(actions), (n, *(space.shape or ()))
     if stacked.size != np.prod(shape):
         raise ValueError(

@@ -19,7 +19,7 @@ MAX_CATEGORIES = 256
 
 
 class RandomFourier(Cosines):
-    """A constant 1, then cosines whose inner products approach exp(−‖u − u′‖²/2ℓ²): dense rows.
+    """A constant ½, then cosines whose inner products approach exp(−‖u − u′‖²/2ℓ²): dense rows.
 
     Here u = (s − mean)/scale. A `Discrete` part of up to 256 values has no order, so it enters as
     a one-hot vector. The number of features does not grow with the dimension.
@@ -62,7 +62,7 @@ class RandomFourier(Cosines):
         frequency = rng.normal(size=(len(origin), d)) / spread[:, None]
         frequency /= math.tau * positive("length_scale", length)
         phase, amplitude = rng.random(d), np.full(d, math.sqrt(2 / (d - 1)))
-        frequency[:, 0], phase[0], amplitude[0] = 0.0, 0.0, 1.0
+        frequency[:, 0], phase[0], amplitude[0] = 0.0, 0.0, 0.5
         self._hold(origin, frequency, phase, amplitude)
 
     def _find_categories(self) -> None:
@@ -94,4 +94,4 @@ class RandomFourier(Cosines):
 
 
 def default_length_scale(space: Space) -> float:
-    return float(0.45 * n_dimensions(space) ** 0.75)
+    return float(0.5 * n_dimensions(space) ** 0.8)

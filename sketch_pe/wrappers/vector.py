@@ -10,7 +10,7 @@ from sketch_pe.experience import Experience
 from sketch_pe.wrappers.reading import Evaluator
 
 
-class VectorEvaluator(Evaluator, VectorWrapper):  # type: ignore[type-arg]
+class VectorEvaluator(Evaluator, VectorWrapper):
     def __init__(self, env: Any, recipe: Recipe) -> None:
         VectorWrapper.__init__(self, env)
         self._set_up(recipe)

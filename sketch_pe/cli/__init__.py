@@ -1,0 +1,57 @@
+"""The `sketch-pe` command. Each subcommand imports what it needs when it runs, so help is quick."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from sketch_pe import __version__
+from sketch_pe.cli.evaluate import evaluate
+from sketch_pe.cli.listing import listing
+from sketch_pe.cli.output import complain
+from sketch_pe.cli.reproduce import reproduce
+from sketch_pe.cli.sweep import sweep
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("evaluate")(evaluate)
+app.command("sweep")(sweep)
+app.command("reproduce")(reproduce)
+app.command("list")(listing)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """What is this policy worth from this state? Sketched policy evaluation for Gymnasium."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. What the user can put right is said in a line, with no traceback."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: complain("Warning", message)
+        try:
+            app(args=arguments, prog_name="sketch-pe")
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        except (ValueError, OSError, ImportError, MemoryError) as error:
+            complain("Error", str(error) or type(error).__name__)
+            sys.exit(1)

@@ -1,0 +1,95 @@
+"""`sketch-pe evaluate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from sketch_pe.cli.output import complain, figure, note, print_json, print_table, write_csv
+
+if TYPE_CHECKING:
+    from sketch_pe.evaluation.trial import Trial
+
+
+def evaluate(
+    env_id: Annotated[str, typer.Argument(help="A built-in or any Gymnasium env id.")],
+    agent: Annotated[
+        list[str] | None, Option(help="A learner; repeat it to compare several. [default: atd-l]")
+    ] = None,
+    features: Annotated[
+        str | None, Option(help="One of the env's presets, or a kind. See `sketch-pe list`.")
+    ] = None,
+    steps: Annotated[int, Option(help="Steps to learn from.")] = 10_000,
+    k: Annotated[int | None, Option(help="The size of the sketch. [default: 50]")] = None,
+    gamma: Annotated[
+        float | None, Option(help="The discount. Only built-in envs have a default.")
+    ] = None,
+    seed: Annotated[int, Option(help="Covers env, policy, features, sketch and oracle.")] = 0,
+    n_states: Annotated[int | None, Option(help="States to score on.")] = None,
+    n_rollouts: Annotated[int | None, Option(help="Rollouts for each true value.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    out: Annotated[
+        Path | None, Option(help="A folder for the picture and the learning curves.")
+    ] = None,
+) -> None:
+    """Learn a policy's values, and score them against the true ones.
+
+    The policy is a built-in env's own, and uniformly random in any other env.
+    """
+    from sketch_pe.envs import make_env
+    from sketch_pe.evaluation.trial import Trial
+
+    with make_env(env_id) as env:
+        trial = Trial(env, agent, features=features, steps=steps, k=k, gamma=gamma, seed=seed)
+        if out is not None:
+            out.mkdir(parents=True, exist_ok=True)
+        trial.run(n_states=n_states, n_rollouts=n_rollouts, with_curves=out is not None)
+        summary = {"env": env_id, **trial.summary()}
+        if as_json:
+            print_json(summary)
+        else:
+            _print_summary(summary)
+        if out is not None:
+            _write_files(out, env_id, trial)
+    for curve in trial.curves:
+        if curve.problem:
+            complain("Warning" if curve.estimate else "Error", f"{curve.agent}: {curve.problem}")
+    if any(curve.estimate is None for curve in trial.curves):
+        raise typer.Exit(1)
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    truth = summary["truth"]
+    print(
+        f"{summary['env']}, {summary['policy']} policy, gamma {summary['gamma']:g}: "
+        f"{summary['steps']:,} steps on {summary['n_features']:,} {summary['features']} features"
+    )
+    rows = [_row(each, truth["spread"], summary["steps"]) for each in summary["results"]]
+    print_table(["Agent", "RMSE", "RMSE / spread", "Time (s)", "µs a step"], rows)
+    method = f"{truth['n_rollouts']:,} rollouts each" if truth["n_rollouts"] else "exact"
+    if truth["stderr"]:
+        method += f", standard error {figure(truth['stderr'])}"
+    print(f"True values: {truth['n_states']:,} states, spread {figure(truth['spread'])}, {method}")
+
+
+def _row(result: dict[str, Any], spread: float, steps: int) -> list[str]:
+    rmse, seconds = result["rmse"], result["seconds"]
+    if rmse is None:
+        return [result["agent"], "diverged", "", "", ""]
+    share = f"{rmse / spread:.3f}" if spread else ""
+    return [result["agent"], figure(rmse), share, f"{seconds:.3f}", figure(1e6 * seconds / steps)]
+
+
+def _write_files(out: Path, env_id: str, trial: "Trial") -> None:
+    from sketch_pe.plots.evaluation import plot_trial
+    from sketch_pe.plots.style import save_figure
+
+    rows = [
+        (curve.agent, steps, error)
+        for curve in trial.curves
+        for steps, error in zip(curve.steps, curve.errors, strict=True)
+    ]
+    table = write_csv(out / "curves.csv", ["agent", "steps", "rmse"], rows)
+    picture = save_figure(plot_trial(env_id, trial), out / "evaluation.png")
+    note(f"Wrote {picture} and {table}")

@@ -1,0 +1,47 @@
+"""`sketch-pe list`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from typer import Option
+
+from sketch_pe.cli.output import print_json, print_table
+
+
+def listing(
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the tables.")] = False,
+) -> None:
+    """List the envs, learners, features and sketches."""
+    from sketch_pe.agents import AGENTS
+    from sketch_pe.envs import ENVS
+    from sketch_pe.features import FEATURES
+    from sketch_pe.sketches import SKETCHES
+
+    envs = [_describe_env(env_id) for env_id in ENVS]
+    agents, features = _describe(AGENTS), _describe(FEATURES)
+    if as_json:
+        print_json({"envs": envs, "agents": agents, "features": features, "sketches": [*SKETCHES]})
+        return
+    rows = [(each["name"], ", ".join(each["features"]), f"{each['gamma']:g}") for each in envs]
+    print_table(["Env", "Feature presets (default first)", "gamma"], rows, text_columns=2)
+    for heading, described in (("Agent", agents), ("Features", features)):
+        rows = [(each["name"], each["class"], ", ".join(each["options"])) for each in described]
+        print_table([heading, "Class", "Options"], rows, text_columns=3)
+    print(f"Sketches: {', '.join(SKETCHES)}")
+
+
+def _describe_env(env_id: str) -> dict[str, Any]:
+    from sketch_pe.envs import make_env
+
+    with make_env(env_id) as env:
+        core: Any = env.unwrapped
+    return {"name": env_id, "gamma": core.gamma, "features": list(core.feature_presets)}
+
+
+def _describe(classes: Mapping[str, type]) -> list[dict[str, Any]]:
+    from sketch_pe.checks import keyword_options
+
+    return [
+        {"name": name, "class": each.__name__, "options": keyword_options(each)}
+        for name, each in classes.items()
+    ]

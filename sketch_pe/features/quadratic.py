@@ -1,0 +1,62 @@
+"""Features that hold any quadratic form, and so the value of a linear policy in LQR."""
+
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.arrays import Matrix
+from sketch_pe.checks import finite_array, positive
+from sketch_pe.features.base import Features, require_room
+from sketch_pe.saved import Saved, State
+from sketch_pe.spaces import Space, n_dimensions, points
+
+
+class Quadratic(Features):
+    """svec(ssᵀ), then a constant 1: dense rows.
+
+    svec lists the upper triangle row by row, with entries off the diagonal times √2, so that
+    svec(P)·svec(ssᵀ) = sᵀPs.
+
+    Args:
+        space: The observation space.
+        offset: Give svec(ssᵀ + offset·I), with no constant. In LQR that holds the value exactly
+            when offset = σ²γ/(1 − γ).
+    """
+
+    kind = "quadratic"
+
+    def __init__(self, space: Space, *, offset: float | None = None) -> None:
+        self.space = space
+        self._prepare(offset)
+
+    def _prepare(self, offset: float | None) -> None:
+        self.offset = None if offset is None else positive("offset", offset, or_zero=True)
+        n = self._n = n_dimensions(self.space)
+        self.n_features = n * (n + 1) // 2 + (offset is None)
+        require_room(self.n_features, f"the products of {n:,} dimensions", "Use RandomFourier.")
+        self._row, self._column = np.triu_indices(n)
+        self._diagonal = self._row == self._column
+        self._scale = np.where(self._diagonal, 1.0, np.sqrt(2))
+
+    def encode(self, observations: Any) -> Matrix:
+        at = points(self.space, observations)
+        rows = np.ones((len(at), self.n_features))
+        rows[:, : len(self._row)] = at[:, self._row] * at[:, self._column] * self._scale
+        if self.offset:
+            rows += self.offset * self._diagonal
+        return rows
+
+    def matrix(self, weights: Any) -> Matrix:
+        """The symmetric P for which these weights predict sᵀPs plus a constant."""
+        given = finite_array("weights", weights)
+        if given.shape != (self.n_features,):
+            raise ValueError(f"weights has shape {given.shape}, not ({self.n_features},).")
+        matrix, entries = np.empty((self._n, self._n)), given[: len(self._row)] / self._scale
+        matrix[self._row, self._column] = matrix[self._column, self._row] = entries
+        return matrix
+
+    def _export(self) -> State:
+        return {"offset": self.offset}
+
+    def _restore(self, saved: Saved) -> None:
+        self._prepare(saved.value("offset"))
