@@ -72,6 +72,10 @@ def lstd(stream, *, lambda_, xi):
     return np.linalg.solve(ridged(a, xi), b)
 
 
+def lstd_krylov(stream, *, lambda_, xi, tolerance, max_passes):
+    return lstd(stream, lambda_=lambda_, xi=xi)
+
+
 def brm(stream, *, xi):
     differences = np.array([difference for _, difference, _ in steps(stream, 0)])
     weighted = differences.T * stream.rho

@@ -9,6 +9,7 @@ from sketch_pe.agents.base import Agent, Learner
 from sketch_pe.agents.brm import BellmanResidual
 from sketch_pe.agents.custom import CustomLearner
 from sketch_pe.agents.lstd import LSTD
+from sketch_pe.agents.lstd_krylov import MatrixFreeLSTD
 from sketch_pe.agents.lstd_l import LeftSketchedLSTD
 from sketch_pe.agents.lstd_p import ProjectedLSTD
 from sketch_pe.agents.td import TD
@@ -27,6 +28,7 @@ _LEARNERS: list[type[Learner]] = [
     LeftSketchedATD,
     TruncatedLSTD,
     LowRankATD,
+    MatrixFreeLSTD,
     BellmanResidual,
 ]
 AGENTS = {learner.name: learner for learner in _LEARNERS}

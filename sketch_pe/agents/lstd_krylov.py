@@ -1,0 +1,205 @@
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, gmres
+
+from sketch_pe.agents.base import Learner
+from sketch_pe.agents.history import History
+from sketch_pe.agents.stream import CARRY, REWARD, RHO, Block
+from sketch_pe.agents.system import Ridge
+from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.checks import count, positive, require_memory
+from sketch_pe.rows import Rows, SparseRows, as_rows, public_rows
+from sketch_pe.saved import Saved, State
+from sketch_pe.transitions import Chunk
+
+# GMRES restarts after this many passes, or sooner if its basis would hold this many numbers.
+RESTART, BASIS_ENTRIES = 300, 2**26
+# A solve that ends with more than this share of its residual has not found the values.
+UNSOLVED = 0.1
+
+
+class Solution(NamedTuple):
+    """`weights` has one entry for each visited feature."""
+
+    weights: Vector
+    residual: float
+    passes: int
+
+
+class MatrixFreeLSTD(Learner):
+    """LSTD(λ) with no d × d matrix: GMRES on (A + I/ξ)w = b, through the stored transitions.
+
+    Memory grows with the data: 12 bytes for each sparse entry, or 8 for each dense one. A read
+    after new data starts from the last weights, and each of its passes costs O(entries stored).
+
+    Args:
+        n_features: d.
+        lambda_: The trace's decay.
+        xi: The inverse of the ridge. By default it follows the scale of the features.
+        tolerance: A read stops once ‖b − (A + I/ξ)w‖ is this share of ‖b‖,
+        max_passes: or after this many passes through the data.
+    """
+
+    name = "lstd-krylov"
+    shared_option = "xi"
+    dense_block = 256
+
+    def __init__(
+        self,
+        n_features: int,
+        *,
+        lambda_: float = 0.8,
+        xi: float | None = None,
+        tolerance: float = 1e-4,
+        max_passes: int = 300,
+    ) -> None:
+        super().__init__(n_features, lambda_)
+        require_memory(24 * self.n_features, f"{n_features:,} weights", "Hash into fewer features.")
+        self.tolerance = positive("tolerance", tolerance)
+        self.max_passes = count("max_passes", max_passes, least=4)
+        self._ridge, self._history = Ridge(xi, scale=1, power=1), History(self.n_features)
+        self._checked_bytes = 0
+        self.branch([xi])
+
+    @property
+    def residual(self) -> float:
+        """‖b − (A + I/ξ)w‖/‖b‖ for the current weights."""
+        self._weights()
+        return self._solutions[0].residual
+
+    @property
+    def passes(self) -> int:
+        """The passes through the data that the latest solve took."""
+        self._weights()
+        return self._solutions[0].passes
+
+    def learn(self, chunk: Chunk) -> None:
+        self._check_width(chunk.x)
+        self._require_room(chunk.x)
+        size = 4096 if isinstance(chunk.x, SparseRows) else self.dense_block
+        for start in range(0, chunk.steps, size):
+            part = chunk.between(start, start + size)
+            self._keep(self._stream.prepare(part), part.x_next, part.discount)
+
+    def absorb(self, block: Block) -> None:
+        # A block holds d in place of x′ and γ′. Their product, x − d, is all that matters.
+        self._require_room(block.x)
+        difference = public_rows(block.difference)[:, : self.n_features]
+        x_next = as_rows("x_next", public_rows(block.x) - difference)
+        self._keep(block, x_next, np.ones(len(x_next)))
+
+    def _require_room(self, x: Rows) -> None:
+        needed = self._history.bytes_with(x)
+        # Asking the system costs more than a step does, so ask for each 1% of growth.
+        if needed > 1.01 * self._checked_bytes:
+            # Growing an array holds it twice, for a moment.
+            require_memory(
+                2 * needed,
+                f"{self.name} keeps every transition, and {self._stream.steps + len(x):,} steps",
+                "Use fewer steps, or atd-l, whose memory does not grow with them.",
+            )
+            self._checked_bytes = needed
+
+    def _keep(self, block: Block, x_next: Rows, discount: Vector) -> None:
+        self._ridge.settle(block)
+        reward, carry, rho = block.scalars[:, [REWARD, CARRY, RHO]].T
+        self._history.add(block.x, x_next, np.column_stack([reward, discount, carry, rho]))
+        self._current = None
+
+    def branch(self, values: Sequence[float | None]) -> None:
+        self._branches = [None if value is None else positive("xi", value) for value in values]
+        self._solutions = [Solution(np.zeros(0), 0.0, 0) for _ in values]
+        self._current: Matrix | None = None
+
+    def branch_weights(self) -> Matrix:
+        if self._current is None:
+            self._solutions = [
+                self._solve(xi or self._ridge.xi, last.weights)
+                for xi, last in zip(self._branches, self._solutions, strict=True)
+            ]
+            self._current = self._expanded()
+        return self._current
+
+    def _expanded(self) -> Matrix:
+        weights = np.zeros((self.n_features, len(self._solutions)))
+        weights[self._history.table.visited] = np.array([s.weights for s in self._solutions]).T
+        return weights
+
+    def _weights(self) -> Vector:
+        stale, weights = self._current is None, self.branch_weights()[:, 0]
+        _, residual, passes = self._solutions[0]
+        if stale and residual > max(UNSOLVED, self.tolerance):
+            warnings.warn(
+                f"{self!r} stopped after {passes:,} passes with {residual:.0%} of its residual "
+                "left. Raise max_passes, or use a smaller xi.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return weights
+
+    def _solve(self, xi: float, last: Vector) -> Solution:
+        history, start = self._history, np.zeros(len(self._history.table.visited))
+        target = history.weighted_errors(start, self.lambda_, 1.0)
+        start[: len(last)] = last
+
+        def product(weights: Vector) -> Vector:
+            return weights / xi - history.weighted_errors(weights, self.lambda_, 0.0)
+
+        weights, residual, passes = solve(
+            product, target, start, self.tolerance, self.max_passes - 1
+        )
+        return Solution(weights, residual, passes + 1)
+
+    def _options(self) -> dict[str, Any]:
+        limits = {"tolerance": self.tolerance, "max_passes": self.max_passes}
+        return super()._options() | {"xi": self._ridge.given} | limits
+
+    def _state(self) -> State:
+        solved = {"weights": self.weights, "residual": self.residual, "passes": self.passes}
+        return solved | {"xi": self._ridge.chosen, "transitions": self._history.export()}
+
+    def _restore(self, saved: Saved) -> None:
+        self._ridge.restore(saved)
+        self._history.restore(saved.part("transitions"))
+        weights = saved.array("weights", (self.n_features,))[self._history.table.visited]
+        residual, passes = (saved.number(name, least=0) for name in ("residual", "passes"))
+        self._solutions = [Solution(weights, residual, int(passes))]
+        self._current = self._expanded()
+
+
+def solve(
+    product: Callable[[Vector], Vector],
+    target: Vector,
+    start: Vector,
+    tolerance: float,
+    max_passes: int,
+) -> Solution:
+    """Restarted GMRES from `start`, within `max_passes` calls of `product`. NaN on overflow."""
+    n, size, passes = len(target), float(np.linalg.norm(target)), 0
+    if size == 0:
+        return Solution(np.zeros(n), 0.0, 0)
+
+    def counted(vector: Vector) -> Vector:
+        nonlocal passes
+        passes += 1
+        return product(vector)
+
+    weights, error, left = np.zeros(n), target, 1.0
+    if start.any() and np.linalg.norm(warm := target - counted(start)) < size:
+        weights, error, left = start, warm, float(np.linalg.norm(warm)) / size
+    operator: Any = LinearOperator((n, n), counted, dtype=np.float64)  # type: ignore[call-overload]
+    # Each cycle ends with two passes that measure its residual, SciPy's and ours.
+    while math.isfinite(size) and left > tolerance and passes + 2 < max_passes:
+        length = min(RESTART, max(BASIS_ENTRIES // n, 20), max_passes - passes - 2)
+        step, _ = gmres(operator, error, rtol=tolerance / left, restart=length, maxiter=1)
+        weights, before = weights + step, left
+        error = target - counted(weights)
+        left = float(np.linalg.norm(error)) / size
+        if not left < before:
+            break
+    overflowed = not math.isfinite(size * left)
+    return Solution(weights + np.nan if overflowed else weights, left, passes)
