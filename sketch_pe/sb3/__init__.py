@@ -1,0 +1,12 @@
+"""Stable-Baselines3 models: as policies, as feature maps, and with their critics under audit."""
+
+from importlib.util import find_spec
+
+from sketch_pe.checks import missing_extra
+
+if find_spec("stable_baselines3") is None:
+    raise missing_extra("sb3")
+
+from sketch_pe.sb3.acting import policy
+
+__all__ = ["policy"]
