@@ -18,14 +18,13 @@ class LeftSketchedATD(SketchedATD):
     """
 
     name = "atd-l"
-    default_step = 0.1
 
     def __init__(
         self,
         n_features: int,
         *,
         k: int | None = None,
-        lambda_: float = 0.9,
+        lambda_: float = 0.95,
         eta: float | None = None,
         xi: float | None = None,
         sketch: Any = "gaussian",

@@ -23,7 +23,6 @@ class ProjectedATD(SketchedATD):
     """
 
     name = "atd-p"
-    default_step = 0.1
 
     def __init__(
         self,

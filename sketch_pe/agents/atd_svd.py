@@ -4,7 +4,7 @@ import numpy as np
 
 from sketch_pe.agents.descent import NO_TURN, Curvature
 from sketch_pe.agents.incremental_svd import IncrementalSVD
-from sketch_pe.agents.iterative import Iterative
+from sketch_pe.agents.iterative import Iterative, default_eta
 from sketch_pe.agents.simd import aligned_zeros
 from sketch_pe.agents.sketching import DEFAULT_K, Sketch
 from sketch_pe.agents.spectrum import pseudo_inverse_steps
@@ -25,7 +25,6 @@ class LowRankATD(Iterative):
 
     name = "atd-svd"
     gains_by_confining = True
-    default_step = 0.1
     remedy = "Use a smaller eta or lambda_, or leave eta out to have it chosen."
 
     def __init__(
@@ -33,7 +32,7 @@ class LowRankATD(Iterative):
         n_features: int,
         *,
         k: int = DEFAULT_K,
-        lambda_: float = 0.9,
+        lambda_: float = 0.95,
         eta: float | None = None,
         initial_weights: Any = None,
     ) -> None:
@@ -81,6 +80,9 @@ class LowRankATD(Iterative):
 
     def _basis_values(self, rows: SparseRows, coefficients: Vector) -> Vector:
         return rows @ (coefficients[: self._svd.width] @ self._svd.right)
+
+    def _default_step(self, active: float) -> float:
+        return default_eta(self.n_features, active, self._svd.k)
 
     def _options(self) -> dict[str, Any]:
         return {"k": self._svd.k} | super()._options()

@@ -45,7 +45,7 @@ class SharedRun:
         kind = choose("agent", name, AGENTS)
         groups = _groups(settings, kind.shared_option)
         chunk, probes = self._chunk, self._probes
-        if kind.gains_by_confining and not any("initial_weights" in each for each in settings):
+        if kind.gains_by_confining and all(_ignores_basis(kind, each) for each in settings):
             if isinstance(probes, SparseRows):
                 chunk, probes = self._on_visited_features
             elif len(groups) >= CONFINING_PASSES and probes.shape[1] <= CONFINING_FEATURES:
@@ -126,6 +126,12 @@ class SharedRun:
         basis = directions[:, energy >= NULL_ENERGY * energy[-1]]
         changes = {name: rows @ basis for name, rows in tables.items()}
         return self._chunk._replace(**changes), self._probes @ basis
+
+
+def _ignores_basis(kind: type[Learner], setting: Setting) -> bool:
+    """Initial weights and the default η both depend on which features there are."""
+    default_eta = kind.shared_option == "eta" and setting.get("eta") is None
+    return not (default_eta or "initial_weights" in setting)
 
 
 def _groups(settings: Sequence[Setting], shared: str | None) -> list[list[int]]:

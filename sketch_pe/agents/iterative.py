@@ -1,5 +1,6 @@
 """The base of learners that step their weights: TD, and ATD with any kind of curvature."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -24,12 +25,19 @@ def starting_weights(initial_weights: Any, n_features: int) -> Vector:
     return weights.copy()
 
 
+def default_eta(n_features: int, active: float, k: int) -> float:
+    """η·‖x‖². The η term learns what a rank-k curvature misses, and adds noise to the rest.
+
+    Rows with `active` features each tell apart about n_features/active regions. Smooth features
+    have fewer than k, and want η small; tiles have more, and want it as large as TD's step.
+    """
+    return float(np.clip(0.25 * (n_features / active / (2 * k)) ** 2, 0.01, 0.25))
+
+
 class Iterative(Learner):
     """Holds w = u + Bᵀc, where a subclass supplies the basis B. With no basis this is TD."""
 
     shared_option: ClassVar[str] = "eta"
-    # The step size when none is given, to be divided by the largest ‖x‖² so far.
-    default_step: ClassVar[float]
     remedy = "Use a smaller eta or lambda_, or leave eta and xi out to have them chosen."
 
     def __init__(
@@ -49,10 +57,9 @@ class Iterative(Learner):
         return None if value is None else positive(self.shared_option, value, or_zero=True)
 
     def branch(self, values: Sequence[float | None]) -> None:
+        self._default_chosen = False
         self._descents = [
-            Descent(
-                self._start, self._rank, self.default_step if step is None else step, step is None
-            )
+            Descent(self._start, self._rank, step or 0.0, relative=step is None)
             for step in map(self._checked_step, values)
         ]
 
@@ -60,8 +67,17 @@ class Iterative(Learner):
         self._descend(block, FLAT)
 
     def _descend(self, block: Block, curvature: Curvature) -> None:
+        if not self._default_chosen and block.first_active:
+            for descent in self._descents:
+                if descent.relative:
+                    descent.step_size = self._default_step(block.first_active)
+            self._default_chosen = True
         for descent in self._descents:
             descent.advance(block, self.lambda_, curvature)
+
+    @abstractmethod
+    def _default_step(self, active: float) -> float:
+        """The step size when none is given, to be divided by the largest ‖x‖² so far."""
 
     def _expand(self, coefficients: Matrix) -> Matrix | float:
         """Bᵀc for each column c."""

@@ -18,7 +18,7 @@ class LSTD(LeastSquares):
     gains_by_confining = True
     dense_block = 256
 
-    def __init__(self, n_features: int, *, lambda_: float = 0.8, xi: float | None = None) -> None:
+    def __init__(self, n_features: int, *, lambda_: float = 0.95, xi: float | None = None) -> None:
         super().__init__(n_features, lambda_)
         d, remedy = self.n_features, "Use lstd-krylov, atd-l or lstd-l, which hold no such matrix."
         self._begin(System(Sketch(d, d), d, self.name, remedy), Ridge(xi, scale=1, power=1))

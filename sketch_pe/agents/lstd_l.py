@@ -29,7 +29,7 @@ class LeftSketchedLSTD(LeastSquares):
         n_features: int,
         *,
         k: int | None = None,
-        lambda_: float = 0.97,
+        lambda_: float = 1.0,
         xi: float | None = None,
         sketch: Any = "gaussian",
         seed: int | None = None,

@@ -25,7 +25,7 @@ class ProjectedLSTD(LeastSquares):
         n_features: int,
         *,
         k: int | None = None,
-        lambda_: float = 0.9,
+        lambda_: float = 0.95,
         xi: float | None = None,
         sketch: Any = "gaussian",
         left_sketch: Any = None,

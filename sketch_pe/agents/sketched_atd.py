@@ -4,7 +4,7 @@ from abc import abstractmethod
 from typing import Any
 
 from sketch_pe.agents.descent import Curvature
-from sketch_pe.agents.iterative import Iterative
+from sketch_pe.agents.iterative import Iterative, default_eta
 from sketch_pe.agents.sketching import Sketch
 from sketch_pe.agents.stream import Block
 from sketch_pe.agents.system import Ridge, System
@@ -41,6 +41,9 @@ class SketchedATD(Iterative):
             self._until_refresh = max(REFRESH_STEPS, REFRESH_STEPS_A_COLUMN * columns)
         self._until_refresh -= len(block.scalars)
         self._descend(block, self._curvature(block))
+
+    def _default_step(self, active: float) -> float:
+        return default_eta(self.n_features, active, self._system.k)
 
     def _options(self) -> dict[str, Any]:
         return super()._options() | {"xi": self._ridge.given}

@@ -10,7 +10,7 @@ import numpy as np
 from sketch_pe.agents.simd import LANES, fma, load, store, zeros
 from sketch_pe.arrays import Mask, Matrix, Vector
 from sketch_pe.jit import kernel
-from sketch_pe.rows import Rows, SparseParts, SparseRows
+from sketch_pe.rows import Rows, SparseParts, SparseRows, dense_rows
 from sketch_pe.saved import Saved, State
 from sketch_pe.transitions import Chunk
 
@@ -31,13 +31,15 @@ class Block(NamedTuple):
     """A few steps, ready for any learner with any λ.
 
     Sparse rows of `difference` repeat no index; dense ones are padded with zeros.
-    `first_norm` is ‖x‖² of the stream's first non-zero row, and 0 until there is one.
+    `first_norm` is ‖x‖² of the stream's first non-zero row, and `first_active` is its effective
+    number of active features, ‖x‖₁²/‖x‖². Both are 0 until there is such a row.
     """
 
     x: Rows
     difference: Rows
     scalars: Matrix
     first_norm: float
+    first_active: float
     sketches: dict[Any, Matrix]
 
     def traces(self, sketch: "Sketch", lambda_: float, trace: Matrix) -> Matrix:
@@ -55,7 +57,7 @@ class Block(NamedTuple):
             return
         for start, stop in pairwise([0, *range(first, steps, later), steps]):
             x, difference, scalars = (part[start:stop] for part in self[:3])
-            yield Block(x, difference, scalars, self.first_norm, {})  # type: ignore[arg-type]
+            yield Block(x, difference, scalars, self.first_norm, self.first_active, {})  # type: ignore[arg-type]
 
     def _sketched(self, sketch: "Sketch", rows: str) -> Matrix:
         # Remembered, because learners in a sweep share their blocks and their sketch.
@@ -69,7 +71,7 @@ class Stream:
 
     def __init__(self) -> None:
         self.memory = np.zeros(len(MEMORY))
-        self.steps = 0
+        self.steps, self.first_active = 0, 0.0
 
     def prepare(self, chunk: Chunk) -> Block:
         x, reward, discount, x_next, first, rho = chunk
@@ -84,7 +86,11 @@ class Stream:
             difference, norms = _dense_differences(x, discount, x_next)
         scalars, first_norm = _scalars(reward, discount, first, rho, norms, self.memory)
         self.steps += len(reward)
-        return Block(x, difference, scalars, first_norm, {})
+        if first_norm and not self.first_active:
+            row = int(np.argmax(scalars[:, PEAK_NORM] > 0))
+            sizes = np.abs(dense_rows(x[row : row + 1]))
+            self.first_active = float(1 / np.square(sizes / sizes.sum()).sum())
+        return Block(x, difference, scalars, first_norm, self.first_active, {})
 
     def append(self, later: "Stream") -> None:
         """Stand where this stream would, had `later` followed it."""
@@ -98,13 +104,16 @@ class Stream:
                 max(self.memory[4], peak_return),
             )
             self.steps += later.steps
+            self.first_active = self.first_active or later.first_active
 
     def export(self) -> State:
-        return dict(zip(MEMORY, self.memory.tolist(), strict=True)) | {"steps": self.steps}
+        memory = dict(zip(MEMORY, self.memory.tolist(), strict=True))
+        return memory | {"steps": self.steps, "first_active": self.first_active}
 
     def restore(self, saved: Saved) -> None:
         self.memory[:] = [saved.number(name, least=0) for name in MEMORY]
         self.steps = int(saved.number("steps", least=0))
+        self.first_active = saved.number("first_active", least=0)
 
 
 def _scratch(length: int) -> Vector:

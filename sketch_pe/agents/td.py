@@ -11,7 +11,6 @@ class TD(Iterative):
 
     name = "td"
     shared_option = "alpha"
-    default_step = 0.2
     remedy = (
         "Use a smaller alpha, or leave it out to have it chosen. "
         "Off-policy, TD can diverge at any alpha: use tdc or lstd."
@@ -22,8 +21,11 @@ class TD(Iterative):
         n_features: int,
         *,
         alpha: float | None = None,
-        lambda_: float = 0.9,
+        lambda_: float = 0.95,
         initial_weights: Any = None,
     ) -> None:
         super().__init__(n_features, lambda_, alpha, initial_weights)
         self._begin(rank=0)
+
+    def _default_step(self, active: float) -> float:
+        return 0.15
