@@ -38,7 +38,6 @@ class TDC(Iterative):
 
     name = "tdc"
     shared_option = "alpha"
-    default_step = 0.1
     remedy = "Use a smaller alpha, beta or lambda_."
 
     def __init__(
@@ -55,10 +54,12 @@ class TDC(Iterative):
         self._begin(rank=0)
 
     def branch(self, values: Sequence[float | None]) -> None:
-        self._descents = [
-            CorrectedDescent(self._start, self.default_step, alpha, self._beta)
-            for alpha in map(self._checked_step, values)
-        ]
+        self._default_chosen = False
+        alphas = map(self._checked_step, values)
+        self._descents = [CorrectedDescent(self._start, alpha, self._beta) for alpha in alphas]
+
+    def _default_step(self, active: float) -> float:
+        return 0.1
 
     @property
     def _descent(self) -> "CorrectedDescent":
@@ -82,10 +83,8 @@ class CorrectedDescent(Descent):
     eᵀv would cost a pass over the trace, so yᵀv and yᵀy are kept current instead.
     """
 
-    def __init__(
-        self, weights: Vector, default_alpha: float, alpha: float | None, beta: float | None
-    ) -> None:
-        super().__init__(weights, 0, default_alpha if alpha is None else alpha, alpha is None)
+    def __init__(self, weights: Vector, alpha: float | None, beta: float | None) -> None:
+        super().__init__(weights, 0, alpha or 0.0, relative=alpha is None)
         self._beta = (DEFAULT_BETA if beta is None else beta, float(beta is None))
         self.secondary_base = np.zeros(len(weights))
         self._running = np.zeros(3)  # p, yᵀv and yᵀy
