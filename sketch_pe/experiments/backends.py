@@ -1,0 +1,83 @@
+"""Where jobs run: on this machine's cores through joblib, or on a Dask cluster."""
+
+import itertools
+import signal
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+import joblib
+
+from sketch_pe import checks
+
+Job: TypeAlias = Callable[[], Any]
+# Takes jobs as it has room for them, and yields each result as it comes.
+Backend: TypeAlias = Callable[[Iterable[Job]], Generator[Any, None, None]]
+
+MAX_WORKERS = 1024
+CONNECT_SECONDS = 10
+
+
+def count_workers(workers: int | None) -> int:
+    if workers is None:
+        return int(joblib.cpu_count())
+    if checks.count("workers", workers) > MAX_WORKERS:
+        raise ValueError(f"workers is {workers}; the limit is {MAX_WORKERS}. Use a scheduler.")
+    return int(workers)
+
+
+@contextmanager
+def open_backend(workers: int, scheduler: str | None) -> Iterator[Backend]:
+    if scheduler is None:
+        yield partial(_on_cores, workers)
+        return
+    try:
+        import distributed
+    except ImportError as error:
+        raise checks.missing_extra("dask") from error
+    connect: Any = distributed.Client
+    try:
+        client = connect(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"No Dask scheduler answers at {scheduler!r} ({error}). "
+            "Start one with `dask scheduler`, and give the address that it prints."
+        ) from error
+    with client:
+        yield partial(_on_dask, client, distributed.as_completed)
+
+
+def _leave_interrupts_to_the_driver() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _on_cores(workers: int, jobs: Iterable[Job]) -> Generator[Any, None, None]:
+    with joblib.parallel_config(
+        "loky", inner_max_num_threads=1, initializer=_leave_interrupts_to_the_driver
+    ):
+        parallel = joblib.Parallel(
+            workers, return_as="generator_unordered", batch_size=1, max_nbytes=None
+        )
+    results = parallel((job, (), {}) for job in jobs)
+    try:
+        for result in results:  # noqa: UP028  (`yield from` would close it outside the filter)
+            yield result
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # of the jobs that an error cancels
+            results.close()
+
+
+def _on_dask(client: Any, as_completed: Any, jobs: Iterable[Job]) -> Generator[Any, None, None]:
+    """Each job carries its own input, so the scheduler can give a lost worker's jobs to another."""
+    waiting, running = iter(jobs), as_completed(loop=client.loop)
+    while True:
+        # Asked each time, since workers come and go.
+        room = 2 * max(sum(client.nthreads().values()), 1) - running.count()
+        for job in itertools.islice(waiting, max(room, 0)):
+            running.add(client.submit(job, pure=False))
+        if running.is_empty():
+            return
+        for future in running.next_batch():
+            yield future.result()

@@ -1,0 +1,79 @@
+"""Finished tasks on disk: one JSON file each, named by a hash of all that it depends on."""
+
+import functools
+import hashlib
+import json
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sketch_pe import __version__
+from sketch_pe.files import atomic_write
+
+FORMAT = 1
+
+Record: TypeAlias = dict[str, Any]
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("gymnasium", "numba", "numpy", "scipy")}
+    return {"sketch_pe": __version__, "python": platform.python_version(), **libraries}
+
+
+def digest(value: Any) -> str:
+    """A hash of JSON values and dataclasses that does not depend on the order of keys."""
+    spelled = json.dumps(value, default=asdict, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(spelled.encode()).hexdigest()[:32]
+
+
+def as_json(array: NDArray[np.float64]) -> list[list[float | None]]:
+    """Seven digits of each number, and null for what is not finite."""
+    return [[float(f"{x:.7g}") if x < np.inf else None for x in row] for row in array.tolist()]
+
+
+class Store:
+    """Writes are atomic and a task has one result, so processes can share a store with no lock."""
+
+    def __init__(self, out: Path) -> None:
+        self._folder = out / "tasks"
+
+    def write(self, task: Any, record: Record) -> None:
+        path = self._path(task)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        whole = {"format": FORMAT, "task": asdict(task), "result": record, "check": digest(record)}
+        with atomic_write(path) as file:
+            file.write(json.dumps(whole, allow_nan=False, separators=(",", ":")).encode())
+
+    def find(self, task: Any) -> Record | None:
+        """The task's result, or None if it is absent or damaged and so must be computed."""
+        path = self._path(task)
+        try:
+            whole = json.loads(path.read_bytes())
+            newer = whole["format"] > FORMAT
+            intact = newer or (
+                whole["check"] == digest(whole["result"]) and digest(whole["task"]) == path.stem
+            )
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+        if newer:
+            raise ValueError(
+                f"{path} has format {whole['format']}, from a later release. "
+                "Upgrade sketch_pe, or use another out folder."
+            )
+        return dict(whole["result"]) if intact else None
+
+    def read(self, task: Any) -> Record:
+        record = self.find(task)
+        if record is None:
+            raise ValueError(f"{self._path(task)} was removed during the sweep. Run it again.")
+        return record
+
+    def _path(self, task: Any) -> Path:
+        key = digest(task)
+        return self._folder / key[:2] / f"{key}.json"

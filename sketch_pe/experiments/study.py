@@ -1,0 +1,104 @@
+"""A study as checked data: panels, each with one problem and the learners to compare on it."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from sketch_pe.seeds import derive_seed
+
+Setting: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The values that a learner is scored against."""
+
+    env: str
+    gamma: float
+    n_states: int
+    n_rollouts: int
+    horizon: int | None
+    seed: int | None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that the learners of one run have in common, but for the run's seed."""
+
+    truth: Truth
+    features: dict[str, Any]
+    steps: int
+    checkpoints: int
+
+    @property
+    def scored_steps(self) -> list[int]:
+        return [self.steps * (index + 1) // self.checkpoints for index in range(self.checkpoints)]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A learner and the values to try for each option, in every combination."""
+
+    agent: str
+    options: dict[str, list[Any]]
+    divide_by_l1_norm: list[str]
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(values) for values in self.options.values())
+
+    def settings(self) -> list[Setting]:
+        """Every combination, in the order of the stored rows: the last name varies fastest."""
+        names = sorted(self.options)
+        combinations = itertools.product(*(self.options[name] for name in names))
+        return [dict(zip(names, values, strict=True)) for values in combinations]
+
+    def narrowed(self, setting: Setting) -> "Grid":
+        options = self.options | {name: [value] for name, value in setting.items()}
+        return Grid(self.agent, options, self.divide_by_l1_norm)
+
+    def scaled(self, setting: Setting, l1_norm: float) -> Setting:
+        """A setting as the learner takes it."""
+        return setting | {name: setting[name] / l1_norm for name in self.divide_by_l1_norm}
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A panel's point on a plot of error against one option of the features."""
+
+    title: str
+    option: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    problem: Problem
+    grids: dict[str, Grid]  # by label
+    select_from: float
+    samples_per_second: float | None
+    trend: Trend | None
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    title: str
+    seed: int
+    runs: int
+    selection_runs: int
+    panels: list[Panel]
+
+    @property
+    def first_stage(self) -> str:
+        """The runs that try whole grids: those kept for selection, if there are any."""
+        return "selection" if self.selection_runs else "report"
+
+    def n_runs(self, stage: str) -> int:
+        return self.selection_runs if stage == "selection" else self.runs
+
+    def run_seed(self, stage: str, run: int) -> int:
+        # Twelve digits, which a spreadsheet or a JSON reader keeps exactly.
+        return derive_seed(self.seed, stage, run) % 10**12

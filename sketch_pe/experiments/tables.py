@@ -1,0 +1,126 @@
+"""A study's results as tidy rows, and those rows as CSV."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from sketch_pe.experiments.scores import Outcome, Selection, stored_runs
+from sketch_pe.experiments.store import Store
+from sketch_pe.experiments.study import Setting, Study
+from sketch_pe.files import atomic_write
+
+Row: TypeAlias = dict[str, Any]
+
+
+def _names(selection: Selection) -> Row:
+    return {"panel": selection.panel.title, "label": selection.label}
+
+
+def _columns(study: Study) -> Setting:
+    """An empty column for each option of the study, so that all rows have the same keys."""
+    grids = [grid for panel in study.panels for grid in panel.grids.values()]
+    return dict.fromkeys(sorted({option for grid in grids for option in grid.options}))
+
+
+def _problem(selection: Selection) -> Row:
+    problem = selection.panel.problem
+    names = {"env": problem.truth.env, "features": problem.features["kind"]}
+    return _names(selection) | names | {"agent": selection.grid.agent}
+
+
+def summary_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
+    columns = _columns(study)
+    for outcome in outcomes:
+        selection, errors = outcome.selection, outcome.selection.errors
+        yield {
+            **_problem(selection),
+            **(columns | selection.setting),
+            "mean_rmse": float(outcome.error.mean[0]),
+            "mean_rmse_stderr": float(outcome.error.stderr[0]),
+            "median_rmse": outcome.median,
+            "final_rmse": float(outcome.curve.mean[-1]),
+            "final_rmse_stderr": float(outcome.curve.stderr[-1]),
+            "runs": outcome.error.runs,
+            "diverged_runs": int(outcome.error.diverged[0]),
+            "settings": selection.grid.size,
+            "diverged_settings": int((errors.diverged > 0).sum()),
+            "l1_norm": outcome.l1_norm,
+            "cpu_seconds": outcome.cpu_seconds,
+            "seconds_per_sample": outcome.seconds_per_sample,
+        }
+
+
+def curve_rows(outcomes: list[Outcome]) -> Iterator[Row]:
+    for outcome in outcomes:
+        steps, curve = outcome.selection.panel.problem.scored_steps, outcome.curve
+        for step, rmse, stderr in zip(steps, curve.mean, curve.stderr, strict=True):
+            yield _names(outcome.selection) | {"step": step, "rmse": rmse, "rmse_stderr": stderr}
+
+
+def sensitivity_rows(outcomes: list[Outcome]) -> Iterator[Row]:
+    for selection in (outcome.selection for outcome in outcomes):
+        errors = selection.errors
+        mean, stderr = errors.mean, errors.stderr
+        for option, values in selection.grid.options.items():
+            if len(values) == 1:
+                continue
+            for value, best in zip(values, selection.sensitivity(option), strict=True):
+                yield _names(selection) | {
+                    "option": option,
+                    "value": value,
+                    "mean_rmse": mean[best],
+                    "mean_rmse_stderr": stderr[best],
+                    "runs": errors.runs,
+                    "diverged_runs": errors.diverged[best],
+                }
+
+
+def run_rows(study: Study, outcomes: list[Outcome], store: Store) -> Iterator[Row]:
+    """One row for each setting on each run."""
+    columns = _columns(study)
+    for selection in (outcome.selection for outcome in outcomes):
+        problem, chosen = _problem(selection), selection.setting
+        stages = {"report": selection.winner} | {study.first_stage: selection.grid}
+        for stage, grid in stages.items():
+            settings = grid.settings()
+            for run in stored_runs(store, study, stage, selection.panel, grid):
+                means = run.rmse.mean(axis=1)
+                for setting, mean, final in zip(settings, means, run.rmse[:, -1], strict=True):
+                    yield {
+                        **problem,
+                        **(columns | setting),
+                        "chosen": setting == chosen,
+                        "stage": stage,
+                        "run": run.number,
+                        "seed": run.seed,
+                        "l1_norm": run.record["l1_norm"],
+                        "mean_rmse": mean,
+                        "final_rmse": final,
+                        "diverged": math.isnan(mean),
+                    }
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.7g}"
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # which a spreadsheet would otherwise run as a formula
+    return value
+
+
+def write_csv(path: Path, rows: Iterable[Row]) -> None:
+    """Write the rows, or remove an earlier table if there are none."""
+    waiting = iter(rows)
+    first = next(waiting, None)
+    if first is None:
+        path.unlink(missing_ok=True)
+        return
+    with atomic_write(path) as file:
+        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerows([first, map(_cell, first.values())])
+        writer.writerows(map(_cell, row.values()) for row in waiting)
+        text.detach()
