@@ -32,7 +32,8 @@ class Estimate:
         return (
             f"{self.tasks:,} tasks, of which {self.stored:,} are stored. The rest need about "
             f"{_duration(self.cpu_seconds)} of CPU: {_duration(self.cpu_seconds / self.workers)} "
-            f"at best with workers = {self.workers}, at about {self.worker_bytes / GIB:.1f} GiB each."
+            f"at best with workers = {self.workers}, "
+            f"and {self.worker_bytes / GIB:.1f} GiB for each."
         )
 
 

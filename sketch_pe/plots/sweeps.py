@@ -53,7 +53,7 @@ def draw_charts(title: str, charts: list[Chart], path: Path) -> None:
     inches = figure.get_figwidth()
     figure.suptitle(_wrapped(title, int(11 * inches)), fontsize=11)
     if legend:
-        across = max(1, int(inches / (0.7 + 0.07 * max(map(len, legend)))))
+        across = max(1, int(inches / (0.6 + 0.06 * max(map(len, legend)))))
         figure.legend(
             legend.values(), legend, loc="outside lower center", ncols=across, frameon=False,
             fontsize=9,
@@ -104,9 +104,12 @@ def _draw_lines(
     if chart.kind == "grid":
         axes.xaxis.set_major_locator(MaxNLocator(13, integer=True))
     _scale(axes, chart)
-    if notes := [plain(f"{line.label}: {line.note}") for line in chart.lines if line.note]:
+    notes = [f"{line.label}: {line.note}" for line in chart.lines if line.note]
+    top = axes.get_ylim()[1]
+    notes += [f"{line.label}: off the top" for line in chart.lines if (line.y > top).all()]
+    if notes:
         place = {"transform": axes.transAxes, "ha": "right", "va": "top", "fontsize": 8}
-        axes.text(0.99, 0.99, "\n".join(notes), **place)  # type: ignore[arg-type]
+        axes.text(0.99, 0.99, "\n".join(map(plain, notes)), **place)  # type: ignore[arg-type]
     return legend
 
 
@@ -134,4 +137,9 @@ def _draw_dots(axes: Axes, chart: Chart) -> None:
     labels = [f"{line.label} ({line.note})" if line.note else line.label for line in chart.lines]
     axes.set_yticks(range(len(labels)), [plain(label) for label in labels], fontsize=8)
     axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.set_xlim(left=0)
+    errors = [line.y[0] for line in chart.lines if line.y[0] > 0]
+    if errors and max(errors) > 10 * min(errors):
+        axes.set_xscale("log")
+        axes.set_xlim(min(errors) / 1.5, max(errors) * 1.5)
+    else:
+        axes.set_xlim(left=0)
