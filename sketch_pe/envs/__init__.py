@@ -21,6 +21,9 @@ ENVS = {
     "sketch_pe/PuddleWorld-v0": Entry("puddle_world:PuddleWorld", 1_000, bare=True),
     "sketch_pe/Acrobot-v0": Entry("acrobot:Acrobot", 2_000),
     "sketch_pe/EnergyAllocation-v0": Entry("energy:EnergyAllocation", 10_000, bare=True),
+    "sketch_pe/LQR-v0": Entry("lqr:LQR", 1_000),
+    "sketch_pe/ChainWalk-v0": Entry("chain_walk:ChainWalk", 1_000),
+    "sketch_pe/InvertedPendulum-v0": Entry("pendulum:InvertedPendulum", 3_000),
 }
 
 

@@ -1,0 +1,79 @@
+"""The chain walk (Lagoudakis and Parr, 2003, section 9.1): a row of states and unsure steps."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from sketch_pe.arrays import Vector
+from sketch_pe.checks import count, float_array, require_memory
+from sketch_pe.envs.base import BuiltinEnv, Presets, Rng
+from sketch_pe.envs.canvas import GREEN, PALE, RED, Canvas
+from sketch_pe.jit import kernel
+
+SUCCESS = 0.9
+# The paper numbers its states from 1, so each of these is one less than it prints.
+PUBLISHED = {4: (1, 2), 20: (0, 19), 50: (9, 40)}
+
+
+class ChainWalk(BuiltinEnv):
+    """The state counts from 0. Actions 0 and 1 go left and right, or one time in ten the other way.
+
+    Args:
+        n_states: The length of the chain.
+        rewarded: The states in which a step earns 1. The paper's for 4, 20 and 50 states, and by
+            default the two ends for any other length.
+    """
+
+    gamma = 0.9
+    epsilon = 1.0
+    feature_presets: ClassVar[Presets] = {
+        "polynomial": {"kind": "polynomial", "degree": 4},
+        # On 50 states this width is the paper's 4 states.
+        "rbf": {"kind": "rbf", "centres": 10, "width": 4 / 49, "constant": True},
+    }
+
+    def __init__(
+        self,
+        *,
+        n_states: int = 20,
+        rewarded: Sequence[int] | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        n = count("n_states", n_states, least=2)
+        require_memory(16 * n, f"A chain of {n:,} states", "Lower n_states.")
+        paying = PUBLISHED.get(n, (0, n - 1)) if rewarded is None else rewarded
+        states = float_array("rewarded", paying).reshape(-1)
+        if not ((states >= 0) & (states < n) & (states == states.round())).all():
+            raise ValueError(f"rewarded must list states from 0 to {n - 1}, but is {rewarded!r}.")
+        rewards = np.zeros(n)
+        rewards[states.astype(int)] = 1.0
+        super().__init__(Discrete(n), Discrete(2), render_mode, parameters=rewards)
+        self.view = (-1.0, n, -1.0, 1.0)
+
+    @staticmethod
+    @kernel
+    def start(state: Vector, parameters: Vector, rng: Rng) -> None:
+        state[0] = int(rng.random() * len(parameters))
+
+    @staticmethod
+    @kernel
+    def advance(state: Vector, action: Vector, parameters: Vector, rng: Rng) -> tuple[float, bool]:
+        reward = parameters[int(state[0])]
+        rightwards = (action[0] == 1) == (rng.random() < SUCCESS)
+        state[0] = min(max(state[0] + (1 if rightwards else -1), 0), len(parameters) - 1)
+        return reward, False
+
+    @staticmethod
+    @kernel
+    def behave(observation: Vector, action: Vector, parameters: Vector) -> None:
+        """Never heeded: at ε = 1 every action is random."""
+        action[0] = 0
+
+    def draw(self, canvas: Canvas) -> None:
+        radius = min(0.4 / (len(self.parameters) + 1), 0.05)
+        for state, reward in enumerate(self.parameters):
+            canvas.disc((state, 0), radius, GREEN if reward else PALE)
+        size = max(radius, 0.015)
+        canvas.disc((self.state[0], 2.5 * (radius + size)), size, RED)
