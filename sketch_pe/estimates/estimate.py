@@ -8,15 +8,19 @@ import numpy as np
 from sketch_pe.agents import as_learner, rebuild_agent
 from sketch_pe.arrays import Vector
 from sketch_pe.checks import DivergenceError, count, unit_interval
+from sketch_pe.estimates.ratios import Ratios
 from sketch_pe.estimates.sanity import NEVER_ENDS, Observed
 from sketch_pe.experience import Experience
 from sketch_pe.features import FeatureMap, Features, rebuild_features
 from sketch_pe.features.custom import CustomFeatures
 from sketch_pe.rows import Rows
 from sketch_pe.saved import Saved, State
-from sketch_pe.spaces import as_batch
+from sketch_pe.spaces import as_batch, batch_of_one
+from sketch_pe.transitions import Chunk
 
 Encode = Callable[[Any], Rows]
+
+SHORT_SHAPES = {(), *((length,) for length in range(65))}
 
 
 class Estimate:
@@ -41,7 +45,11 @@ class Estimate:
         self.agent, self.gamma, self.steps = agent, gamma, 0
         self._features, self._learner = features, as_learner(agent)
         self._rows_of = decode or features.encode
-        self._observed, self._after_gap = Observed(), False
+        self._observed, self._ratios, self._after_gap = Observed(), Ratios(), False
+        # Online use asks for the value of the state just reached, whose row is then at hand.
+        self._latest: tuple[Any, Rows | None] = (None, None)
+        is_fixed = decode is None and not isinstance(features, CustomFeatures)
+        self._keeps_latest = is_fixed and features.space.shape in SHORT_SHAPES
 
     def __repr__(self) -> str:
         agent = getattr(self.agent, "name", type(self.agent).__name__)
@@ -54,10 +62,18 @@ class Estimate:
             return own if isinstance(own, FeatureMap) else self._features
         return self._features
 
+    @property
+    def effective_sample_size(self) -> float:
+        """(Σρ)²/Σρ² for the importance ratios ρ. On the policy's own data this is `steps`."""
+        return self._ratios.effective_size(self.steps)
+
     def value(self, observation: Any) -> float:
         """The value of one observation."""
-        rows = self._features.encode(as_batch(self._features.space, [observation]))
-        return float(self._learner.values(rows)[0])
+        batch = batch_of_one(self._features.space, observation)
+        reached, rows = self._latest
+        if rows is None or type(batch) is not np.ndarray or batch.tolist() != reached:
+            rows = self._features.encode(batch)
+        return float(self._learner.values(rows).item())
 
     def predict(self, observations: Any) -> Vector:
         """The values of a sequence of observations, or of a batch in Gymnasium's layout."""
@@ -74,21 +90,44 @@ class Estimate:
             experience.first[:1] = True
         # If anything below fails, steps are lost, and no trace may cross where they were.
         self._after_gap = True
-        for block in blocks(experience, self._features.block_rows):
-            rows = self._rows_of(block.observations)
-            self._observed.note(block, rows)
-            try:
-                self._learner.learn(block.chunk(rows, self.gamma))
-            except DivergenceError as error:
-                if self._observed.never_ends(self.gamma):
-                    raise DivergenceError(f"{error} {NEVER_ENDS}") from error
-                raise
-            self.steps += block.steps
+        try:
+            if len(experience.reward) == 1:
+                self._learn_step(experience)
+            else:
+                for block in blocks(experience, self._features.block_rows):
+                    self._learn_block(block)
+        except DivergenceError as error:
+            if self._observed.never_ends(self.gamma):
+                raise DivergenceError(f"{error} {NEVER_ENDS}") from error
+            raise
         self._after_gap = False
+
+    def _learn_block(self, block: Experience) -> None:
+        rows, reward = self._rows_of(block.observations), block.reward
+        self._observed.note(reward.min(), reward.max(), bool(block.terminated.any()), rows)
+        self._learner.learn(block.chunk(rows, self.gamma))
+        self.steps += block.steps
+        if block.rho is not None:
+            self._ratios.note(block.rho)
+
+    def _learn_step(self, step: Experience) -> None:
+        """`_learn_block` for one step, where each call into NumPy is a large part of the cost."""
+        observations, _, rewards, terminated, first, _, rho = step
+        rows, reward, ended = self._rows_of(observations), rewards.item(), terminated.item()
+        self._observed.note(reward, reward, ended, rows)
+        x_next, discount = rows[1:], np.array([0.0 if ended else self.gamma])
+        rho = np.array([1.0]) if rho is None else rho
+        self._learner.learn(Chunk(rows[:1], rewards, discount, x_next, first, rho))
+        self.steps += 1
+        if step.rho is not None:
+            self._ratios.note(rho)
+        if self._keeps_latest:
+            self._latest = observations[1:].tolist(), x_next
 
     def doubt(self) -> str | None:
         """Why the values cannot be right, if the experience itself shows that."""
-        return self._observed.doubt(self._learner.values, self.gamma)
+        of_values = self._observed.doubt(self._learner.values, self.gamma, self.steps)
+        return " ".join(filter(None, (self._ratios.doubt(self.steps), of_values))) or None
 
     def export(self) -> State:
         if not hasattr(self.agent, "export"):
@@ -97,7 +136,7 @@ class Estimate:
                 "Save its weights with numpy.save."
             )
         parts = {"agent": self.agent.export(), "features": self._features.export()}
-        return parts | {"gamma": self.gamma, "steps": self.steps}
+        return parts | {"gamma": self.gamma, "steps": self.steps, "ratios": self._ratios.export()}
 
     @classmethod
     def rebuild(cls, saved: Saved, features: Any = None) -> Self:
@@ -105,6 +144,8 @@ class Estimate:
         gamma = unit_interval("gamma", saved.value("gamma"))
         estimate = cls(encoder, rebuild_agent(saved.part("agent")), gamma)
         estimate.steps = count("steps", saved.value("steps"), least=0)
+        if saved.has("ratios"):
+            estimate._ratios.restore(saved.part("ratios"), estimate.steps)
         return estimate
 
 
@@ -125,7 +166,5 @@ def between(experience: Experience, start: int, stop: int) -> Experience:
 
 
 def blocks(experience: Experience, size: int) -> Iterator[Experience]:
-    steps = experience.steps
-    if steps > size:
-        return (between(experience, start, start + size) for start in range(0, steps, size))
-    return iter((experience,) if steps else ())
+    for start in range(0, experience.steps, size):
+        yield between(experience, start, start + size)

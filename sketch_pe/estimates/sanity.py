@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from sketch_pe.arrays import Vector
-from sketch_pe.experience import Experience
 from sketch_pe.rows import Rows
 
 NEVER_ENDS = (
@@ -16,27 +15,26 @@ class Observed:
     """The range of the rewards, whether an episode has ended, and some states to try values on."""
 
     def __init__(self) -> None:
-        self.steps, self.least, self.most, self.ended = 0, 0.0, 0.0, False
+        self.least, self.most, self.ended = 0.0, 0.0, False
         self._rows: Rows | None = None
 
-    def note(self, experience: Experience, rows: Rows) -> None:
-        # Python's own min and max are the faster on the one-step chunks of online use.
-        rewards = experience.reward.tolist()
-        self.least, self.most = min(self.least, min(rewards)), max(self.most, max(rewards))
-        self.ended = self.ended or True in experience.terminated.tolist()
-        self.steps += len(rewards)
-        if self._rows is None or 2 * len(rows) > len(self._rows):
+    def note(self, least: float, most: float, ended: bool, rows: Rows) -> None:
+        """Take in some steps: their extreme rewards, whether any terminated, and their features."""
+        if least < self.least or most > self.most:
+            self.least, self.most = min(self.least, least), max(self.most, most)
+        self.ended = self.ended or ended
+        if self._rows is None or 2 * rows.shape[0] > self._rows.shape[0]:
             self._rows = rows
 
     def never_ends(self, gamma: float) -> bool:
         return gamma == 1 and not self.ended and self.least < self.most
 
-    def doubt(self, values_of: Callable[[Rows], Vector], gamma: float) -> str | None:
+    def doubt(self, values_of: Callable[[Rows], Vector], gamma: float, steps: int) -> str | None:
         if self.never_ends(gamma):
             return NEVER_ENDS
         if self._rows is None:
             return None
-        horizon = self.steps if gamma == 1 else 1 / (1 - gamma)
+        horizon = steps if gamma == 1 else 1 / (1 - gamma)
         low, high = self.least * horizon, self.most * horizon
         values = values_of(self._rows)
         worst = values[abs(values - (low + high) / 2).argmax()]

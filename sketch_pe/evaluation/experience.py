@@ -35,14 +35,18 @@ def follow(env: Any, policy: Any, *, steps: int, seed: int | None) -> Iterator[E
         size = CHUNK_ENTRIES // max(1, int(np.prod(env.observation_space.shape or 1)))
         return collect(env, policy, steps=steps, seed=seed, chunk_steps=min(max(size, 16), 1024))
     actor = as_policy(policy, one_of(env), seed)
-    if isinstance(actor, BehaviourPolicy):
+    require_raw_observations(env, actor)
+    return _exactly(steps, _segments(env, actor, steps, seed))
+
+
+def require_raw_observations(env: Any, actor: Policy) -> None:
+    if is_vector(env) and isinstance(actor, BehaviourPolicy):
         core = builtin(one_of(env))
         if actor.watched or core is None or core.observation_space != single_space(env):
             raise ValueError(
                 "In a vector env, the behaviour policy needs the built-in env's raw observations. "
                 "Remove the wrappers that change them, or use a single env."
             )
-    return _exactly(steps, _segments(env, actor, steps, seed))
 
 
 def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
@@ -60,7 +64,18 @@ def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
     if hasattr(policy, "predict"):
         sb3 = importlib.import_module("sketch_pe.sb3")
         return env.venv, sb3.policy(policy, vec_normalize=env)
-    return env.venv, lambda observation: policy(env.normalize_obs(observation))
+
+    def normalised(observation: Any) -> Any:
+        return policy(env.normalize_obs(observation))
+
+    def probabilities(observations: Any) -> Any:
+        if isinstance(observations, np.ndarray):
+            return policy.probabilities(env.normalize_obs(observations))
+        return policy.probabilities([env.normalize_obs(each) for each in observations])
+
+    if hasattr(policy, "probabilities"):
+        vars(normalised)["probabilities"] = probabilities
+    return env.venv, normalised
 
 
 def _segments(env: Any, policy: Policy, steps: int, seed: int | None) -> Iterator[Experience]:

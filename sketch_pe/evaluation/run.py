@@ -4,11 +4,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from sketch_pe.checks import count
 from sketch_pe.estimates.estimate import Estimate
 from sketch_pe.estimates.recipe import DEFAULT_AGENT, Recipe
 from sketch_pe.estimates.warm_up import WarmUp
-from sketch_pe.evaluation.experience import below_normaliser, follow
+from sketch_pe.evaluation.source import Run
+from sketch_pe.logged import Log, is_dataset
 from sketch_pe.progress import progress_bar
 
 DEFAULT_STEPS = 10_000
@@ -18,8 +18,9 @@ def evaluate(
     env: Any,
     policy: Any = None,
     *,
+    behaviour: Any = None,
     gamma: float | None = None,
-    steps: int = DEFAULT_STEPS,
+    steps: int | None = None,
     agent: Any = DEFAULT_AGENT,
     agent_kwargs: Mapping[str, Any] | None = None,
     features: Any = None,
@@ -32,24 +33,31 @@ def evaluate(
 
     Args:
         env: A Gymnasium env or vector env, or an SB3 VecEnv. It is reset, and never closed.
+            Or a Minari dataset, whose steps are weighted by their logged probabilities.
         policy: A function from observation to action, or an SB3 model. By default a built-in
-            env's behaviour policy.
+            env's behaviour policy, or the policy that made the dataset.
+        behaviour: A policy to follow instead, while `policy` is scored; or the one that made the
+            dataset. It must give its `probabilities`, and the actions must be Discrete.
         gamma: The discount. Only a built-in env has a default.
-        steps: How many steps to learn from, over all sub-environments.
+        steps: How many steps to learn from, over all sub-environments. By default 10,000, or the
+            whole of a dataset.
         agent: A learner's name, or an instance, which is updated in place.
         agent_kwargs: Options for a learner given by name.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Covers the env, features, sketch, and built-in and SB3 policies.
         progress: Show a progress bar on stderr.
     """
-    steps = count("steps", steps)
-    env, policy = below_normaliser(env, policy)
-    recipe = Recipe(
-        env, gamma=gamma, agent=agent, agent_kwargs=agent_kwargs, features=features, seed=seed
-    )
-    warm_up = WarmUp(recipe)
-    with progress_bar("Learning", steps, progress) as advance:
-        for experience in follow(env, policy, steps=steps, seed=seed):
+    if is_dataset(env):
+        source: Log | Run = Log(env, policy, behaviour, steps, seed)
+    else:
+        source = Run(env, policy, behaviour, DEFAULT_STEPS if steps is None else steps, seed)
+    learner = {"agent": agent, "agent_kwargs": agent_kwargs}
+    warm_up = WarmUp(Recipe(source.env, gamma=gamma, features=features, seed=seed, **learner))
+    if not isinstance(agent, str):
+        # The caller keeps this agent, so a bad row must be found before it learns anything.
+        source.check()
+    with progress_bar("Learning", source.steps, progress) as advance:
+        for experience in source:
             warm_up.learn(experience)
             advance(experience.steps)
     warm_up.finish()

@@ -1,0 +1,180 @@
+"""A Minari dataset as a stream of checked experience."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from sketch_pe.arrays import Mask, Vector
+from sketch_pe.checks import count, finite_array, float_array
+from sketch_pe.envs import ENVS, make_env
+from sketch_pe.envs.base import Env
+from sketch_pe.experience import Experience
+from sketch_pe.logged.weighting import Chances, Place, ratios
+from sketch_pe.spaces import Space, as_batch
+
+# The entry of an episode's infos that holds μ(a|s). Minari gives the reset an entry too.
+PROBABILITY = "action_probability"
+# Short episodes are joined into about this many steps, to spread the cost of each call.
+JOINED_STEPS = 1024
+# HDF5 caches what it reads for as long as a file is open, so it is reopened this often.
+EPISODES_A_VISIT = 128
+
+
+def is_dataset(source: object) -> bool:
+    """Told without importing Minari."""
+    module = sys.modules.get("minari")
+    return module is not None and isinstance(source, module.MinariDataset)
+
+
+class Episode(NamedTuple):
+    id: int
+    observations: Any
+    actions: Any
+    reward: Vector
+    terminated: Mask
+    first: Mask
+    probability: Vector | None
+
+
+class Log:
+    """The first `steps` steps of a dataset, weighted for `target` if there is one.
+
+    Attributes:
+        env: Stands for the env that made the data. It has the spaces, and is never stepped.
+        steps: How many steps it gives.
+        off_policy: Whether they have importance ratios.
+    """
+
+    def __init__(
+        self, dataset: Any, target: Any, behaviour: Any, steps: int | None, seed: int | None
+    ) -> None:
+        if not dataset.total_episodes:
+            raise ValueError(f"The dataset {dataset.id!r} has no episodes.")
+        self._dataset, self.env = dataset, _stand_in(dataset)
+        total = dataset.total_steps
+        self.steps = total if steps is None else min(count("steps", steps), total)
+        if target is None and behaviour is not None:
+            raise ValueError("behaviour= needs a policy to score: evaluate(dataset, policy, ...).")
+        if target is not None and behaviour is None and PROBABILITY not in (dataset[0].infos or {}):
+            warnings.warn(
+                f"The dataset {dataset.id!r} has no action probabilities, so these are the values "
+                "of the policy that made it, not of the policy given. Pass that policy as "
+                "behaviour=, or make the dataset with sketch_pe.record.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+            target = None
+        self.off_policy = target is not None
+        self._target = None if target is None else Chances("target", target, self.env, seed)
+        self._behaviour = (
+            None if behaviour is None else Chances("behaviour", behaviour, self.env, seed)
+        )
+
+    def check(self) -> None:
+        """Read every step, to raise now whatever reading them would."""
+        for _ in self:
+            pass
+
+    def __iter__(self) -> Iterator[Experience]:
+        held: list[Episode] = []
+        n_held, left = 0, self.steps
+        for data in self._episodes():
+            if len(data):
+                held.append(self._checked(data, left))
+                n_held, left = n_held + len(data), left - len(data)
+            if n_held >= JOINED_STEPS or left <= 0:
+                yield self._weighted(held)
+                held, n_held = [], 0
+            if left <= 0:
+                return
+        if held:
+            yield self._weighted(held)
+
+    def _episodes(self) -> Iterator[Any]:
+        indices = self._dataset.episode_indices
+        for start in range(0, len(indices), EPISODES_A_VISIT):
+            yield from self._dataset.iterate_episodes(indices[start : start + EPISODES_A_VISIT])
+
+    def _checked(self, data: Any, most: int) -> Episode:
+        """The first `most` steps of an episode."""
+        steps, kept = len(data), min(len(data), most)
+        try:
+            observations = as_batch(self.env.observation_space, data.observations)
+            if len(observations) != steps + 1:
+                raise ValueError(f"It has {len(observations)} observations for {steps} steps.")
+            reward = _column("rewards", finite_array("rewards", data.rewards), steps)
+            terminated = _column("terminations", data.terminations, steps) != 0
+            ended = terminated | (_column("truncations", data.truncations, steps) != 0)
+            actions = probability = None
+            if self._target:
+                actions = _column("actions", data.actions, steps)[:kept]
+            if self._target and not self._behaviour:
+                probability = _logged_probability(data.infos or {}, steps)[:kept]
+        except ValueError as error:
+            raise ValueError(f"Episode {data.id} of {self._dataset.id!r}: {error}") from error
+        first = np.concatenate(([True], ended[: kept - 1]))
+        columns = (reward[:kept], terminated[:kept], first)
+        return Episode(data.id, observations[: kept + 1], actions, *columns, probability)
+
+    def _weighted(self, episodes: list[Episode]) -> Experience:
+        ids, batches, actions, *columns, probabilities = zip(*episodes, strict=True)
+        reward, terminated, first = map(np.concatenate, columns)
+        stacked = isinstance(batches[0], np.ndarray)
+        observations = np.concatenate(batches) if stacked else list(chain(*batches))
+        owner = np.repeat(np.arange(len(ids)), [len(each.reward) for each in episodes])
+        # Each episode has one more observation than it has steps.
+        source = np.arange(len(owner)) + owner
+        experience = Experience(observations, source, reward, terminated, first)
+        if self._target is None:
+            return experience
+        experience = experience._replace(actions=np.concatenate(actions))
+        place = self._place(ids, owner)
+        wanted = self._target.of(experience, place)
+        if self._behaviour is None:
+            return experience._replace(rho=ratios(wanted, np.concatenate(probabilities), place))
+        return experience._replace(rho=ratios(wanted, self._behaviour.of(experience, place), place))
+
+    def _place(self, ids: tuple[int, ...], owner: Any) -> Place:
+        def place(row: int) -> str:
+            step = row - np.searchsorted(owner, owner[row])
+            return f"step {step} of episode {ids[owner[row]]} of {self._dataset.id!r}"
+
+        return place
+
+
+def _column(name: str, values: Any, steps: int) -> Vector:
+    column = float_array(name, values)
+    if column.shape not in ((steps,), (steps, 1)):
+        raise ValueError(f"{name} has shape {column.shape}, but there are {steps} steps.")
+    return column.reshape(steps)
+
+
+def _logged_probability(infos: dict[str, Any], steps: int) -> Vector:
+    if PROBABILITY not in infos:
+        raise ValueError(
+            f"It has no infos[{PROBABILITY!r}], though the first episode has. "
+            "Leave it out with dataset.filter_episodes."
+        )
+    values = np.atleast_1d(infos[PROBABILITY])
+    return _column(PROBABILITY, values[1:] if len(values) == steps + 1 else values, steps)
+
+
+class _Spaces(gym.Env[Any, Any]):
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+
+
+def _stand_in(dataset: Any) -> Env:
+    """The built-in env, for its γ and presets, if one made the data. No other env is ever made."""
+    spaces, spec = (dataset.observation_space, dataset.action_space), dataset.env_spec
+    for env_id, entry in ENVS.items():
+        if spec is not None and spec.entry_point == f"sketch_pe.envs.{entry.where}":
+            env = make_env(env_id)
+            if (env.observation_space, env.action_space) == spaces:
+                return env
+    return _Spaces(*spaces)
