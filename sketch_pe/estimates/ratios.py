@@ -25,6 +25,10 @@ class Ratios:
         # A norm stays finite where a sum of squares would not.
         self._norm = math.hypot(self._norm, norm(rho))
 
+    def merge(self, other: "Ratios") -> None:
+        self._steps, self._sum = self._steps + other._steps, self._sum + other._sum
+        self._norm = math.hypot(self._norm, other._norm)
+
     def effective_size(self, steps: int) -> float:
         """Kish's (Σρ)²/Σρ², over all `steps` steps."""
         plain = steps - self._steps
