@@ -1,0 +1,100 @@
+"""Sweeps in real processes: several workers, interruptions, a shared folder and a Dask cluster."""
+
+import json
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+
+import pytest
+
+import sketch_pe as spe
+from sketch_pe.experiments import backends
+from tests.studies import SMALL_TOML, start, start_cli, task_files, wait_until
+
+RUNS = 60
+TASKS = 1 + 2 * RUNS
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    path = tmp_path_factory.mktemp("study") / "study.toml"
+    longer = SMALL_TOML.replace("runs = 3", f"runs = {RUNS}").replace("= 200", "= 3000")
+    path.write_text(longer.replace("[0.5, 0.9]", "0.9").replace("[0.003, 0.03]", "0.03"))
+    return path
+
+
+@pytest.fixture(scope="module")
+def expected(study):
+    """The tidy table as one process makes it, undisturbed."""
+    spe.sweep(study, out=study.parent, workers=1)
+    return (study.parent / "study.csv").read_bytes()
+
+
+@contextmanager
+def running(process):
+    with process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_ctrl_c_and_a_kill_lose_nothing_and_two_processes_can_finish_together(
+    study, expected, tmp_path
+):
+    command = ["sweep", study, "--out", tmp_path, "--workers"]
+    with running(start_cli(*command, 2)) as driver:
+        wait_until(lambda: len(task_files(tmp_path)) > 5)
+        os.killpg(driver.pid, signal.SIGINT)
+        _, errors = driver.communicate(timeout=30)
+    assert driver.returncode == 130
+    assert "Traceback" not in errors
+
+    interrupted = task_files(tmp_path)
+    with running(start_cli(*command, 1)):
+        wait_until(lambda: len(task_files(tmp_path)) > len(interrupted) + 5)
+    killed = task_files(tmp_path)
+    assert len(killed) < TASKS
+
+    with running(start_cli(*command, 1)) as one, running(start_cli(*command, 1)) as other:
+        assert [one.wait(120), other.wait(120)] == [0, 0]
+    assert (interrupted | killed).items() <= task_files(tmp_path).items()
+    assert interrupted.items() <= killed.items()
+    assert (tmp_path / "study.csv").read_bytes() == expected
+
+
+def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_path):
+    import distributed
+
+    notice, out = tmp_path / "scheduler.json", tmp_path / "out"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    local += ["--scheduler-file", notice]
+    with ExitStack() as stack:
+        stack.enter_context(running(start("-m", "dask", "scheduler", "--port", 0, *local)))
+        worker = ["-m", "dask", "worker", "--nthreads", 1, "--no-nanny", *local]
+        worker += ["--local-directory", tmp_path]
+        wait_until(lambda: notice.exists() and notice.read_text().endswith("}"))
+        doomed, _ = (stack.enter_context(running(start(*worker))) for _ in range(2))
+        address = json.loads(notice.read_text())["address"]
+        with distributed.Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        with ThreadPoolExecutor() as pool:
+            result = pool.submit(spe.sweep, study, out=out, scheduler=address)
+            wait_until(lambda: len(task_files(out)) > 10 or result.done())
+            doomed.kill()
+            assert len(task_files(out)) < TASKS
+            assert result.result(120).computed == TASKS
+    assert (out / "study.csv").read_bytes() == expected
+
+
+def test_a_scheduler_that_does_not_answer_is_named(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(backends, "CONNECT_SECONDS", 0.1)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(ValueError, match=f"No Dask scheduler answers at '{address}'"):
+            spe.sweep(study, out=tmp_path / "out", scheduler=address)
+    assert not (tmp_path / "out").exists()
