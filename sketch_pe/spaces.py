@@ -73,7 +73,7 @@ def n_states(space: Space) -> float:
 def points(space: Space, batch: Any) -> Matrix:
     """A checked batch as one row of numbers for each observation."""
     if isinstance(space, ARRAY_SPACES):
-        flat = np.array(batch, dtype=np.float64, order="C")
+        flat = np.array(batch, np.float64, order="C")
         return flat if flat.ndim == 2 else flat.reshape(len(flat), n_dimensions(space))
     parts = _parts(space).items()
     return np.hstack([points(part, [each[key] for each in batch]) for key, part in parts])
@@ -103,6 +103,15 @@ def as_batch(space: Space, observations: Any) -> Any:
     if isinstance(space, Tuple):
         return joined
     return [dict(zip(parts, row, strict=True)) for row in joined]
+
+
+def batch_of_one(space: Space, observation: Any) -> Any:
+    """`as_batch` for one observation, which online use asks for on every step."""
+    if type(space) is Box and type(observation) is np.ndarray and observation.ndim == 1:
+        fits = observation.shape == space.shape and observation.dtype.kind == "f"
+        if fits and math.isfinite(sum(observation.tolist())):
+            return observation[None]
+    return as_batch(space, [observation])
 
 
 def _is_stacked(space: Space, value: Any) -> bool:

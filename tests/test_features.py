@@ -53,6 +53,14 @@ def test_rbfs_and_splines_match_their_definitions(centres, width):
     assert_array_equal(spline(POINTS).toarray(), distance < 1)
 
 
+@pytest.mark.parametrize("kind", [RBF, Spline])
+def test_a_constant_comes_last_and_is_saved(kind):
+    plain, features = kind(CUBE, centres=3), kind(CUBE, centres=3, constant=True)
+    expected = np.column_stack([dense(plain(POINTS)), np.ones(len(POINTS))])
+    for each in (features, rebuild(Saved(features.export()))):
+        assert_array_equal(dense(each(POINTS)), expected)
+
+
 def test_default_rbfs_in_two_dimensions_are_the_papers():
     squares = cdist(UNIT[:, :2], grid(*[np.linspace(0, 1, 32)] * 2), "sqeuclidean")
     assert_allclose(RBF(SQUARE)(UNIT[:, :2]), np.exp(-squares / 0.12**2), atol=1e-12)

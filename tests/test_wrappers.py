@@ -69,6 +69,19 @@ def test_reading_changes_nothing_during_or_after_the_warm_up(steps):
     assert_allclose(read.predict(PROBES), quiet.predict(PROBES), atol=1e-6)
 
 
+@pytest.mark.parametrize("features", ["tiles", "rbf"])
+def test_online_values_are_those_of_the_weights_and_end_as_a_quiet_run_does(features):
+    quiet, read = (SketchedEvaluator(puddle(), features=features, seed=0) for _ in range(2))
+
+    def check(step, reached):
+        for observation in (reached, reached / 2):
+            value = read.value(observation)
+            assert value == pytest.approx((read.features([observation]) @ read.agent.weights)[0])
+
+    drive(read, 300, spe.behaviour_policy(read, seed=0), after_step=check)
+    assert_allclose(read.agent.weights, walked(quiet).agent.weights, atol=1e-6)
+
+
 def test_an_instance_learns_each_step_once_even_if_read_during_the_warm_up():
     agent = spe.TD(1024, alpha=0.01)
     read = SketchedEvaluator(Drift(), gamma=0.9, agent=agent, seed=0)
@@ -143,6 +156,22 @@ def test_feature_observations_are_the_features():
     indices, _ = FeatureObservation(puddle(), coder).reset(seed=0)
     assert_array_equal(np.bincount(indices, minlength=16), row)
     assert_array_equal(FeatureObservation(puddle(), coder, dense=True).reset(seed=0)[0], row)
+
+
+@pytest.mark.parametrize("size", [None, 500, 16], ids=["distinct", "table", "hash"])
+def test_one_observation_gets_the_tiles_that_it_gets_in_a_batch(size):
+    coder = spe.TileCoder(puddle().observation_space, size=size, wrap=[1])
+    encode, points = FeatureObservation(puddle(), coder).observation, 3 * PROBES - 1
+    for form in (
+        np.asfortranarray(points),
+        points.astype("f4"),
+        points.astype(int),
+        points.tolist(),
+    ):
+        assert_array_equal(np.ravel([encode(point) for point in form]), coder(form).indices)
+    for bad, message in ((np.array([0, np.inf]), "inf"), (np.zeros(3), r"shape \(2,\)")):
+        with pytest.raises(ValueError, match=message):
+            encode(bad)
 
 
 @pytest.mark.filterwarnings("ignore:.*(unwrapped version|infinity|Box observation)")

@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, MultiDiscrete
 from sketch_pe.envs import wrappers_of
 from sketch_pe.features import Features
 from sketch_pe.features.base import indicator_rows
-from sketch_pe.rows import Rows, SparseRows, dense_rows
-from sketch_pe.spaces import Space, as_batch, require_whole
+from sketch_pe.rows import Rows, dense_rows
+from sketch_pe.spaces import Space, batch_of_one, require_whole
 
 
 class Encoder:
@@ -29,10 +29,9 @@ class Encoder:
             self.space = self.plain_space = Box(*feature_map.value_range, (d,), np.float64)
 
     def encode(self, observation: Any) -> Any:
-        rows = self.map.encode(as_batch(self.map.space, [observation]))
-        if self._active and isinstance(rows, SparseRows):
-            return rows.parts[1].astype(np.int64)
-        return dense_rows(rows)[0].copy()
+        if self._active:
+            return self.map.active_indices(observation)
+        return dense_rows(self.map.encode(batch_of_one(self.map.space, observation)))[0].copy()
 
     def decode(self, observations: Any) -> Rows:
         if not self._active:

@@ -8,6 +8,8 @@ from sketch_pe.features.custom import CustomFeatures
 from sketch_pe.features.defaults import default_features, moments, needs_sample
 from sketch_pe.features.fourier import Fourier
 from sketch_pe.features.one_hot import OneHot
+from sketch_pe.features.polynomial import Polynomial
+from sketch_pe.features.quadratic import Quadratic
 from sketch_pe.features.random_fourier import RandomFourier
 from sketch_pe.features.rbf import RBF
 from sketch_pe.features.scaling import fitted_bounds, unbounded_dimensions
@@ -24,6 +26,8 @@ __all__ = [
     "Features",
     "Fourier",
     "OneHot",
+    "Polynomial",
+    "Quadratic",
     "RandomFourier",
     "Spline",
     "TileCoder",
@@ -36,9 +40,8 @@ __all__ = [
     "rebuild_features",
 ]
 
-FEATURES: dict[str, Any] = {
-    each.kind: each for each in (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier)
-}
+_MAPS = (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier, Polynomial, Quadratic)
+FEATURES: dict[str, Any] = {each.kind: each for each in _MAPS}
 
 
 def make_features(

@@ -11,7 +11,7 @@ from sketch_pe.arrays import Columns, Indices, Vector
 from sketch_pe.checks import require_memory
 from sketch_pe.rows import PublicRows, Rows, SparseRows, public_rows
 from sketch_pe.saved import Saved, State
-from sketch_pe.spaces import Space, as_batch, export_space, rebuild_space
+from sketch_pe.spaces import Space, as_batch, batch_of_one, export_space, rebuild_space
 
 # A block of this many entries (8 MiB) spreads Python's overhead and keeps memory flat.
 BLOCK_ENTRIES = 2**20
@@ -55,6 +55,12 @@ class Features(ABC):
     @abstractmethod
     def encode(self, observations: Any) -> Rows:
         """The features of a batch that has been checked."""
+
+    def active_indices(self, observation: Any) -> Indices:
+        """The `n_active` columns of one observation, which is checked here."""
+        rows = self.encode(batch_of_one(self.space, observation))
+        assert isinstance(rows, SparseRows)
+        return rows.parts[1].astype(np.int64)
 
     @property
     def row_entries(self) -> int:

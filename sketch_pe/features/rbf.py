@@ -23,11 +23,12 @@ class RadialGrids(Features):
     """Gaussians on one or more grids, each the product of a row of centres for each dimension."""
 
     value_range = (0, 1)
+    _constant = False
 
     def _hold(self, bounds: Matrix, counts: list[int], centres: Matrix, width: Any) -> None:
         """`centres` has a row for each grid: the centres of every dimension, end to end."""
         self._bounds, self._counts, self._centres = bounds, np.array(counts, np.int64), centres
-        self.n_features = len(centres) * math.prod(counts)
+        self.n_features = len(centres) * math.prod(counts) + self._constant
         if width is None:
             # The paper's 0.12/√2 at 32 centres, and about one spacing on a coarse grid.
             width = 0.48 / np.sqrt(self._counts)
@@ -39,6 +40,8 @@ class RadialGrids(Features):
     def _bumps(self, at: Matrix) -> Matrix:
         rows = np.empty((len(at), self.n_features))
         _fill_gaussians(at, self._bounds, self._counts, self._centres, self.width, rows)
+        if self._constant:
+            rows[:, -1] = 1.0
         return rows
 
     def _export(self) -> State:
@@ -47,10 +50,11 @@ class RadialGrids(Features):
             "counts": self._counts,
             "centres": self._centres,
             "width": self.width,
+            "constant": self._constant,
         }
 
     def _restore(self, saved: Saved) -> None:
-        n = n_dimensions(self.space)
+        n, self._constant = n_dimensions(self.space), saved.value("constant", bool)
         counts = [count("counts", each) for each in saved.array("counts", (n,), np.int64).tolist()]
         centres = saved.array("centres", (None, sum(counts)))
         require_grid(count("The number of grids", len(centres)), counts)
@@ -68,6 +72,7 @@ class RBF(RadialGrids):
         centres: Centres along each dimension. By default about 1,024 in all.
         width: σ, for all dimensions or for each. By default 0.48/√centres.
         l1_norm: In place of `width`: the mean sum of a row, over the box, to choose it for.
+        constant: Add a last feature that is always 1.
         bounds: (low, high), in place of the space's.
     """
 
@@ -80,11 +85,14 @@ class RBF(RadialGrids):
         centres: Any = None,
         width: Any = None,
         l1_norm: float | None = None,
+        constant: bool = False,
         bounds: Any = None,
     ) -> None:
         if width is not None and l1_norm is not None:
             raise ValueError(f"width={width} and l1_norm={l1_norm} both set the width. Give one.")
-        self.space, n = space, n_dimensions(space)
+        if constant not in (False, True):
+            raise ValueError(f"constant must be True or False, but is {constant!r}.")
+        self.space, n, self._constant = space, n_dimensions(space), bool(constant)
         counts = one_or_each(
             "centres", even_split(1024, n) if centres is None else centres, n, count
         )

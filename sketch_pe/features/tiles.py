@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from sketch_pe.arrays import Columns, Indices, Mask, Matrix
+from sketch_pe.arrays import Columns, Indices, Mask, Matrix, Vector
 from sketch_pe.checks import count, require_memory
 from sketch_pe.features.base import Features, indicator_rows
 from sketch_pe.features.scaling import grid_bounds, one_or_each, saved_bounds
@@ -75,6 +76,15 @@ class TileCoder(Features):
         _find_tiles(at, self._geometry, self._strides, self._table, self._hash_size, columns)
         return indicator_rows(columns, len(at), self.tilings, self.n_features)
 
+    def active_indices(self, observation: Any) -> Indices:
+        # Going by way of a batch would cost several times what the tiles do.
+        is_point = type(observation) is np.ndarray and observation.shape == self._point_shape
+        if is_point and observation.dtype.kind == "f":
+            at, columns = observation.astype(np.float64), np.empty(self.tilings, np.int64)
+            if _find_one(at, self._geometry, self._strides, self._table, self._hash_size, columns):
+                return columns
+        return super().active_indices(observation)
+
     def _cells(self) -> Indices:
         return np.where(self._wrap[:, None], np.maximum(self._tiles, 1), self._tiles + 1)
 
@@ -87,6 +97,8 @@ class TileCoder(Features):
             raise ValueError(f"size is {size:,}, but can be at most {MAX_FEATURES:,}.")
         self.n_features, self.tilings = size, int(self._tiles.shape[1])
         self.n_active, self.value_range = self.tilings, (0, self.tilings)
+        is_flat_box = isinstance(self.space, Box) and len(self.space.shape) == 1
+        self._point_shape = self.space.shape if is_flat_box else None
         cells = self._cells()
         by_dimension = [each[:, None] for each in (*self._bounds, self._wrap)]
         layers = np.broadcast_arrays(*by_dimension, self._tiles, self._offsets, cells)
@@ -170,7 +182,7 @@ def _find_tiles(
     strides: NDArray[np.uint64],
     table: Columns,
     hash_size: int,
-    columns: Columns,
+    columns: Columns | Indices,
 ) -> None:
     """Number each tile as start + Σ stride·cell, then hash it or look it up if it must share."""
     n, _, tilings = geometry.shape
@@ -198,3 +210,20 @@ def _find_tiles(
             elif len(table):
                 index = np.uint64(table[index])
             row[i] = index
+
+
+@kernel
+def _find_one(
+    point: Vector,
+    geometry: Matrix,
+    strides: NDArray[np.uint64],
+    table: Columns,
+    hash_size: int,
+    columns: Indices,
+) -> bool:
+    """`_find_tiles` for one point, unless that is not finite."""
+    for value in point:
+        if not math.isfinite(value):
+            return False
+    _find_tiles(point.reshape(1, -1), geometry, strides, table, hash_size, columns)
+    return True
