@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import sketch_pe as spe
+from sketch_pe.agents import AGENTS
 from sketch_pe.collect import collect
 from sketch_pe.estimates.recipe import Recipe
 from sketch_pe.estimates.warm_up import WARM_UP_STEPS, WarmUp
@@ -37,6 +38,42 @@ def test_gamma_is_all_that_any_env_needs(env_id):
     assert_allclose(env.predict(states), result.predict(states), rtol=1e-6, atol=1e-9)
     assert result.value(states[0]) == pytest.approx(result.predict(states)[0])
     assert result.agent.weights.any() or "FrozenLake" in env_id
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_every_learner_bootstraps_a_time_out_and_not_a_termination(agent):
+    def values(env, states):
+        result = spe.evaluate(env, stay, gamma=0.9, steps=3000, agent=agent, seed=0)
+        return result.predict(states)
+
+    assert_allclose(values(counter(5, size=1), [0]), [10], rtol=0.05)
+    assert_allclose(values(counter(3, end=3, size=4), [0, 1, 2]), [2.71, 1.9, 1], rtol=0.05)
+
+
+@pytest.mark.parametrize("kind", ["rbf", "spline", "tiles", "tiled-rbf", "fourier"])
+def test_a_grid_on_cart_pole_is_fitted_or_names_the_unbounded_dimensions(kind):
+    env = gym.make("CartPole-v1")
+    with pytest.raises(ValueError, match=r"dimensions \[1, 3\]"):
+        spe.FeatureObservation(env, kind)
+    result = spe.evaluate(env, at_random(env), gamma=0.9, steps=300, features=kind, seed=0)
+    rows = sparse.csr_array(result.features([[0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1.5]])).toarray()
+    assert np.abs(rows[1:] - rows[0]).max(axis=1).min() > 0.1
+
+
+def test_features_for_another_dimension_are_refused_before_any_step():
+    env = TransformObservation(Drift(), lambda point: point[:1], Box(-np.inf, np.inf, (1,)))
+    plane = spe.RBF(Box(0, 1, (2,)))
+    with pytest.raises(ValueError, match=r"for 2 dimensions.*has 1"):
+        spe.evaluate(env, lambda observation: pytest.fail("It stepped."), gamma=0.9, features=plane)
+    with pytest.raises(ValueError, match=r"for 2 dimensions.*has 1"):
+        spe.FeatureObservation(env, plane)
+
+
+def test_an_env_that_overwrites_its_observation_teaches_the_same():
+    results = [
+        spe.evaluate(Drift(each), stay, gamma=0.9, steps=99, seed=0) for each in (True, False)
+    ]
+    assert_array_equal(results[0].agent.weights, results[1].agent.weights)
 
 
 def test_default_features_learn_a_known_value_function():
@@ -116,15 +153,18 @@ def test_chunking_does_not_change_the_weights(features):
     assert_allclose(weights(37), weights(10_000), atol=1e-6)
 
 
-def test_a_seed_fixes_the_result_and_global_generators_are_untouched():
-    env, before = gym.make("CartPole-v1"), np.random.get_state()[1].copy()  # noqa: NPY002
+@pytest.mark.parametrize(
+    ("env_id", "policy_in"), [("CartPole-v1", at_random), ("PuddleWorld-v0", lambda env: None)]
+)
+def test_a_seed_fixes_the_result_and_global_generators_are_untouched(env_id, policy_in):
+    env, before = gym.make(env_id), np.random.get_state()  # noqa: NPY002
     first, again, other = (
-        spe.evaluate(env, at_random(env), gamma=0.9, steps=200, seed=seed).agent.weights
+        spe.evaluate(env, policy_in(env), gamma=0.9, steps=200, seed=seed).agent.weights
         for seed in (0, 0, 1)
     )
     assert_array_equal(first, again)
     assert not np.allclose(first, other)
-    assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
+    np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
 
 
 def test_a_built_in_env_keeps_its_defaults_under_wrappers():

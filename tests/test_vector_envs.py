@@ -84,6 +84,15 @@ def test_a_seed_fixes_the_result(vectorise, make):
     assert not np.allclose(first, other)
 
 
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vector_env_that_overwrites_its_observations_teaches_the_same(mode):
+    def weights(copy):
+        env = SyncVectorEnv([Drift] * 2, copy=copy, autoreset_mode=mode)
+        return spe.evaluate(env, stay, gamma=0.9, steps=200, seed=0).agent.weights
+
+    assert_array_equal(weights(copy=False), weights(copy=True))
+
+
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_a_built_in_env_keeps_its_policy_gamma_and_features(mode):
     env = gym.make_vec("PuddleWorld-v0", 2, vectorization_mode=mode)
