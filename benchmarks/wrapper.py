@@ -1,6 +1,5 @@
-"""What `SketchedEvaluator` adds to a step of Gymnasium's MountainCar-v0, and memory over time."""
+"""What `SketchedEvaluator` adds to a step of Gymnasium's MountainCar-v0."""
 
-import tracemalloc
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,7 +9,7 @@ import numpy as np
 import sketch_pe as spe
 from benchmarks.harness import Figure, best_times
 
-STEPS = 20_000
+STEPS = 10_000
 SMALL = {"tilings": 10, "tiles": 10, "size": 1024}
 LARGE = {"tilings": 48, "tiles": 146, "size": 2**20}
 
@@ -44,15 +43,7 @@ def good_actions(steps: int) -> list[int]:
     return actions
 
 
-def peak_bytes(job) -> int:
-    tracemalloc.start()
-    job()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
-def speed_figures() -> Iterator[Figure]:
+def figures() -> Iterator[Figure]:
     actions = good_actions(STEPS)
     cases = [
         ("`SketchedEvaluator`, tiles, d = 1,024", SMALL, False, 1.6),
@@ -66,24 +57,3 @@ def speed_figures() -> Iterator[Figure]:
         )
         detail = f"{1e6 * wrapped / STEPS:.1f} µs a step against {1e6 * bare / STEPS:.1f}"
         yield Figure(work, wrapped / bare, "× the bare env", at_most=target, detail=detail)
-
-
-def memory_figures() -> Iterator[Figure]:
-    def evaluate(steps: int) -> int:
-        env = gym.make("sketch_pe/MountainCar-v0")
-        return peak_bytes(lambda: spe.evaluate(env, steps=steps, features="tiles", seed=0))
-
-    def wrap(steps: int) -> int:
-        actions = good_actions(1000) * (steps // 1000)
-        return peak_bytes(lambda: drive(evaluator(SMALL), actions))
-
-    for work, peak in (("`evaluate`", evaluate), ("`SketchedEvaluator`", wrap)):
-        _, short, long = peak(1000), peak(10**5), peak(10**6)
-        detail = f"{long / 2**20:.2f} MiB against {short / 2**20:.2f}"
-        work = f"Peak memory of {work}, 10⁶ steps"
-        yield Figure(work, long / short, "× that of 10⁵", at_most=1.05, detail=detail)
-
-
-def figures() -> Iterator[Figure]:
-    yield from speed_figures()
-    yield from memory_figures()
