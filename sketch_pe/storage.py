@@ -12,6 +12,7 @@ import numpy as np
 from sketch_pe.agents import rebuild_agent
 from sketch_pe.agents.base import Learner
 from sketch_pe.checks import choose, require_memory
+from sketch_pe.control import GreedyPolicy, LinearPolicy, LSPIResult
 from sketch_pe.estimates.estimate import Estimate
 from sketch_pe.features import Features, rebuild_features
 from sketch_pe.files import atomic_write
@@ -34,19 +35,26 @@ KINDS = {
     "estimate": Kind(Estimate, Estimate.rebuild),
     "agent": Kind(Learner, lambda saved, features: rebuild_agent(saved)),
     "features": Kind(Features, rebuild_features),
+    "greedy-policy": Kind(GreedyPolicy, GreedyPolicy.rebuild),
+    "linear-policy": Kind(LinearPolicy, LinearPolicy.rebuild),
 }
 
 
 def save(path: str | os.PathLike[str], item: Any, /) -> None:
-    """Write a result, an evaluator's estimate, a learner or a feature map: whole, or not at all."""
+    """Write an estimate, a learner, a feature map or an LSPI policy: whole, or not at all.
+
+    An evaluator stands for its estimate, and the result of `lspi` for its policy.
+    """
     if isinstance(item, Evaluator):
         item = item.estimate
+    if isinstance(item, LSPIResult):
+        item = item.policy
     # The last match, so that a subclass may be listed after its parent.
     kinds = [name for name, kind in KINDS.items() if isinstance(item, kind.holds)]
     if not kinds:
         raise ValueError(
-            "save(path, item) takes a result, an evaluator, a built-in learner or a feature map, "
-            f"not {type(item).__name__}."
+            "save(path, item) takes a result, an evaluator, a built-in learner, a feature map or "
+            f"an LSPI policy, not {type(item).__name__}."
         )
     arrays: dict[str, Any] = {}
     state = _without_arrays(item.export(), "state", arrays)

@@ -1,5 +1,6 @@
 """The `sketch-pe` command. Each subcommand imports what it needs when it runs, so help is quick."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -8,8 +9,10 @@ from typing import Annotated
 import typer
 
 from sketch_pe import __version__
+from sketch_pe.cli.compare import compare
 from sketch_pe.cli.evaluate import evaluate
 from sketch_pe.cli.listing import listing
+from sketch_pe.cli.lspi import lspi
 from sketch_pe.cli.output import complain
 from sketch_pe.cli.reproduce import reproduce
 from sketch_pe.cli.sweep import sweep
@@ -24,8 +27,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("evaluate")(evaluate)
+app.command("compare")(compare)
 app.command("sweep")(sweep)
 app.command("reproduce")(reproduce)
+app.command("lspi")(lspi)
 app.command("list")(listing)
 
 
@@ -46,6 +51,9 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. What the user can put right is said in a line, with no traceback."""
+    # A stream that cannot encode a "±" or a user's title must not cost them the finished table.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("Warning", message)
         try:

@@ -1,0 +1,85 @@
+"""`sketch-pe lspi`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from sketch_pe.cli.output import figure, note, print_json, print_table, write_csv
+
+if TYPE_CHECKING:
+    from sketch_pe.control import LSPIResult
+
+
+def lspi(
+    env_id: Annotated[
+        str, typer.Argument(help="sketch_pe/LQR-v0, or any Gymnasium id with Discrete actions.")
+    ],
+    agent: Annotated[
+        str, Option(help="The learner: lstd, lstd-l, lstd-p, lstd-krylov, tlstd or brm.")
+    ] = "lstd",
+    features: Annotated[
+        str | None, Option(help="One of the env's presets, or a kind. See `sketch-pe list`.")
+    ] = None,
+    steps: Annotated[int, Option(help="Steps to collect, once.")] = 100_000,
+    k: Annotated[int | None, Option(help="The size of the sketch. [default: 50]")] = None,
+    xi: Annotated[float | None, Option(help="The inverse of the ridge.")] = None,
+    gamma: Annotated[
+        float | None, Option(help="The discount. Only built-in envs have a default.")
+    ] = None,
+    max_iterations: Annotated[int, Option(help="The most iterations to run.")] = 20,
+    n_rollouts: Annotated[int, Option(help="Test episodes for each iteration's policy.")] = 20,
+    horizon: Annotated[int | None, Option(help="Steps after which to cut a test episode.")] = None,
+    seed: Annotated[int, Option(help="Covers env, policy, features and sketch.")] = 0,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    out: Annotated[
+        Path | None, Option(help="A folder for the policy, the picture and the table.")
+    ] = None,
+) -> None:
+    """Learn a policy by least-squares policy iteration, from steps collected once."""
+    from sketch_pe import control
+    from sketch_pe.checks import canonical_name, count
+    from sketch_pe.control.lstdq import LEAST_SQUARES
+    from sketch_pe.envs import builtin, make_env
+
+    agent = canonical_name("least-squares agent", agent, LEAST_SQUARES)
+    given = {name: value for name, value in {"k": k, "xi": xi}.items() if value is not None}
+    options: dict[str, Any] = {"agent": agent, "agent_kwargs": given, "features": features}
+    options |= {"steps": steps, "max_iterations": max_iterations, "seed": seed}
+    options |= {"n_rollouts": count("--n-rollouts", n_rollouts), "horizon": horizon}
+    with make_env(env_id) as env:
+        if gamma is None:
+            if (core := builtin(env)) is None:
+                raise ValueError("Only built-in envs have a default discount. Add --gamma 0.99.")
+            gamma = core.gamma
+        if out is not None:
+            out.mkdir(parents=True, exist_ok=True)
+        result = control.lspi(env, gamma=gamma, progress=True, **options)
+    kept = result.policies.index(result.policy) + 1 if result.policies else 0
+    if as_json:
+        outcome = {"status": result.status, "reason": result.reason, "kept_iteration": kept}
+        measured = {"returns": result.returns.tolist(), "rollout_steps": result.rollout_steps}
+        print_json({"env": env_id, "gamma": gamma, **options, **outcome, **measured})
+    else:
+        print(f"{env_id}, gamma {gamma:g}: LSPI with {agent} on {result.steps:,} steps")
+        rows = [
+            (f"{index} (kept)" if index == kept else index, figure(value))
+            for index, value in enumerate(result.returns, 1)
+        ]
+        print_table(["Iteration", "Mean return" if result.rollout_steps else "Exact value"], rows)
+        print(f"{result.status.capitalize()}. {result.reason}")
+    if out is not None:
+        _write_files(out, env_id, agent, result)
+
+
+def _write_files(out: Path, env_id: str, agent: str, result: "LSPIResult") -> None:
+    from sketch_pe.plots.control import plot_returns
+    from sketch_pe.plots.style import save_figure
+    from sketch_pe.storage import save
+
+    save(out / "policy.npz", result.policy)
+    rows = enumerate(result.returns.tolist(), 1)
+    table = write_csv(out / "returns.csv", ["iteration", "return"], rows)
+    picture = save_figure(plot_returns(env_id, agent, result), out / "lspi.png")
+    note(f"Wrote {out / 'policy.npz'}, {picture} and {table}")

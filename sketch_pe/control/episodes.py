@@ -1,0 +1,38 @@
+"""Test episodes, which say what a policy earns in the real env."""
+
+import math
+
+from sketch_pe.collect import as_reward
+from sketch_pe.envs.base import Env
+from sketch_pe.policies import Policy
+from sketch_pe.seeds import derive_seed
+
+
+class Episodes:
+    """Every policy meets the same seeds, so that luck touches them alike. None is run twice."""
+
+    def __init__(self, env: Env, n_rollouts: int, horizon: int, seed: int | None) -> None:
+        self._env, self._horizon, self._seed = env, horizon, derive_seed(seed, "test episodes")
+        self.n_rollouts, self.steps = n_rollouts, 0
+        self._returns: dict[Policy, float] = {}
+
+    def mean_return(self, policy: Policy) -> float:
+        """The mean undiscounted return."""
+        if policy not in self._returns:
+            total = sum(self._play(policy, index) for index in range(self.n_rollouts))
+            self._returns[policy] = total / self.n_rollouts
+        return self._returns[policy]
+
+    def known_return(self, policy: Policy) -> float:
+        return self._returns.get(policy, math.nan)
+
+    def _play(self, policy: Policy, index: int) -> float:
+        observation, _ = self._env.reset(seed=derive_seed(self._seed, index))
+        total = 0.0
+        for _ in range(self._horizon):
+            observation, reward, terminated, truncated, _ = self._env.step(policy(observation))
+            total += as_reward(reward)
+            self.steps += 1
+            if terminated or truncated:
+                break
+        return total

@@ -1,0 +1,77 @@
+"""Policy iteration with Discrete actions: LSTD-Q, then the greedy step, until nothing changes."""
+
+import hashlib
+from collections.abc import Callable
+
+import numpy as np
+
+from sketch_pe.arrays import Indices, Mask, Matrix, Vector
+from sketch_pe.checks import DivergenceError
+from sketch_pe.control.lstdq import Solver, q_solver
+from sketch_pe.control.result import Run, capped
+from sketch_pe.control.samples import Samples
+from sketch_pe.jit import kernel
+
+# An action is replaced only by one that is better by this share, so that rounding breaks no ties.
+TIE = 1e-9
+
+
+def iterate(
+    samples: Samples,
+    solver: Solver,
+    following: Indices,
+    max_iterations: int,
+    advance: Callable[[float], None] = lambda _: None,
+) -> Run:
+    """The weights after each iteration, from the policy that takes `following[t]` after step t."""
+    rows, source, action, _, discount, n_actions = samples
+    tried = np.bincount(action, minlength=n_actions) > 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums, seen = q_solver(samples, solver), {_digest(following): 0}
+        iterates: list[Matrix] = []
+        for iteration in range(1, max_iterations + 1):
+            try:
+                weights = sums.solve(following)
+            except DivergenceError:
+                weights = np.full((rows.shape[1], n_actions), np.nan)
+            if not np.isfinite(values := rows @ weights).all():
+                return _overflowed(iterates)
+            iterates.append(weights)
+            following, changes = _improve(values, source, discount, following, tried)
+            advance(1)
+            if not changes:
+                return Run(iterates, "converged", f"Iteration {iteration} changed no action.")
+            if period := iteration - seen.setdefault(_digest(following), iteration):
+                reason = f"From iteration {iteration - period} on, {period} policies take turns."
+                return Run(iterates, "cycled", reason)
+    return capped(iterates, f"the action after {changes:,} of {len(source):,} steps")
+
+
+def _overflowed(iterates: list[Matrix]) -> Run:
+    reason = f"The values overflowed in iteration {len(iterates) + 1}."
+    if not iterates:
+        raise DivergenceError(f"{reason} Rescale the features or the rewards, or use a smaller xi.")
+    return Run(iterates, "stopped", reason)
+
+
+def _digest(following: Indices) -> bytes:
+    compact = following.astype(np.min_scalar_type(following.max()))
+    return hashlib.sha256(compact).digest()
+
+
+@kernel
+def _improve(
+    values: Matrix, source: Indices, discount: Vector, following: Indices, tried: Mask
+) -> tuple[Indices, int]:
+    """The greedy action after each step that does not end, and how many of them are new."""
+    improved, changes = following.copy(), 0
+    for t in range(len(source)):
+        if discount[t] > 0:
+            row, best = source[t] + 1, following[t]
+            top = values[row, best] + TIE * abs(values[row, best]) if tried[best] else -np.inf
+            for action in range(len(tried)):
+                if tried[action] and values[row, action] > top:
+                    best, top = action, values[row, action]
+            improved[t] = best
+            changes += best != following[t]
+    return improved, changes

@@ -1,0 +1,49 @@
+"""What policy iteration went through, and what `lspi` returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from sketch_pe.arrays import Vector
+
+Status: TypeAlias = Literal["converged", "cycled", "stopped"]
+
+
+class Run(NamedTuple):
+    """The policy after each iteration, and why there were no more."""
+
+    policies: list[Any]
+    status: Status
+    reason: str
+
+
+def capped(policies: list[Any], change: str) -> Run:
+    reason = f"Reached max_iterations={len(policies)}, and the last iteration changed {change}."
+    return Run(policies, "stopped", reason)
+
+
+@dataclass(frozen=True, eq=False)
+class LSPIResult:
+    """The outcome of `lspi`.
+
+    Attributes:
+        policy: The policy to use: a `GreedyPolicy`, or in LQR a `LinearPolicy`.
+        status: "converged", "cycled" or "stopped".
+        reason: Why the loop ended, as a sentence.
+        policies: The policy after each iteration.
+        returns: Each one's mean return over the test episodes, or NaN if it had none. In LQR, its
+            exact discounted value at the start.
+        steps: The steps that it learned from.
+        rollout_steps: The steps of all test episodes.
+    """
+
+    policy: Any
+    status: Status
+    reason: str
+    policies: tuple[Any, ...] = field(repr=False)
+    returns: Vector = field(repr=False)
+    steps: int
+    rollout_steps: int
+
+    @property
+    def iterations(self) -> int:
+        return len(self.policies)

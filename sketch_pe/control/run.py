@@ -1,0 +1,238 @@
+"""`lspi`: collect once, iterate, and choose the policy to return."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from sketch_pe.arrays import Indices
+from sketch_pe.checks import count
+from sketch_pe.control.episodes import Episodes
+from sketch_pe.control.greedy import iterate
+from sketch_pe.control.linear import exploring, iterate_gains, start_value
+from sketch_pe.control.lstdq import Solver
+from sketch_pe.control.policies import GreedyPolicy, LinearPolicy
+from sketch_pe.control.result import LSPIResult, Run
+from sketch_pe.control.samples import (
+    HeldRandomPolicy,
+    Samples,
+    action_indices,
+    encode,
+    gather,
+    require_room,
+)
+from sketch_pe.control.settings import NEARLY_EXACT, settings
+from sketch_pe.envs import builtin, time_limit, wrappers_of
+from sketch_pe.envs.base import Env
+from sketch_pe.envs.lqr import LQR, gain_of
+from sketch_pe.estimates.encoded import encoder_of
+from sketch_pe.estimates.recipe import Recipe
+from sketch_pe.experience import Experience
+from sketch_pe.oracle.copies import is_bystander
+from sketch_pe.policies import Policy, as_policy
+from sketch_pe.progress import progress_bar
+from sketch_pe.seeds import derive_seed
+
+STEPS, MAX_ITERATIONS, N_ROLLOUTS, HORIZON = 100_000, 20, 20, 1_000
+
+
+def lspi(
+    env: Env,
+    policy: Any = None,
+    *,
+    gamma: float | None = None,
+    steps: int = STEPS,
+    agent: str = "lstd",
+    agent_kwargs: Mapping[str, Any] | None = None,
+    features: Any = None,
+    initial_policy: Any = None,
+    max_iterations: int = MAX_ITERATIONS,
+    n_rollouts: int | None = None,
+    horizon: int | None = None,
+    seed: int | None = None,
+    progress: bool = False,
+) -> LSPIResult:
+    """Least-squares policy iteration (Lagoudakis and Parr, 2003), on steps collected once.
+
+    Args:
+        env: One Gymnasium env with Discrete actions, or `sketch_pe/LQR-v0`. It is reset, and
+            never closed.
+        policy: Collects the samples. By default a built-in env's behaviour policy (in LQR, with
+            noise), and in any other env random actions, each held for a while.
+        gamma: The discount. Only a built-in env has a default.
+        steps: How many steps to collect.
+        agent: The name of the least-squares learner that evaluates each policy.
+        agent_kwargs: Its options.
+        features: As in `evaluate`. They describe the observation; each action gets a copy.
+        initial_policy: The first policy to be evaluated. By default the one that collected.
+        max_iterations: The cap. At 1 this is LSTD-Q for `initial_policy`.
+        n_rollouts: Test episodes for each iteration's policy. By default 20, and only where there
+            is a choice to make. At 0 there are none, and the last policy is returned.
+        horizon: The steps after which to cut a test episode. By default the env's time limit,
+            or 1,000 if it has none.
+        seed: Covers the env, features, sketch, and built-in and SB3 policies.
+        progress: Show progress bars on stderr.
+    """
+    _check_env(env)
+    recipe = Recipe(env, gamma=gamma, features=features, seed=seed)
+    solver = Solver.checked(agent, agent_kwargs, derive_seed(seed, "agent"))
+    steps, max_iterations = count("steps", steps), count("max_iterations", max_iterations)
+    rollouts = N_ROLLOUTS if n_rollouts is None else count("n_rollouts", n_rollouts, least=0)
+    horizon = time_limit(env) or HORIZON if horizon is None else count("horizon", horizon)
+    job = Job(env, recipe.gamma, steps, solver, max_iterations, seed, progress)
+    initial = None if initial_policy is None else as_policy(initial_policy, env, seed)
+    if isinstance(env.action_space, Discrete):
+        episodes = Episodes(env, rollouts, horizon, seed)
+        runs = job.greedy_runs(policy, initial, recipe, features is not None, bool(rollouts))
+        return job.best_of(runs, episodes, test_all=bool(n_rollouts))
+    if features is not None:
+        raise ValueError(f"LQR has its own quadratic features, so leave out features={features!r}.")
+    return job.regulate(policy, initial_policy)
+
+
+def _check_env(env: Any) -> None:
+    if not isinstance(env, gym.Env):
+        raise ValueError(f"lspi needs one Gymnasium env, such as gym.make gives, not {env!r}.")
+    if encoder_of(env, env.observation_space):
+        raise ValueError("lspi encodes states itself. Pass the env with no FeatureObservation.")
+    is_lqr = isinstance(builtin(env), LQR) and all(map(is_bystander, wrappers_of(env)))
+    if not (is_lqr or isinstance(env.action_space, Discrete)):
+        raise ValueError(
+            f"lspi needs Discrete actions, but {env} has {env.action_space}. Other actions work "
+            "only in sketch_pe/LQR-v0, with no wrapper that changes it. "
+            "gymnasium.wrappers.DiscretizeAction makes a Box of actions Discrete."
+        )
+
+
+@dataclass(frozen=True)
+class Job:
+    """The checked options of one call."""
+
+    env: Env
+    gamma: float
+    steps: int
+    solver: Solver
+    max_iterations: int
+    seed: int | None
+    progress: bool
+
+    def _collect(self, policy: Any) -> Experience:
+        with progress_bar("Collecting", self.steps, self.progress) as advance:
+            return gather(self.env, policy, self.steps, self.seed, advance)
+
+    def regulate(self, policy: Any, initial: Any) -> LSPIResult:
+        core = builtin(self.env)
+        assert isinstance(core, LQR)
+        if initial is not None and gain_of(initial) is None:
+            raise ValueError(f"In LQR, initial_policy must be a LinearPolicy, not {initial!r}.")
+        gains = (gain_of(initial), gain_of(policy), core.gain)
+        first = LinearPolicy(next(gain for gain in gains if gain is not None))
+        # These refuse a first gain of no finite cost, bad options and too much data, at once.
+        start_value(core, first, self.gamma)
+        size, solver = sum(core.B.shape), self.solver.with_xi(NEARLY_EXACT)
+        require_room(self.steps, size * (size + 9) // 2)
+        solver.make(size * (size + 1) // 2 + 1)
+        if policy is None:
+            policy = exploring(core, core.gain, self.steps, self.seed)
+        experience = self._collect(policy)
+        with progress_bar("Iterating", self.max_iterations, self.progress) as advance:
+            policies, status, reason = iterate_gains(
+                core, experience, solver, first.gain, self.gamma, self.max_iterations, advance
+            )
+        returns = np.array([start_value(core, each, self.gamma) for each in policies])
+        last = [first, *policies][-1]
+        return LSPIResult(last, status, reason, tuple(policies), returns, self.steps, 0)
+
+    def greedy_runs(
+        self, policy: Any, initial: Policy | None, recipe: Recipe, named: bool, can_choose: bool
+    ) -> list[Run]:
+        """One run for each setting, all on the same steps."""
+        space, seed = self.env.action_space, derive_seed(self.seed, "features")
+        assert isinstance(space, Discrete)
+        self._refuse_early(recipe, named, int(space.n))
+        core = builtin(self.env)
+        if policy is None and not (core and core.epsilon and core.action_space == space):
+            policy = HeldRandomPolicy(space)
+        experience = self._collect(policy)
+        seen, source, reward = experience[:3]
+        action = action_indices(space, experience.actions, "The policy")
+        following, tried = _following(experience, action, initial, space), _tried(action, space)
+        discount, runs = experience.discount(self.gamma), []
+        options = settings(recipe.features(seen), seen, named=named, seed=seed)
+        options = options if can_choose else options[:1]
+        with progress_bar(
+            "Iterating", len(options) * self.max_iterations, self.progress
+        ) as advance:
+            for features, xi in options:
+                samples = Samples(
+                    encode(features, seen), source, action, reward, discount, len(tried)
+                )
+                run = iterate(
+                    samples, self.solver.with_xi(xi), following, self.max_iterations, advance
+                )
+                # One setting's rows are freed before the next one's are made.
+                del samples
+                advance(self.max_iterations - len(run.policies))
+                found = [GreedyPolicy(features, w, tried, int(space.start)) for w in run.policies]
+                runs.append(run._replace(policies=found))
+        return runs
+
+    def _refuse_early(self, recipe: Recipe, named: bool, n_actions: int) -> None:
+        """Raise now what would otherwise be raised after the long work of collecting."""
+        sample = recipe.stand_in_sample()
+        draft = settings(recipe.features(sample), sample, named=named, seed=0)[0][0]
+        if draft.kind not in ("custom", "spline"):
+            require_room(self.steps, draft.row_entries)
+        # The size of exact LSTD-Q depends on the features visited.
+        self.solver.make(1 if self.solver.name == "lstd" else n_actions * draft.n_features)
+
+    def best_of(self, runs: list[Run], episodes: Episodes, *, test_all: bool) -> LSPIResult:
+        """A run that converged offers its last policy, and any other run offers them all."""
+        offers = [
+            (policy, run)
+            for run in runs
+            for policy in (run.policies[-1:] if run.status == "converged" else run.policies)
+        ]
+        policy, run = offers[-1]
+        if episodes.n_rollouts and len(offers) > 1:
+            self._test([policy for policy, _ in offers], episodes)
+            policy, run = max(reversed(offers), key=lambda offer: episodes.mean_return(offer[0]))
+        if test_all:
+            self._test(run.policies, episodes)
+        returns = np.array([episodes.known_return(each) for each in run.policies])
+        outcome = (run.status, run.reason, tuple(run.policies), returns)
+        return LSPIResult(policy, *outcome, self.steps, episodes.steps)
+
+    def _test(self, policies: list[Policy], episodes: Episodes) -> None:
+        with progress_bar("Testing", len(policies), self.progress) as advance:
+            for policy in policies:
+                episodes.mean_return(policy)
+                advance(1)
+
+
+def _following(
+    experience: Experience, action: Indices, initial: Policy | None, space: Discrete[Any]
+) -> Indices:
+    """The first policy's action after each step."""
+    if initial is not None:
+        chosen = action_indices(space, initial.actions(experience.observations), "initial_policy")
+        return chosen[experience.source + 1]
+    # Where the run was cut, no next action was taken, and the last one stands in.
+    return np.append(np.where(experience.first[1:], action[:-1], action[1:]), action[-1])
+
+
+def _tried(action: Indices, space: Discrete[Any]) -> Any:
+    tried = np.bincount(action, minlength=space.n) > 0
+    if not tried.all():
+        missing = (space.start + np.flatnonzero(~tried)).tolist()
+        warnings.warn(
+            f"No sample takes the actions {missing}, so the policy never will. "
+            "Collect with a policy that explores, or use more steps.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return tried

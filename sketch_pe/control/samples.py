@@ -1,0 +1,102 @@
+"""The one batch of steps that every iteration reuses: collecting it, and encoding it once."""
+
+import math
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from scipy import sparse
+
+from sketch_pe.arrays import Indices, Vector
+from sketch_pe.checks import require_memory
+from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.experience import follow
+from sketch_pe.experience import Experience
+from sketch_pe.features import Features
+from sketch_pe.policies import Policy
+from sketch_pe.rows import Rows, SparseRows, as_rows, public_rows
+from sketch_pe.seeds import generator
+
+LONGEST_HOLD = 32
+
+
+class Samples(NamedTuple):
+    """Step t takes `action[t]`, counted from 0, and goes from `rows[source[t]]` to the next row."""
+
+    rows: Rows
+    source: Indices
+    action: Indices
+    reward: Vector
+    discount: Vector
+    n_actions: int
+
+
+class HeldRandomPolicy(Policy):
+    """Holds each random action for a log-uniform number of steps, 1 to 31.
+
+    Fresh draws on every step cancel out: they never take Mountain Car to its goal.
+    """
+
+    def __init__(self, space: Discrete[Any], seed: int | None = None) -> None:
+        self._space, self._rng = space, generator(seed, "held actions")
+        self._action = self._left = 0
+
+    def __call__(self, observation: Any) -> int:
+        if not self._left:
+            self._action = int(self._space.start + self._rng.integers(self._space.n))
+            self._left = int(LONGEST_HOLD ** self._rng.random())
+        self._left -= 1
+        return self._action
+
+    def seeded(self, seed: int) -> Self:
+        return type(self)(self._space, seed)
+
+
+def require_room(steps: int, numbers_a_step: int) -> None:
+    what = f"Holding {steps:,} steps of {numbers_a_step:,} numbers"
+    # A step also has its reward, flags and indices, and joining the pieces holds them twice.
+    require_memory(steps * (8 * numbers_a_step + 128), what, "Use fewer steps or features.")
+
+
+def gather(
+    env: Env, policy: Any, steps: int, seed: int | None, advance: Callable[[float], None]
+) -> Experience:
+    """`steps` steps of `policy`, in one piece."""
+    require_room(steps, 2 * math.prod(env.observation_space.shape or ()))
+    pieces, sources, held = [], [], 0
+    for piece in follow(env, policy, steps=steps, seed=seed):
+        pieces.append(piece)
+        sources.append(piece.source + held)
+        held += len(piece.observations)
+        advance(piece.steps)
+    seen, _, reward, terminated, first, actions, _ = zip(*pieces, strict=True)
+    observations = np.concatenate(seen) if isinstance(seen[0], np.ndarray) else list(chain(*seen))
+    columns = (sources, reward, terminated, first, actions)
+    return Experience(observations, *map(np.concatenate, columns))
+
+
+def action_indices(space: Discrete[Any], actions: Any, owner: str) -> Indices:
+    given = np.ravel(actions)
+    known = np.isin(given, space.start + np.arange(space.n))
+    if len(given) != len(actions) or not known.all():
+        wrong = actions[0] if known.all() else given[np.argmin(known)]
+        raise ValueError(f"{owner} took the action {wrong}, but must choose from {space}.")
+    return given.astype(np.int64) - int(space.start)
+
+
+def encode(features: Features, observations: Any) -> Rows:
+    """The features of all the observations, made a block at a time so that Ctrl-C is heard."""
+    n, size = len(observations), features.block_rows
+    blocks = (features.encode(observations[start : start + size]) for start in range(0, n, size))
+    first = next(blocks)
+    if isinstance(first, SparseRows):
+        require_room(n, 4 * len(first.parts[0]) // len(first))
+        stacked = sparse.vstack([sparse.csr_array(public_rows(each)) for each in (first, *blocks)])
+        return as_rows("The features", stacked)
+    require_room(n, features.n_features)
+    rows = np.empty((n, features.n_features))
+    for index, block in enumerate(chain([first], blocks)):
+        rows[index * size : (index + 1) * size] = block
+    return rows
