@@ -13,7 +13,7 @@ from matplotlib.image import imread
 import sketch_pe as spe
 from sketch_pe.agents import AGENTS
 from sketch_pe.cli import main
-from sketch_pe.cli.output import print_table, write_csv
+from sketch_pe.cli.output import figure, print_table, write_csv
 from sketch_pe.envs import ENVS
 
 SMALL = ["--steps", "600", "--n-states", "20", "--n-rollouts", "5"]
@@ -56,8 +56,28 @@ def test_a_foreign_env_gets_a_random_policy(run, tmp_path, env_id):
     assert (tmp_path / "new" / "evaluation.png").exists()
 
 
+def test_auto_says_what_it_chose(run):
+    code, out, _ = run(
+        "evaluate", "PuddleWorld-v0", "--agent", "auto", "--features", "tiles", *SMALL
+    )
+    env = gym.make("PuddleWorld-v0")
+    result = spe.evaluate(env, steps=600, agent="auto", features="tiles", seed=0)
+    assert code == 0
+    assert f"auto chose {result.choice}\n" in out
+    assert f"start states: {figure(result.start_value)}" in out
+
+
+@pytest.mark.parametrize(
+    ("given", "sizes"), [([], (1000, 200)), (["--n-states", 7], (7, 200))], ids=["default", "given"]
+)
+def test_a_built_in_env_is_scored_on_a_smaller_truth_than_the_oracles_own(run, given, sizes):
+    _, out, _ = run("evaluate", "PuddleWorld-v0", "--steps", 50, "--json", *given)
+    truth = json.loads(out)["truth"]
+    assert (truth["n_states"], truth["n_rollouts"]) == sizes
+
+
 def test_a_learner_that_diverges_is_reported_and_the_others_go_on(run, monkeypatch):
-    monkeypatch.setattr(spe.TD, "default_step", 1e3)
+    monkeypatch.setattr(spe.TD, "_default_step", lambda *_: 1e3)
     code, out, err = run("evaluate", "PuddleWorld-v0", "--agent", "td", "--agent", "lstd-l", *SMALL)
     td, lstd_l = (line.split() for line in out.splitlines() if line.startswith((" td", " lstd")))
     assert (code, td) == (1, ["td", "diverged"])
@@ -73,6 +93,7 @@ def test_a_learner_that_diverges_is_reported_and_the_others_go_on(run, monkeypat
         (["PuddleWorld-v0", "--agent", "[/atd]"], "'[/atd]'"),
         (["PuddleWorld-v0", "--features", "one-hot"], "infinitely many"),
         (["PuddleWorld-v0", "--steps", "0"], "steps"),
+        (["PuddleWorld-v0", "--n-states", "0"], "n_states"),
         (["PuddleWorld-v0", "--k", "-1"], "-1"),
         (["PuddleWorld-v0", "--k", "1000000000"], "GiB"),
         (["PuddleWorld-v0", "--agent", "td", "--k", "5"], "--k 5"),
@@ -89,8 +110,8 @@ def test_a_mistake_is_one_line_on_stderr(run, arguments, message):
 def test_list_names_every_env_and_learner(run):
     listed = json.loads(run("list", "--json")[1])
     assert [each["name"] for each in listed["envs"]] == list(ENVS)
-    assert [each["name"] for each in listed["agents"]] == list(AGENTS)
-    assert {*ENVS, *AGENTS} <= set(run("list")[1].split())
+    assert [each["name"] for each in listed["agents"]] == [*AGENTS, "auto"]
+    assert {*ENVS, *AGENTS, "auto"} <= set(run("list")[1].split())
 
 
 def test_users_text_stays_text(tmp_path, capsys):

@@ -11,11 +11,15 @@ from sketch_pe.cli.output import complain, figure, note, print_json, print_table
 if TYPE_CHECKING:
     from sketch_pe.evaluation.trial import Trial
 
+# A tenth of the oracle's own default, which would take half a minute of two cores on Acrobot.
+BUILTIN_STATES, BUILTIN_ROLLOUTS = 1_000, 200
+
 
 def evaluate(
     env_id: Annotated[str, typer.Argument(help="A built-in or any Gymnasium env id.")],
     agent: Annotated[
-        list[str] | None, Option(help="A learner; repeat it to compare several. [default: atd-l]")
+        list[str] | None,
+        Option(help="A learner, or auto; repeat it to compare several. [default: atd-l]"),
     ] = None,
     features: Annotated[
         str | None, Option(help="One of the env's presets, or a kind. See `sketch-pe list`.")
@@ -26,8 +30,13 @@ def evaluate(
         float | None, Option(help="The discount. Only built-in envs have a default.")
     ] = None,
     seed: Annotated[int, Option(help="Covers env, policy, features, sketch and oracle.")] = 0,
-    n_states: Annotated[int | None, Option(help="States to score on.")] = None,
-    n_rollouts: Annotated[int | None, Option(help="Rollouts for each true value.")] = None,
+    n_states: Annotated[
+        int | None, Option(help="States to score on. [default: 1000; 100 in a foreign env]")
+    ] = None,
+    n_rollouts: Annotated[
+        int | None,
+        Option(help="Rollouts for each true value. [default: 200; 4 to 1000 in a foreign env]"),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     out: Annotated[
         Path | None, Option(help="A folder for the picture and the learning curves.")
@@ -37,13 +46,16 @@ def evaluate(
 
     The policy is a built-in env's own, and uniformly random in any other env.
     """
-    from sketch_pe.envs import make_env
+    from sketch_pe.envs import builtin, make_env
     from sketch_pe.evaluation.trial import Trial
 
     with make_env(env_id) as env:
         trial = Trial(env, agent, features=features, steps=steps, k=k, gamma=gamma, seed=seed)
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
+        if builtin(env):
+            n_states = BUILTIN_STATES if n_states is None else n_states
+            n_rollouts = BUILTIN_ROLLOUTS if n_rollouts is None else n_rollouts
         trial.run(n_states=n_states, n_rollouts=n_rollouts, with_curves=out is not None)
         summary = {"env": env_id, **trial.summary()}
         if as_json:
@@ -67,10 +79,23 @@ def _print_summary(summary: dict[str, Any]) -> None:
     )
     rows = [_row(each, truth["spread"], summary["steps"]) for each in summary["results"]]
     print_table(["Agent", "RMSE", "RMSE / spread", "Time (s)", "µs a step"], rows)
+    for result in summary["results"]:
+        if "choice" in result:
+            _print_tuning(result)
     method = f"{truth['n_rollouts']:,} rollouts each" if truth["n_rollouts"] else "exact"
     if truth["stderr"]:
         method += f", standard error {figure(truth['stderr'])}"
     print(f"True values: {truth['n_states']:,} states, spread {figure(truth['spread'])}, {method}")
+
+
+def _print_tuning(result: dict[str, Any]) -> None:
+    from sketch_pe.tuning.result import Choice
+
+    print(f"{result['agent']} chose {Choice(**result['choice'])}")
+    start = f"Its value of the start states: {figure(result['start_value'])}"
+    if result["interval"]:
+        start += ", 95% interval {} to {}".format(*map(figure, result["interval"]))
+    print(start)
 
 
 def _row(result: dict[str, Any], spread: float, steps: int) -> list[str]:

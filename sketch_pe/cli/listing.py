@@ -14,18 +14,23 @@ def listing(
     """List the envs, learners, features and sketches."""
     from sketch_pe.agents import AGENTS
     from sketch_pe.envs import ENVS
+    from sketch_pe.estimates.recipe import AUTO
     from sketch_pe.features import FEATURES
     from sketch_pe.sketches import SKETCHES
 
     envs = [_describe_env(env_id) for env_id in ENVS]
     agents, features = _describe(AGENTS), _describe(FEATURES)
+    agents.append({"name": AUTO, "class": None, "options": ["max_gib"]})
     if as_json:
         print_json({"envs": envs, "agents": agents, "features": features, "sketches": [*SKETCHES]})
         return
     rows = [(each["name"], ", ".join(each["features"]), f"{each['gamma']:g}") for each in envs]
     print_table(["Env", "Feature presets (default first)", "gamma"], rows, text_columns=2)
     for heading, described in (("Agent", agents), ("Features", features)):
-        rows = [(each["name"], each["class"], ", ".join(each["options"])) for each in described]
+        rows = [
+            (each["name"], each["class"] or "(chosen from the data)", ", ".join(each["options"]))
+            for each in described
+        ]
         print_table([heading, "Class", "Options"], rows, text_columns=3)
     print(f"Sketches: {', '.join(SKETCHES)}")
 
