@@ -63,6 +63,7 @@ class MatrixFreeLSTD(Learner):
         self.max_passes = count("max_passes", max_passes, least=4)
         self._ridge, self._history = Ridge(xi, scale=1, power=1), History(self.n_features)
         self._checked_bytes = 0
+        self._current: Matrix | None = None
         self.branch([xi])
 
     @property
@@ -113,7 +114,7 @@ class MatrixFreeLSTD(Learner):
     def branch(self, values: Sequence[float | None]) -> None:
         self._branches = [None if value is None else positive("xi", value) for value in values]
         self._solutions = [Solution(np.zeros(0), 0.0, 0) for _ in values]
-        self._current: Matrix | None = None
+        self._current = None
 
     def branch_weights(self) -> Matrix:
         if self._current is None:
@@ -191,7 +192,7 @@ def solve(
     weights, error, left = np.zeros(n), target, 1.0
     if start.any() and np.linalg.norm(warm := target - counted(start)) < size:
         weights, error, left = start, warm, float(np.linalg.norm(warm)) / size
-    operator: Any = LinearOperator((n, n), counted, dtype=np.float64)  # type: ignore[call-overload]
+    operator: Any = LinearOperator((n, n), counted, dtype=np.float64)
     # Each cycle ends with two passes that measure its residual, SciPy's and ours.
     while math.isfinite(size) and left > tolerance and passes + 2 < max_passes:
         length = min(RESTART, max(BASIS_ENTRIES // n, 20), max_passes - passes - 2)

@@ -8,6 +8,7 @@ import numpy as np
 from sketch_pe.agents import as_learner, rebuild_agent
 from sketch_pe.arrays import Vector
 from sketch_pe.checks import DivergenceError, count, unit_interval
+from sketch_pe.estimates.merging import require_mergeable
 from sketch_pe.estimates.ratios import Ratios
 from sketch_pe.estimates.sanity import NEVER_ENDS, Observed
 from sketch_pe.experience import Experience
@@ -123,6 +124,15 @@ class Estimate:
             self._ratios.note(rho)
         if self._keeps_latest:
             self._latest = observations[1:].tolist(), x_next
+
+    def merge(self, other: Self) -> Self:
+        """Add what `other` has learned, as if its data had followed. Returns self."""
+        require_mergeable(self, other)
+        self.agent.merge(other.agent)
+        self._ratios.merge(other._ratios)
+        self._observed.merge(other._observed)
+        self.steps += other.steps
+        return self
 
     def doubt(self) -> str | None:
         """Why the values cannot be right, if the experience itself shows that."""

@@ -4,12 +4,19 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from sketch_pe.agents import make_agent
-from sketch_pe.checks import canonical_name, unit_interval
+from sketch_pe.agents import AGENTS, make_agent
+from sketch_pe.checks import (
+    GIB,
+    canonical_name,
+    memory_limit,
+    positive,
+    unit_interval,
+    unknown_name,
+)
 from sketch_pe.envs import builtin
 from sketch_pe.estimates.encoded import encoder_of
 from sketch_pe.estimates.estimate import Encode, Estimate
-from sketch_pe.estimates.vector import one_of, single_space
+from sketch_pe.estimates.vector import is_vector, one_of, single_space
 from sketch_pe.features import (
     FEATURES,
     Features,
@@ -22,7 +29,10 @@ from sketch_pe.features import (
 from sketch_pe.seeds import derive_seed
 from sketch_pe.spaces import as_batch
 
-DEFAULT_AGENT = "atd-l"
+DEFAULT_AGENT, AUTO = "atd-l", "auto"
+AGENT_NAMES = [*AGENTS, AUTO]
+# Not a share of the machine, so that one seed gives one choice on any that has this much.
+DEFAULT_MAX_GIB = 4
 
 
 class Recipe:
@@ -31,6 +41,9 @@ class Recipe:
     Attributes:
         space: What a recorder must check the env's observations against.
         needs_sample: Whether the features are still to be scaled from a sample of observations.
+        has_length_scale: Whether they are the default random Fourier features.
+        decode: Gives the rows of observations that are features already.
+        is_auto: Whether the learner is left to `sketch_pe.tuning`, within `budget` bytes.
     """
 
     def __init__(
@@ -45,15 +58,21 @@ class Recipe:
     ) -> None:
         self.space, core = single_space(env), builtin(one_of(env))
         self.gamma = _gamma(gamma, core)
-        self.agent, self.agent_kwargs = agent, _agent_options(agent, agent_kwargs)
-        self._seeds = {part: derive_seed(seed, part) for part in ("agent", "features")}
+        self.agent_kwargs, self.is_vector = _agent_options(agent, agent_kwargs), is_vector(env)
+        self.agent = (
+            canonical_name("agent", agent, AGENT_NAMES) if isinstance(agent, str) else agent
+        )
+        self.is_auto = isinstance(agent, str) and self.agent == AUTO
+        self.budget = _budget(self.agent_kwargs) if self.is_auto else memory_limit()
+        self.agent_seed = derive_seed(seed, "agent")
+        self._features_seed = derive_seed(seed, "features")
         self._options: dict[str, Any] | None = None
         self._given: Features | None = None
-        self._decode: Encode | None = None
+        self.decode: Encode | None = None
 
         encoder = encoder_of(one_of(env), self.space)
         if encoder is not None and (features is None or features is encoder.features):
-            self._given, self._decode, self.space = encoder.map, encoder.decode, encoder.plain_space
+            self._given, self.decode, self.space = encoder.map, encoder.decode, encoder.plain_space
         elif features is None or isinstance(features, str):
             self._options = named_options(features, core, self.space)
         else:
@@ -63,25 +82,29 @@ class Recipe:
             self.needs_sample = kind_needs_sample(self._options["kind"], self.space)
         else:
             self.needs_sample = self._given is None and needs_sample(self.space)
+        self.has_length_scale = self.needs_sample and self._options is None
 
-    def features(self, sample: Any = None) -> Features:
+    def features(self, sample: Any = None, length_scale: float | None = None) -> Features:
         """The feature map, scaled from the batch `sample` if it needs one."""
         if self._given is not None:
             return self._given
-        seed = self._seeds["features"]
+        seed = self._features_seed
         if self._options is None:
-            return default_features(self.space, sample, seed=seed)
+            return default_features(self.space, sample, seed=seed, length_scale=length_scale)
         return make_features(space=self.space, seed=seed, sample=sample, **self._options)
 
     def build(self, sample: Any = None, *, draft: bool = False) -> Estimate:
         """A new estimate. A draft is to be thrown away, so it leaves an agent instance alone."""
         features = self.features(sample)
-        if isinstance(self.agent, str):
-            options: dict[str, Any] = {"seed": self._seeds["agent"], **self.agent_kwargs}
+        if self.is_auto:
+            assert draft, "Only steps can choose the learner: pass them through a WarmUp."
+            agent = make_agent("td", features.n_features)
+        elif isinstance(self.agent, str):
+            options: dict[str, Any] = {"seed": self.agent_seed, **self.agent_kwargs}
             agent = make_agent(self.agent, features.n_features, **options)
         else:
             agent = copy.deepcopy(self.agent) if draft else self.agent
-        return Estimate(features, agent, self.gamma, self._decode)
+        return Estimate(features, agent, self.gamma, self.decode)
 
     def draft(self) -> Estimate:
         """An estimate to be had before any step, so that bad options fail at once."""
@@ -112,6 +135,13 @@ def _gamma(gamma: float | None, core: Any) -> float:
             "Only sketch_pe's own envs have a default discount. Pass gamma, such as gamma=0.99."
         )
     return unit_interval("gamma", core.gamma if gamma is None else gamma)
+
+
+def _budget(options: Mapping[str, Any]) -> float:
+    for name in options.keys() - {"max_gib"}:
+        error = unknown_name("auto option", name, ["max_gib"])
+        raise ValueError(f"{error} To fix a learner's settings, name the learner.")
+    return min(GIB * positive("max_gib", options.get("max_gib", DEFAULT_MAX_GIB)), memory_limit())
 
 
 def _agent_options(agent: Any, options: Mapping[str, Any] | None) -> dict[str, Any]:

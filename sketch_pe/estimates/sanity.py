@@ -26,6 +26,10 @@ class Observed:
         if self._rows is None or 2 * rows.shape[0] > self._rows.shape[0]:
             self._rows = rows
 
+    def merge(self, other: "Observed") -> None:
+        if other._rows is not None:
+            self.note(other.least, other.most, other.ended, other._rows)
+
     def never_ends(self, gamma: float) -> bool:
         return gamma == 1 and not self.ended and self.least < self.most
 

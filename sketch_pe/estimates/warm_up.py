@@ -1,43 +1,73 @@
-"""Holding the first steps back until the features can be scaled from them."""
+"""Holding steps back until the features can be scaled, or the learner chosen, from them."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from sketch_pe.checks import require_memory
 from sketch_pe.estimates.estimate import Estimate, between
 from sketch_pe.estimates.recipe import Recipe
 from sketch_pe.experience import Experience
+from sketch_pe.spaces import n_dimensions
+from sketch_pe.tuning.tune import tune
 
 WARM_UP_STEPS = 2048
 
 
 class WarmUp:
-    """Feeds an estimate whose features may need a sample, which is then learned from too.
+    """Feeds an estimate that may first need a sample of the steps, which it then learns from too.
+
+    Features need WARM_UP_STEPS, and agent="auto" takes every step up to `finish`.
 
     Reading must not change what is learned later. So a read during the warm-up gets a draft,
-    scaled from the first 2ⁿ steps: all the drafts together cost at most two warm-ups.
+    made from the first 2ⁿ steps: all the drafts together cost at most two warm-ups.
     """
 
-    def __init__(self, recipe: Recipe, steps: int = WARM_UP_STEPS) -> None:
-        self._recipe, self._steps = recipe, steps
-        self._held: list[Experience] | None = [] if recipe.needs_sample else None
-        self._n_held = self._n_drafted = self._draft_sample = 0
-        self._estimate = recipe.draft() if recipe.needs_sample else recipe.build()
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._steps = recipe, math.inf if recipe.is_auto else WARM_UP_STEPS
+        waits = recipe.needs_sample or recipe.is_auto
+        self._held: list[Experience] | None = [] if waits else None
+        self._n_held = self._n_drafted = self._draft_sample = self._n_checked = 0
+        self._estimate = recipe.draft() if waits else recipe.build()
 
     def learn(self, experience: Experience) -> None:
         if self._held is None:
             self._estimate.learn(experience)
         elif experience.steps:
+            if self._recipe.is_auto:
+                self._check_for_auto(experience)
             self._held.append(experience)
             self._n_held += experience.steps
             if self._n_held >= self._steps:
                 self.finish()
 
+    def _check_for_auto(self, experience: Experience) -> None:
+        if experience.rho is not None and not np.allclose(experience.rho, 1):
+            raise ValueError(
+                "agent='auto' judges settings by the returns in the data, and these are another "
+                "policy's. Name a learner, such as agent='lstd'."
+            )
+        # Asking the system costs more than a step does, so ask for each 1% of growth.
+        if (steps := self._n_held + experience.steps) > 1.01 * self._n_checked:
+            self.require_room(steps)
+            self._n_checked = steps
+
+    def require_room(self, steps: int) -> None:
+        """Refuse a run of this length if its observations would have to be held, and do not fit."""
+        if self._recipe.is_auto:
+            require_memory(
+                steps * (16 * n_dimensions(self._recipe.space) + 128),
+                f"agent='auto' keeps every observation, and {steps:,} steps",
+                "Use fewer steps, or name a learner.",
+            )
+
     def finish(self) -> None:
         """End the warm-up now, with the sample that there is."""
         if self._held:
+            self._estimate = self._made_from(self._held, int(min(self._steps, self._n_held)), False)
             held, self._held = self._held, None
-            self._estimate = self._recipe.build(sample_of(held, self._steps))
             for experience in held:
                 self._estimate.learn(experience)
 
@@ -46,19 +76,27 @@ class WarmUp:
         if self._held:
             size = 1 << (self._n_held.bit_length() - 1)
             if size != self._draft_sample:
-                self._estimate = self._recipe.build(sample_of(self._held, size), draft=True)
+                self._estimate = self._made_from(self._held, size, True)
                 self._draft_sample, self._n_drafted = size, 0
             fresh, self._n_drafted = self._held[self._n_drafted :], len(self._held)
             for experience in fresh:
                 self._estimate.learn(experience)
         return self._estimate
 
+    def _made_from(self, held: list[Experience], steps: int, draft: bool) -> Estimate:
+        if self._recipe.is_auto:
+            return tune(self._recipe, list(_first(held, steps)))
+        return self._recipe.build(sample_of(held, steps), draft=draft)
+
+
+def _first(experiences: list[Experience], steps: int) -> Iterator[Experience]:
+    for experience in experiences:
+        if steps > 0 and experience.steps:
+            yield between(experience, 0, steps)
+        steps -= experience.steps
+
 
 def sample_of(experiences: list[Experience], steps: int) -> Any:
     """The observations that the first `steps` steps left, however the steps are chunked."""
-    sample: list[Any] = []
-    for experience in experiences:
-        if len(sample) < steps and experience.steps:
-            part = between(experience, 0, steps - len(sample))
-            sample += [part.observations[index] for index in part.source]
+    sample = [part.observations[at] for part in _first(experiences, steps) for at in part.source]
     return np.array(sample) if isinstance(experiences[0].observations, np.ndarray) else sample

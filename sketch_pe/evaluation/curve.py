@@ -9,6 +9,7 @@ from sketch_pe.estimates.estimate import Estimate, between
 from sketch_pe.estimates.recipe import Recipe
 from sketch_pe.estimates.warm_up import WarmUp
 from sketch_pe.experience import Experience
+from sketch_pe.tuning.tune import LEAST_STEPS
 
 # Past this many features a trial solve would cost more than the compiling that it leaves out.
 MAX_TRIAL_SOLVE = 4096
@@ -33,7 +34,7 @@ def learning_curve(
     error_of: Callable[[Estimate], float],
     advance: Callable[[float], None],
 ) -> Curve:
-    """The time covers encoding, learning and one last solve; not the env, scoring or compiling."""
+    """The time covers encoding, tuning, learning and one last solve; no scoring or compiling."""
     curve, warm_up, done = Curve(recipe.agent), WarmUp(recipe), 0
     try:
         for piece in _cut_at(checkpoints, experiences):
@@ -59,10 +60,10 @@ def learning_curve(
 
 
 def _load_kernels(recipe: Recipe, experience: Experience) -> None:
-    draft = recipe.draft()
-    draft.learn(between(experience, 0, 64))
-    if draft.features.n_features <= MAX_TRIAL_SOLVE:
-        _ = draft.agent.weights
+    trial = WarmUp(recipe)
+    trial.learn(between(experience, 0, LEAST_STEPS))
+    if trial.current().features.n_features <= MAX_TRIAL_SOLVE:
+        _ = trial.current().agent.weights
 
 
 def _cut_at(checkpoints: list[int], experiences: Iterable[Experience]) -> Iterator[Experience]:

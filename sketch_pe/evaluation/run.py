@@ -41,7 +41,8 @@ def evaluate(
         gamma: The discount. Only a built-in env has a default.
         steps: How many steps to learn from, over all sub-environments. By default 10,000, or the
             whole of a dataset.
-        agent: A learner's name, or an instance, which is updated in place.
+        agent: A learner's name, or an instance, which is updated in place. "auto" chooses one and
+            its settings, and returns a `TunedEstimate`.
         agent_kwargs: Options for a learner given by name.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Covers the env, features, sketch, and built-in and SB3 policies.
@@ -53,6 +54,7 @@ def evaluate(
         source = Run(env, policy, behaviour, DEFAULT_STEPS if steps is None else steps, seed)
     learner = {"agent": agent, "agent_kwargs": agent_kwargs}
     warm_up = WarmUp(Recipe(source.env, gamma=gamma, features=features, seed=seed, **learner))
+    warm_up.require_room(source.steps)
     if not isinstance(agent, str):
         # The caller keeps this agent, so a bad row must be found before it learns anything.
         source.check()

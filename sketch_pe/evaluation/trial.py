@@ -8,12 +8,14 @@ from sketch_pe.agents import AGENTS
 from sketch_pe.checks import canonical_name, count, keyword_options
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
-from sketch_pe.estimates.recipe import DEFAULT_AGENT, Recipe
+from sketch_pe.estimates.recipe import AGENT_NAMES, DEFAULT_AGENT, Recipe
+from sketch_pe.estimates.warm_up import WarmUp
 from sketch_pe.evaluation.curve import Curve, learning_curve
 from sketch_pe.evaluation.experience import follow
 from sketch_pe.evaluation.random_policy import RandomPolicy
 from sketch_pe.oracle import TrueValues, true_values
 from sketch_pe.progress import progress_bar
+from sketch_pe.tuning.result import TunedEstimate
 
 CURVE_POINTS = 20
 
@@ -45,7 +47,7 @@ class Trial:
             for name, options in _agent_options(agents or [DEFAULT_AGENT], k).items()
         ]
         for recipe in self._recipes:
-            recipe.draft()
+            WarmUp(recipe).require_room(self.steps)
         self.gamma = recipe.gamma
         self._features = recipe.features(recipe.stand_in_sample())
 
@@ -88,14 +90,22 @@ class Trial:
                     "seconds": curve.seconds,
                     "problem": curve.problem,
                 }
+                | _tuning(curve.estimate)
                 for curve in self.curves
             ],
         }
 
 
+def _tuning(estimate: Any) -> dict[str, Any]:
+    if not isinstance(estimate, TunedEstimate):
+        return {}
+    reported = ("held_out_error", "start_value", "interval")
+    return {"choice": estimate.choice._asdict()} | {n: getattr(estimate, n) for n in reported}
+
+
 def _agent_options(agents: list[str], k: int | None) -> dict[str, dict[str, Any]]:
-    names = [canonical_name("agent", name, AGENTS) for name in agents]
-    sketched = [name for name in names if "k" in keyword_options(AGENTS[name])]
+    names = [canonical_name("agent", name, AGENT_NAMES) for name in agents]
+    sketched = [name for name in names if name in AGENTS and "k" in keyword_options(AGENTS[name])]
     if k is not None and not sketched:
         raise ValueError(
             f"--k {k} sizes a sketch, which {' and '.join(names)} lacks. Leave it out."

@@ -1,0 +1,1 @@
+"""agent="auto": choosing a learner and its settings by held-out returns."""
