@@ -11,7 +11,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import sketch_pe as spe
+from sketch_pe import sb3
 from sketch_pe.files import atomic_write, cache_folder
+from sketch_pe.sb3.training import training_env
 
 QUICK = {"n_envs": 8, "n_steps": 256, "batch_size": 256, "learning_rate": 1e-3}
 # What is not given here is SB3's default. Every policy is valued at the γ that it was trained for.
@@ -21,6 +23,7 @@ SETTINGS = {
     "Acrobot-v1": {"steps": 80_000, "gamma": 0.99, **QUICK},
     "LunarLander-v3": {"steps": 200_000, "gamma": 0.99, "normalise": True, **QUICK},
     "Hopper-v5": {"steps": 100_000, "gamma": 0.99, "normalise": True, **QUICK},
+    "PuddleWorld-v0": {"steps": 50_000, "gamma": 0.99, "normalise": True, **QUICK},
 }
 # States and rollouts from each, such that the oracle's own error is well below the spread.
 ORACLE = {
@@ -45,8 +48,6 @@ def trained(env_id: str) -> tuple[PPO, VecNormalize | None]:
 
 def truth(env_id: str) -> spe.TrueValues:
     """The stochastic policy's values at `model.gamma`, on states that it visits."""
-    from sketch_pe import sb3
-
     n_states, n_rollouts = ORACLE[env_id]
     path = _path(env_id, f"truth-{n_states}-{n_rollouts}.npz")
     if not path.exists():
@@ -63,7 +64,7 @@ def truth(env_id: str) -> spe.TrueValues:
 
 def _train(env_id: str, steps: int, n_envs: int = 1, normalise: bool = False, **options) -> None:
     torch.set_num_threads(1)
-    env = make_vec_env(env_id, n_envs, seed=0)
+    env = make_vec_env(lambda: training_env(env_id), n_envs, seed=0)
     if normalise:
         env = VecNormalize(env, gamma=options["gamma"])
     model = PPO("MlpPolicy", env, seed=0, device="cpu", **options).learn(steps)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import random
 
 import gymnasium as gym
 import numpy as np
@@ -94,3 +95,28 @@ def as_seen(name, observation):
     """What the model was shown in training."""
     normaliser = model(name).get_vec_normalize_env()
     return normaliser.normalize_obs(observation) if normaliser else observation
+
+
+def global_streams():
+    numpy_state = np.random.get_state()  # noqa: NPY002
+    return (
+        torch.get_rng_state().tolist(),
+        numpy_state[1].tolist(),
+        numpy_state[2],
+        random.getstate(),
+    )
+
+
+def lake_values(trained, gamma, cost=0):
+    """Solve (I − γP)v = r on FrozenLake, where each step also costs `cost`."""
+    chances = trained.policy.get_distribution(torch.arange(16)).distribution.probs.tolist()
+    outcomes, moves, rewards = (
+        gym.make("FrozenLake-v1").unwrapped.P,
+        np.zeros((16, 16)),
+        np.zeros(16),
+    )
+    for state, action in np.ndindex(16, 4):
+        for chance, reached, paid, ended in outcomes[state][action]:
+            moves[state, reached] += chances[state][action] * chance * (not ended)
+            rewards[state] += chances[state][action] * chance * (paid - cost)
+    return np.linalg.solve(np.eye(16) - gamma * moves, rewards)

@@ -1,12 +1,10 @@
 import copy
-import random
 import subprocess
 import sys
 
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chi2_contingency, ks_2samp
 from stable_baselines3 import PPO
@@ -16,7 +14,16 @@ import sketch_pe as spe
 from sketch_pe import sb3
 from sketch_pe.sb3 import mlp
 from sketch_pe.sb3.networks import Compiled
-from tests.models import RECIPES, as_seen, env_for, model, observations_for, untrained
+from tests.models import (
+    RECIPES,
+    as_seen,
+    env_for,
+    global_streams,
+    lake_values,
+    model,
+    observations_for,
+    untrained,
+)
 
 IN_TORCH = {"elu", "cnn", "ppo-sde", "sac-sde"}
 
@@ -95,16 +102,6 @@ def test_a_policy_is_a_snapshot(name):
     assert (sb3.policy(learner).seeded(0).actions(observations) != before).any()
 
 
-def global_streams():
-    numpy_state = np.random.get_state()  # noqa: NPY002
-    return (
-        torch.get_rng_state().tolist(),
-        numpy_state[1].tolist(),
-        numpy_state[2],
-        random.getstate(),
-    )
-
-
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac", "ppo-sde"])
 def test_one_seed_gives_one_result_and_leaves_global_streams_alone(name):
     trained = model(name)
@@ -127,12 +124,7 @@ def test_discrete_actions_can_index_frozen_lakes_table():
     assert type(policy(0)) is int
 
     env = gym.make("FrozenLake-v1")
-    chances, transition, reward = policy.probabilities(range(16)), np.zeros((16, 16)), np.zeros(16)
-    for state, action in np.ndindex(16, 4):
-        for chance, reached, paid, ended in env.unwrapped.P[state][action]:
-            transition[state, reached] += chances[state, action] * chance * (not ended)
-            reward[state] += chances[state, action] * chance * paid
-    exact = np.linalg.solve(np.eye(16) - 0.9 * transition, reward)
+    exact = lake_values(model("ppo-lake"), 0.9)
     result = spe.evaluate(env, model("ppo-lake"), gamma=0.9, steps=20_000, agent="lstd", seed=0)
     assert_allclose(result.predict(range(16)), exact, atol=0.15 * exact.max())
 

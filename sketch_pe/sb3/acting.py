@@ -4,7 +4,7 @@ import copy
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 
 from sketch_pe.arrays import Matrix
 from sketch_pe.checks import finite_array
@@ -83,13 +83,16 @@ class ModelPolicy(Policy):
         return twin
 
     def check_fits(self, env: Any) -> None:
-        seen = getattr(env, "single_observation_space", env.observation_space)
-        taken, own = getattr(env, "single_action_space", env.action_space), self._head.space
-        acts_alike = same_shape(own, taken) and (not isinstance(own, Box) or own == taken)
-        if not (acts_alike and same_shape(self._observation_space, seen)):
+        """Arrays are checked as they come, since a vector env's wrappers may reshape them."""
+        observes, acts = self._observation_space, self._head.space
+        shown = getattr(env, "single_observation_space", env.observation_space)
+        takes = getattr(env, "single_action_space", env.action_space)
+        if not (
+            same_shape(acts, takes) and (isinstance(observes, Box | Dict) or observes == shown)
+        ):
             raise ValueError(
-                f"The model observes {self._observation_space} and acts in {own}, but the env has "
-                f"{seen} and {taken}. Use the env, and the wrappers, that it was trained with."
+                f"The model observes {observes} and acts in {acts}, but the env has {shown} and "
+                f"{takes}. Use the env, and the wrappers, that it was trained with."
             )
 
 

@@ -18,6 +18,8 @@ class Family:
 
     base: ClassVar[Any]
     critic_estimates: ClassVar[str]
+    # How many of the policy's actions to average the critic over, if it takes one.
+    critic_draws: ClassVar[int] = 0
 
     def __init__(self, policy: Any) -> None:
         self.policy = policy
@@ -37,7 +39,7 @@ class Family:
         """Where the outputs go on past the mean: a layer beside the last one, or a constant."""
         return None
 
-    def values(self, observations: Any, actions: Tensor) -> Tensor:
+    def values(self, observations: Any, actions: Tensor | None) -> Tensor:
         """The critic's opinion. `actions` are scaled to [−1, 1], for the critics that take them."""
         least: Tensor = torch.cat(self.policy.critic(observations, actions), dim=1).amin(dim=1)
         return least
@@ -70,7 +72,7 @@ class ActorCritic(Family):
     def log_deviation(self) -> Any:
         return getattr(self.policy, "log_std", None)
 
-    def values(self, observations: Any, actions: Tensor) -> Tensor:
+    def values(self, observations: Any, actions: Tensor | None) -> Tensor:
         values: Tensor = self.policy.predict_values(observations)[:, 0]
         return values
 
@@ -89,15 +91,16 @@ class QLearning(Family):
     def modules(self) -> list[Any]:
         return [self.policy.q_net.features_extractor, self.policy.q_net.q_net]
 
-    def values(self, observations: Any, actions: Tensor) -> Tensor:
+    def values(self, observations: Any, actions: Tensor | None) -> Tensor:
         return self.outputs(observations).amax(dim=1)
 
 
 class SoftActorCritic(Family):
     base = SACPolicy
     critic_estimates = (
-        "the value of the stochastic policy plus its entropy bonus, as the smaller of two Qs"
+        "the value of the stochastic policy plus its entropy bonus, as the least of its Qs"
     )
+    critic_draws = 16
 
     def head(self, model: Any) -> Head:
         limits = None if model.use_sde else (LOG_STD_MIN, LOG_STD_MAX)
@@ -118,7 +121,8 @@ class SoftActorCritic(Family):
 
 class TwinDelayed(Family):
     base = TD3Policy
-    critic_estimates = "the value of the policy under target noise, as the smaller of two Qs"
+    critic_estimates = "the value of the policy under target noise, as the least of its Qs"
+    critic_draws = 1
 
     def head(self, model: Any) -> Head:
         return Squashed(model.action_space)

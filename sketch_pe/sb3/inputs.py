@@ -1,14 +1,21 @@
 """From an env's raw observations to what a model's networks were trained on."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Dict
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.spaces import Space, as_batch
+
+STATISTICS_MISSING = (
+    "This model was trained under VecNormalize, whose statistics are not in its file, and without "
+    "them it may act and value wrongly. Pass them as vec_normalize= (or --vec-normalize)."
+)
 
 
 class Inputs:
@@ -30,6 +37,9 @@ class Inputs:
         normaliser = model.get_vec_normalize_env() if vec_normalize is None else vec_normalize
         if normaliser is not None:
             self._copy_statistics(normaliser)
+        # Off-policy models keep this with or without VecNormalize, so for them it tells nothing.
+        elif isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
+            warnings.warn(STATISTICS_MISSING, UserWarning, stacklevel=1)
 
     def _copy_statistics(self, normaliser: Any) -> None:
         if not isinstance(normaliser, VecNormalize):

@@ -56,8 +56,7 @@ class InTorch:
 
     def _last_hidden(self, observations: Any) -> Any:
         seen: list[Any] = []
-        final = self._family.modules()[-1]
-        *_, last = (each for each in final.modules() if isinstance(each, nn.Linear))
+        last = last_linear(self._family)
         with last.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
             self._family.outputs(observations)
         return seen[-1]
@@ -72,6 +71,10 @@ def network(family: Family, inputs: Inputs, *, hidden: bool = False) -> Compiled
     if layers and hidden:
         layers.pop()
     return Compiled(layers, inputs) if layers else InTorch(family, inputs, hidden)
+
+
+def last_linear(family: Family) -> nn.Linear:
+    return [each for each in family.modules()[-1].modules() if isinstance(each, nn.Linear)][-1]
 
 
 def in_blocks(function: Callable[[Any, slice], torch.Tensor], policy: Any, batch: Any) -> Matrix:

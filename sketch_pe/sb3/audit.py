@@ -1,0 +1,121 @@
+"""How good is a model's critic? Its values, the sketched ones and the true ones, side by side."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sketch_pe.arrays import Vector
+from sketch_pe.estimates.encoded import encoder_of
+from sketch_pe.evaluation import Estimate, evaluate
+from sketch_pe.evaluation.run import DEFAULT_STEPS
+from sketch_pe.oracle import TrueValues, true_values
+from sketch_pe.sb3.acting import policy
+from sketch_pe.sb3.critics import Critic
+
+
+@dataclass(frozen=True, eq=False)
+class CriticAudit:
+    """Three opinions of the same states, in raw reward units. Print it for a summary.
+
+    Attributes:
+        truth: The states, and their values by rollouts.
+        critic_values: The model's critic at those states.
+        values: The sketched estimate at those states.
+        estimate: That estimate, for any other state.
+        notes: What the critic estimates, and where that is not what the other two measure.
+    """
+
+    truth: TrueValues
+    critic_values: Vector = field(repr=False)
+    values: Vector = field(repr=False)
+    estimate: Estimate
+    notes: tuple[str, ...]
+
+    @property
+    def critic_rmse(self) -> float:
+        return _rms(self.critic_values - self.truth.values)
+
+    @property
+    def rmse(self) -> float:
+        """Of the sketched estimate."""
+        return _rms(self.values - self.truth.values)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of the true values, which is the best constant's RMSE."""
+        return float(np.std(self.truth.values))
+
+    def __str__(self) -> str:
+        truth = self.truth
+        lines = [
+            f"{len(truth.values):,} states, gamma = {self.estimate.gamma:g}, "
+            f"spread of the true values {self.spread:.4g}",
+            f"{'':<10}{'Mean value':>12}{'RMSE':>12}{'RMSE / spread':>16}",
+        ]
+        for name, values, error in (
+            ("Critic", self.critic_values, self.critic_rmse),
+            ("Sketched", self.values, self.rmse),
+            ("Rollouts", truth.values, _rms(truth.stderr)),
+        ):
+            share = f"{error / self.spread:.2f}" if self.spread else ""
+            lines.append(f"{name:<10}{values.mean():>12.4g}{error:>12.4g}{share:>16}")
+        floor = "The rollouts' own standard error is a floor under the other two errors."
+        return "\n".join([*lines, floor, *self.notes])
+
+
+def audit_critic(
+    env: Any,
+    model: Any,
+    *,
+    gamma: float | None = None,
+    deterministic: bool = False,
+    vec_normalize: Any = None,
+    steps: int = DEFAULT_STEPS,
+    agent: Any = "atd-l",
+    agent_kwargs: Mapping[str, Any] | None = None,
+    features: Any = None,
+    n_states: int | None = None,
+    n_rollouts: int | None = None,
+    horizon: int | None = None,
+    seed: int | None = None,
+    progress: bool = False,
+) -> CriticAudit:
+    """Score a model's critic, and a sketched estimate, against rollouts of its policy.
+
+    `env` is one Gymnasium env with raw rewards, and `gamma` is by default the model's. The other
+    options are those of `policy`, `evaluate` and `true_values`.
+    """
+    actor = policy(model, deterministic=deterministic, vec_normalize=vec_normalize)
+    critic = Critic(model, vec_normalize, deterministic)
+    if not isinstance(env, gym.Env):
+        raise ValueError(
+            f"An audit needs a single Gymnasium env, such as gym.make gives, not {env!r}. "
+            "Statistics go in vec_normalize=."
+        )
+    gamma = model.gamma if gamma is None else gamma
+    shared: dict[str, Any] = {"gamma": gamma, "seed": seed, "progress": progress}
+    estimate = evaluate(
+        env, actor, steps=steps, agent=agent, agent_kwargs=agent_kwargs, features=features, **shared
+    )
+    truth = true_values(
+        env, actor, n_states=n_states, n_rollouts=n_rollouts, horizon=horizon, **shared
+    )
+    states, notes = truth.observations, [f"The critic estimates {critic.estimates}."]
+    if gamma != model.gamma:
+        notes.append(f"The other two use gamma = {gamma:g}, so the critic is not meant to agree.")
+    if deterministic:
+        notes.append("The other two value the deterministic policy.")
+    notes += critic.scaling_notes()
+    # The oracle looks beneath a `FeatureObservation`, but the critic sees what comes out of it.
+    encoder = encoder_of(env, env.observation_space)
+    seen = states if encoder is None else [encoder.encode(state) for state in states]
+    return CriticAudit(
+        truth, critic.predict(seen), estimate.predict(states), estimate, tuple(notes)
+    )
+
+
+def _rms(errors: Vector) -> float:
+    return float(np.sqrt(np.mean(errors**2)))

@@ -1,0 +1,135 @@
+"""Logging what the policy is worth, and how far off its critic is, while it trains."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sketch_pe.arrays import Vector
+from sketch_pe.checks import DivergenceError, count
+from sketch_pe.estimates.encoded import encoder_of
+from sketch_pe.estimates.estimate import Estimate
+from sketch_pe.estimates.recipe import Recipe
+from sketch_pe.estimates.vector import VectorRecorder, one_of
+from sketch_pe.estimates.warm_up import WarmUp, sample_of
+from sketch_pe.experience import Experience
+from sketch_pe.rows import public_rows
+from sketch_pe.sb3.critics import Critic
+
+# The critic and the estimate are compared on at most this many of a window's states.
+PROBES = 256
+
+
+class SketchedValueCallback(BaseCallback):
+    """Logs `value`, `start_value`, `critic_value` and `critic_error` under `sketch_pe/`.
+
+    The policy moves as it trains, so the learner restarts: each entry is learned from one window
+    of the model's own experience and nothing older. A window closes at the end of the first
+    rollout by which it holds `steps` steps. It takes no env step and does not alter training.
+    Values are in raw reward units, and the other options are those of `evaluate`.
+
+    Attributes:
+        estimate: The latest window's value function, or None if it gave none.
+        history: What was logged for each window, with the model's `steps` at its end.
+    """
+
+    def __init__(
+        self,
+        *,
+        steps: int = 2048,
+        agent: Any = "lstd-l",
+        agent_kwargs: Mapping[str, Any] | None = None,
+        features: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._steps, self._agent = count("steps", steps), agent
+        self._options: Any = {"agent_kwargs": agent_kwargs, "features": features, "seed": seed}
+        self.estimate: Estimate | None = None
+        self.history: list[dict[str, float]] = []
+
+    def _recipe(self) -> Recipe:
+        agent, gamma = copy.deepcopy(self._agent), cast(Any, self.model).gamma
+        return Recipe(self.training_env, gamma=gamma, agent=agent, **self._options)
+
+    def _on_training_start(self) -> None:
+        model, env, recipe = self.model, self.training_env, self._recipe()
+        # Both refuse now what they could not do later.
+        Critic(model)
+        WarmUp(recipe)
+        self._normaliser = normaliser = model.get_vec_normalize_env()
+        self._encoder = encoder_of(one_of(env), env.observation_space)
+        self._recorder = VectorRecorder(env, recipe.space)
+        self._recorder.begin(normaliser.get_original_obs() if normaliser else model._last_obs)
+
+    def _on_step(self) -> bool:
+        step, normaliser = self.locals, self._normaliser
+        observations, rewards, infos = step["new_obs"], step["rewards"], step["infos"]
+        if normaliser is not None:
+            observations, rewards = normaliser.old_obs, normaliser.old_reward
+            infos = [_with_raw_ending(info, normaliser) for info in infos]
+        # The recorder copies, which matters: PPO goes on to add to a timed-out step's reward.
+        self._recorder.add((observations, rewards, step["dones"], infos))
+        return True
+
+    def _on_rollout_end(self) -> None:
+        if self._recorder.steps < self._steps:
+            return
+        window, self.estimate = self._recorder.drain(), None
+        try:
+            estimate = self._learned_from(window)
+            problem = estimate.doubt()
+        except DivergenceError as error:
+            problem = str(error)
+        if problem:
+            # A long training run should not end because one of its log entries failed.
+            warnings.warn(f"No sketched value is logged. {problem}", RuntimeWarning, stacklevel=1)
+            return
+        self.estimate, entry = estimate, self._entry(estimate, window)
+        for name, value in entry.items():
+            self.logger.record(f"sketch_pe/{name}", value)
+        self.history.append({"steps": self.model.num_timesteps, **entry})
+
+    def _learned_from(self, window: list[Experience]) -> Estimate:
+        warm_up = WarmUp(self._recipe())
+        for segment in window:
+            warm_up.learn(segment)
+        warm_up.finish()
+        return warm_up.current()
+
+    def _entry(self, estimate: Estimate, window: list[Experience]) -> dict[str, float]:
+        states = _probes(window)
+        values, critic = self._values(estimate, states), Critic(self.model).predict(states)
+        entry = {
+            "value": values.mean(),
+            "critic_value": critic.mean(),
+            "critic_error": np.sqrt(np.mean((critic - values) ** 2)),
+        }
+        # A segment's first step is marked whether or not an episode starts there.
+        starts = [each.observations[i] for each in window for i in each.source[each.first][1:]]
+        if starts:
+            entry["start_value"] = self._values(estimate, starts).mean()
+        return {name: float(value) for name, value in entry.items()}
+
+    def _values(self, estimate: Estimate, states: Any) -> Vector:
+        """Under a `FeatureObservation` the states are features, which `predict` does not take."""
+        encoder, own = self._encoder, self._options["features"]
+        if encoder is None or not (own is None or own is encoder.features):
+            return estimate.predict(states)
+        return np.asarray(estimate.agent.predict(public_rows(encoder.decode(np.asarray(states)))))
+
+
+def _with_raw_ending(info: dict[str, Any], normaliser: Any) -> dict[str, Any]:
+    if "terminal_observation" not in info:
+        return info
+    return info | {"terminal_observation": normaliser.unnormalize_obs(info["terminal_observation"])}
+
+
+def _probes(window: list[Experience]) -> Any:
+    """Some of the states that steps were taken from, chosen at random but repeatably."""
+    states = sample_of(window, sum(each.steps for each in window))
+    chosen = np.random.default_rng(0).permutation(len(states))[:PROBES]
+    return states[chosen] if isinstance(states, np.ndarray) else [states[i] for i in chosen]

@@ -1,0 +1,55 @@
+"""A model's own critic, as state values in raw reward units."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from sketch_pe.arrays import Vector
+from sketch_pe.sb3.acting import ModelPolicy
+from sketch_pe.sb3.families import family_of
+from sketch_pe.sb3.inputs import Inputs
+from sketch_pe.sb3.networks import in_blocks
+
+
+class Critic:
+    """Reads the model's networks when asked. A Q is averaged over the actor's actions."""
+
+    def __init__(self, model: Any, vec_normalize: Any = None, deterministic: bool = False) -> None:
+        self._inputs, self._family = Inputs(model, vec_normalize), family_of(model)
+        self._model, self._deterministic = model, deterministic
+        self.estimates = f"{self._family.critic_estimates}, at gamma = {model.gamma:g}"
+
+    def scaling_notes(self) -> list[str]:
+        inputs = self._inputs
+        if inputs.reward_scale != 1:
+            return [
+                f"Its values are multiplied by {inputs.reward_scale:.4g}, to undo VecNormalize."
+            ]
+        if inputs.moments:
+            return ["VecNormalize has norm_reward=False. If training had it on, turn it back on."]
+        return []
+
+    def predict(self, observations: Any) -> Vector:
+        policy, batch = self._family.policy, self._inputs.prepare(observations)
+        was_training = policy.training
+        policy.set_training_mode(False)
+        try:
+            values = [self._values(batch, actions) for actions in self._draws(observations)]
+        finally:
+            policy.set_training_mode(was_training)
+        return np.asarray(np.mean(values, axis=0) * self._inputs.reward_scale)
+
+    def _draws(self, observations: Any) -> list[Any]:
+        if not self._family.critic_draws:
+            return [None]
+        actor = ModelPolicy(self._model, self._deterministic, self._inputs, seed=0)
+        policy, draws = self._family.policy, range(self._family.critic_draws)
+        scaled = (policy.scale_action(actor.actions(observations)) for _ in draws)
+        return [torch.as_tensor(each).float().flatten(1).to(policy.device) for each in scaled]
+
+    def _values(self, batch: Any, actions: Any) -> Vector:
+        def values(tensors: Any, rows: slice) -> torch.Tensor:
+            return self._family.values(tensors, None if actions is None else actions[rows])
+
+        return in_blocks(values, self._family.policy, batch)

@@ -1,0 +1,116 @@
+"""Training models by an algorithm's name, and loading saved ones, for the command line."""
+
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from gymnasium.spaces import Box, Dict
+from gymnasium.wrappers import TimeLimit
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from sketch_pe.checks import canonical_name
+from sketch_pe.envs import builtin, make_env
+from sketch_pe.envs.base import Env
+from sketch_pe.envs.puddle_world import PuddleWorld
+from sketch_pe.files import atomic_write
+from sketch_pe.progress import progress_bar
+from sketch_pe.sb3.inputs import is_image
+from sketch_pe.seeds import derive_seed
+
+ALGORITHMS: dict[str, Any] = {
+    each.__name__.lower(): each for each in (PPO, A2C, DQN, SAC, TD3, DDPG)
+}
+# SB3's algorithms need some discount, even where the values to be reported have none.
+TRAINING_GAMMA = 0.99
+# In long episodes PPO learns to shun the puddles and never finds the goal. Restarts land near it.
+PUDDLE_WORLD_EPISODE = 100
+
+
+def algorithm_name(name: str) -> str:
+    return canonical_name("algorithm", name, ALGORITHMS)
+
+
+def training_env(env_id: str) -> Env:
+    env = make_env(env_id)
+    return TimeLimit(env, PUDDLE_WORLD_EPISODE) if isinstance(builtin(env), PuddleWorld) else env
+
+
+def untrained(name: str, env_id: str, gamma: float, seed: int) -> BaseAlgorithm:
+    """A model with SB3's default settings, under VecNormalize, since raw scales can stall it."""
+    # Networks this small are slowed by more threads.
+    torch.set_num_threads(1)
+    env, gamma = DummyVecEnv([lambda: training_env(env_id)]), gamma if gamma < 1 else TRAINING_GAMMA
+    space = env.observation_space
+    network = "MultiInput" if isinstance(space, Dict) else "Cnn" if is_image(space) else "Mlp"
+    scaled = isinstance(space, Box) and not is_image(space)
+    try:
+        normaliser = VecNormalize(env, norm_obs=scaled, gamma=gamma)
+        options = {"gamma": gamma, "seed": derive_seed(seed, "training") % 2**32, "device": "cpu"}
+        model: BaseAlgorithm = ALGORITHMS[name](f"{network}Policy", normaliser, **options)
+    except (AssertionError, NotImplementedError) as error:
+        raise ValueError(f"{name} cannot be trained on {env_id}: {error}") from error
+    return model
+
+
+class _Advancing(BaseCallback):
+    def __init__(self, advance: Any) -> None:
+        super().__init__()
+        self._advance = advance
+
+    def _on_step(self) -> bool:
+        self._advance(1)
+        return True
+
+
+def train(model: BaseAlgorithm, steps: int, out: Path | None) -> list[Path]:
+    """Train the model, and return the files under `out` that then hold it and its statistics."""
+    name = type(model).__name__.lower()
+    with progress_bar(f"Training {name}", steps) as advance:
+        model.learn(steps, callback=_Advancing(advance))
+    if out is None:
+        return []
+    paths = [out / f"{name}.zip", out / f"{name}-vec-normalize.pkl"]
+    with atomic_write(paths[0]) as file:
+        model.save(cast(Any, file))
+    with atomic_write(paths[1]) as file:
+        cast(VecNormalize, model.get_vec_normalize_env()).save(file.name)
+    return paths
+
+
+def load_model(path: Path) -> BaseAlgorithm:
+    with path.open("rb") as file:
+        try:
+            algorithm = _algorithm_of(load_from_zip_file(cast(Any, file), device="cpu")[0])
+            # The replay buffer, which is allocated on loading, will not be used.
+            model: BaseAlgorithm = algorithm.load(file, device="cpu", buffer_size=1)
+        # Unpickling can raise anything.
+        except Exception as error:
+            raise ValueError(
+                f"{path} cannot be loaded: {error!r}. Give a file that `save` wrote for a model of "
+                f"one of: {', '.join(ALGORITHMS)}."
+            ) from error
+    return model
+
+
+def _algorithm_of(saved: Any) -> Any:
+    """A file names its policy's class but not its algorithm. TD3 reads DDPG's files too."""
+    for algorithm in (PPO if "clip_range" in saved else A2C, DQN, SAC, TD3):
+        if issubclass(saved["policy_class"], algorithm.policy_aliases["MlpPolicy"]):
+            return algorithm
+    raise TypeError(f"its policy is a {saved['policy_class'].__name__}")
+
+
+def load_statistics(path: Path, env: Env) -> VecNormalize:
+    try:
+        return VecNormalize.load(str(path), DummyVecEnv([lambda: env]))
+    except OSError:
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"{path} cannot be loaded: {error!r}. Give a file that VecNormalize.save wrote for "
+            "this env."
+        ) from error
