@@ -13,6 +13,7 @@ from scipy import stats
 import sketch_pe as spe
 from sketch_pe.cli import main
 from sketch_pe.experiments import charts
+from sketch_pe.experiments.compact import with_stderr
 from sketch_pe.experiments.scores import Tally
 from sketch_pe.plots.style import COLOURS
 from tests.studies import SMALL, SMALL_TOML, read_csv, task_files
@@ -121,8 +122,9 @@ def test_only_new_or_damaged_tasks_are_computed(tmp_path, no_plots):
     assert (tmp_path / "study.csv").read_bytes() == table
 
 
-def test_a_full_disk_loses_nothing_finished(tmp_path, monkeypatch, no_plots):
-    room = iter(range(4))
+@pytest.mark.parametrize("files", [4, 7], ids=["among the tasks", "at the tables"])
+def test_a_full_disk_loses_nothing_finished(tmp_path, monkeypatch, no_plots, files):
+    room = iter(range(files))
 
     def fsync(_):
         if next(room, None) is None:
@@ -132,8 +134,8 @@ def test_a_full_disk_loses_nothing_finished(tmp_path, monkeypatch, no_plots):
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(OSError, match="No space"):
             sweep(tmp_path / "full")
-    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 4
-    assert sweep(tmp_path / "full").computed == 3
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == files
+    assert sweep(tmp_path / "full").computed == 7 - files
     sweep(tmp_path / "roomy")
     assert read_csv(tmp_path / "full/study.csv") == read_csv(tmp_path / "roomy/study.csv")
 
@@ -147,6 +149,9 @@ def test_format_1_still_opens(tmp_path, no_plots):
         each["result"]["rmse"][0] for each in stored if len(each["result"].get("rmse", ())) == 1
     ]
     assert result.summary[0]["final_rmse"] == winner[-1]
+    assert json.loads((tmp_path / "study.json").read_text())["task_versions"] == [
+        stored[0]["result"]["versions"]
+    ]
 
 
 def test_a_later_format_is_refused_and_left_alone(tmp_path):
@@ -182,10 +187,28 @@ def test_every_kind_of_plot_is_drawn_and_text_stays_text(tmp_path, capsys):
     assert ended.value.code == 0
     assert f"{title}, tilings = 4" in capsys.readouterr().out
     folder = tmp_path / "_bold_"
-    assert {each.stem for each in folder.glob("*.png")} == {"curves", "sensitivity", "trend", "clock"}
+    plots = {each.stem for each in folder.glob("*.png")}
+    assert plots == {"curves", "sensitivity", "trend", "clock"}
     row = read_csv(folder / "summary.csv")[0]
     assert row["label"] == f"'{title}"
     assert float(row["seconds_per_sample"]) > 0
+    table = (folder / "summary.md").read_text("utf-8")
+    assert r"| =\[/red\] \$\\frac\$ | lambda_=0.9 alpha=0.03 |" in table
+
+
+@pytest.mark.parametrize(
+    ("mean", "stderr", "shown"),
+    [
+        (10.649, 0.0752, "10.6 ± 0.1"),
+        (1234.5, 67.8, "1,234 ± 68"),
+        (0.5, np.nan, "0.500"),
+        (2e30, np.inf, "2.00e+30 ± inf"),
+        (0.0, 0.0, "0.00e+00 ± 0.00e+00"),
+        (np.nan, np.nan, "-"),
+    ],
+)
+def test_an_error_is_shown_to_three_digits(mean, stderr, shown):
+    assert with_stderr(mean, stderr) == shown
 
 
 def test_reproduce_figure_2(tmp_path, capsys):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sketch_pe.cli.output import figure, note, print_json, print_table
+from sketch_pe.cli.output import note, print_json, print_table
 
 if TYPE_CHECKING:
     from sketch_pe.experiments.study import Study
@@ -63,7 +63,11 @@ def carry_out(
         return
     rows = []
     for study in studies:
-        result = run_study(study, out, workers=workers, scheduler=scheduler, progress=progress)
+        try:
+            result = run_study(study, out, workers=workers, scheduler=scheduler, progress=progress)
+        except (KeyboardInterrupt, OSError):
+            note(f"Stopped. Any finished tasks are kept in {out}, and the same command resumes.")
+            raise
         rows += [{"study": study.name} | row for row in result.summary]
         if not json:
             _print_summary(study, result.summary)
@@ -77,19 +81,9 @@ def _or_null(value: Any) -> Any:
 
 
 def _print_summary(study: "Study", summary: list[dict[str, Any]]) -> None:
+    from sketch_pe.experiments.compact import COLUMNS, compact_rows
+
     for panel in study.panels:
         print(panel.title)
-        rows = []
-        for row in (row for row in summary if row["panel"] == panel.title):
-            options = panel.grids[row["label"]].options
-            chosen = [f"{name}={row[name]}" for name, values in options.items() if len(values) > 1]
-            errors = [_with_stderr(row, name) for name in ("mean_rmse", "final_rmse")]
-            lost = f"{row['diverged_runs']}/{row['runs']}"
-            rows.append([row["label"], " ".join(chosen), *errors, lost])
-        columns = ["Agent", "Chosen", "Mean RMSE", "Final RMSE", "Diverged"]
-        print_table(columns, rows, text_columns=2)
-
-
-def _with_stderr(row: dict[str, Any], name: str) -> str:
-    known = [figure(row[key]) for key in (name, f"{name}_stderr") if not math.isnan(row[key])]
-    return " ± ".join(known) or "-"
+        rows = [row[:-1] for row in compact_rows(panel, summary)]  # to fit 80 columns
+        print_table(COLUMNS[:-1], rows, text_columns=2)

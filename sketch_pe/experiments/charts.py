@@ -6,19 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
+from sketch_pe.experiments.compact import spelled
 from sketch_pe.experiments.scores import Outcome
 from sketch_pe.experiments.study import Study
 from sketch_pe.plots.sweeps import Chart, Line, draw_charts
 
 # More curves than this cannot be told apart, so the panel shows each learner's mean alone.
 MAX_CURVES = 10
-# The options that the paper's sensitivity plots vary.
-SYMBOLS = {"alpha": "α", "eta": "η", "xi": "ξ"}
+# A sensitivity plot varies the first of these that a learner's grid does.
+SYMBOLS = {"alpha": "α", "eta": "η", "xi": "ξ", "lambda_": "λ"}
 
 
 def draw_study(study: Study, outcomes: list[Outcome], folder: Path) -> None:
     panels = _grouped(outcomes, lambda outcome: outcome.selection.panel.title)
-    trends = _grouped(outcomes, lambda o: (t := o.selection.panel.trend) and t.title)
+    trends = _grouped(outcomes, lambda o: t.title if (t := o.selection.panel.trend) else None)
     reported = f"{study.title}: {study.runs} runs, ± one standard error"
     tried = f"{study.title}: the best setting at each value, {study.n_runs(study.first_stage)} runs"
     plots = {
@@ -67,16 +68,15 @@ def _sensitivity(outcomes: list[Outcome]) -> Chart:
         if not swept:
             continue
         values, best = options[swept[0]], selection.sensitivity(swept[0])
-        ends = [
-            each if isinstance(each, str) else f"{each:.3g}" for each in (values[0], values[-1])
-        ]
-        unit = " over ‖x‖₁" if swept[0] in selection.grid.divide_by_l1_norm else ""
-        detail = f"{SYMBOLS.get(swept[0], swept[0])} from {ends[0]} to {ends[1]}{unit}"
+        name = SYMBOLS.get(swept[0], swept[0])
+        name += "‖x‖₁" if swept[0] in selection.grid.divide_by_l1_norm else ""
         y = np.where(errors.diverged[best] > 0, np.nan, errors.mean[best])
-        x = np.arange(1.0, len(values) + 1)
-        lines.append(Line(selection.label, selection.grid.agent, x, y, errors.stderr[best], detail))
+        x = np.arange(len(values), dtype=np.float64)
+        line = Line(selection.label, selection.grid.agent, x, y, errors.stderr[best])
+        lines.append(line._replace(option=name, values=tuple(map(spelled, values))))
     title = outcomes[0].selection.panel.title
-    return Chart(title, "Place in the grid (×: diverged)", "Mean RMSE", lines, kind="grid")
+    lost = any(np.isnan(line.y).any() for line in lines)
+    return Chart(title, "×: diverged" if lost else "", "Mean RMSE", lines, kind="grid")
 
 
 def _trend(outcomes: list[Outcome]) -> Chart:
@@ -89,7 +89,7 @@ def _trend(outcomes: list[Outcome]) -> Chart:
         points.setdefault((selection.label, selection.grid.agent), []).append(point)
     lines = [Line(*names, *np.array(sorted(each)).T) for names, each in points.items()]
     assert trend is not None
-    return Chart(trend.title, trend.option, "Mean RMSE", lines, kind="trend")
+    return Chart(trend.title, trend.option.replace("_", " "), "Mean RMSE", lines, kind="trend")
 
 
 def _clock(outcomes: list[Outcome]) -> Chart:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from sketch_pe.experiments import tables
+from sketch_pe.experiments.compact import as_markdown
 from sketch_pe.experiments.plan import distinct
 from sketch_pe.experiments.scores import Outcome
 from sketch_pe.experiments.store import FORMAT, Store, versions
@@ -33,6 +34,8 @@ def write_report(
     tables.write_csv(folder / "summary.csv", summary)
     tables.write_csv(folder / "curves.csv", tables.curve_rows(outcomes))
     tables.write_csv(folder / "sensitivity.csv", tables.sensitivity_rows(outcomes))
+    with atomic_write(folder / "summary.md") as file:
+        file.write(as_markdown(study, summary).encode())
     with atomic_write(out / f"{study.name}.json") as file:
         file.write(json.dumps(_provenance(study, store), indent=1).encode())
     draw_study(study, outcomes, folder)
@@ -51,6 +54,7 @@ def _provenance(study: Study, store: Store) -> dict[str, object]:
     return {
         "format": FORMAT,
         "versions": versions(),
+        "task_versions": store.versions_read,
         "seeds": seeds,
         "true_values": truths,
         "study": asdict(study),

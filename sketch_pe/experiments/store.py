@@ -42,6 +42,7 @@ class Store:
 
     def __init__(self, out: Path) -> None:
         self._folder = out / "tasks"
+        self.versions_read: list[dict[str, str]] = []  # what computed the results handed out
 
     def write(self, task: Any, record: Record) -> None:
         path = self._path(task)
@@ -59,7 +60,7 @@ class Store:
             intact = newer or (
                 whole["check"] == digest(whole["result"]) and digest(whole["task"]) == path.stem
             )
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
             return None
         if newer:
             raise ValueError(
@@ -72,6 +73,8 @@ class Store:
         record = self.find(task)
         if record is None:
             raise ValueError(f"{self._path(task)} was removed during the sweep. Run it again.")
+        if record["versions"] not in self.versions_read:
+            self.versions_read.append(record["versions"])
         return record
 
     def _path(self, task: Any) -> Path:
