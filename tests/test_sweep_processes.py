@@ -6,6 +6,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 import pytest
 
@@ -52,6 +53,7 @@ def test_ctrl_c_and_a_kill_lose_nothing_and_two_processes_can_finish_together(
         _, errors = driver.communicate(timeout=30)
     assert driver.returncode == 130
     assert "Traceback" not in errors
+    assert "the same command resumes" in errors
 
     interrupted = task_files(tmp_path)
     with running(start_cli(*command, 1)):
@@ -66,14 +68,25 @@ def test_ctrl_c_and_a_kill_lose_nothing_and_two_processes_can_finish_together(
     assert (tmp_path / "study.csv").read_bytes() == expected
 
 
-def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_path):
+def test_a_killed_local_worker_is_explained():
+    with (
+        backends.open_backend(2, None) as backend,
+        pytest.raises(ChildProcessError, match="use fewer workers"),
+    ):
+        list(backend([partial(signal.raise_signal, signal.SIGKILL)]))
+
+
+def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_path, monkeypatch):
     import distributed
+
+    monkeypatch.setattr(backends, "CONNECT_SECONDS", 3)
 
     notice, out = tmp_path / "scheduler.json", tmp_path / "out"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     local += ["--scheduler-file", notice]
     with ExitStack() as stack:
-        stack.enter_context(running(start("-m", "dask", "scheduler", "--port", 0, *local)))
+        scheduler = start("-m", "dask", "scheduler", "--port", 0, *local)
+        stack.enter_context(running(scheduler))
         worker = ["-m", "dask", "worker", "--nthreads", 1, "--no-nanny", *local]
         worker += ["--local-directory", tmp_path]
         wait_until(lambda: notice.exists() and notice.read_text().endswith("}"))
@@ -87,6 +100,12 @@ def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_p
             doomed.kill()
             assert len(task_files(out)) < TASKS
             assert result.result(120).computed == TASKS
+
+            result = pool.submit(spe.sweep, study, out=tmp_path / "cut", scheduler=address)
+            wait_until(lambda: len(task_files(tmp_path / "cut")) > 2 or result.done())
+            scheduler.kill()
+            with pytest.raises(ConnectionError, match="has gone"):
+                result.result(120)
     assert (out / "study.csv").read_bytes() == expected
 
 

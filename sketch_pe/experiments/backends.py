@@ -4,6 +4,7 @@ import itertools
 import signal
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
@@ -46,7 +47,17 @@ def open_backend(workers: int, scheduler: str | None) -> Iterator[Backend]:
             "Start one with `dask scheduler`, and give the address that it prints."
         ) from error
     with client:
-        yield partial(_on_dask, client, distributed.as_completed)
+        try:
+            yield partial(_on_dask, client, distributed.as_completed)
+        except distributed.KilledWorker as error:
+            raise ChildProcessError(
+                "One job ended every Dask worker that took it. They may lack memory: "
+                "a dry run tells how much each needs."
+            ) from error
+        except Exception as error:
+            if client.status == "running":
+                raise
+            raise ConnectionError(f"The Dask scheduler at {scheduler!r} has gone.") from error
 
 
 def _leave_interrupts_to_the_driver() -> None:
@@ -64,6 +75,11 @@ def _on_cores(workers: int, jobs: Iterable[Job]) -> Generator[Any, None, None]:
     try:
         for result in results:  # noqa: UP028  (`yield from` would close it outside the filter)
             yield result
+    except BrokenProcessPool as error:
+        raise ChildProcessError(
+            "A worker was killed. If memory ran out, use fewer workers: "
+            "a dry run tells how much each needs."
+        ) from error
     finally:
         with warnings.catch_warnings(action="ignore"):  # of the jobs that an error cancels
             results.close()
