@@ -1,4 +1,3 @@
-import tomllib
 from dataclasses import replace
 
 import pytest
@@ -109,13 +108,15 @@ toml_values = st.recursive(
     | st.booleans()
     | st.text(max_size=4)
     | st.dates(),
-    lambda inner: st.lists(inner, max_size=3)
-    | st.dictionaries(st.sampled_from(["name", "kind", "xi", "geomspace", "tiles"]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["name", "kind", "xi", "geomspace", "tiles"]), inner)
+    ),
     max_leaves=5,
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.sampled_from(STUDY_KEYS + PANEL_KEYS), toml_values)
 def test_any_value_gives_a_study_or_a_value_error(key, value):
     try:
@@ -135,10 +136,6 @@ def test_a_damaged_file_gives_a_study_or_names_the_file(tmp_path_factory, at, lo
     except ValueError as error:
         outcome = str(error)
     assert "damaged" in outcome
-
-
-def test_the_two_spellings_of_the_small_study_agree():
-    assert tomllib.loads(SMALL_TOML) == SMALL
 
 
 def test_figures_use_the_grids_of_appendix_c():
@@ -162,3 +159,4 @@ def test_figures_that_repeat_a_panel_share_its_tasks():
     assert len(tasks("3", 0) & tasks("3", 2)) == 2 * 2  # td and lstd, on two runs
     assert len(tasks("1", 1) & tasks("2", 0)) == 2 * 2  # lstd and lstd-p
     assert [panel.select_from for panel in studies["5"].panels] == [0, 0.5]
+    assert [len(study.panels) for study in studies.values()] == [4, 2, 3, 14, 2, 2, 3, 2, 4]

@@ -1,13 +1,13 @@
 """The paper's figures as studies, and the protocols that run them at four sizes."""
 
 import tomllib
-from dataclasses import replace
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sketch_pe import checks
+from sketch_pe.experiments.grids import shared_options
 from sketch_pe.experiments.parse import parse_study
-from sketch_pe.experiments.study import Grid, Panel, Study
+from sketch_pe.experiments.study import Study
 
 FIGURES = {str(number): f"figure-{number}" for number in range(1, 9)} | {"sketches": "sketches"}
 
@@ -44,19 +44,11 @@ def figure_study(figure: str, protocol: str) -> Study:
     protocol = checks.canonical_name("protocol", protocol, PROTOCOLS)
     changes = PROTOCOLS[protocol]
     source = files("sketch_pe.experiments").joinpath("figures", f"{stem}.toml")
-    study = parse_study(
-        tomllib.loads(source.read_text("utf-8")) | changes.keys, f"{stem}-{protocol}"
-    )
-    panels = [_coarser(panel, changes) for panel in study.panels]
-    return replace(study, title=f"{study.title} ({protocol})", panels=panels)
-
-
-def _coarser(panel: Panel, protocol: Protocol) -> Panel:
-    def thinned(grid: Grid) -> Grid:
-        options: dict[str, list[Any]] = {
-            name: (protocol.lambdas or values) if name == "lambda_" else values[:: protocol.stride]
-            for name, values in grid.options.items()
-        }
-        return replace(grid, options=options)
-
-    return replace(panel, grids={label: thinned(grid) for label, grid in panel.grids.items()})
+    keys = tomllib.loads(source.read_text("utf-8"))
+    keys |= changes.keys
+    keys["title"] += f" ({protocol})"
+    keys["agent_kwargs"] = {
+        name: (changes.lambdas or values) if name == "lambda_" else values[:: changes.stride]
+        for name, values in shared_options(keys).items()
+    }
+    return parse_study(keys, f"{stem}-{protocol}")

@@ -148,8 +148,9 @@ def _problem(
 
 def _check_size(problem: Problem, env: BuiltinEnv) -> int:
     """Build the features once, to check their options and that a run's rows fit in memory."""
+    options: dict[str, Any] = {"seed": 0, **problem.features}
     with within("Features"):
-        features = make_features(space=env.observation_space, **{"seed": 0} | problem.features)
+        features = make_features(space=env.observation_space, **options)
     rows = problem.steps + problem.truth.n_states
     checks.require_memory(
         rows * (8.0 * features.row_entries + 100),

@@ -95,8 +95,9 @@ class EncodedRun:
     def __init__(self, problem: Problem, seed: int, truth: Record) -> None:
         with make_env(problem.truth.env) as env:
             (experience,) = collect(env, steps=problem.steps, seed=seed, chunk_steps=problem.steps)
-        space, options = env.observation_space, {"seed": derive_seed(seed, "features")}
-        features = make_features(space=space, **options | problem.features)
+        space = env.observation_space
+        options: dict[str, Any] = {"seed": derive_seed(seed, "features"), **problem.features}
+        features = make_features(space=space, **options)
         rows = features.encode(experience.observations)
         self._steps = experience.indexed(rows, problem.truth.gamma)
         self._probes = features.encode(as_batch(space, truth["observations"]))
@@ -107,9 +108,8 @@ class EncodedRun:
 
     def thin(self) -> None:
         """Keep one checkpoint's worth of steps, from all over the run, to time a grid on."""
-        rows, *columns = self._steps
-        kept = (column[:: len(self._checkpoints)].copy() for column in columns)
-        self._steps = IndexedChunk(rows, *kept)
+        kept: list[Any] = [column[:: len(self._checkpoints)].copy() for column in self._steps[1:]]
+        self._steps = IndexedChunk(self._steps.rows, *kept)
         self._checkpoints = [len(self._steps.reward)]
         self._shared = SharedRun(self._steps, self._probes, self._checkpoints, self._seed)
 
