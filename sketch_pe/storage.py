@@ -17,6 +17,7 @@ from sketch_pe.estimates.estimate import Estimate
 from sketch_pe.features import Features, rebuild_features
 from sketch_pe.files import atomic_write
 from sketch_pe.saved import Saved, State
+from sketch_pe.tuning.result import TunedEstimate
 from sketch_pe.wrappers.reading import Evaluator
 
 FORMAT = "sketch_pe"
@@ -33,6 +34,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "estimate": Kind(Estimate, Estimate.rebuild),
+    "tuned-estimate": Kind(TunedEstimate, TunedEstimate.rebuild),
     "agent": Kind(Learner, lambda saved, features: rebuild_agent(saved)),
     "features": Kind(Features, rebuild_features),
     "greedy-policy": Kind(GreedyPolicy, GreedyPolicy.rebuild),
