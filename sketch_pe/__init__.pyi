@@ -11,6 +11,13 @@ from .agents.td import TD as TD
 from .agents.tdc import TDC as TDC
 from .agents.tlstd import TruncatedLSTD as TruncatedLSTD
 from .checks import DivergenceError as DivergenceError
+from .comparison import Comparison as Comparison
+from .comparison import PolicyValue as PolicyValue
+from .comparison import compare as compare
+from .control import GreedyPolicy as GreedyPolicy
+from .control import LinearPolicy as LinearPolicy
+from .control import LSPIResult as LSPIResult
+from .control import lspi as lspi
 from .evaluation import Estimate as Estimate
 from .evaluation import evaluate as evaluate
 from .experiments import sweep as sweep
@@ -18,16 +25,20 @@ from .features import RBF as RBF
 from .features import FeatureMap as FeatureMap
 from .features import Fourier as Fourier
 from .features import OneHot as OneHot
+from .features import Polynomial as Polynomial
+from .features import Quadratic as Quadratic
 from .features import RandomFourier as RandomFourier
 from .features import Spline as Spline
 from .features import TileCoder as TileCoder
 from .features import TiledRBF as TiledRBF
+from .logged import record as record
 from .oracle import TrueValues as TrueValues
 from .oracle import true_values as true_values
 from .policies import behaviour_policy as behaviour_policy
 from .storage import load as load
 from .storage import save as save
 from .transitions import Transitions as Transitions
+from .tuning.result import TunedEstimate as TunedEstimate
 from .wrappers import FeatureObservation as FeatureObservation
 from .wrappers import SketchedEvaluator as SketchedEvaluator
 
