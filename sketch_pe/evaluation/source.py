@@ -23,6 +23,9 @@ class Run:
             self._behaviour = Chances("behaviour", self._actor, self.env, seed)
             require_raw_observations(self.env, self._target.policy)
 
+    def check_features(self, features: Any) -> None:
+        """A live env needs no check but the recipe's."""
+
     def check(self) -> None:
         """Steps that are yet to be taken cannot be checked."""
 

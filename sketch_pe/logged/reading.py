@@ -1,26 +1,26 @@
 """A Minari dataset as a stream of checked experience."""
 
+import math
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from sketch_pe.arrays import Mask, Vector
 from sketch_pe.checks import count, finite_array, float_array
-from sketch_pe.envs import ENVS, make_env
-from sketch_pe.envs.base import Env
 from sketch_pe.experience import Experience
+from sketch_pe.logged.description import PROBABILITY, require_fit, require_version, stand_in
 from sketch_pe.logged.weighting import Chances, Place, ratios
-from sketch_pe.spaces import Space, as_batch
+from sketch_pe.spaces import as_batch
 
-# The entry of an episode's infos that holds μ(a|s). Minari gives the reset an entry too.
-PROBABILITY = "action_probability"
 # Short episodes are joined into about this many steps, to spread the cost of each call.
 JOINED_STEPS = 1024
+# Fewer, where their observations would hold more numbers than this.
+JOINED_ENTRIES = 2**20
 # HDF5 caches what it reads for as long as a file is open, so it is reopened this often.
 EPISODES_A_VISIT = 128
 
@@ -55,12 +55,15 @@ class Log:
     ) -> None:
         if not dataset.total_episodes:
             raise ValueError(f"The dataset {dataset.id!r} has no episodes.")
-        self._dataset, self.env = dataset, _stand_in(dataset)
-        total = dataset.total_steps
+        require_version(dataset)
+        self._dataset, self.env = dataset, stand_in(dataset)
+        with self._reading():
+            total, self._logged = dataset.total_steps, PROBABILITY in (dataset[0].infos or {})
         self.steps = total if steps is None else min(count("steps", steps), total)
         if target is None and behaviour is not None:
             raise ValueError("behaviour= needs a policy to score: evaluate(dataset, policy, ...).")
-        if target is not None and behaviour is None and PROBABILITY not in (dataset[0].infos or {}):
+        self._wants_logged = target is not None and behaviour is None
+        if self._wants_logged and not self._logged:
             warnings.warn(
                 f"The dataset {dataset.id!r} has no action probabilities, so these are the values "
                 "of the policy that made it, not of the policy given. Pass that policy as "
@@ -75,6 +78,9 @@ class Log:
             None if behaviour is None else Chances("behaviour", behaviour, self.env, seed)
         )
 
+    def check_features(self, features: Any) -> None:
+        require_fit(self._dataset, features)
+
     def check(self) -> None:
         """Read every step, to raise now whatever reading them would."""
         for _ in self:
@@ -83,11 +89,13 @@ class Log:
     def __iter__(self) -> Iterator[Experience]:
         held: list[Episode] = []
         n_held, left = 0, self.steps
+        entries = math.prod(self.env.observation_space.shape or ())
+        enough = min(JOINED_STEPS, JOINED_ENTRIES / max(entries, 1))
         for data in self._episodes():
             if len(data):
                 held.append(self._checked(data, left))
                 n_held, left = n_held + len(data), left - len(data)
-            if n_held >= JOINED_STEPS or left <= 0:
+            if n_held >= enough or left <= 0:
                 yield self._weighted(held)
                 held, n_held = [], 0
             if left <= 0:
@@ -98,7 +106,18 @@ class Log:
     def _episodes(self) -> Iterator[Any]:
         indices = self._dataset.episode_indices
         for start in range(0, len(indices), EPISODES_A_VISIT):
-            yield from self._dataset.iterate_episodes(indices[start : start + EPISODES_A_VISIT])
+            with self._reading():
+                yield from self._dataset.iterate_episodes(indices[start : start + EPISODES_A_VISIT])
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyError, RuntimeError) as error:
+            raise ValueError(
+                f"The dataset {self._dataset.id!r} cannot be read: {error}. Its files in "
+                f"{self._dataset.storage.data_path} are damaged, or are still being written."
+            ) from error
 
     def _checked(self, data: Any, most: int) -> Episode:
         """The first `most` steps of an episode."""
@@ -113,8 +132,13 @@ class Log:
             actions = probability = None
             if self._target:
                 actions = _column("actions", data.actions, steps)[:kept]
-            if self._target and not self._behaviour:
-                probability = _logged_probability(data.infos or {}, steps)[:kept]
+            if self._wants_logged and (PROBABILITY in (data.infos or {})) != self._logged:
+                raise ValueError(
+                    f"Only one of it and the first episode has infos[{PROBABILITY!r}]. "
+                    "Keep the episodes that have, with dataset.filter_episodes."
+                )
+            if self._wants_logged and self._logged:
+                probability = _logged_probability(data.infos, steps)[:kept]
         except ValueError as error:
             raise ValueError(f"Episode {data.id} of {self._dataset.id!r}: {error}") from error
         first = np.concatenate(([True], ended[: kept - 1]))
@@ -155,26 +179,5 @@ def _column(name: str, values: Any, steps: int) -> Vector:
 
 
 def _logged_probability(infos: dict[str, Any], steps: int) -> Vector:
-    if PROBABILITY not in infos:
-        raise ValueError(
-            f"It has no infos[{PROBABILITY!r}], though the first episode has. "
-            "Leave it out with dataset.filter_episodes."
-        )
     values = np.atleast_1d(infos[PROBABILITY])
     return _column(PROBABILITY, values[1:] if len(values) == steps + 1 else values, steps)
-
-
-class _Spaces(gym.Env[Any, Any]):
-    def __init__(self, observation_space: Space, action_space: Space) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
-
-
-def _stand_in(dataset: Any) -> Env:
-    """The built-in env, for its γ and presets, if one made the data. No other env is ever made."""
-    spaces, spec = (dataset.observation_space, dataset.action_space), dataset.env_spec
-    for env_id, entry in ENVS.items():
-        if spec is not None and spec.entry_point == f"sketch_pe.envs.{entry.where}":
-            env = make_env(env_id)
-            if (env.observation_space, env.action_space) == spaces:
-                return env
-    return _Spaces(*spaces)

@@ -14,7 +14,7 @@ from sketch_pe.checks import count, missing_extra
 from sketch_pe.collect import collect
 from sketch_pe.envs.base import Env
 from sketch_pe.experience import Experience
-from sketch_pe.logged.reading import PROBABILITY
+from sketch_pe.logged.description import PROBABILITY, mark_version
 from sketch_pe.logged.weighting import Chances, gives_probabilities, placed, require_possible
 from sketch_pe.policies import as_policy
 from sketch_pe.progress import progress_bar
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 # Minari reads and writes whole episodes, so one that holds more numbers than this is cut.
 EPISODE_ENTRIES = 2**20
-CHUNK_STEPS = 1024
+FEWEST_STEPS, CHUNK_STEPS = 128, 1024
 
 
 def record(
@@ -53,9 +53,9 @@ def record(
     steps = count("steps", steps)
     _check_id(dataset_id)
     _check_env(env)
-    longest = max(EPISODE_ENTRIES // n_dimensions(env.observation_space), CHUNK_STEPS)
+    longest = max(EPISODE_ENTRIES // max(n_dimensions(env.observation_space), 1), FEWEST_STEPS)
     chances = _chances(env, policy, seed)
-    run = collect(env, policy, steps=steps, seed=seed, chunk_steps=CHUNK_STEPS)
+    run = collect(env, policy, steps=steps, seed=seed, chunk_steps=min(longest, CHUNK_STEPS))
     dataset = None
     with progress_bar("Recording", steps, progress) as advance:
         for episodes in _episodes(_pieces(env, run, chances), longest):
@@ -195,6 +195,7 @@ def _create(dataset_id: str, env: Env) -> "MinariDataset":
             action_space=env.action_space,
             jpeg_encoding=False,
         )
+    mark_version(dataset)
     return dataset
 
 

@@ -1,0 +1,16 @@
+"""The learner's options, where what suits a policy's own data does not suit another's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sketch_pe.agents import AGENTS
+from sketch_pe.checks import choose, keyword_options
+
+
+def off_policy_options(agent: Any, options: Any) -> Any:
+    """λ = 0 unless given: a trace multiplies the ratios of many steps, and their variances too."""
+    if not isinstance(agent, str) or not (options is None or isinstance(options, Mapping)):
+        return options
+    if "lambda_" not in keyword_options(choose("agent", agent, AGENTS)):
+        return options
+    return {"lambda_": 0.0, **(options or {})}
