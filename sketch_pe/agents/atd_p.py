@@ -5,7 +5,7 @@ from scipy.linalg import pinv
 
 from sketch_pe.agents.descent import NO_TURN, Curvature
 from sketch_pe.agents.products import add_to_four_rows, dot
-from sketch_pe.agents.simd import LANES, fma, load, pad, padded, store, total, zeros
+from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, pad, padded, store, total, zeros
 from sketch_pe.agents.sketched_atd import SketchedATD
 from sketch_pe.agents.sketching import make_sketch
 from sketch_pe.agents.stream import Block
@@ -66,7 +66,7 @@ class ProjectedATD(SketchedATD):
 def _sherman_morrison(inverse: Matrix, z: Matrix, q: Matrix) -> tuple[Matrix, Vector]:
     """K −= gain·(Kz)(qᵀK) for each step. Returns Kz and the gain, whose product is the new Kz."""
     steps, width = z.shape
-    columns, gain, row = np.empty((steps, width)), np.empty(steps), np.empty((1, width))
+    columns, gain, row = aligned_empty(steps, width), np.empty(steps), aligned_empty(1, width)
     for t in range(steps):
         for at in range(0, width, LANES):
             store(row, 0, at, zeros(1))

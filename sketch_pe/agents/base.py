@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from sketch_pe.agents.simd import LANES
 from sketch_pe.agents.sketching import Sketch, rebuild_sketch
 from sketch_pe.agents.stream import Block, Stream
 from sketch_pe.arrays import Matrix, Vector
@@ -46,7 +47,13 @@ class Learner(ABC):
     def __init__(self, n_features: int, lambda_: float) -> None:
         self.n_features = count("n_features", n_features)
         self.lambda_ = unit_interval("lambda_", lambda_)
-        self._stream = Stream()
+        self._stream, self._lanes = Stream(), LANES
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A learner sent by a worker with another processor has its arrays padded otherwise."""
+        vars(self).update(state)
+        if self._lanes != LANES:
+            vars(self).update(vars(self.rebuild(Saved(self.export()))))
 
     def update(self, transitions: Transitions) -> None:
         """Learn from more transitions. Bad input raises ValueError and changes nothing."""

@@ -13,8 +13,8 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from sketch_pe.agents.descent import Curvature
-from sketch_pe.agents.products import add_to_four_rows, dot_four_rows
-from sketch_pe.agents.simd import LANES, fma, load, pad, padded, store, total, zeros
+from sketch_pe.agents.products import ROW_TILE, add_to_four_rows, dot_four_rows, tile_ends
+from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, pad, padded, store, total, zeros
 from sketch_pe.agents.stream import DIFFERENCE_NORM
 from sketch_pe.arrays import Indices, Matrix, Vector
 from sketch_pe.jit import inline, kernel
@@ -73,12 +73,14 @@ def _overlaps(pair: Matrix) -> tuple[float, float, float]:
 @kernel
 def _update_root(root: Matrix, z: Matrix, h: Matrix, scalars: Matrix) -> tuple[Vector, Matrix]:
     steps, width = z.shape
-    gain, turn, pair = np.empty(steps), np.empty((steps, width)), np.empty((2, width))
-    tiled_width = width - width % (4 * LANES)
+    gain, turn, pair = np.empty(steps), aligned_empty(steps, width), aligned_empty(2, width)
+    wide, narrow = tile_ends(width, ROW_TILE)
     for t in range(steps):
-        for at in range(0, tiled_width, 4 * LANES):
-            _whiten_tile(root, z, h, t, pair, at, 4)
-        for at in range(tiled_width, width, LANES):
+        for at in range(0, wide, ROW_TILE * LANES):
+            _whiten_tile(root, z, h, t, pair, at, ROW_TILE)
+        if wide < narrow:
+            _whiten_tile(root, z, h, t, pair, wide, 3)
+        for at in range(narrow, width, LANES):
             _whiten_tile(root, z, h, t, pair, at, 1)
         pp, pq, qq = _overlaps(pair)
         slack = max(scalars[t, DIFFERENCE_NORM] - qq, 0.0)

@@ -7,7 +7,7 @@ loaded here has padded rows.
 import numpy as np
 from scipy.linalg.blas import dgemm
 
-from sketch_pe.agents.simd import LANES, fma, load, prefetch, store, total, zeros
+from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, prefetch, store, total, zeros
 from sketch_pe.arrays import Mask, Matrix
 from sketch_pe.jit import inline, kernel
 from sketch_pe.rows import Rows, SparseParts, SparseRows
@@ -18,6 +18,10 @@ DEPTH = 48
 WIDE = 256
 # Numbers in a cache line, and in a matrix too large to stay in any cache.
 LINE, UNCACHED = 8, 2**22
+
+# Vectors of a row that each kind of tile keeps in registers, of which AVX-512 has twice as many.
+# What is left of the row goes three vectors at a time, and then one at a time.
+PRODUCT_TILE, EXCHANGE_TILE, ROW_TILE = (4, 4, 7) if LANES == 8 else (3, 2, 4)
 
 Four = tuple[float, float, float, float]
 
@@ -50,6 +54,13 @@ def read_and_add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix)
         return _gather_and_scatter(matrix, touched, rows.parts, right)
     touched[:] = True
     return _read_and_add_dense(matrix, rows, right)
+
+
+@inline
+def tile_ends(width: int, tile: int) -> tuple[int, int]:
+    """Where the whole tiles of a row end, and where the three vectors after them do, if any fit."""
+    wide = width - width % (tile * LANES)
+    return wide, wide + 3 * LANES * (width - wide >= 3 * LANES)
 
 
 @inline
@@ -110,16 +121,18 @@ def _four_rows(c: Matrix, a: Matrix, b: Matrix, i: int, depth: range, at: int, n
 def add_product(c: Matrix, a: Matrix, b: Matrix) -> None:
     """c += a @ b, where `a` may be a transposed view, and larger than is needed."""
     rows, width = c.shape
-    tiled_rows, tiled_width = rows - rows % 4, width - width % (3 * LANES)
+    tiled_rows, (wide, narrow) = rows - rows % 4, tile_ends(width, PRODUCT_TILE)
     for start in range(0, len(b), DEPTH):
         depth = range(start, min(start + DEPTH, len(b)))
         for i in range(0, tiled_rows, 4):
             for j in range(start + DEPTH, start + 2 * DEPTH, LINE):
                 for row in range(i, i + 4):
                     prefetch(a, row, j)
-            for at in range(0, tiled_width, 3 * LANES):
-                _four_rows(c, a, b, i, depth, at, 3)
-            for at in range(tiled_width, width, LANES):
+            for at in range(0, wide, PRODUCT_TILE * LANES):
+                _four_rows(c, a, b, i, depth, at, PRODUCT_TILE)
+            if wide < narrow:
+                _four_rows(c, a, b, i, depth, wide, 3)
+            for at in range(narrow, width, LANES):
                 _four_rows(c, a, b, i, depth, at, 1)
         for i in range(tiled_rows, rows):
             for j in depth:
@@ -128,7 +141,8 @@ def add_product(c: Matrix, a: Matrix, b: Matrix) -> None:
 
 @kernel
 def _product(a: Matrix, b: Matrix) -> Matrix:
-    product = np.zeros((len(a), b.shape[1]))
+    product = aligned_empty(len(a), b.shape[1])
+    product.fill(0)
     add_product(product, a, b)
     return product
 
@@ -160,16 +174,20 @@ def _four_features(
 @kernel
 def _read_and_add_dense(matrix: Matrix, rows: Matrix, right: Matrix) -> Matrix:
     """Each tile of the matrix stays in registers while the whole block of steps passes over it."""
-    products = np.zeros(right.shape)
+    products = aligned_empty(*right.shape)
+    products.fill(0)
     width = matrix.shape[1]
-    tiled_width = width - width % (2 * LANES)
+    wide, narrow = tile_ends(width, EXCHANGE_TILE)
     for j in range(0, len(matrix), 4):
-        for at in range(0, tiled_width, 2 * LANES):
-            for ahead in range(j + 4, j + 8):
+        for ahead in range(j + 4, j + 8):
+            for at in range(0, width, LINE):
                 prefetch(matrix, ahead, at)
-            _four_features(matrix, rows, right, products, j, at, 2)
-        if tiled_width < width:
-            _four_features(matrix, rows, right, products, j, tiled_width, 1)
+        for at in range(0, wide, EXCHANGE_TILE * LANES):
+            _four_features(matrix, rows, right, products, j, at, EXCHANGE_TILE)
+        if wide < narrow:
+            _four_features(matrix, rows, right, products, j, wide, 3)
+        for at in range(narrow, width, LANES):
+            _four_features(matrix, rows, right, products, j, at, 1)
     return products
 
 
@@ -194,13 +212,15 @@ def _gather_tile(rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int
 @kernel
 def _gather(rows: SparseParts, matrix: Matrix) -> Matrix:
     width = matrix.shape[1]
-    products = np.empty((len(rows[2]), width))
-    tiled_width = width - width % (6 * LANES)
+    products = aligned_empty(len(rows[2]), width)
+    wide, narrow = tile_ends(width, ROW_TILE)
     for t in range(len(products)):
         _prefetch_step(matrix, rows, t + 1)
-        for at in range(0, tiled_width, 6 * LANES):
-            _gather_tile(rows, matrix, products, t, at, 6)
-        for at in range(tiled_width, width, LANES):
+        for at in range(0, wide, ROW_TILE * LANES):
+            _gather_tile(rows, matrix, products, t, at, ROW_TILE)
+        if wide < narrow:
+            _gather_tile(rows, matrix, products, t, wide, 3)
+        for at in range(narrow, width, LANES):
             _gather_tile(rows, matrix, products, t, at, 1)
     return products
 
@@ -230,15 +250,17 @@ def _exchange_tile(
 @kernel
 def _gather_and_scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: Matrix) -> Matrix:
     _, indices, start, stop = rows
-    products = np.empty(right.shape)
+    products = aligned_empty(*right.shape)
     width = matrix.shape[1]
-    tiled_width = width - width % (4 * LANES)
+    wide, narrow = tile_ends(width, ROW_TILE)
     for t in range(len(start)):
         _prefetch_step(matrix, rows, t + 1)
         for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
             touched[indices[entry]] = True
-        for at in range(0, tiled_width, 4 * LANES):
-            _exchange_tile(matrix, rows, right, products, t, at, 4)
-        for at in range(tiled_width, width, LANES):
+        for at in range(0, wide, ROW_TILE * LANES):
+            _exchange_tile(matrix, rows, right, products, t, at, ROW_TILE)
+        if wide < narrow:
+            _exchange_tile(matrix, rows, right, products, t, wide, 3)
+        for at in range(narrow, width, LANES):
             _exchange_tile(matrix, rows, right, products, t, at, 1)
     return products

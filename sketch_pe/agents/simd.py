@@ -11,13 +11,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, register_model
 
 from sketch_pe.arrays import Matrix
+from sketch_pe.jit import inline
 
-LANES = 4
+# The same list of features that Numba keys its cache on.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 8 if "+avx512f" in _FEATURES else 4
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 Registers: TypeAlias = Any
@@ -33,6 +37,14 @@ def aligned_zeros(rows: int, columns: int) -> Matrix:
     buffer = np.zeros(math.prod(shape) + LANES)
     offset = -buffer.ctypes.data // 8 % LANES
     return buffer[offset : offset + math.prod(shape)].reshape(shape)
+
+
+@inline
+def aligned_empty(rows: int, width: int) -> Matrix:
+    """For kernels, whose own arrays are aligned for four lanes only. `width` is padded already."""
+    buffer = np.empty(rows * width + LANES)
+    offset = -np.int64(buffer.ctypes.data) // 8 % LANES
+    return buffer[offset : offset + rows * width].reshape((rows, width))
 
 
 def pad(matrix: Matrix, rows: int | None = None) -> Matrix:
@@ -80,6 +92,14 @@ def _vectors(builder: Any, value: Any, count: int) -> list[Any]:
     return [
         builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), LANES)(None))
     ] * count
+
+
+def _halves(builder: Any, vector: Any, half: int) -> list[Any]:
+    mask = ir.VectorType(cgutils.int32_t, half)
+    return [
+        builder.shuffle_vector(vector, vector, mask(list(range(start, start + half))))
+        for start in (0, half)
+    ]
 
 
 @_operation
@@ -159,7 +179,8 @@ def total(_: Any, register: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         vector = builder.extract_value(values[0], 0)
-        a, b, c, d = (builder.extract_element(vector, ir.IntType(32)(i)) for i in range(LANES))
-        return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
+        while (half := vector.type.count // 2) > 0:
+            vector = builder.fadd(*_halves(builder, vector, half))
+        return builder.extract_element(vector, cgutils.int32_t(0))
 
     return types.float64(register), emit

@@ -1,9 +1,10 @@
 """Â⁺e after every step, without an SVD after every step.
 
-Â⁺e = Âᵀf(ÂÂᵀ)e, where f inverts the eigenvalues above the cutoff and drops the rest. Applying f to
-one vector needs no eigenvectors: reduce to tridiagonal form, diagonalise by implicit QL, and send
-the vector through the reflections and rotations and back. The cutoff keeps the condition number of
-what is inverted below 10⁴, so working with ÂÂᵀ costs no accuracy that matters.
+Â⁺e = Âᵀf(ÂÂᵀ)e, where f inverts the eigenvalues above the cutoff and drops the rest. That needs no
+eigenvectors: by Cauchy's formula, the mean of 1/(x − z) over the circle |z| = c is 1/x for x > c,
+and 0 for x < c. After a reduction to tridiagonal form, each point of the circle costs O(k). The
+cutoff keeps the condition number of what is inverted below 10⁴, so working with ÂÂᵀ costs no
+accuracy that matters.
 """
 
 import math
@@ -11,13 +12,29 @@ import math
 import numpy as np
 
 from sketch_pe.agents.incremental_svd import CUTOFF
-from sketch_pe.agents.products import add_row, add_to_four_rows, dot, dot_four_rows
-from sketch_pe.agents.simd import LANES
+from sketch_pe.agents.products import add_row, dot, dot_four_rows
+from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, store, zeros
 from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.jit import kernel
+from sketch_pe.jit import inline, kernel
 
 # Off-diagonal entries below this share of the matrix's trace count as zero.
 TOLERANCE = 1e-14
+# Shifts that one round of the search for the largest eigenvalue tries side by side.
+SECTIONS = 32
+
+
+def _half_circle() -> tuple[Vector, Vector, Vector]:
+    """The trapezoid rule in u for a mean over θ = 2·arctan(exp(u + exp(u − 3))), good to 10⁻¹³.
+
+    The nodes crowd geometrically toward θ = 0, where an eigenvalue may come close to the circle.
+    """
+    u, spacing = np.linspace(-31, 6.5, 128, retstep=True)
+    stretch = np.exp(u - 3)
+    sines = 1 / np.cosh(u + stretch)
+    return -np.tanh(u + stretch), sines, spacing / np.pi * (1 + stretch) * sines
+
+
+COSINES, SINES, WEIGHTS = _half_circle()
 
 
 @kernel
@@ -30,32 +47,48 @@ def pseudo_inverse_steps(
     """
     width, stop = square.shape[1], len(noise)
     result = np.zeros((stop - start, width))
+    work, copy, reflectors = (
+        aligned_empty(2, width),
+        aligned_empty(width, width),
+        aligned_empty(width, width),
+    )
+    copy.fill(0)
     for t in range(start, stop):
-        work = np.zeros((2, width))
+        work.fill(0)
         for term in range(t + 1):
             overlap = right_gram[t, term] * (0.5 if term == t else 1.0)
             add_row(work, 0, overlap, coordinates, term)
         for i in range(t + 1):
-            add_row(square, i, coordinates[t, i], work, 0)
-            add_row(square, i, work[0, i], coordinates, t)
+            by_work, by_term = coordinates[t, i], work[0, i]
+            for at in range(0, t + 1, LANES):
+                row = fma(by_work, load(work, 0, at, 1), load(square, i, at, 1))
+                row = fma(by_term, load(coordinates, t, at, 1), row)
+                store(square, i, at, row)
+                store(copy, i, at, row)
         add_row(work, 1, 1.0, coordinates, t)
-        _apply_filtered_inverse(square.copy(), t + 1, work, noise[t])
+        _apply_filtered_inverse(copy, reflectors, t + 1, work, noise[t])
         for term in range(t + 1):
             result[t - start, term] = dot(coordinates, term, work, 1)
     return result
 
 
 @kernel
-def _apply_filtered_inverse(matrix: Matrix, n: int, work: Matrix, noise: float) -> None:
+def _apply_filtered_inverse(
+    matrix: Matrix, reflectors: Matrix, n: int, work: Matrix, noise: float
+) -> None:
     """work[1] ← f(matrix)·work[1], where the matrix is n × n and is destroyed."""
     size = 0.0
     for i in range(n):
         size += matrix[i, i]
-    reflectors = np.zeros(matrix.shape)
-    diagonal, beside = _tridiagonalise(matrix, n, reflectors, 1 / size if size > 0 else 0.0)
+    if not size > noise:
+        work[1] = 0.0
+        return
+    diagonal, beside = _tridiagonalise(matrix, n, reflectors, 1 / size)
     for i in range(n - 1, 1, -1):
         add_row(work, 1, -dot(reflectors, i, work, 1), reflectors, i)
-    _filter_tridiagonal(diagonal, beside, work[1], noise, size)
+    radius = max(CUTOFF**2 * _largest_eigenvalue(diagonal, beside), noise / size)
+    _mean_resolvent(diagonal, beside, work[1], radius)
+    work[1] /= size
     for i in range(2, n):
         add_row(work, 1, -dot(reflectors, i, work, 1), reflectors, i)
 
@@ -66,76 +99,98 @@ def _tridiagonalise(
 ) -> tuple[Vector, Vector]:
     """Householder's reduction of unit·matrix, last row first. Reflection i is I − vvᵀ."""
     diagonal, beside = np.zeros(n), np.zeros(n)
-    image = np.zeros((1, matrix.shape[1]))
+    image = aligned_empty(1, matrix.shape[1])
+    image.fill(0)
     for i in range(n - 1, 0, -1):
+        for at in range(0, matrix.shape[1], LANES):
+            store(reflectors, i, at, zeros(1))
         diagonal[i], last = unit * matrix[i, i], unit * matrix[i, i - 1]
         length = 0.0
+        row, reflector = matrix[i], reflectors[i]
         for j in range(i):
-            length += (unit * matrix[i, j]) ** 2
+            length += (unit * row[j]) ** 2
         if i == 1 or length < TOLERANCE**2:
             beside[i - 1] = last
             continue
         beside[i - 1] = -math.copysign(math.sqrt(length), last)
         scale = 1 / math.sqrt(length - last * beside[i - 1])
         for j in range(i):
-            reflectors[i, j] = scale * unit * matrix[i, j]
+            reflector[j] = scale * unit * row[j]
         reflectors[i, i - 1] -= scale * beside[i - 1]
         _reflect_both_sides(matrix, reflectors, i, image)
     diagonal[0] = unit * matrix[0, 0]
     return diagonal, beside
 
 
-@kernel
+@inline
 def _reflect_both_sides(matrix: Matrix, v: Matrix, i: int, image: Matrix) -> None:
     # Whole vectors overrun the i × i corner, into rows and columns that are no longer read.
     width = (i + LANES - 1) // LANES * LANES
-    for j in range(0, width, 4):
+    for j in range(0, i, 4):
         products = dot_four_rows(matrix, j, v, i, width)
         image[0, j], image[0, j + 1], image[0, j + 2], image[0, j + 3] = products
     add_row(image, 0, -0.5 * dot(v, i, image, 0), v, i)
-    for j in range(0, width, 4):
-        by_image = (-image[0, j], -image[0, j + 1], -image[0, j + 2], -image[0, j + 3])
-        add_to_four_rows(matrix, j, by_image, v, i, width)
-        add_to_four_rows(
-            matrix, j, (-v[i, j], -v[i, j + 1], -v[i, j + 2], -v[i, j + 3]), image, 0, width
-        )
+    for j in range(0, i, 4):
+        by_v = (-image[0, j], -image[0, j + 1], -image[0, j + 2], -image[0, j + 3])
+        by_image = (-v[i, j], -v[i, j + 1], -v[i, j + 2], -v[i, j + 3])
+        for at in range(0, width, LANES):
+            a, b = load(v, i, at, 1), load(image, 0, at, 1)
+            for row in range(4):
+                entries = fma(by_v[row], a, load(matrix, j + row, at, 1))
+                store(matrix, j + row, at, fma(by_image[row], b, entries))
 
 
 @kernel
-def _filter_tridiagonal(
-    diagonal: Vector, beside: Vector, y: Vector, noise: float, size: float
-) -> None:
-    """y ← f(size·T)y by QL with Wilkinson's shift, keeping the rotations so as to undo them."""
-    n = len(diagonal)
-    rotations, planes = np.empty((4 * n * n + 64, 2)), np.empty(4 * n * n + 64, np.uint32)
-    used = 0
-    for low in range(n - 1):
-        while abs(beside[low]) > TOLERANCE and used + n < len(planes):
-            high = low + 1
-            while abs(beside[high]) > TOLERANCE:
-                high += 1
-            gap = (diagonal[low + 1] - diagonal[low]) / (2 * beside[low])
-            shift = diagonal[low] - beside[low] / (
-                gap + math.copysign(math.sqrt(gap * gap + 1), gap)
-            )
-            lead, sin, cos, moved = diagonal[high] - shift, 1.0, 1.0, 0.0
-            for i in range(high - 1, low - 1, -1):
-                bulge, kept = sin * beside[i], cos * beside[i]
-                radius = math.sqrt(bulge * bulge + lead * lead + 1e-300)
-                beside[i + 1], sin, cos = radius, bulge / radius, lead / radius
-                lead = diagonal[i + 1] - moved
-                mixed = (diagonal[i] - lead) * sin + 2 * cos * kept
-                moved = sin * mixed
-                diagonal[i + 1], lead = lead + moved, cos * mixed - kept
-                y[i], y[i + 1] = cos * y[i] - sin * y[i + 1], sin * y[i] + cos * y[i + 1]
-                rotations[used, 0], rotations[used, 1], planes[used] = cos, sin, i
-                used += 1
-            diagonal[low] -= moved
-            beside[low], beside[high] = lead, 0.0
+def _largest_eigenvalue(diagonal: Vector, beside: Vector) -> float:
+    """Narrow in on the least σ at which σI − T has no negative pivot. T's trace is at most 1."""
+    low, step = 0.0, 1.0
+    shifts, pivots, least = np.empty(SECTIONS), np.empty(SECTIONS), np.empty(SECTIONS)
+    while step > TOLERANCE:
+        step /= SECTIONS + 1
+        for j in range(SECTIONS):
+            shifts[j] = low + (j + 1) * step
+            pivots[j] = least[j] = shifts[j] - diagonal[0]
+        for i in range(1, len(diagonal)):
+            entry, coupling = diagonal[i], beside[i - 1] ** 2
+            for j in range(SECTIONS):
+                pivots[j] = pivot = shifts[j] - entry - coupling / pivots[j]
+                least[j] = pivot if pivot < least[j] else least[j]
+        for j in range(SECTIONS):
+            low += step * (least[j] <= 0)
+    return low
 
-    floor = max(CUTOFF**2 * size * diagonal.max(), noise)
+
+@kernel
+def _mean_resolvent(diagonal: Vector, beside: Vector, y: Vector, radius: float) -> None:
+    """y ← the mean of (T − zI)⁻¹y over |z| = radius, eliminating for all the nodes z at once."""
+    n, nodes = len(diagonal), len(WEIGHTS)
+    # Row i + 1 has the inverse of pivot i, and entry i of the solution; real and imaginary parts.
+    inverse_re, inverse_im = np.empty((n + 1, nodes)), np.empty((n + 1, nodes))
+    re, im = np.empty((n + 1, nodes)), np.empty((n + 1, nodes))
+    inverse_re[0] = inverse_im[0] = re[0] = im[0] = 0.0
     for i in range(n):
-        y[i] = y[i] / (size * diagonal[i]) if size * diagonal[i] > floor else 0.0
-    for index in range(used - 1, -1, -1):
-        cos, sin, i = rotations[index, 0], rotations[index, 1], planes[index]
-        y[i], y[i + 1] = cos * y[i] + sin * y[i + 1], cos * y[i + 1] - sin * y[i]
+        link, entry, given = (beside[i - 1] if i else 0.0), diagonal[i], y[i]
+        last_re, last_im, next_re, next_im = (
+            inverse_re[i],
+            inverse_im[i],
+            inverse_re[i + 1],
+            inverse_im[i + 1],
+        )
+        for j in range(nodes):
+            a = entry - radius * COSINES[j] - link * link * last_re[j]
+            b = radius * SINES[j] + link * link * last_im[j]
+            scale = 1 / (a * a + b * b)
+            next_re[j], next_im[j] = a * scale, b * scale
+        before_re, before_im, now_re, now_im = re[i], im[i], re[i + 1], im[i + 1]
+        for j in range(nodes):
+            a, b = given - link * before_re[j], -link * before_im[j]
+            now_re[j], now_im[j] = a * next_re[j] - b * next_im[j], a * next_im[j] + b * next_re[j]
+    x_re, x_im = re[0], im[0]
+    for i in range(n, 0, -1):
+        link, mean = beside[i - 1], 0.0
+        p, q, now_re, now_im = inverse_re[i], inverse_im[i], re[i], im[i]
+        for j in range(nodes):
+            a, b = link * x_re[j], link * x_im[j]
+            x_re[j], x_im[j] = now_re[j] - a * p[j] + b * q[j], now_im[j] - a * q[j] - b * p[j]
+            mean += WEIGHTS[j] * x_re[j]
+        y[i - 1] = mean

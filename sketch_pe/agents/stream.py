@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sketch_pe.agents.simd import LANES, fma, load, store, zeros
+from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, store, zeros
 from sketch_pe.arrays import Mask, Matrix, Vector
 from sketch_pe.jit import kernel
 from sketch_pe.rows import Rows, SparseParts, SparseRows, dense_rows
@@ -162,7 +162,7 @@ def _sparse_differences(
 def _dense_differences(x: Matrix, discount: Vector, x_next: Matrix) -> tuple[Matrix, Matrix]:
     steps, d = x.shape
     # An odd number of cache lines a row, or a column of the block would crowd one cache set.
-    difference, norms = np.empty((steps, ((d + 7) // 8 | 1) * 8)), np.empty((steps, 2))
+    difference, norms = aligned_empty(steps, ((d + 7) // 8 | 1) * 8), np.empty((steps, 2))
     for t in range(steps):
         gamma, x_norm, d_norm = discount[t], 0.0, 0.0
         for j in range(d):
@@ -200,7 +200,7 @@ def _scalars(
 @kernel
 def _scan_traces(rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix) -> Matrix:
     """The eligibility trace of each row: e ← ρ(cλe + x). O(width) a row."""
-    traces = np.empty(rows.shape)
+    traces = aligned_empty(*rows.shape)
     for t in range(len(rows)):
         decay, rho = lambda_ * scalars[t, CARRY], scalars[t, RHO]
         for at in range(0, rows.shape[1], LANES):
