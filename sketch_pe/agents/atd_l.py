@@ -1,13 +1,18 @@
+import math
 from typing import Any
+
+import numpy as np
 
 from sketch_pe.agents.descent import Curvature
 from sketch_pe.agents.gram import inverse_root, triangle, update_root
+from sketch_pe.agents.online import sparse_steps, sparse_value
 from sketch_pe.agents.sketched_atd import SketchedATD
-from sketch_pe.agents.sketching import make_sketch
-from sketch_pe.agents.stream import Block
+from sketch_pe.agents.sketching import DenseSketch, make_sketch
+from sketch_pe.agents.stream import Block, scratch_zeros
 from sketch_pe.agents.system import Ridge, System
 from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.rows import SparseRows
+from sketch_pe.rows import Rows, SparseRows
+from sketch_pe.transitions import Chunk
 
 
 class LeftSketchedATD(SketchedATD):
@@ -35,6 +40,36 @@ class LeftSketchedATD(SketchedATD):
         left = make_sketch(sketch, k, self.n_features, seed)
         system = System(left, self.n_features, self.name, "Use a smaller k, fewer features, or td.")
         self._begin_with(system, Ridge(xi, scale=100, power=2))
+
+    def learn(self, chunk: Chunk) -> None:
+        x, reward, discount, x_next, first, rho = chunk
+        system, descent, d = self._system, self._descents[0], self.n_features
+        # Once the defaults are chosen, and between refreshes, a step has nothing to decide.
+        routine = self._default_chosen and self._ridge.chosen and self._until_refresh > 0
+        alone = len(self._descents) == 1 and not descent.diverged
+        if not (
+            routine and alone and x.shape == (1, d) and isinstance(system.left, DenseSketch)
+            and isinstance(x, SparseRows) and isinstance(x_next, SparseRows)
+        ):  # fmt: skip
+            super().learn(chunk)
+            return
+        descent.run_sparse(
+            sparse_steps, *x.parts, *x_next.parts, reward, discount, first, rho,
+            scratch_zeros(d), self._stream.memory, system.left.columns, system.trace,
+            system.transposed, system.is_touched, self._root, descent.rule(self.lambda_),
+        )  # fmt: skip
+        self._stream.steps += 1
+        self._until_refresh -= 1
+        self._check_stable()
+
+    def values(self, rows: Rows) -> Vector:
+        if not (isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)):
+            return super().values(rows)
+        descent = self._descents[0]
+        value = sparse_value(*rows.parts, self._system.transposed, self._root, *descent.parts())
+        if descent.diverged or not math.isfinite(value):
+            raise self._divergence()
+        return np.array([value])
 
     def _invert(self) -> None:
         system = self._system

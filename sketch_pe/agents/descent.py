@@ -5,7 +5,8 @@ c moves; nothing here depends on B's size. On sparse rows the trace is lazy too,
 w = u + oy + Bᵀc, so a step costs O(active features + k) whatever d is.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,20 +60,32 @@ class Descent:
         if self.diverged:
             return
         x, difference, scalars = block[:3]
-        rule = (lambda_, self.step_size, float(self.relative), self.initial_norm)
-        state = (self.base, self._trace, self.coefficients)
+        rule = self.rule(lambda_)
         if isinstance(x, SparseRows):
             assert isinstance(difference, SparseRows)
-            lazy = (self._scale, self._offset, self._count_live(), self._live, self._is_live)
-            self.diverged, self._scale, self._offset, self._n_live = _descend_sparse(
-                x.parts, difference.parts, scalars, rule, *curvature, *state, *lazy
-            )
+            arguments = (x.parts, difference.parts, scalars, rule, *curvature)
+            self.run_sparse(descend_sparse, *arguments)
         else:
             assert isinstance(difference, np.ndarray)
             if self._n_live is not None:
                 self.reset(self.direct_weights(), self.trace())
-                state = (self.base, self._trace, self.coefficients)
+            state = (self.base, self._trace, self.coefficients)
             self.diverged = _descend_dense(x, difference, scalars, rule, *curvature, *state)
+
+    def rule(self, lambda_: float) -> "Rule":
+        return lambda_, self.step_size, float(self.relative), self.initial_norm
+
+    def run_sparse(self, descend: Callable[..., Any], *arguments: Any) -> None:
+        """Call a kernel whose last arguments and whose results are those of `descend_sparse`."""
+        n_live = self._count_live()
+        self.diverged, self._scale, self._offset, self._n_live = descend(
+            *arguments, self.base, self._trace, self.coefficients,
+            self._scale, self._offset, n_live, self._live, self._is_live,
+        )  # fmt: skip
+
+    def parts(self) -> tuple[Vector, float, Vector, Matrix]:
+        """u, o, y and c."""
+        return self.base, self._offset, self._trace, self.coefficients
 
     def direct_weights(self) -> Vector:
         """u + oy: the part of the weights that is outside the basis."""
@@ -178,7 +191,7 @@ def _rescale(
 
 
 @kernel
-def _descend_sparse(
+def descend_sparse(
     x: SparseParts, difference: SparseParts, scalars: Matrix, rule: Rule,
     probe: Matrix, direction: Matrix, gain: Vector, turn: Matrix,
     base: Vector, trace: Vector, c: Matrix,

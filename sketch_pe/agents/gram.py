@@ -47,7 +47,7 @@ def update_root(root: Matrix, traces: Matrix, products: Matrix, scalars: Matrix)
 
     For weights w = u + MᵀFc, the result keeps w still while M and F change, and adds δMᵀG⁻¹z.
     """
-    gain, turn = _update_root(root, traces, products, scalars)
+    gain, turn = advance_root(root, traces, products, scalars)
     return Curvature(products, traces, gain, turn)
 
 
@@ -71,7 +71,7 @@ def _overlaps(pair: Matrix) -> tuple[float, float, float]:
 
 
 @kernel
-def _update_root(root: Matrix, z: Matrix, h: Matrix, scalars: Matrix) -> tuple[Vector, Matrix]:
+def advance_root(root: Matrix, z: Matrix, h: Matrix, scalars: Matrix) -> tuple[Vector, Matrix]:
     steps, width = z.shape
     gain, turn, pair = np.empty(steps), aligned_empty(steps, width), aligned_empty(2, width)
     wide, narrow = tile_ends(width, ROW_TILE)

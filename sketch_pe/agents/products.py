@@ -29,7 +29,7 @@ Four = tuple[float, float, float, float]
 def multiply(rows: Rows, matrix: Matrix) -> Matrix:
     """rows @ matrix."""
     if isinstance(rows, SparseRows):
-        return _gather(rows.parts, matrix)
+        return gather(rows.parts, matrix)
     return _product(rows, matrix)
 
 
@@ -51,7 +51,7 @@ def read_and_add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix)
     A sparse row may not repeat an index, and dense rows must be padded.
     """
     if isinstance(rows, SparseRows):
-        return _gather_and_scatter(matrix, touched, rows.parts, right)
+        return gather_and_scatter(matrix, touched, rows.parts, right)
     touched[:] = True
     return _read_and_add_dense(matrix, rows, right)
 
@@ -210,7 +210,7 @@ def _gather_tile(rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int
 
 
 @kernel
-def _gather(rows: SparseParts, matrix: Matrix) -> Matrix:
+def gather(rows: SparseParts, matrix: Matrix) -> Matrix:
     width = matrix.shape[1]
     products = aligned_empty(len(rows[2]), width)
     wide, narrow = tile_ends(width, ROW_TILE)
@@ -248,7 +248,7 @@ def _exchange_tile(
 
 
 @kernel
-def _gather_and_scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: Matrix) -> Matrix:
+def gather_and_scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: Matrix) -> Matrix:
     _, indices, start, stop = rows
     products = aligned_empty(*right.shape)
     width = matrix.shape[1]

@@ -45,16 +45,16 @@ class Sketch:
 class DenseSketch(Sketch):
     def __init__(self, matrix: Matrix) -> None:
         super().__init__(*matrix.shape)
-        self._columns = pad(matrix.T)
+        self.columns = pad(matrix.T)
 
     def apply(self, rows: Rows) -> Matrix:
-        return multiply(rows, self._columns)
+        return multiply(rows, self.columns)
 
     def expand(self, coefficients: Vector) -> Vector:
-        return self._columns[:, : self.k] @ coefficients[: self.k]
+        return self.columns[:, : self.k] @ coefficients[: self.k]
 
     def export(self) -> State:
-        return {"layout": "dense", "matrix": self._columns[:, : self.k].T}
+        return {"layout": "dense", "matrix": self.columns[:, : self.k].T}
 
 
 class SparseSketch(Sketch):

@@ -44,7 +44,7 @@ class Block(NamedTuple):
 
     def traces(self, sketch: "Sketch", lambda_: float, trace: Matrix) -> Matrix:
         """z = Se for each step. `trace` holds the last z in its one row, and is advanced."""
-        return _scan_traces(self._sketched(sketch, "x"), self.scalars, lambda_, trace)
+        return scan_traces(self._sketched(sketch, "x"), self.scalars, lambda_, trace)
 
     def sketched_difference(self, sketch: "Sketch") -> Matrix:
         return self._sketched(sketch, "difference")
@@ -79,12 +79,12 @@ class Stream:
         if isinstance(x, SparseRows):
             assert isinstance(x_next, SparseRows)
             d = x.shape[1]
-            parts, norms = _sparse_differences(x.parts, discount, x_next.parts, _scratch(d))
+            parts, norms = sparse_differences(x.parts, discount, x_next.parts, scratch_zeros(d))
             difference = SparseRows(*parts, d)
         else:
             assert isinstance(x_next, np.ndarray)
             difference, norms = _dense_differences(x, discount, x_next)
-        scalars, first_norm = _scalars(reward, discount, first, rho, norms, self.memory)
+        scalars, first_norm = step_scalars(reward, discount, first, rho, norms, self.memory)
         self.steps += len(reward)
         if first_norm and not self.first_active:
             row = int(np.argmax(scalars[:, PEAK_NORM] > 0))
@@ -116,7 +116,7 @@ class Stream:
         self.first_active = saved.number("first_active", least=0)
 
 
-def _scratch(length: int) -> Vector:
+def scratch_zeros(length: int) -> Vector:
     """Zeros, which a kernel leaves as it found them. New ones would cost page faults each call."""
     if len(getattr(_thread, "scratch", ())) < length:
         _thread.scratch = np.zeros(length)
@@ -125,7 +125,7 @@ def _scratch(length: int) -> Vector:
 
 
 @kernel
-def _sparse_differences(
+def sparse_differences(
     x: SparseParts, discount: Vector, x_next: SparseParts, scratch: Vector
 ) -> tuple[SparseParts, Matrix]:
     """d with repeated indices merged and zeros dropped, and ‖x‖² and ‖d‖² for each step."""
@@ -177,7 +177,7 @@ def _dense_differences(x: Matrix, discount: Vector, x_next: Matrix) -> tuple[Mat
 
 
 @kernel
-def _scalars(
+def step_scalars(
     reward: Vector, discount: Vector, first: Mask, rho: Vector, norms: Matrix, memory: Vector
 ) -> tuple[Matrix, float]:
     carry, first_norm, peak_norm, running_return, peak_return = memory
@@ -198,7 +198,7 @@ def _scalars(
 
 
 @kernel
-def _scan_traces(rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix) -> Matrix:
+def scan_traces(rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix) -> Matrix:
     """The eligibility trace of each row: e ← ρ(cλe + x). O(width) a row."""
     traces = aligned_empty(*rows.shape)
     for t in range(len(rows)):

@@ -52,7 +52,7 @@ class System:
         )
         self.transposed = aligned_zeros(padded(n_columns), self.k)
         self.trace = aligned_zeros(1, self.k)
-        self._touched = np.zeros(len(self.transposed), bool)
+        self.is_touched = np.zeros(len(self.transposed), bool)
 
     @property
     def matrix(self) -> Matrix:
@@ -62,11 +62,11 @@ class System:
         return block.traces(self.left, lambda_, self.trace)
 
     def add(self, traces: Matrix, differences: Rows) -> None:
-        add_outer(self.transposed, self._touched, differences, traces)
+        add_outer(self.transposed, self.is_touched, differences, traces)
 
     def read_and_add(self, traces: Matrix, differences: Rows) -> Matrix:
         """As `add`, and return Md for each step, with M as it was just before that step."""
-        return read_and_add_outer(self.transposed, self._touched, differences, traces)
+        return read_and_add_outer(self.transposed, self.is_touched, differences, traces)
 
     def apply(self, rows: SparseRows) -> Matrix:
         """Mx for each row x, padded."""
@@ -74,7 +74,7 @@ class System:
 
     def touched(self) -> Indices:
         """The columns that may be non-zero."""
-        return np.flatnonzero(self._touched[: self.n_columns])
+        return np.flatnonzero(self.is_touched[: self.n_columns])
 
     def expand(self, coefficients: Matrix) -> Matrix:
         """Mᵀc for each padded column c."""
@@ -87,7 +87,7 @@ class System:
 
     def merge(self, later: "System") -> None:
         self.transposed += later.transposed
-        self._touched |= later._touched
+        self.is_touched |= later.is_touched
         self.trace[:] = later.trace
 
     def export(self) -> State:
@@ -96,4 +96,4 @@ class System:
     def restore(self, saved: Saved) -> None:
         self.matrix[:] = saved.array("matrix", (self.k, self.n_columns))
         self.trace[0, : self.k] = saved.array("sketched_trace", (self.k,))
-        self._touched = np.asarray(self.transposed.any(axis=1))
+        self.is_touched = np.asarray(self.transposed.any(axis=1))
