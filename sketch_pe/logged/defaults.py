@@ -9,8 +9,11 @@ from sketch_pe.checks import choose, keyword_options
 
 def off_policy_options(agent: Any, options: Any) -> Any:
     """λ = 0 unless given: a trace multiplies the ratios of many steps, and their variances too."""
-    if not isinstance(agent, str) or not (options is None or isinstance(options, Mapping)):
+    try:
+        traced = "lambda_" in keyword_options(choose("agent", agent, AGENTS))
+    except ValueError:
+        # Not a learner's name. The recipe takes it as an instance, or says what is wrong.
         return options
-    if "lambda_" not in keyword_options(choose("agent", agent, AGENTS)):
-        return options
-    return {"lambda_": 0.0, **(options or {})}
+    if traced and (options is None or isinstance(options, Mapping)):
+        return {"lambda_": 0.0, **(options or {})}
+    return options
