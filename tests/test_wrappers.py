@@ -146,7 +146,7 @@ def test_on_feature_observations_it_learns_the_same_without_encoding_again(featu
     stream.features.encode = lambda batch: encoded.append(len(batch)) or encode(batch)
     stacked = walked(SketchedEvaluator(RecordEpisodeStatistics(stream), seed=0))
     assert stacked.estimate.steps == 300
-    assert set(encoded) == {1}
+    assert set(encoded) <= {1}, "the evaluator would have encoded a whole block"
     assert_allclose(stacked.predict(PROBES), expected, rtol=1e-6, atol=1e-6)
 
 

@@ -92,9 +92,12 @@ def _print_tuning(result: dict[str, Any]) -> None:
     from sketch_pe.tuning.result import Choice
 
     print(f"{result['agent']} chose {Choice(**result['choice'])}")
+    if result["held_out_error"] is not None:
+        print(f"Its error against held-out returns: {figure(result['held_out_error'])}")
     start = f"Its value of the start states: {figure(result['start_value'])}"
     if result["interval"]:
-        start += ", 95% interval {} to {}".format(*map(figure, result["interval"]))
+        low, high = map(figure, result["interval"])
+        start += f", 95% interval {low} to {high} (leaves out the features' bias)"
     print(start)
 
 

@@ -80,7 +80,8 @@ class TileCoder(Features):
         # Going by way of a batch would cost several times what the tiles do.
         is_point = type(observation) is np.ndarray and observation.shape == self._point_shape
         if is_point and observation.dtype.kind == "f":
-            at, columns = observation.astype(np.float64), np.empty(self.tilings, np.int64)
+            at = np.ascontiguousarray(observation, np.float64)
+            columns = np.empty(self.tilings, np.int64)
             if _find_one(at, self._geometry, self._strides, self._table, self._hash_size, columns):
                 return columns
         return super().active_indices(observation)

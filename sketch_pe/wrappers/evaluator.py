@@ -35,6 +35,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         env: Any env. On top of `FeatureObservation`, it learns from that wrapper's features.
         gamma: The discount. Only a built-in env has a default.
         agent: A learner's name, or an instance, which is updated in place at each read.
+            "auto" tunes at a read, on the first 2ⁿ steps, and on all of them at `close`.
         agent_kwargs: Options for a learner given by name.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Draws the features and the sketch.
