@@ -8,8 +8,7 @@ from scipy.sparse.linalg import LinearOperator, gmres
 
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.history import History
-from sketch_pe.agents.stream import CARRY, REWARD, RHO, Block
-from sketch_pe.agents.system import Ridge
+from sketch_pe.agents.stream import CARRY, DIFFERENCE_NORM, REWARD, RHO, Block
 from sketch_pe.arrays import Matrix, Vector
 from sketch_pe.checks import count, positive, require_memory
 from sketch_pe.rows import Rows, SparseRows, as_rows, public_rows
@@ -20,6 +19,9 @@ from sketch_pe.transitions import Chunk
 RESTART, BASIS_ENTRIES = 300, 2**26
 # A solve that ends with more than this share of its residual has not found the values.
 UNSOLVED = 0.1
+# The default ξ is this over the mean of ‖d‖², which is the scale of A. Where states barely change,
+# that mean counts as this share of ‖x‖².
+RIDGE_SCALE, LEAST_CHANGE = 5.0, 0.01
 
 
 class Solution(NamedTuple):
@@ -39,7 +41,7 @@ class MatrixFreeLSTD(Learner):
     Args:
         n_features: d.
         lambda_: The trace's decay.
-        xi: The inverse of the ridge. By default it follows the scale of the features.
+        xi: The inverse of the ridge. By default 5 over the mean of ‖x − γx′‖² so far.
         tolerance: A read stops once ‖b − (A + I/ξ)w‖ is this share of ‖b‖,
         max_passes: or after this many passes through the data.
     """
@@ -52,16 +54,17 @@ class MatrixFreeLSTD(Learner):
         self,
         n_features: int,
         *,
-        lambda_: float = 0.8,
+        lambda_: float = 0.65,
         xi: float | None = None,
-        tolerance: float = 1e-4,
+        tolerance: float = 1e-3,
         max_passes: int = 300,
     ) -> None:
         super().__init__(n_features, lambda_)
         require_memory(24 * self.n_features, f"{n_features:,} weights", "Hash into fewer features.")
         self.tolerance = positive("tolerance", tolerance)
         self.max_passes = count("max_passes", max_passes, least=4)
-        self._ridge, self._history = Ridge(xi, scale=1, power=1), History(self.n_features)
+        self._xi = None if xi is None else positive("xi", xi)
+        self._history, self._squared_differences = History(self.n_features), 0.0
         self._checked_bytes = 0
         self._current: Matrix | None = None
         self.branch([xi])
@@ -106,7 +109,7 @@ class MatrixFreeLSTD(Learner):
             self._checked_bytes = needed
 
     def _keep(self, block: Block, x_next: Rows, discount: Vector) -> None:
-        self._ridge.settle(block)
+        self._squared_differences += float(block.scalars[:, DIFFERENCE_NORM].sum())
         reward, carry, rho = block.scalars[:, [REWARD, CARRY, RHO]].T
         self._history.add(block.x, x_next, np.column_stack([reward, discount, carry, rho]))
         self._current = None
@@ -119,11 +122,17 @@ class MatrixFreeLSTD(Learner):
     def branch_weights(self) -> Matrix:
         if self._current is None:
             self._solutions = [
-                self._solve(xi or self._ridge.xi, last.weights)
+                self._solve(xi or self._default_xi(), last.weights)
                 for xi, last in zip(self._branches, self._solutions, strict=True)
             ]
             self._current = self._expanded()
         return self._current
+
+    def _default_xi(self) -> float:
+        stream = self._stream.export()
+        change = self._squared_differences / max(stream["steps"], 1)
+        scale = max(change, LEAST_CHANGE * stream["first_norm"]) or 1.0
+        return float(np.clip(RIDGE_SCALE / scale, 1e-300, 1e300))
 
     def _expanded(self) -> Matrix:
         weights = np.zeros((self.n_features, len(self._solutions)))
@@ -157,14 +166,17 @@ class MatrixFreeLSTD(Learner):
 
     def _options(self) -> dict[str, Any]:
         limits = {"tolerance": self.tolerance, "max_passes": self.max_passes}
-        return super()._options() | {"xi": self._ridge.given} | limits
+        return super()._options() | {"xi": self._xi} | limits
 
     def _state(self) -> State:
         solved = {"weights": self.weights, "residual": self.residual, "passes": self.passes}
-        return solved | {"xi": self._ridge.chosen, "transitions": self._history.export()}
+        return solved | {
+            "squared_differences": self._squared_differences,
+            "transitions": self._history.export(),
+        }
 
     def _restore(self, saved: Saved) -> None:
-        self._ridge.restore(saved)
+        self._squared_differences = saved.number("squared_differences", least=0)
         self._history.restore(saved.part("transitions"))
         weights = saved.array("weights", (self.n_features,))[self._history.table.visited]
         residual, passes = (saved.number(name, least=0) for name in ("residual", "passes"))
