@@ -4,20 +4,23 @@ A + I/ξ has the same Krylov space for every ξ, so one Arnoldi process serves t
 through the data serves every fold. SciPy's solvers take neither shifts nor several systems at once.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sketch_pe.agents.products import add_outer, multiply
+from sketch_pe.agents.simd import aligned_zeros, pad
 from sketch_pe.arrays import Indices, Matrix, Vector
 from sketch_pe.jit import kernel
 from sketch_pe.rows import Rows, SparseRows
 from sketch_pe.tuning.folds import Folds
 
 TOLERANCE, MAX_PASSES = 1e-3, 256
-PASSES_BETWEEN_CHECKS = 8
+PASSES_BETWEEN_CHECKS, LATEST = 8, 4
 
 
 class Arnoldi:
-    """The folds must be a multiple of four. The basis stays within `room` bytes."""
+    """The basis stays within `room` bytes."""
 
     def __init__(self, folds: Folds, lambda_: float, room: float) -> None:
         self._rows, self._visited = _on_visited_features(folds.table.hold())
@@ -46,14 +49,19 @@ class Arnoldi:
 
     def _extend(self) -> None:
         step = self._used
-        earlier = self._basis[:, : step + 1]
-        fresh = -self._weighted_errors(earlier[:, step], 0.0)
-        size = _normalise(fresh, 0.0)
-        overlaps = np.matmul(earlier, fresh[:, :, None].astype(np.float32))[:, :, 0]
-        fresh -= np.matmul(overlaps[:, None], earlier)[:, 0]
+        earlier, column = self._basis[:, : step + 1], self._hessenberg[:, : step + 2, step]
+        image = -self._weighted_errors(earlier[:, step], 0.0)
+        size, fresh = _normalise(image, 0.0), image.astype(np.float32)
+        # Most of the overlap is with the latest vectors. With that gone, one sweep seldom cancels
+        # so much that it leaves rounding errors for a second to remove.
+        column[:, -1 - LATEST : -1] = _sweep(fresh, earlier[:, -LATEST:])
+        before = np.vecdot(fresh, fresh)
+        column[:, :-1] += _sweep(fresh, earlier)
+        if (np.vecdot(fresh, fresh) < before / 2).any():
+            column[:, :-1] += _sweep(fresh, earlier)
         # What is left once the space is exhausted is rounding, and no new direction.
-        column = np.column_stack([overlaps, _normalise(fresh, 1e-6)])
-        self._hessenberg[:, : step + 2, step] = column * size[:, None]
+        column[:, -1] = _normalise(fresh, 1e-6)
+        column *= size[:, None]
         self._basis[:, step + 1], self._used = fresh, step + 1
 
     def _solution(self, xi: float) -> Matrix | None:
@@ -71,13 +79,13 @@ class Arnoldi:
     def _weighted_errors(self, weights: Matrix, reward_scale: float) -> Matrix:
         """reward_scale·b − Aw for each fold's row of weights, summed over the other folds."""
         _, source, reward, discount, _, _ = self._folds.data
-        values = multiply(self._rows, np.ascontiguousarray(weights.T, np.float64))
+        values = multiply(self._rows, pad(weights.T))
         shares = _scan_back(
             values, source, reward_scale * reward, discount, self._decay, self._folds.fold
         )
-        total = np.zeros(weights.shape[::-1])
+        total = aligned_zeros(*weights.T.shape)
         add_outer(total, np.zeros(len(total), bool), self._rows, shares)
-        return np.ascontiguousarray(total.T)
+        return np.ascontiguousarray(total.T[: len(weights)])
 
 
 def _on_visited_features(rows: Rows) -> tuple[Rows, Indices]:
@@ -91,7 +99,14 @@ def _on_visited_features(rows: Rows) -> tuple[Rows, Indices]:
     return SparseRows(data, numbers[columns], start, stop, len(visited)), visited
 
 
-def _normalise(vectors: Matrix, floor: float) -> Vector:
+def _sweep(vectors: Any, basis: Any) -> Any:
+    """Take from each fold's vector its overlaps with that fold's basis, and return them."""
+    overlaps = np.matmul(basis, vectors[:, :, None])[:, :, 0]
+    vectors -= np.matmul(overlaps[:, None], basis)[:, 0]
+    return overlaps
+
+
+def _normalise(vectors: Any, floor: float) -> Vector:
     sizes = np.sqrt(np.vecdot(vectors, vectors))
     sizes[sizes <= floor] = 0.0
     vectors /= np.where(sizes == 0, np.inf, sizes)[:, None]

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.linalg import eigh
 
 from sketch_pe.agents import LSTD
-from sketch_pe.agents.simd import LANES
 from sketch_pe.agents.solving import solve_square
 from sketch_pe.arrays import Indices, Matrix
 from sketch_pe.rows import dense_rows
@@ -49,8 +48,7 @@ def strong_directions(table: Table, source: Indices, most: int, floor: float) ->
     energy, vectors = energy[-kept:], vectors[:, -kept:]
     if d > n:
         vectors = sketch.T @ (vectors / np.sqrt(np.maximum(energy, floor)))
-    # Kernels take whole vectors, and a column of zeros is a feature that gets no weight.
-    return np.ascontiguousarray(np.pad(vectors, ((0, 0), (0, -kept % LANES))))
+    return np.ascontiguousarray(vectors)
 
 
 def _add_rows(sketch: Matrix, buckets: Indices, signs: Any, rows: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.agents.products import multiply
+from sketch_pe.agents.simd import pad
 from sketch_pe.arrays import Indices, Matrix, Vector
 from sketch_pe.experience import Experience
 from sketch_pe.rows import Rows, SparseRows, public_rows
@@ -85,10 +86,12 @@ class Table:
 
     def rotated(self, basis: Matrix) -> "Table":
         """The rows times `basis`."""
+        padded, k = pad(basis), basis.shape[1]
 
         def encode(observations: Any) -> Rows:
             rows = self._encode(observations)
-            return multiply(rows, basis) if isinstance(rows, SparseRows) else rows @ basis
+            product = multiply(rows, padded) if isinstance(rows, SparseRows) else rows @ padded
+            return np.ascontiguousarray(product[:, :k])
 
         return Table(encode, self._observations, self.block)
 

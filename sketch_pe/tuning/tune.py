@@ -18,7 +18,6 @@ from sketch_pe.tuning.result import Choice, Evidence, TunedEstimate
 from sketch_pe.tuning.search import FIRST_LAMBDA, LAMBDAS, Found, best_lambda, best_option, descend
 from sketch_pe.tuning.table import Table, joined, mean_row, picked, pieces
 
-# Multiples of four, which is what a vector register holds.
 N_FOLDS, N_REPLICATES = 4, 8
 LEAST_STEPS = 64
 # Times the default length scale. The search starts from the middle.
