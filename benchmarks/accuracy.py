@@ -20,7 +20,9 @@ def figures():
         truth = spe.true_values(env, seed=0)
         at_zero = np.sqrt(np.mean(truth.values**2))
         small = name in DOMAINS[:2]
-        for features in [each for each in ("rbf", "tiles") if each in env.unwrapped.feature_presets]:
+        for features in [
+            each for each in ("rbf", "tiles") if each in env.unwrapped.feature_presets
+        ]:
             if small:
                 error = median_rmse(env, truth, 10, features=features, steps=10_000)
                 yield Figure(f"{name}, {features}: 10,000 steps, 10 seeds", error, "", at_most=15)

@@ -33,7 +33,13 @@ def encoded(env, features, steps, seed=0):
 
 def user_arrays(chunk):
     """What a user would hold: NumPy and SciPy arrays, which `Transitions` has yet to check."""
-    return public_rows(chunk.x), chunk.reward, chunk.discount, public_rows(chunk.x_next), chunk.first
+    return (
+        public_rows(chunk.x),
+        chunk.reward,
+        chunk.discount,
+        public_rows(chunk.x_next),
+        chunk.first,
+    )
 
 
 def feed(agent, arrays):

@@ -60,7 +60,9 @@ class IndexedChunk(NamedTuple):
     def between(self, start: int, stop: int) -> Chunk:
         rows, source, reward, discount, first, rho = self
         if start > 0 or stop < len(source):
-            source, reward, discount, first, rho = (each[start:stop] for each in self[1:])
+            part = slice(start, stop)
+            source, reward, discount = source[part], reward[part], discount[part]
+            first, rho = first[part], rho[part]
         steps = len(source)
         low = source.item(0) if steps else 0
         if steps and source.item(-1) == low + steps - 1:

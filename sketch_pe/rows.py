@@ -58,7 +58,7 @@ def as_rows(name: str, rows: Any) -> Rows:
     if isinstance(rows, SparseRows):
         return rows
     if sparse.issparse(rows):
-        return _checked_sparse(name, rows if rows.ndim == 2 else rows.reshape((1, -1)))
+        return _checked_sparse(name, rows)
     dense = finite_array(name, np.atleast_2d(float_array(name, rows)))
     if dense.ndim != 2:
         raise ValueError(f"{name} must have shape (rows, features), but has shape {dense.shape}.")
@@ -66,7 +66,7 @@ def as_rows(name: str, rows: Any) -> Rows:
 
 
 def _checked_sparse(name: str, rows: Any) -> SparseRows:
-    csr = rows.tocsr()
+    csr = (rows if rows.ndim == 2 else rows.reshape((1, -1))).tocsr()
     n_rows, n_features = csr.shape
     if n_features > MAX_FEATURES:
         raise ValueError(f"{name} has {n_features:,} features. Hash them into {MAX_FEATURES:,}.")

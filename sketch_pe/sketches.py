@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.arrays import Indices, Matrix, Vector
 from sketch_pe.seeds import generator
 
 SketchMatrix: TypeAlias = "Matrix | sparse.csc_array[np.float64]"
@@ -46,14 +46,14 @@ def hadamard(k: int, d: int, seed: int | None = None) -> Matrix:
 def selection(k: int, d: int, seed: int | None = None) -> "sparse.csc_array[np.float64]":
     """k coordinates times √(d/k): rows of A on its left, columns on its right. Sparse."""
     chosen = _distinct(generator(seed, "sketch"), k, d, "selection")
-    return sparse.csc_array((np.full(k, (d / k) ** 0.5), (np.arange(k), chosen)), (k, d))
+    return sparse.csr_array((np.full(k, (d / k) ** 0.5), chosen, np.arange(k + 1)), (k, d)).tocsc()
 
 
 def _signs(rng: np.random.Generator, shape: tuple[int, ...], size: float = 1.0) -> Vector:
     return np.where(rng.integers(2, size=shape, dtype=bool), size, -size)
 
 
-def _distinct(rng: np.random.Generator, k: int, limit: int, name: str) -> Vector:
+def _distinct(rng: np.random.Generator, k: int, limit: int, name: str) -> Indices:
     if k > limit:
         raise ValueError(f"A {name} sketch of these features needs k ≤ {limit}, but k is {k}.")
     return np.asarray(rng.choice(limit, size=k, replace=False))

@@ -45,7 +45,7 @@ class ProjectedATD(SketchedATD):
     def _invert(self) -> None:
         shifted = self._system.matrix + np.eye(self._system.k) / self._ridge.xi
         inverse = pinv(shifted) if np.isfinite(shifted).all() else shifted * np.nan
-        self._inverse = pad(inverse, padded(len(inverse)))
+        self._inverse = pad(np.asarray(inverse, np.float64), padded(len(inverse)))
 
     def _curvature(self, block: Block) -> Curvature:
         traces = self._system.traces(block, self.lambda_)

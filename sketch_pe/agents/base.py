@@ -163,6 +163,7 @@ class Learner(ABC):
         return learner
 
     def __repr__(self) -> str:
-        options = {"k": sketch.k for sketch in self._sketches().values()} | self._options()
+        k = min((sketch.k for sketch in self._sketches().values()), default=None)
+        options = {"k": k} | self._options()
         given = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
         return f"{type(self).__name__}({self.n_features}{given})"

@@ -17,7 +17,7 @@ from sketch_pe.agents.stream import Stream
 from sketch_pe.arrays import Matrix
 from sketch_pe.checks import DivergenceError, choose
 from sketch_pe.experience import IndexedChunk
-from sketch_pe.rows import Rows, SparseRows
+from sketch_pe.rows import Rows, SparseRows, dense_rows
 from sketch_pe.transitions import Chunk
 
 Data = Chunk | IndexedChunk
@@ -120,9 +120,8 @@ class SharedRun:
     def _in_row_space(self) -> tuple[Data, Rows]:
         """Rotate into the span of the rows, which is small for smooth features."""
         tables = self._tables()
-        energy, directions = eigh(
-            sum(rows.T @ rows for rows in [*tables.values(), self._probes]), driver="evd"
-        )  # type: ignore[union-attr]
+        gram: Any = sum(rows.T @ rows for rows in [*tables.values(), dense_rows(self._probes)])
+        energy, directions = eigh(gram, driver="evd")
         basis = directions[:, energy >= NULL_ENERGY * energy[-1]]
         changes = {name: rows @ basis for name, rows in tables.items()}
         return self._chunk._replace(**changes), self._probes @ basis

@@ -28,6 +28,7 @@ Four = tuple[float, float, float, float]
 
 def multiply(rows: Rows, matrix: Matrix) -> Matrix:
     """rows @ matrix."""
+    assert matrix.shape[1] % LANES == 0, "whole vectors would overrun a matrix that is not padded"
     if isinstance(rows, SparseRows):
         return gather(rows.parts, matrix)
     return _product(rows, matrix)
@@ -35,6 +36,7 @@ def multiply(rows: Rows, matrix: Matrix) -> Matrix:
 
 def add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> None:
     """matrix += rowsᵀ @ right, marking the rows of `matrix` that this touches."""
+    assert matrix.shape[1] % LANES == 0 and right.shape[1] >= matrix.shape[1]
     if isinstance(rows, SparseRows):
         _scatter(matrix, touched, rows.parts, right)
         return

@@ -1,4 +1,4 @@
-"""The sums S_L·A·S_Rᵀ and S_L·b, where A = Σ e dᵀ and b = Σ r e, and the ridge that goes with them."""
+"""The sum S_L·A·S_Rᵀ with A = Σ e dᵀ, and the ridge that goes with it."""
 
 import numpy as np
 

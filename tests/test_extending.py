@@ -1,0 +1,104 @@
+"""A toy learner, feature map and env, each one class and one line of registration."""
+
+from typing import ClassVar
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Discrete
+
+import sketch_pe as spe
+from sketch_pe.agents import AGENTS
+from sketch_pe.agents.base import Learner
+from sketch_pe.agents.stream import REWARD
+from sketch_pe.envs import ENVS, Entry
+from sketch_pe.envs.base import BuiltinEnv, box
+from sketch_pe.features import FEATURES, Features
+from sketch_pe.jit import kernel
+from sketch_pe.rows import dense_rows
+
+
+class PlainTD(Learner):
+    name = "plain-td"
+
+    def __init__(self, n_features, *, alpha=0.5):
+        super().__init__(n_features, lambda_=0)
+        self.alpha, self.w = alpha, np.zeros(n_features)
+
+    def absorb(self, block):
+        rows = dense_rows(block.x), dense_rows(block.difference)[:, : self.n_features]
+        for x, difference, reward in zip(*rows, block.scalars[:, REWARD], strict=True):
+            self.w += self.alpha * (reward - difference @ self.w) * x
+
+    def _weights(self):
+        return self.w
+
+    def _options(self):
+        return {"alpha": self.alpha}
+
+    def _state(self):
+        return {"weights": self.w}
+
+    def _restore(self, saved):
+        self.w = saved.array("weights", (self.n_features,))
+
+
+class Affine(Features):
+    kind = "affine"
+
+    def __init__(self, space):
+        self.space, self.n_features = space, 1 + space.shape[0]
+
+    def encode(self, observations):
+        return np.column_stack([np.ones(len(observations)), observations])
+
+    def _export(self):
+        return {}
+
+    def _restore(self, saved):
+        self.__init__(self.space)
+
+
+class Walk(BuiltinEnv):
+    """Four steps from 0 to 1, each with reward −1, so that V(x) = −4(1 − x)."""
+
+    feature_presets: ClassVar = {"affine": {"kind": "affine"}}
+
+    def __init__(self, *, render_mode=None):
+        super().__init__(box([0], [1]), Discrete(1), render_mode)
+
+    @staticmethod
+    @kernel
+    def start(state, parameters, rng):
+        state[0] = 0.0
+
+    @staticmethod
+    @kernel
+    def advance(state, action, parameters, rng):
+        state[0] += 0.25
+        return -1.0, state[0] >= 1
+
+    @staticmethod
+    @kernel
+    def behave(observation, action, parameters):
+        action[0] = 0
+
+
+def test_they_work_with_the_oracle_saved_files_and_sweeps(monkeypatch, tmp_path):
+    monkeypatch.setitem(AGENTS, PlainTD.name, PlainTD)
+    monkeypatch.setitem(FEATURES, Affine.kind, Affine)
+    monkeypatch.setitem(ENVS, "sketch_pe/Walk-v0", Entry("walk:Walk", 10))
+    spec = gym.envs.registration.EnvSpec("sketch_pe/Walk-v0", Walk, max_episode_steps=10)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+
+    env = gym.make(spec.id)
+    spe.save(tmp_path / "walk.npz", spe.evaluate(env, agent="plain-td", steps=2000))
+    result = spe.load(tmp_path / "walk.npz")
+    assert result.predict([[0], [0.5]]) == pytest.approx([-4, -2])
+    truth = spe.true_values(env, n_states=8, n_rollouts=2)
+    assert truth.method == "compiled"
+    assert truth.rmse(result) < 1e-6
+
+    study = {"env": spec.id, "agent": "plain-td", "runs": 2, "n_states": 8, "n_rollouts": 2}
+    spe.sweep(study, out=tmp_path, workers=1)
+    assert any("plain-td" in path.read_text() for path in tmp_path.rglob("*.csv"))
