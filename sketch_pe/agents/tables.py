@@ -99,9 +99,9 @@ class SparseTable:
         data, columns, bounds = self._data.array, self._columns.array, self._bounds.array
         last = bounds[-2] if len(bounds) > 1 else 0
         previous = (data[last:], self.visited[columns[last:]])
-        *rows, fresh = _interleave(_parts(x), _parts(x_next), *previous, len(bounds) == 1)
-        self._append(*rows)
-        return fresh
+        added = _interleave(_parts(x), _parts(x_next), *previous, len(bounds) == 1)
+        self._append(*added[:3])
+        return added[3]
 
     def _append(self, data: Vector, columns: Columns, stops: Indices) -> None:
         self._visited.append(_renumber(columns, self._numbers, len(self.visited)))

@@ -8,7 +8,7 @@ from sketch_pe.estimates.estimate import Estimate
 from sketch_pe.estimates.recipe import DEFAULT_AGENT, Recipe
 from sketch_pe.estimates.warm_up import WarmUp
 from sketch_pe.evaluation.source import Run
-from sketch_pe.logged import Log, is_dataset
+from sketch_pe.logged import Log, is_dataset, off_policy_options
 from sketch_pe.progress import progress_bar
 
 DEFAULT_STEPS = 10_000
@@ -52,6 +52,9 @@ def evaluate(
         source: Log | Run = Log(env, policy, behaviour, steps, seed)
     else:
         source = Run(env, policy, behaviour, DEFAULT_STEPS if steps is None else steps, seed)
+    source.check_features(features)
+    if source.off_policy:
+        agent_kwargs = off_policy_options(agent, agent_kwargs)
     learner = {"agent": agent, "agent_kwargs": agent_kwargs}
     warm_up = WarmUp(Recipe(source.env, gamma=gamma, features=features, seed=seed, **learner))
     warm_up.require_room(source.steps)

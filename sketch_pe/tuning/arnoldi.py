@@ -76,7 +76,7 @@ class Arnoldi:
             return None
         return shares if (abs(hessenberg[:, -1, -1] * shares[:, -1]) <= TOLERANCE).all() else None
 
-    def _weighted_errors(self, weights: Matrix, reward_scale: float) -> Matrix:
+    def _weighted_errors(self, weights: Any, reward_scale: float) -> Matrix:
         """reward_scale·b − Aw for each fold's row of weights, summed over the other folds."""
         _, source, reward, discount, _, _ = self._folds.data
         values = multiply(self._rows, pad(weights.T))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import eigh
 
-from sketch_pe.agents import LSTD
+from sketch_pe.agents.lstd import LSTD
 from sketch_pe.agents.solving import solve_square
 from sketch_pe.arrays import Indices, Matrix
 from sketch_pe.rows import dense_rows
@@ -42,15 +42,12 @@ def strong_directions(table: Table, source: Indices, most: int, floor: float) ->
     rng, sketch = np.random.default_rng(0), np.zeros((n, d))
     buckets, signs = rng.permutation(len(source)) % n, rng.choice([-1.0, 1.0], len(source))
     for steps in pieces(0, len(source), min(table.block, n)):
-        _add_rows(sketch, buckets[steps], signs[steps], table[source[steps]])
+        rows = dense_rows(table[source[steps]])
+        for bucket, sign, row in zip(buckets[steps], signs[steps], rows, strict=True):
+            sketch[bucket] += sign * row
     energy, vectors = eigh(sketch.T @ sketch if d <= n else sketch @ sketch.T, driver="evd")
     kept = min(most, len(energy), max(1, int((energy > floor).sum())))
     energy, vectors = energy[-kept:], vectors[:, -kept:]
     if d > n:
         vectors = sketch.T @ (vectors / np.sqrt(np.maximum(energy, floor)))
     return np.ascontiguousarray(vectors)
-
-
-def _add_rows(sketch: Matrix, buckets: Indices, signs: Any, rows: Any) -> None:
-    for bucket, sign, row in zip(buckets, signs, dense_rows(rows), strict=True):
-        sketch[bucket] += sign * row

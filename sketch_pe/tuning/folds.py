@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.arrays import Indices, Mask, Matrix, Vector
-from sketch_pe.experience import Experience
+from sketch_pe.experience import Experience, IndexedChunk
 from sketch_pe.jit import kernel
 from sketch_pe.transitions import Chunk
 from sketch_pe.tuning.table import Table, pieces
@@ -37,10 +37,10 @@ class Folds:
 
     def chunks(self, fold: int) -> Iterator[Chunk]:
         for steps in pieces(*self.spans[fold], self.table.block):
-            source = self.data.source[steps]
+            columns: list[Any] = [column[steps] for column in self.data[1:]]
+            source, *rest = columns
             rows = self.table[source[0] : source[-1] + 2]
-            rest = (column[steps] for column in self.data[2:])
-            yield self.data._make((rows, source - source[0], *rest)).between(0, len(source))
+            yield IndexedChunk(rows, source - source[0], *rest).between(0, len(source))
 
     def held_out_error(self, weights: Matrix) -> float:
         """The RMS of return minus value, given a row of weights for each fold.

@@ -23,7 +23,7 @@ class Stepping:
             learner = make_agent(agent, d, lambda_=lambda_, seed=seed)
             learner.branch(step_sizes)
             with suppress(DivergenceError):
-                for fold in np.delete(np.arange(len(folds)), held_out):
+                for fold in (fold for fold in range(len(folds)) if fold != held_out):
                     for chunk in folds.chunks(fold):
                         learner.learn(chunk)
                 self._weights[:, held_out] = learner.branch_weights().T

@@ -11,7 +11,7 @@ from sketch_pe.agents.products import multiply
 from sketch_pe.agents.simd import pad
 from sketch_pe.arrays import Indices, Matrix, Vector
 from sketch_pe.experience import Experience
-from sketch_pe.rows import Rows, SparseRows, public_rows
+from sketch_pe.rows import Rows, SparseRows, dense_rows, public_rows
 
 
 def joined(experiences: Sequence[Experience]) -> Experience:
@@ -40,7 +40,7 @@ def pieces(start: int, stop: int, size: int) -> Iterator[slice]:
 
 def mean_row(encode: Callable[[Any], Rows], observations: Any, block: int) -> Vector:
     parts = pieces(0, len(observations), block)
-    total = sum(public_rows(encode(observations[part])).sum(axis=0) for part in parts)
+    total: Any = sum(public_rows(encode(observations[part])).sum(axis=0) for part in parts)
     return np.asarray(total / len(observations))
 
 
@@ -65,7 +65,7 @@ class Table:
 
     @property
     def n_features(self) -> int:
-        return self._first.shape[1]
+        return int(self._first.shape[1])
 
     @property
     def is_sparse(self) -> bool:
@@ -80,7 +80,7 @@ class Table:
             else:
                 rows = np.empty((len(self), self.n_features))
                 for part in parts:
-                    rows[part] = self[part]
+                    rows[part] = dense_rows(self[part])
                 self._held = rows
         return self._held
 
@@ -99,5 +99,6 @@ class Table:
 def _stacked(blocks: list[Any]) -> SparseRows:
     data, columns, start, stop = zip(*(rows.parts for rows in blocks), strict=True)
     offsets = np.repeat(np.cumsum([0, *map(len, data[:-1])]), [len(each) for each in start])
-    bounds = (np.concatenate(each) + offsets for each in (start, stop))
-    return SparseRows(np.concatenate(data), np.concatenate(columns), *bounds, blocks[0].shape[1])
+    starts, stops = (np.concatenate(each) + offsets for each in (start, stop))
+    entries = np.concatenate(data), np.concatenate(columns)
+    return SparseRows(*entries, starts, stops, blocks[0].shape[1])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,8 @@ def tune(recipe: Recipe, experiences: Sequence[Experience]) -> TunedEstimate:
         error = found.error if found.error < math.inf else None
         replicates = _replicates(chosen, run, recipe.gamma, found)
 
-    options = {"lambda_": LAMBDAS[found.lambda_at], chosen.option: chosen.grid[found.option_at]}
+    options: dict[str, Any] = {"lambda_": LAMBDAS[found.lambda_at]}
+    options[chosen.option] = chosen.grid[found.option_at]
     fixed = chosen.fixed_options()
     agent = make_agent(
         chosen.agent, features.n_features, seed=recipe.agent_seed, **options, **fixed
