@@ -24,7 +24,7 @@ from sketch_pe.jit import kernel
 from sketch_pe.rows import SparseParts, SparseRows
 from sketch_pe.saved import Saved, State
 
-# β when none is given, to be divided by the largest ‖x‖² so far.
+# β when none is given, to be divided by the largest max(1, ρ)‖x‖² so far.
 DEFAULT_BETA = 0.02
 
 
@@ -104,9 +104,8 @@ class CorrectedDescent(Descent):
                 self._running[:] = 0, self._trace @ self.secondary_base, self._trace @ self._trace
             state = (self.base, self.secondary_base, self._trace, self._running)
             lazy = (self._scale, self._offset, self._count_live(), self._live, self._is_live)
-            self.diverged, self._scale, self._offset, self._n_live = _correct_sparse(
-                x.parts, difference.parts, *rules, *state, *lazy
-            )
+            arguments = (x.parts, difference.parts, *rules, *state, *lazy)
+            self.diverged, self._scale, self._offset, self._n_live = _correct_sparse(*arguments)
         else:
             assert isinstance(difference, np.ndarray)
             if self._n_live is not None:

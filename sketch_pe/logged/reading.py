@@ -14,6 +14,7 @@ from sketch_pe.arrays import Mask, Vector
 from sketch_pe.checks import count, finite_array, float_array
 from sketch_pe.experience import Experience
 from sketch_pe.logged.description import PROBABILITY, require_fit, require_version, stand_in
+from sketch_pe.logged.interrupts import interrupt_held
 from sketch_pe.logged.weighting import Chances, Place, ratios
 from sketch_pe.spaces import as_batch
 
@@ -58,7 +59,9 @@ class Log:
         require_version(dataset)
         self._dataset, self.env = dataset, stand_in(dataset)
         with self._reading():
-            total, self._logged = dataset.total_steps, PROBABILITY in (dataset[0].infos or {})
+            total = dataset.total_steps
+            with interrupt_held():
+                self._logged = PROBABILITY in (dataset[0].infos or {})
         self.steps = total if steps is None else min(count("steps", steps), total)
         if target is None and behaviour is not None:
             raise ValueError("behaviour= needs a policy to score: evaluate(dataset, policy, ...).")
@@ -106,8 +109,13 @@ class Log:
     def _episodes(self) -> Iterator[Any]:
         indices = self._dataset.episode_indices
         for start in range(0, len(indices), EPISODES_A_VISIT):
-            with self._reading():
-                yield from self._dataset.iterate_episodes(indices[start : start + EPISODES_A_VISIT])
+            visit = self._dataset.iterate_episodes(indices[start : start + EPISODES_A_VISIT])
+            while True:
+                with self._reading(), interrupt_held():
+                    data = next(visit, None)
+                if data is None:
+                    break
+                yield data
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -15,6 +15,7 @@ from sketch_pe.collect import collect
 from sketch_pe.envs.base import Env
 from sketch_pe.experience import Experience
 from sketch_pe.logged.description import PROBABILITY, mark_version
+from sketch_pe.logged.interrupts import interrupt_held
 from sketch_pe.logged.weighting import Chances, gives_probabilities, placed, require_possible
 from sketch_pe.policies import as_policy
 from sketch_pe.progress import progress_bar
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 # Minari reads and writes whole episodes, so one that holds more numbers than this is cut.
 EPISODE_ENTRIES = 2**20
 FEWEST_STEPS, CHUNK_STEPS = 128, 1024
+# Ctrl-C waits for a write, which takes about 2 ms an episode.
+EPISODES_A_WRITE = 64
 
 
 def record(
@@ -60,9 +63,10 @@ def record(
     with progress_bar("Recording", steps, progress) as advance:
         for episodes in _episodes(_pieces(env, run, chances), longest):
             buffers = [_buffer(env.observation_space, pieces) for pieces in episodes]
-            if dataset is None:
-                dataset = _create(dataset_id, env)
-            dataset.update_dataset_from_buffer(buffers)
+            with interrupt_held():
+                if dataset is None:
+                    dataset = _create(dataset_id, env)
+                dataset.update_dataset_from_buffer(buffers)
             advance(sum(map(len, buffers)))
     assert dataset is not None
     return dataset
@@ -82,7 +86,13 @@ def _check_id(dataset_id: str) -> None:
         raise ValueError(
             f"dataset_id must look like 'name-v0' or 'group/name-v0', but is {dataset_id!r}."
         ) from None
-    if get_dataset_path(dataset_id).exists():
+    path = get_dataset_path(dataset_id)
+    if not path.is_absolute():
+        raise ValueError(
+            f"Minari cannot write to the relative path {str(path)!r}. "
+            "Set MINARI_DATASETS_PATH to an absolute one."
+        )
+    if path.exists():
         raise ValueError(
             f"The dataset {dataset_id!r} already exists. "
             "Choose another version, or remove it with minari.delete_dataset."
@@ -154,8 +164,8 @@ def _episodes(chunks: Iterable[list[Piece]], longest: int) -> Iterator[list[list
                 current, steps = [], 0
             current.append(piece)
             steps += len(piece["rewards"])
-        if finished:
-            yield finished
+        for start in range(0, len(finished), EPISODES_A_WRITE):
+            yield finished[start : start + EPISODES_A_WRITE]
     yield [current]
 
 

@@ -58,7 +58,7 @@ class Chances:
         indices = values - self._space.start
         valid = (indices >= 0) & (indices < self._space.n) & (indices == np.floor(indices))
         require(valid, name, values, place, f"It must lie in {self._space}.")
-        return indices.astype(np.int64)
+        return np.asarray(indices, np.int64)
 
     def _table(self, observations: Any, place: Place) -> Vector:
         name = f"The {self._role} policy's probabilities"
