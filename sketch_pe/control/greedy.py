@@ -11,6 +11,7 @@ from sketch_pe.control.lstdq import Solver, q_solver
 from sketch_pe.control.result import Run, capped
 from sketch_pe.control.samples import Samples
 from sketch_pe.jit import kernel
+from sketch_pe.rows import Rows, SparseRows
 
 # An action is replaced only by one that is better by this share, so that rounding breaks no ties.
 TIE = 1e-9
@@ -34,7 +35,7 @@ def iterate(
                 weights = sums.solve(following)
             except DivergenceError:
                 weights = np.full((rows.shape[1], n_actions), np.nan)
-            if not np.isfinite(values := rows @ weights).all():
+            if not np.isfinite(values := _values(rows, weights)).all():
                 return _overflowed(iterates)
             iterates.append(weights)
             following, changes = _improve(values, source, discount, following, tried)
@@ -56,7 +57,24 @@ def _overflowed(iterates: list[Matrix]) -> Run:
 
 def _digest(following: Indices) -> bytes:
     compact = following.astype(np.min_scalar_type(following.max()))
-    return hashlib.sha256(compact).digest()
+    return hashlib.sha256(compact.data).digest()
+
+
+def _values(rows: Rows, weights: Matrix) -> Matrix:
+    return rows @ weights if isinstance(rows, SparseRows) else _dots(rows, weights.T.copy())
+
+
+@kernel
+def _dots(rows: Matrix, columns: Matrix) -> Matrix:
+    """rows @ columns.T. With so few columns, BLAS takes twice as long."""
+    products = np.empty((len(rows), len(columns)))
+    for t in range(len(rows)):
+        for action in range(len(columns)):
+            total = 0.0
+            for j in range(rows.shape[1]):
+                total += rows[t, j] * columns[action, j]
+            products[t, action] = total
+    return products
 
 
 @kernel

@@ -1,6 +1,6 @@
 """Policy iteration in LQR, where Q(x, u) = −(x, u)ᵀH(x, u) + c and greedy is K = −H_uu⁻¹H_ux.
 
-Learning uses the samples alone. The env's matrices only check each gain, and give its value.
+Learning uses the samples alone. The env's matrices only scale the noise, and check each gain.
 """
 
 import copy
@@ -27,9 +27,14 @@ TOLERANCE = 1e-6
 LEAST_EXPLORATION = 1e-5
 
 
-def exploring(core: LQR, gain: Matrix, steps: int, seed: int | None) -> BehaviourPolicy:
-    """u = Kx + N(0, σ²I) for `steps` steps, as a behaviour policy so that it runs compiled."""
-    noise = generator(seed, "exploration").normal(0, core.sigma or 1, steps * len(gain))
+def exploring(core: LQR, steps: int, seed: int | None) -> BehaviourPolicy:
+    """u = Kx + noise for `steps` steps, as a behaviour policy so that it runs compiled.
+
+    Each action's noise moves the state by σ. Any less, and the env's own noise hides its effect.
+    """
+    gain, reach = core.gain, np.linalg.norm(core.B, axis=0)
+    scale = (core.sigma or 1) / np.where(reach > 0, reach, 1)
+    noise = generator(seed, "exploration").normal(0, scale, (steps, len(gain))).ravel()
     twin = copy.copy(core)
     vars(twin).update(behave=_explore, policy_parameters=np.r_[gain.ravel(), noise, gain.size])
     return BehaviourPolicy(twin, seed)

@@ -14,6 +14,8 @@ from scipy import sparse
 from sketch_pe.agents import AGENTS, make_agent
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.least_squares import LeastSquares
+from sketch_pe.agents.products import add_outer
+from sketch_pe.agents.simd import aligned_zeros, pad
 from sketch_pe.agents.solving import solve_square
 from sketch_pe.arrays import Indices, Matrix, Vector
 from sketch_pe.checks import canonical_name, keyword_options, positive, require_memory
@@ -23,7 +25,9 @@ from sketch_pe.transitions import Chunk
 
 LEAST_SQUARES = ("lstd", "lstd-l", "lstd-p", "lstd-krylov", "tlstd", "brm")
 # A piece of about this many feature entries stays in cache between its copy and its product.
-PIECE_ENTRIES = 2**16
+PIECE_ENTRIES = 2**15
+# Sparse rows go this many multiplications at a time, so that Ctrl-C is heard.
+SPARSE_PRODUCTS = 2**26
 FEWEST_STEPS = 256
 
 
@@ -71,6 +75,12 @@ def q_solver(samples: Samples, solver: Solver) -> QSolver:
     return LearnerSums(samples, solver)
 
 
+def require_square(size: int) -> None:
+    """Room for the matrix of exact LSTD-Q, and for the copies that solving makes."""
+    what = f"lstd with a {size:,} × {size:,} matrix"
+    require_memory(32 * size**2, what, "Use fewer features, lstd-krylov or lstd-l.")
+
+
 class BlockSums:
     """Exact LSTD-Q. Steps with the same (a, a′) touch one d × d block, by one matrix product."""
 
@@ -78,41 +88,34 @@ class BlockSums:
         self._samples, self._width = samples, samples.rows.shape[1]
         self._rows, self._visited = _visited_only(samples.rows)
         n, d = samples.n_actions, len(self._visited)
-        what = f"lstd with a {n * d:,} × {n * d:,} matrix"
-        require_memory(32 * (n * d) ** 2, what, "Use fewer features, lstd-krylov or lstd-l.")
+        require_square(n * d)
         self._xi = _default_xi(samples.rows) if xi is None else positive("xi", xi)
-        self._matrix, self._target = np.zeros((n, d, n, d)), np.zeros((n, d))
+        self._matrix = np.zeros((n, d, n, d))
         # Until the first solve, no step has a next action.
         self._following = np.full(len(samples.source), -1)
-        for steps in self._groups(np.arange(len(samples.source)), samples.action):
-            x, action = self._rows[samples.source[steps]], samples.action[steps[0]]
-            self._matrix[action, :, action] += _products(x, x)
-            self._target[action] += x.T @ samples.reward[steps]
+        where, shape = (samples.action, samples.source), (n, len(samples.rows))
+        sums = sparse.coo_array((samples.reward, where), shape) @ self._rows
+        self._target = (sums if isinstance(sums, np.ndarray) else sums.toarray()).ravel()
+        for steps in _groups(np.arange(len(samples.source)), samples.action):
+            action, left = samples.action[steps[0]], samples.source[steps]
+            self._matrix[action, :, action] = _products(self._rows, left, 0)
 
     def solve(self, following: Indices) -> Matrix:
         _, source, action, _, discount, n = self._samples
         before, self._following = self._following, following
         changed = np.flatnonzero((before != following) & (discount > 0))
         keys = (action[changed] * (n + 1) + before[changed] + 1) * n + following[changed]
-        for steps in self._groups(changed, keys):
-            t, left = steps[0], source[steps]
+        for steps in _groups(changed, keys):
+            t = steps[0]
             # Every step that does not end has the same discount.
-            block = discount[t] * _products(self._rows[left], self._rows[left + 1])
+            block = discount[t] * _products(self._rows, source[steps], 1)
             self._matrix[action[t], :, following[t]] -= block
             if before[t] >= 0:
                 self._matrix[action[t], :, before[t]] += block
-        target, weights = self._target.ravel(), np.zeros((self._width, n))
+        target, weights = self._target, np.zeros((self._width, n))
         solution = solve_square(self._matrix.reshape(len(target), len(target)), target, [self._xi])
         weights[self._visited] = solution.reshape(n, -1).T
         return weights
-
-    def _groups(self, steps: Indices, keys: Indices) -> Iterator[Indices]:
-        """Pieces of `steps` that each have one key."""
-        # NumPy sorts 16-bit keys by radix, in linear time.
-        order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
-        size = _piece_steps(self._samples.rows) * (16 if sparse.issparse(self._rows) else 1)
-        for group in np.split(steps[order], np.flatnonzero(np.diff(keys[order])) + 1):
-            yield from _pieces(group, size)
 
 
 class LearnerSums:
@@ -169,9 +172,26 @@ def _visited_only(rows: Rows) -> tuple[Any, Indices]:
     return packed[:, visited], visited
 
 
-def _products(x: Any, y: Any) -> Any:
-    product = x.T @ y
-    return product.toarray() if sparse.issparse(product) else product
+def _groups(steps: Indices, keys: Indices) -> list[Indices]:
+    """`steps`, split by their keys."""
+    if not len(steps):
+        return []
+    # NumPy sorts keys of up to 16 bits by radix, in linear time.
+    order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
+    return np.split(steps[order], np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def _products(rows: Any, left: Indices, offset: int) -> Any:
+    """The sum, over i in `left`, of the outer product of rows i and i + offset."""
+    if not isinstance(rows, np.ndarray):
+        size = max(SPARSE_PRODUCTS // (rows.nnz // rows.shape[0] + 1) ** 2, FEWEST_STEPS)
+        return sum((rows[part].T @ rows[part + offset]).toarray() for part in _pieces(left, size))
+    d = rows.shape[1]
+    total, touched = aligned_zeros(d, d), np.empty(d, bool)
+    for piece in _pieces(left, _piece_steps(rows)):
+        x = rows.take(piece, axis=0)
+        add_outer(total, touched, x, pad(rows.take(piece + offset, axis=0) if offset else x))
+    return total[:, :d]
 
 
 def _default_xi(rows: Rows) -> float:

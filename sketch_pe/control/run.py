@@ -9,12 +9,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from sketch_pe.arrays import Indices
+from sketch_pe.arrays import Indices, Mask
 from sketch_pe.checks import count
 from sketch_pe.control.episodes import Episodes
 from sketch_pe.control.greedy import iterate
 from sketch_pe.control.linear import exploring, iterate_gains, start_value
-from sketch_pe.control.lstdq import Solver
+from sketch_pe.control.lstdq import Solver, require_square
 from sketch_pe.control.policies import GreedyPolicy, LinearPolicy
 from sketch_pe.control.result import LSPIResult, Run
 from sketch_pe.control.samples import (
@@ -22,16 +22,17 @@ from sketch_pe.control.samples import (
     Samples,
     action_indices,
     encode,
+    following_actions,
     gather,
     require_room,
 )
-from sketch_pe.control.settings import NEARLY_EXACT, settings
+from sketch_pe.control.settings import NEARLY_EXACT, Settings, made_for_control
 from sketch_pe.envs import builtin, time_limit, wrappers_of
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.lqr import LQR, gain_of
 from sketch_pe.estimates.encoded import encoder_of
-from sketch_pe.estimates.recipe import Recipe
 from sketch_pe.experience import Experience
+from sketch_pe.features import Features
 from sketch_pe.oracle.copies import is_bystander
 from sketch_pe.policies import Policy, as_policy
 from sketch_pe.progress import progress_bar
@@ -61,8 +62,8 @@ def lspi(
     Args:
         env: One Gymnasium env with Discrete actions, or `sketch_pe/LQR-v0`. It is reset, and
             never closed.
-        policy: Collects the samples. By default a built-in env's behaviour policy (in LQR, with
-            noise), and in any other env random actions, each held for a while.
+        policy: Collects the samples. By default random actions, each held for a while. The chain
+            walk and the pendulum draw afresh on every step, and LQR adds noise to its own policy.
         gamma: The discount. Only a built-in env has a default.
         steps: How many steps to collect.
         agent: The name of the least-squares learner that evaluates each policy.
@@ -78,16 +79,16 @@ def lspi(
         progress: Show progress bars on stderr.
     """
     _check_env(env)
-    recipe = Recipe(env, gamma=gamma, features=features, seed=seed)
+    settings = Settings(env, gamma, features, seed)
     solver = Solver.checked(agent, agent_kwargs, derive_seed(seed, "agent"))
     steps, max_iterations = count("steps", steps), count("max_iterations", max_iterations)
     rollouts = N_ROLLOUTS if n_rollouts is None else count("n_rollouts", n_rollouts, least=0)
     horizon = time_limit(env) or HORIZON if horizon is None else count("horizon", horizon)
-    job = Job(env, recipe.gamma, steps, solver, max_iterations, seed, progress)
+    job = Job(env, settings.gamma, steps, solver, max_iterations, seed, progress)
     initial = None if initial_policy is None else as_policy(initial_policy, env, seed)
     if isinstance(env.action_space, Discrete):
         episodes = Episodes(env, rollouts, horizon, seed)
-        runs = job.greedy_runs(policy, initial, recipe, features is not None, bool(rollouts))
+        runs = job.greedy_runs(policy, initial, settings, can_choose=bool(rollouts))
         return job.best_of(runs, episodes, test_all=bool(n_rollouts))
     if features is not None:
         raise ValueError(f"LQR has its own quadratic features, so leave out features={features!r}.")
@@ -137,7 +138,7 @@ class Job:
         require_room(self.steps, size * (size + 9) // 2)
         solver.make(size * (size + 1) // 2 + 1)
         if policy is None:
-            policy = exploring(core, core.gain, self.steps, self.seed)
+            policy = exploring(core, self.steps, self.seed)
         experience = self._collect(policy)
         with progress_bar("Iterating", self.max_iterations, self.progress) as advance:
             policies, status, reason = iterate_gains(
@@ -148,22 +149,22 @@ class Job:
         return LSPIResult(last, status, reason, tuple(policies), returns, self.steps, 0)
 
     def greedy_runs(
-        self, policy: Any, initial: Policy | None, recipe: Recipe, named: bool, can_choose: bool
+        self, policy: Any, initial: Policy | None, settings: Settings, *, can_choose: bool
     ) -> list[Run]:
         """One run for each setting, all on the same steps."""
-        space, seed = self.env.action_space, derive_seed(self.seed, "features")
+        space = self.env.action_space
         assert isinstance(space, Discrete)
-        self._refuse_early(recipe, named, int(space.n))
-        core = builtin(self.env)
-        if policy is None and not (core and core.epsilon and core.action_space == space):
+        self._refuse_early(settings.draft(), int(space.n))
+        if policy is None and not made_for_control(self.env):
             policy = HeldRandomPolicy(space)
         experience = self._collect(policy)
         seen, source, reward = experience[:3]
         action = action_indices(space, experience.actions, "The policy")
-        following, tried = _following(experience, action, initial, space), _tried(action, space)
+        following, tried = following_actions(experience, action), _tried(action, space)
+        if initial is not None:
+            following = action_indices(space, initial.actions(seen), "initial_policy")[source + 1]
         discount, runs = experience.discount(self.gamma), []
-        options = settings(recipe.features(seen), seen, named=named, seed=seed)
-        options = options if can_choose else options[:1]
+        options = settings.scaled_from(seen)[: None if can_choose else 1]
         with progress_bar(
             "Iterating", len(options) * self.max_iterations, self.progress
         ) as advance:
@@ -181,14 +182,15 @@ class Job:
                 runs.append(run._replace(policies=found))
         return runs
 
-    def _refuse_early(self, recipe: Recipe, named: bool, n_actions: int) -> None:
+    def _refuse_early(self, draft: Features, n_actions: int) -> None:
         """Raise now what would otherwise be raised after the long work of collecting."""
-        sample = recipe.stand_in_sample()
-        draft = settings(recipe.features(sample), sample, named=named, seed=0)[0][0]
+        exact = self.solver.name == "lstd"
+        self.solver.make(1 if exact else n_actions * draft.n_features)
+        # These two may turn out to be sparse, and of sparse features only those visited count.
         if draft.kind not in ("custom", "spline"):
             require_room(self.steps, draft.row_entries)
-        # The size of exact LSTD-Q depends on the features visited.
-        self.solver.make(1 if self.solver.name == "lstd" else n_actions * draft.n_features)
+            if exact:
+                require_square(n_actions * draft.row_entries)
 
     def best_of(self, runs: list[Run], episodes: Episodes, *, test_all: bool) -> LSPIResult:
         """A run that converged offers its last policy, and any other run offers them all."""
@@ -214,18 +216,7 @@ class Job:
                 advance(1)
 
 
-def _following(
-    experience: Experience, action: Indices, initial: Policy | None, space: Discrete[Any]
-) -> Indices:
-    """The first policy's action after each step."""
-    if initial is not None:
-        chosen = action_indices(space, initial.actions(experience.observations), "initial_policy")
-        return chosen[experience.source + 1]
-    # Where the run was cut, no next action was taken, and the last one stands in.
-    return np.append(np.where(experience.first[1:], action[:-1], action[1:]), action[-1])
-
-
-def _tried(action: Indices, space: Discrete[Any]) -> Any:
+def _tried(action: Indices, space: Discrete[Any]) -> Mask:
     tried = np.bincount(action, minlength=space.n) > 0
     if not tried.all():
         missing = (space.start + np.flatnonzero(~tried)).tolist()

@@ -16,7 +16,7 @@ from sketch_pe.evaluation.experience import follow
 from sketch_pe.experience import Experience
 from sketch_pe.features import Features
 from sketch_pe.policies import Policy
-from sketch_pe.rows import Rows, SparseRows, as_rows, public_rows
+from sketch_pe.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
 from sketch_pe.seeds import generator
 
 LONGEST_HOLD = 32
@@ -74,7 +74,8 @@ def gather(
     seen, _, reward, terminated, first, actions, _ = zip(*pieces, strict=True)
     observations = np.concatenate(seen) if isinstance(seen[0], np.ndarray) else list(chain(*seen))
     columns = (sources, reward, terminated, first, actions)
-    return Experience(observations, *map(np.concatenate, columns))
+    joined: list[Any] = [np.concatenate(column) for column in columns]
+    return Experience(observations, *joined)
 
 
 def action_indices(space: Discrete[Any], actions: Any, owner: str) -> Indices:
@@ -84,6 +85,11 @@ def action_indices(space: Discrete[Any], actions: Any, owner: str) -> Indices:
         wrong = actions[0] if known.all() else given[np.argmin(known)]
         raise ValueError(f"{owner} took the action {wrong}, but must choose from {space}.")
     return given.astype(np.int64) - int(space.start)
+
+
+def following_actions(experience: Experience, action: Indices) -> Indices:
+    """The action taken after each step. Where the run was cut, the step's own stands in."""
+    return np.append(np.where(experience.first[1:], action[:-1], action[1:]), action[-1])
 
 
 def encode(features: Features, observations: Any) -> Rows:
@@ -98,5 +104,5 @@ def encode(features: Features, observations: Any) -> Rows:
     require_room(n, features.n_features)
     rows = np.empty((n, features.n_features))
     for index, block in enumerate(chain([first], blocks)):
-        rows[index * size : (index + 1) * size] = block
+        rows[index * size : (index + 1) * size] = dense_rows(block)
     return rows

@@ -2,8 +2,13 @@
 
 from typing import Any
 
-from sketch_pe.features import Features, OneHot, RandomFourier, make_features
+from sketch_pe.envs import builtin
+from sketch_pe.envs.base import Env
+from sketch_pe.estimates.recipe import Recipe
+from sketch_pe.features import Features, OneHot, RandomFourier
+from sketch_pe.features.defaults import moments, needs_sample
 from sketch_pe.features.random_fourier import default_length_scale
+from sketch_pe.seeds import derive_seed
 
 # A small basis or a table needs a ridge only against singularity, and more of one biases it.
 FEW_FEATURES, NEARLY_EXACT = 100, 1e6
@@ -14,14 +19,42 @@ RANDOM_SETTINGS = ((1.4, 5.0), (0.6, 0.5), (2.5, 3.0))
 Setting = tuple[Features, float | None]
 
 
-def settings(features: Features, sample: Any, *, named: bool, seed: int) -> list[Setting]:
-    """Each (features, ξ) that is worth a run. A ξ of None is the learner's own default."""
-    if named or not isinstance(features, RandomFourier):
-        exact = features.n_features <= FEW_FEATURES or isinstance(features, OneHot)
-        return [(features, NEARLY_EXACT if exact else None)]
-    kind, space, length = features.kind, features.space, default_length_scale(features.space)
-    shared: dict[str, Any] = {"seed": seed, "sample": sample, "n_features": N_RANDOM_FEATURES}
-    return [
-        (make_features(kind, space, length_scale=multiple * length, **shared), xi)
-        for multiple, xi in RANDOM_SETTINGS
-    ]
+def made_for_control(env: Env) -> bool:
+    """Whether it is a built-in env whose policy explores fully, as the chain walk's does.
+
+    The policies and presets of the others are for evaluating that one policy.
+    """
+    core = builtin(env)
+    if core is None or core.epsilon < 1:
+        return False
+    return (core.observation_space, core.action_space) == (env.observation_space, env.action_space)
+
+
+class Settings:
+    """The pairs (features, ξ) that are worth a run. A ξ of None is the learner's own default."""
+
+    def __init__(self, env: Env, gamma: float | None, features: Any, seed: int | None) -> None:
+        self._automatic = features is None and not made_for_control(env)
+        self._space, self._seed = env.observation_space, derive_seed(seed, "features")
+        if self._automatic:
+            features = RandomFourier.kind if needs_sample(self._space) else OneHot(self._space)
+        self._recipe = Recipe(env, gamma=gamma, features=features, seed=seed)
+        self.gamma = self._recipe.gamma
+
+    def scaled_from(self, sample: Any) -> list[Setting]:
+        if not (self._automatic and needs_sample(self._space)):
+            features = self._recipe.features(sample)
+            exact = features.n_features <= FEW_FEATURES or isinstance(features, OneHot)
+            return [(features, NEARLY_EXACT if exact else None)]
+        shared = {"n_features": N_RANDOM_FEATURES, "seed": self._seed} | moments(
+            self._space, sample
+        )
+        length = default_length_scale(self._space)
+        return [
+            (RandomFourier(self._space, length_scale=multiple * length, **shared), xi)
+            for multiple, xi in RANDOM_SETTINGS
+        ]
+
+    def draft(self) -> Features:
+        """Features of the final size, to be had before any step."""
+        return self.scaled_from(self._recipe.stand_in_sample())[0][0]
