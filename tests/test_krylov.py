@@ -69,7 +69,7 @@ def test_warns_when_the_passes_run_out_far_from_the_solution():
 def test_a_million_features_need_no_matrix(monkeypatch):
     monkeypatch.setenv("SKETCH_PE_MAX_GIB", "0.05")
     agent = learned(spe.MatrixFreeLSTD(2**20, xi=2.0, **EXACT), walk(n_features=2**20))
-    assert_allclose(agent.weights[:60], textbook.lstd(walk(), lambda_=0.65, xi=2.0), 1e-7)
+    assert_allclose(agent.weights[:60], textbook.lstd(walk(), lambda_=0.7, xi=2.0), 1e-7)
     assert not agent.weights[60:].any()
 
 

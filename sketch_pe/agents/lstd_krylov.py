@@ -54,7 +54,7 @@ class MatrixFreeLSTD(Learner):
         self,
         n_features: int,
         *,
-        lambda_: float = 0.65,
+        lambda_: float = 0.7,
         xi: float | None = None,
         tolerance: float = 1e-3,
         max_passes: int = 300,
