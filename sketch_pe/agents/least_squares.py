@@ -67,6 +67,8 @@ class LeastSquares(Learner):
         return self
 
     def _check_mergeable(self, other: Self) -> None:
+        if other is self:
+            raise ValueError("Cannot merge an agent with itself. Give each shard its own agent.")
         if type(other) is not type(self):
             raise ValueError(f"Cannot merge a {type(other).__name__} into a {type(self).__name__}.")
         mine, theirs = ({"n_features": each.n_features} | each._options() for each in (self, other))
@@ -76,8 +78,9 @@ class LeastSquares(Learner):
                     f"Cannot merge agents with {name}={mine[name]} and {name}={theirs[name]}. "
                     "Build every shard's agent with the same arguments."
                 )
+        others = other._sketches()
         for name, sketch in self._sketches().items():
-            if not sketch.same_as(other._sketches()[name]):
+            if name not in others or not sketch.same_as(others[name]):
                 raise ValueError(
                     f"Cannot merge agents whose {name} differs. "
                     "Give every shard's agent the same k, sketch and seed."

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sketch_pe.agents.sketching import Sketch
 
 # Columns of Block.scalars. CARRY is ρc, so that e ← λ·CARRY·e + ρx. PEAK_NORM is the largest
-# ‖x‖² so far, and PEAK_RETURN the largest discounted sum of |r| so far.
+# max(1, ρ)‖x‖² so far, and PEAK_RETURN the largest discounted sum of |r| so far.
 REWARD, CARRY, RHO, DIFFERENCE_NORM, PEAK_NORM, PEAK_RETURN = range(6)
 N_SCALARS = 6
 
@@ -185,7 +185,7 @@ def step_scalars(
     for t in range(len(reward)):
         carry = 0.0 if first[t] else carry
         first_norm = first_norm if first_norm > 0 else max(norms[t, 0], 0.0)
-        peak_norm = max(peak_norm, norms[t, 0])
+        peak_norm = max(peak_norm, max(rho[t], 1.0) * norms[t, 0])
         running_return = carry * running_return + abs(reward[t])
         peak_return = max(peak_return, running_return)
         row = (reward[t], rho[t] * carry, rho[t], norms[t, 1], peak_norm, peak_return)
