@@ -47,3 +47,8 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a small helper into its callers, sparing the call and its reference counting."""
     return compiled(function, forceinline=True)
+
+
+def scalar_kernel(function: Function) -> Function:
+    """A kernel whose sums run in order, which keeps them from becoming slow gather instructions."""
+    return compiled(function, fastmath={"contract"})

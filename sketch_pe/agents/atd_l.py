@@ -56,7 +56,7 @@ class LeftSketchedATD(SketchedATD):
         descent.run_sparse(
             sparse_steps, *x.parts, *x_next.parts, reward, discount, first, rho,
             scratch_zeros(d), self._stream.memory, system.left.columns, system.trace,
-            system.transposed, system.is_touched, self._root, descent.rule(self.lambda_),
+            system.transposed, system.is_touched, self._root, system.k, descent.rule(self.lambda_),
         )  # fmt: skip
         self._stream.steps += 1
         self._until_refresh -= 1
@@ -80,7 +80,7 @@ class LeftSketchedATD(SketchedATD):
     def _curvature(self, block: Block) -> Curvature:
         traces = self._system.traces(block, self.lambda_)
         products = self._system.read_and_add(traces, block.difference)
-        return update_root(self._root, traces, products, block.scalars)
+        return update_root(self._root, self._system.k, traces, products, block.scalars)
 
     def _expand(self, coefficients: Matrix) -> Matrix:
         return self._system.expand(self._root @ coefficients)

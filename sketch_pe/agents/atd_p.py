@@ -4,14 +4,14 @@ import numpy as np
 from scipy.linalg import pinv
 
 from sketch_pe.agents.descent import NO_TURN, Curvature
-from sketch_pe.agents.products import add_to_four_rows, dot
-from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, pad, padded, store, total, zeros
+from sketch_pe.agents.products import ROW_TILE, add_row, dot, dot_four_rows, tile_ends
+from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, pad, padded, store, zeros
 from sketch_pe.agents.sketched_atd import SketchedATD
 from sketch_pe.agents.sketching import make_sketch
 from sketch_pe.agents.stream import Block
 from sketch_pe.agents.system import Ridge, System
 from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.jit import kernel
+from sketch_pe.jit import inline, kernel
 from sketch_pe.rows import SparseRows
 
 
@@ -51,9 +51,8 @@ class ProjectedATD(SketchedATD):
         traces = self._system.traces(block, self.lambda_)
         differences = block.sketched_difference(self._system.left)
         self._system.add(traces, differences)
-        return Curvature(
-            differences, *_sherman_morrison(self._inverse, traces, differences), NO_TURN
-        )
+        columns, gain = _sherman_morrison(self._inverse, self._system.k, traces, differences)
+        return Curvature(differences, columns, gain, NO_TURN)
 
     def _expand(self, coefficients: Matrix) -> Matrix:
         return self._system.left.expand(coefficients)
@@ -62,28 +61,41 @@ class ProjectedATD(SketchedATD):
         return self._system.left.apply(rows) @ coefficients
 
 
+@inline
+def _sweep_tile(
+    inverse: Matrix, change: Vector, q: Matrix, t: int, row: Matrix, at: int, n: int
+) -> None:
+    """K += change·row for the last step's row, and in the same pass find the next, qᵀK."""
+    last, partial = load(row, 0, at, n), zeros(n)
+    for j in range(len(change)):
+        entries = fma(change[j], last, load(inverse, j, at, n))
+        store(inverse, j, at, entries)
+        partial = fma(q[np.uint64(t), np.uint64(j)], entries, partial)
+    store(row, 0, at, partial)
+
+
 @kernel
-def _sherman_morrison(inverse: Matrix, z: Matrix, q: Matrix) -> tuple[Matrix, Vector]:
+def _sherman_morrison(inverse: Matrix, k: int, z: Matrix, q: Matrix) -> tuple[Matrix, Vector]:
     """K −= gain·(Kz)(qᵀK) for each step. Returns Kz and the gain, whose product is the new Kz."""
     steps, width = z.shape
-    columns, gain, row = aligned_empty(steps, width), np.empty(steps), aligned_empty(1, width)
+    columns, row = aligned_empty(steps, width), aligned_empty(1, width)
+    columns.fill(0)
+    row.fill(0)
+    gain, change, (wide, narrow) = np.empty(steps), np.zeros(k), tile_ends(width, ROW_TILE)
     for t in range(steps):
-        for at in range(0, width, LANES):
-            store(row, 0, at, zeros(1))
-        for j in range(0, width, 4):
-            a0, a1, a2, a3 = zeros(1), zeros(1), zeros(1), zeros(1)
-            q0, q1, q2, q3 = q[t, j], q[t, j + 1], q[t, j + 2], q[t, j + 3]
-            for at in range(0, width, LANES):
-                k0, k1 = load(inverse, j, at, 1), load(inverse, j + 1, at, 1)
-                k2, k3 = load(inverse, j + 2, at, 1), load(inverse, j + 3, at, 1)
-                v, partial = load(z, t, at, 1), load(row, 0, at, 1)
-                a0, a1, a2, a3 = fma(k0, v, a0), fma(k1, v, a1), fma(k2, v, a2), fma(k3, v, a3)
-                store(row, 0, at, fma(q0, k0, fma(q1, k1, fma(q2, k2, fma(q3, k3, partial)))))
-            columns[t, j], columns[t, j + 1] = total(a0), total(a1)
-            columns[t, j + 2], columns[t, j + 3] = total(a2), total(a3)
-        gain[t] = step = 1 / (1 + dot(q, t, columns, t))
-        for j in range(0, width, 4):
-            s0, s1 = -step * columns[t, j], -step * columns[t, j + 1]
-            s2, s3 = -step * columns[t, j + 2], -step * columns[t, j + 3]
-            add_to_four_rows(inverse, j, (s0, s1, s2, s3), row, 0, width)
+        for at in range(0, wide, ROW_TILE * LANES):
+            _sweep_tile(inverse, change, q, t, row, at, ROW_TILE)
+        if wide < narrow:
+            _sweep_tile(inverse, change, q, t, row, wide, 3)
+        for at in range(narrow, width, LANES):
+            _sweep_tile(inverse, change, q, t, row, at, 1)
+        gain[t] = step = 1 / (1 + dot(row, 0, z, t))
+        column = columns[t]
+        for j in range(0, k, 4):
+            products = dot_four_rows(inverse, j, z, t, width)
+            column[j], column[j + 1], column[j + 2], column[j + 3] = products
+        for j in range(k):
+            change[j] = -step * column[j]
+    for j in range(k):
+        add_row(inverse, j, change[j], row, 0)
     return columns, gain

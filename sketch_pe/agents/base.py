@@ -15,7 +15,7 @@ from sketch_pe.rows import Rows, SparseRows, as_rows
 from sketch_pe.saved import Saved, State
 from sketch_pe.transitions import Chunk, Transitions, as_chunk
 
-SPARSE_BLOCK = 256
+SPARSE_BLOCK = 512
 
 
 @runtime_checkable

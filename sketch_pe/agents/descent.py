@@ -14,7 +14,7 @@ from sketch_pe.agents.products import add_row, dot
 from sketch_pe.agents.simd import padded
 from sketch_pe.agents.stream import CARRY, PEAK_NORM, PEAK_RETURN, REWARD, RHO, Block
 from sketch_pe.arrays import Columns, Mask, Matrix, Vector
-from sketch_pe.jit import inline, kernel
+from sketch_pe.jit import inline, kernel, scalar_kernel
 from sketch_pe.rows import Rows, SparseParts, SparseRows
 
 # A TD error this many times any return seen, or any initial value, means runaway growth.
@@ -120,13 +120,13 @@ Rule = tuple[float, float, float, float]
 
 
 @inline
-def _step_size(rule: Rule, peak_norm: float) -> float:
+def current_step(rule: Rule, peak_norm: float) -> float:
     _, step_size, relative, _ = rule
     return step_size / peak_norm if relative and peak_norm > 0 else step_size
 
 
 @inline
-def _runs_away(error: float, step_size: float, rule: Rule, scalars: Matrix, t: int) -> bool:
+def runs_away(error: float, step_size: float, rule: Rule, scalars: Matrix, t: int) -> bool:
     peak_norm = scalars[t, PEAK_NORM]
     limit = RUNAWAY * (scalars[t, PEAK_RETURN] + rule[3] * np.sqrt(peak_norm))
     return not abs(error) * max(1.0, step_size * peak_norm) <= limit
@@ -161,8 +161,8 @@ def _descend_dense(
     for t in range(len(x)):
         error = scalars[t, REWARD] - predicted
         error, shift = _move_coefficients(error, c, probe, direction, gain, turn, t)
-        step_size = _step_size(rule, scalars[t, PEAK_NORM])
-        if _runs_away(error, step_size, rule, scalars, t):
+        step_size = current_step(rule, scalars[t, PEAK_NORM])
+        if runs_away(error, step_size, rule, scalars, t):
             return True
         decay, rho, step = rule[0] * scalars[t, CARRY], scalars[t, RHO], step_size * error
         now, ahead, predicted = np.uint64(t), np.uint64(min(t + 1, len(x) - 1)), 0.0
@@ -174,7 +174,7 @@ def _descend_dense(
 
 
 @kernel
-def _rescale(
+def rescale(
     base: Vector, trace: Vector, scale: float, offset: float,
     n_live: int, live: Columns, is_live: Mask, floor: float,
 ) -> int:  # fmt: skip
@@ -190,7 +190,7 @@ def _rescale(
     return kept
 
 
-@kernel
+@scalar_kernel
 def descend_sparse(
     x: SparseParts, difference: SparseParts, scalars: Matrix, rule: Rule,
     probe: Matrix, direction: Matrix, gain: Vector, turn: Matrix,
@@ -208,14 +208,14 @@ def descend_sparse(
         if shift != 0:
             for entry in entries:
                 base[changed[entry]] -= shift * changes[entry]
-        step_size = _step_size(rule, scalars[t, PEAK_NORM])
-        if _runs_away(error, step_size, rule, scalars, t):
+        step_size = current_step(rule, scalars[t, PEAK_NORM])
+        if runs_away(error, step_size, rule, scalars, t):
             return True, scale, offset, n_live
 
         scale *= rule[0] * scalars[t, CARRY]
         if not 1 / SCALE_RANGE < scale < SCALE_RANGE:
             floor = NEGLIGIBLE * np.sqrt(scalars[t, PEAK_NORM])
-            n_live = _rescale(base, trace, scale, offset, n_live, live, is_live, floor)
+            n_live = rescale(base, trace, scale, offset, n_live, live, is_live, floor)
             scale, offset = 1.0, 0.0
         weight = scalars[t, RHO] / scale
         for entry in range(np.uint64(start[t]), np.uint64(stop[t])):

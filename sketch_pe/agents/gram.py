@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from sketch_pe.agents.descent import Curvature
-from sketch_pe.agents.products import ROW_TILE, add_to_four_rows, dot_four_rows, tile_ends
+from sketch_pe.agents.products import ROW_TILE, add_row, dot_four_rows, tile_ends
 from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, pad, padded, store, total, zeros
 from sketch_pe.agents.stream import DIFFERENCE_NORM
 from sketch_pe.arrays import Indices, Matrix, Vector
@@ -42,23 +42,29 @@ def _triangle(top: Matrix, bottom: Matrix) -> Matrix:
     return np.asarray(result)
 
 
-def update_root(root: Matrix, traces: Matrix, products: Matrix, scalars: Matrix) -> Curvature:
+def update_root(
+    root: Matrix, k: int, traces: Matrix, products: Matrix, scalars: Matrix
+) -> Curvature:
     """Take in each step's z and Md, which are overwritten with p and q.
 
     For weights w = u + MᵀFc, the result keeps w still while M and F change, and adds δMᵀG⁻¹z.
     """
-    gain, turn = advance_root(root, traces, products, scalars)
+    gain, turn = advance_root(root, k, traces, products, scalars)
     return Curvature(products, traces, gain, turn)
 
 
 @inline
-def _whiten_tile(root: Matrix, z: Matrix, h: Matrix, t: int, out: Matrix, at: int, n: int) -> None:
-    p, q = zeros(n), zeros(n)
-    for j in range(len(root)):
-        row, where = load(root, j, at, n), (np.uint64(t), np.uint64(j))
+def _sweep_tile(
+    root: Matrix, change: Vector, z: Matrix, h: Matrix, t: int, pair: Matrix, at: int, n: int
+) -> None:
+    """F += change·pᵀ for the last step's p, and in the same pass find p and q for step t."""
+    last, p, q = load(pair, 0, at, n), zeros(n), zeros(n)
+    for j in range(len(change)):
+        row, where = fma(change[j], last, load(root, j, at, n)), (np.uint64(t), np.uint64(j))
+        store(root, j, at, row)
         p, q = fma(z[where], row, p), fma(h[where], row, q)
-    store(out, 0, at, p)
-    store(out, 1, at, q)
+    store(pair, 0, at, p)
+    store(pair, 1, at, q)
 
 
 @inline
@@ -71,17 +77,22 @@ def _overlaps(pair: Matrix) -> tuple[float, float, float]:
 
 
 @kernel
-def advance_root(root: Matrix, z: Matrix, h: Matrix, scalars: Matrix) -> tuple[Vector, Matrix]:
+def advance_root(
+    root: Matrix, k: int, z: Matrix, h: Matrix, scalars: Matrix
+) -> tuple[Vector, Matrix]:
     steps, width = z.shape
     gain, turn, pair = np.empty(steps), aligned_empty(steps, width), aligned_empty(2, width)
+    change = np.zeros(width)
+    pair.fill(0)
     wide, narrow = tile_ends(width, ROW_TILE)
+    used = change[:k]
     for t in range(steps):
         for at in range(0, wide, ROW_TILE * LANES):
-            _whiten_tile(root, z, h, t, pair, at, ROW_TILE)
+            _sweep_tile(root, used, z, h, t, pair, at, ROW_TILE)
         if wide < narrow:
-            _whiten_tile(root, z, h, t, pair, wide, 3)
+            _sweep_tile(root, used, z, h, t, pair, wide, 3)
         for at in range(narrow, width, LANES):
-            _whiten_tile(root, z, h, t, pair, at, 1)
+            _sweep_tile(root, used, z, h, t, pair, at, 1)
         pp, pq, qq = _overlaps(pair)
         slack = max(scalars[t, DIFFERENCE_NORM] - qq, 0.0)
         divisor = math.copysign(math.sqrt((1 + pq) ** 2 + pp * slack), 1 + pq)
@@ -92,7 +103,14 @@ def advance_root(root: Matrix, z: Matrix, h: Matrix, scalars: Matrix) -> tuple[V
             store(h, t, at, q)
             store(turn, t, at, fma(tau, p, q))
         step = -gain[t]
-        for j in range(0, width, 4):
+        for j in range(0, k, 4):
             a0, a1, a2, a3 = dot_four_rows(root, j, turn, t, width)
-            add_to_four_rows(root, j, (step * a0, step * a1, step * a2, step * a3), z, t, width)
+            change[j], change[j + 1], change[j + 2], change[j + 3] = (
+                step * a0,
+                step * a1,
+                step * a2,
+                step * a3,
+            )
+    for j in range(k):
+        add_row(root, j, change[j], pair, 0)
     return gain, turn

@@ -49,7 +49,7 @@ class LeftSketchedLSTD(LeastSquares):
             super()._add(traces, block)
         else:
             products = self._system.read_and_add(traces, block.difference)
-            update_root(self._root, traces, products, block.scalars)
+            update_root(self._root, self._system.k, traces, products, block.scalars)
 
     def _roots(self, xis: Sequence[float]) -> list[Matrix]:
         shared = triangle(self._system.transposed, self._system.touched(), self._system.k)

@@ -17,7 +17,7 @@ def sparse_steps(
     next_data: Vector, next_indices: Columns, next_start: Indices, next_stop: Indices,
     reward: Vector, discount: Vector, first: Mask, rho: Vector, scratch: Vector, memory: Vector,
     sketch: Matrix, sketched_trace: Matrix, system: Matrix, touched: Mask, root: Matrix,
-    rule: Rule, base: Vector, trace: Vector, c: Matrix,
+    k: int, rule: Rule, base: Vector, trace: Vector, c: Matrix,
     scale: float, offset: float, n_live: int, live: Columns, is_live: Mask,
 ) -> tuple[bool, float, float, int]:  # fmt: skip
     x, x_next = (data, indices, start, stop), (next_data, next_indices, next_start, next_stop)
@@ -25,7 +25,7 @@ def sparse_steps(
     scalars, _ = step_scalars(reward, discount, first, rho, norms, memory)
     traces = scan_traces(gather(x, sketch), scalars, rule[0], sketched_trace)
     products = gather_and_scatter(system, touched, difference, traces)
-    gain, turn = advance_root(root, traces, products, scalars)
+    gain, turn = advance_root(root, k, traces, products, scalars)
     return descend_sparse(
         x, difference, scalars, rule, products, traces, gain, turn,
         base, trace, c, scale, offset, n_live, live, is_live,

@@ -16,8 +16,8 @@ from sketch_pe.rows import Rows, SparseParts, SparseRows
 DEPTH = 48
 # From this many columns on, the matrix is not narrow and BLAS is faster.
 WIDE = 256
-# Numbers in a cache line, and in a matrix too large to stay in any cache.
-LINE, UNCACHED = 8, 2**22
+# Numbers in a cache line, and in a matrix too large for the second-level cache.
+LINE, UNCACHED = 8, 2**18
 
 # Vectors of a row that each kind of tile keeps in registers, of which AVX-512 has twice as many.
 # What is left of the row goes three vectors at a time, and then one at a time.
@@ -92,17 +92,6 @@ def dot_four_rows(m: Matrix, j: int, other: Matrix, t: int, width: int) -> Four:
         a0, a1 = fma(load(m, j, at, 1), v, a0), fma(load(m, j + 1, at, 1), v, a1)
         a2, a3 = fma(load(m, j + 2, at, 1), v, a2), fma(load(m, j + 3, at, 1), v, a3)
     return total(a0), total(a1), total(a2), total(a3)
-
-
-@inline
-def add_to_four_rows(m: Matrix, j: int, factors: Four, other: Matrix, t: int, width: int) -> None:
-    """m[j : j + 4, :width] += outer(factors, other[t, :width])."""
-    for at in range(0, width, LANES):
-        v = load(other, t, at, 1)
-        store(m, j, at, fma(factors[0], v, load(m, j, at, 1)))
-        store(m, j + 1, at, fma(factors[1], v, load(m, j + 1, at, 1)))
-        store(m, j + 2, at, fma(factors[2], v, load(m, j + 2, at, 1)))
-        store(m, j + 3, at, fma(factors[3], v, load(m, j + 3, at, 1)))
 
 
 @inline

@@ -12,9 +12,9 @@ from sketch_pe.agents.descent import (
     Curvature,
     Descent,
     Rule,
-    _rescale,
-    _runs_away,
-    _step_size,
+    current_step,
+    rescale,
+    runs_away,
 )
 from sketch_pe.agents.iterative import Iterative
 from sketch_pe.agents.stream import CARRY, PEAK_NORM, REWARD, RHO, Block
@@ -131,8 +131,8 @@ def _correct_dense(
             error -= difference[t, j] * weights[j]
             x_v += x[t, j] * secondary[j]
             trace_v += entry * secondary[j]
-        alpha, beta = _step_size(alpha_rule, peak), _step_size(beta_rule, peak)
-        if _runs_away(abs(error) + abs(x_v), alpha, alpha_rule, scalars, t):
+        alpha, beta = current_step(alpha_rule, peak), current_step(beta_rule, peak)
+        if runs_away(abs(error) + abs(x_v), alpha, alpha_rule, scalars, t):
             return True
         correction = alpha * (1 - lambda_) * trace_v
         for j in range(len(weights)):
@@ -159,7 +159,7 @@ def _correct_sparse(
         if not 1 / SCALE_RANGE < scale < SCALE_RANGE:
             for position in range(n_live):
                 h[live[position]] += p * y[live[position]]
-            n_live = _rescale(u, y, scale, o, n_live, live, is_live, NEGLIGIBLE * np.sqrt(peak))
+            n_live = rescale(u, y, scale, o, n_live, live, is_live, NEGLIGIBLE * np.sqrt(peak))
             y_v, y_y, scale, o, p = scale * y_v, scale * scale * y_y, 1.0, 0.0, 0.0
 
         weight, x_v = scalars[t, RHO] / scale, 0.0
@@ -176,8 +176,8 @@ def _correct_sparse(
         error = scalars[t, REWARD]
         for entry in differences:
             error -= changes[entry] * (u[changed[entry]] + o * y[changed[entry]])
-        alpha, beta = _step_size(alpha_rule, peak), _step_size(beta_rule, peak)
-        if _runs_away(abs(error) + abs(x_v), alpha, alpha_rule, scalars, t):
+        alpha, beta = current_step(alpha_rule, peak), current_step(beta_rule, peak)
+        if runs_away(abs(error) + abs(x_v), alpha, alpha_rule, scalars, t):
             return True, scale, o, n_live
 
         correction, x_y = alpha * (1 - lambda_) * scale * y_v, 0.0
