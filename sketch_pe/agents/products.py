@@ -36,7 +36,8 @@ def multiply(rows: Rows, matrix: Matrix) -> Matrix:
 
 def add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> None:
     """matrix += rowsᵀ @ right, marking the rows of `matrix` that this touches."""
-    assert matrix.shape[1] % LANES == 0 and right.shape[1] >= matrix.shape[1]
+    assert matrix.shape[1] % LANES == 0
+    assert right.shape[1] >= matrix.shape[1]
     if isinstance(rows, SparseRows):
         _scatter(matrix, touched, rows.parts, right)
         return
