@@ -16,6 +16,7 @@ from sketch_pe import sb3
 from sketch_pe.cli import main
 from sketch_pe.comparison import compare
 from sketch_pe.comparison.run import monte_carlo_interval
+from sketch_pe.control import lspi
 from sketch_pe.sb3 import training
 from tests.models import env_for, lake_values, model
 from tests.small_envs import Corridor
@@ -59,6 +60,33 @@ def test_both_intervals_hold_the_exact_value_of_an_sb3_policy():
         assert low < exact < high < low + 0.2 * abs(exact)
     assert str(results).count("95% interval") == 2
     assert results.records()[0]["low"] == result.interval[0]
+
+
+def test_start_states_are_learned_though_the_policy_never_comes_back_to_them():
+    class Pit(Corridor):
+        """Starts at 1 or 2, is paid ten times that, and then sits at 0 for ever."""
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.position = int(self.np_random.integers(1, 3))
+            return self.position, {}
+
+        def step(self, action):
+            reward, self.position = 10.0 * self.position, 0
+            return 0, reward, False, False, {}
+
+    result = compare(Pit(2), {"sit": wait}, gamma=0.5, steps=1000, seed=0)["sit"]
+    assert result.estimate.predict([1, 2]) == pytest.approx([10, 20], rel=0.02)
+    assert result.problem is None
+
+
+def test_values_that_disagree_are_flagged():
+    def blind(observations):
+        return np.ones((len(observations), 1))
+
+    with pytest.warns(RuntimeWarning, match="walk: The sketched value is far"):
+        result = compare(Optional(5), {"walk": walk}, gamma=1, steps=2000, features=blind)["walk"]
+    assert result.interval[0] > result.monte_carlo == -5
 
 
 def test_the_monte_carlo_interval_is_welchs():
@@ -216,3 +244,16 @@ def test_the_command_names_a_mistake_in_one_line(run, arguments, message):
 
 def test_the_help_says_that_loading_runs_pickle(run):
     assert " ".join(run("--help")[1].split()).count("Loading runs pickle") == 2
+
+
+def test_a_saved_lspi_policy_joins_the_comparison(run):
+    env = gym.make("sketch_pe/ChainWalk-v0")
+    policy = lspi(env, steps=2000, seed=0).policy
+    spe.save("lspi.npz", policy)
+    code, out, _ = run("sketch_pe/ChainWalk-v0", "--policy=lspi.npz", "--json")
+    behaviour, learned = json.loads(out)["results"]
+    assert (code, [learned]) == (0, compare(env, {"lspi.npz": policy}, **SMALL).records())
+    assert learned["monte_carlo"] > behaviour["monte_carlo"]
+    code, _, err = run("PuddleWorld-v0", "--policy=lspi.npz")
+    assert code == 1
+    assert "While valuing 'lspi.npz'" in err

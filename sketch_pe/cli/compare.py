@@ -31,7 +31,7 @@ def compare(
     deterministic: Annotated[
         bool, Option("--deterministic", help="Have the models take their likeliest action.")
     ] = False,
-    agent: Annotated[str, Option(help="The learner.")] = "atd-l",
+    agent: Annotated[str, Option(help="The learner. Only auto gives an interval.")] = "auto",
     features: Annotated[
         str | None, Option(help="One of the env's presets, or a kind. See `sketch-pe list`.")
     ] = None,

@@ -22,7 +22,7 @@ class PolicyValue:
         interval: Its 95% interval, from agent="auto" only. It leaves out the features' bias.
         monte_carlo: By rollouts, which took `monte_carlo_steps` env steps.
         monte_carlo_interval: Its 95% interval, for these start states.
-        estimate: The value function, for any other state.
+        estimate: The value function, for other states that the policy visits.
         truth: The start states, and the rollouts' value of each.
         problem: Why a value is missing, or is not to be trusted.
     """

@@ -22,8 +22,17 @@ from sketch_pe.oracle import TrueValues, start_values
 from sketch_pe.oracle.truth import NeverEnded
 from sketch_pe.policies import Policy, as_policy
 from sketch_pe.seeds import derive_seed
+from sketch_pe.tuning.result import TunedEstimate
 
 N_STATES, N_ROLLOUTS = 50, 8
+# A learner's episode is cut once γ has shrunk its steps' weight to this, but never this soon.
+TAIL, SHORTEST_EPISODE = 0.01, 10
+# Intervals can be as narrow as a point, so a gap between them counts only above this share.
+TOLERANCE = 0.05
+DISAGREEMENT = (
+    "The sketched value is far from the rollouts', so do not trust it. Use more steps, or other "
+    "features."
+)
 
 
 def compare(
@@ -32,7 +41,7 @@ def compare(
     *,
     gamma: float | None = None,
     steps: int = DEFAULT_STEPS,
-    agent: Any = "atd-l",
+    agent: Any = "auto",
     agent_kwargs: Mapping[str, Any] | None = None,
     features: Any = None,
     n_states: int = N_STATES,
@@ -125,21 +134,36 @@ def _about(name: str) -> Iterator[None]:
 
 
 def _value(env: Env, policy: Policy, learning: Any, rolling: Any) -> PolicyValue:
-    estimate, problem = _learned(env, policy, learning)
+    estimate, problem = _learned(_restarting(env, learning["gamma"]), policy, learning)
     try:
         truth = start_values(env, policy, **rolling)
     except NeverEnded as error:
         return PolicyValue(problem=str(error))
+    rolled, interval = monte_carlo_interval(truth), None
+    if isinstance(estimate, TunedEstimate):
+        interval = estimate.interval_at(truth.observations)
+    if interval and not problem:
+        gap = max(interval[0] - rolled[1], rolled[0] - interval[1]) - truth.horizon_error
+        problem = DISAGREEMENT if gap > TOLERANCE * np.abs([*interval, *rolled]).max() else None
     return PolicyValue(
         value=float(estimate.predict(truth.observations).mean()) if estimate else None,
-        interval=_sketched_interval(estimate, truth.observations),
+        interval=interval,
         steps=estimate.steps if estimate else None,
         monte_carlo=float(truth.values.mean()),
-        monte_carlo_interval=monte_carlo_interval(truth),
+        monte_carlo_interval=rolled,
         monte_carlo_steps=int(truth.steps),
         estimate=estimate,
         truth=truth,
         problem=problem,
+    )
+
+
+def _restarting(env: Env, gamma: float) -> Env:
+    """A long episode spends its steps where the start states' values do not depend on them."""
+    if gamma == 1:
+        return env
+    return gym.wrappers.TimeLimit(
+        env, max(SHORTEST_EPISODE, math.ceil(math.log(TAIL, gamma or TAIL)))
     )
 
 
@@ -152,13 +176,6 @@ def _learned(env: Env, policy: Policy, options: Any) -> tuple[Estimate | None, s
     except DivergenceError as error:
         return None, str(error)
     return estimate, estimate.doubt()
-
-
-def _sketched_interval(estimate: Any, observations: Any) -> Interval | None:
-    if not hasattr(estimate, "interval_at"):
-        return None
-    low, high = map(float, estimate.interval_at(observations))
-    return (low, high) if math.isfinite(high - low) else None
 
 
 def monte_carlo_interval(truth: TrueValues) -> Interval:

@@ -74,7 +74,7 @@ def audit_critic(
     deterministic: bool = False,
     vec_normalize: Any = None,
     steps: int = DEFAULT_STEPS,
-    agent: Any = "atd-l",
+    agent: Any = "auto",
     agent_kwargs: Mapping[str, Any] | None = None,
     features: Any = None,
     n_states: int | None = None,
