@@ -1,0 +1,34 @@
+"""The scripts in examples/ run, and their numbers hold up."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["make_env.py", "wrap_env.py"])
+def test_the_learned_values_beat_any_constant(run, name):
+    found = run(name)
+    assert found["error"] < 0.6 * found["spread"]
+
+
+def test_comparing_policies(run, tmp_path):
+    found = run("compare_policies.py", "--train-steps=2048", "--steps=2000", "--gamma=0.5")
+    for name in "behaviour", "ppo":
+        result = found["comparison"][name]
+        assert result.value == pytest.approx(result.monte_carlo, rel=0.3)
+    assert found["audit"].rmse < found["audit"].critic_rmse
+    assert (tmp_path / "comparison.png").exists()
