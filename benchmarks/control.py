@@ -23,12 +23,10 @@ from sketch_pe.envs.pendulum import InvertedPendulum
 from sketch_pe.plots.style import colour, new_figure, save_figure
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "pendulum.png"
-# The defaults were chosen on seeds below 100.
-FIRST_SEED = 100
 
 
-def seeds(n):
-    return range(FIRST_SEED, FIRST_SEED + n)
+def seeds(n, first=100):
+    return range(first, first + n)
 
 
 def lyapunov_error(agent, steps, seed):
@@ -164,7 +162,8 @@ def fresh_return(env, policy, n_episodes):
 def gymnasium_defaults() -> Iterator[Figure]:
     for env_id, n in ("MountainCar-v0", 10), ("Acrobot-v1", 10), ("CartPole-v1", 3):
         env = gym.make(env_id)
-        policies = [spe.lspi(env, gamma=0.99, seed=seed).policy for seed in seeds(n)]
+        # The defaults were tuned on these envs, with seeds below 200.
+        policies = [spe.lspi(env, gamma=0.99, seed=seed).policy for seed in seeds(n, first=200)]
         returns = np.array([fresh_return(env, policy, 100) for policy in policies])
         threshold = env.spec.reward_threshold
         detail = (

@@ -14,7 +14,7 @@ from sketch_pe.seeds import derive_seed
 FEW_FEATURES, NEARLY_EXACT = 100, 1e6
 N_RANDOM_FEATURES = 128
 # (length scale as a multiple of the default, ξ). No one pair suits most envs, so each is tried.
-RANDOM_SETTINGS = ((1.4, 5.0), (0.6, 0.5), (2.5, 3.0))
+RANDOM_SETTINGS = ((1.4, 5.0), (0.6, 0.5), (2.5, 0.3), (5.0, 0.3))
 
 Setting = tuple[Features, float | None]
 
