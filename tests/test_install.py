@@ -65,3 +65,23 @@ def test_a_missing_extra_gives_the_command_that_installs_it(extra, module, code,
     imports = "import gymnasium as gym, sketch_pe as spe; from sketch_pe.cli import main"
     result = python(f"sys.modules[{module!r}] = None\n{imports}\n{code}", tmp_path)
     assert f"pip install '.[{extra}]'" in result.stderr
+
+
+def test_ctrl_c_ends_a_command_that_is_deep_in_native_code():
+    code = """
+import hashlib, os, signal, threading
+from sketch_pe.cli import app, main
+
+@app.command()
+def busy():
+    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        hashlib.pbkdf2_hmac("sha512", b"", b"", 10**8)
+    finally:
+        print("waited for the call")
+
+sys.argv[1:] = ["busy"]
+main()
+"""
+    result = python(code)
+    assert (result.returncode, result.stdout, result.stderr) == (130, "", "")

@@ -11,13 +11,12 @@ import typer
 from sketch_pe import __version__
 from sketch_pe.cli.compare import compare
 from sketch_pe.cli.evaluate import evaluate
+from sketch_pe.cli.interrupt import INTERRUPTED, watch_for_interrupt
 from sketch_pe.cli.listing import listing
 from sketch_pe.cli.lspi import lspi
 from sketch_pe.cli.output import complain
 from sketch_pe.cli.reproduce import reproduce
 from sketch_pe.cli.sweep import sweep
-
-INTERRUPTED = 130
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -54,6 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # A stream that cannot encode a "±" or a user's title must not cost them the finished table.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:  # Otherwise the process is some other program's.
+        watch_for_interrupt()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain("Warning", message)
         try:
