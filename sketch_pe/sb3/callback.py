@@ -64,20 +64,27 @@ class SketchedValueCallback(BaseCallback):
         self._encoder = encoder_of(one_of(env), env.observation_space)
         self._recorder = VectorRecorder(env, recipe.space)
         self._recorder.begin(normaliser.get_original_obs() if normaliser else model._last_obs)
+        self._held: list[tuple[Any, ...]] = []
 
     def _on_step(self) -> bool:
+        """Only copies. Between torch's calls the caches are cold, and all work costs more."""
         step, normaliser = self.locals, self._normaliser
-        observations, rewards, infos = step["new_obs"], step["rewards"], step["infos"]
-        if normaliser is not None:
+        if normaliser is None:
+            observations, rewards = step["new_obs"], step["rewards"]
+        else:
             observations, rewards = normaliser.old_obs, normaliser.old_reward
-            infos = [_with_raw_ending(info, normaliser) for info in infos]
-        # The recorder copies, which matters: PPO goes on to add to a timed-out step's reward.
-        self._recorder.add((observations, rewards, step["dones"], infos))
+        kept = copy.deepcopy(observations) if type(observations) is dict else observations.copy()
+        endings = [_ending(info, normaliser) for info in step["infos"]]
+        # The rewards too must be copied: PPO goes on to add to a timed-out step's.
+        self._held.append((kept, rewards.copy(), step["dones"], endings))
         return True
 
     def _on_rollout_end(self) -> None:
-        if self._recorder.steps < self._steps:
+        if len(self._held) * self.training_env.num_envs < self._steps:
             return
+        held, self._held = self._held, []
+        for step in held:
+            self._recorder.add(step)
         window, self.estimate = self._recorder.drain(), None
         try:
             estimate = self._learned_from(window)
@@ -122,10 +129,13 @@ class SketchedValueCallback(BaseCallback):
         return np.asarray(estimate.agent.predict(public_rows(encoder.decode(np.asarray(states)))))
 
 
-def _with_raw_ending(info: dict[str, Any], normaliser: Any) -> dict[str, Any]:
+def _ending(info: dict[str, Any], normaliser: Any) -> dict[str, Any]:
+    """What an info says of an episode's end, with a raw copy of its last observation."""
     if "terminal_observation" not in info:
-        return info
-    return info | {"terminal_observation": normaliser.unnormalize_obs(info["terminal_observation"])}
+        return {}
+    last = info["terminal_observation"]
+    raw = copy.deepcopy(last) if normaliser is None else normaliser.unnormalize_obs(last)
+    return info | {"terminal_observation": raw}
 
 
 def _probes(window: list[Experience]) -> Any:
