@@ -20,18 +20,18 @@ QUICK = {"n_envs": 8, "n_steps": 256, "batch_size": 256, "learning_rate": 1e-3}
 SETTINGS = {
     "CartPole-v1": {"steps": 30_000, "gamma": 0.95},
     "Pendulum-v1": {"steps": 150_000, "gamma": 0.95, "normalise": True, **QUICK},
-    "Acrobot-v1": {"steps": 80_000, "gamma": 0.99, **QUICK},
-    "LunarLander-v3": {"steps": 200_000, "gamma": 0.99, "normalise": True, **QUICK},
-    "Hopper-v5": {"steps": 100_000, "gamma": 0.99, "normalise": True, **QUICK},
+    "Acrobot-v1": {"steps": 100_000, "gamma": 0.99, "normalise": True, **QUICK},
+    "LunarLander-v3": {"steps": 100_000, "gamma": 0.99, "normalise": True, **QUICK},
+    "Hopper-v5": {"steps": 60_000, "gamma": 0.99, "normalise": True, **QUICK},
     "PuddleWorld-v0": {"steps": 50_000, "gamma": 0.99, "normalise": True, **QUICK},
 }
 # States and rollouts from each, such that the oracle's own error is well below the spread.
 ORACLE = {
     "CartPole-v1": (200, 32),
     "Pendulum-v1": (200, 12),
-    "Acrobot-v1": (200, 24),
-    "LunarLander-v3": (100, 10),
-    "Hopper-v5": (100, 10),
+    "Acrobot-v1": (300, 12),
+    "LunarLander-v3": (100, 6),
+    "Hopper-v5": (100, 6),
 }
 
 

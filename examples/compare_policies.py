@@ -1,6 +1,6 @@
 """Train PPO on Puddle World, compare it with the env's own policy, and audit its critic.
 
-It needs the sb3 extra, takes about half a minute, and writes comparison.png.
+It needs the sb3 extra, and writes comparison.png.
 """
 
 import argparse
