@@ -13,8 +13,9 @@ from sketch_pe.rows import PublicRows, Rows, SparseRows, public_rows
 from sketch_pe.saved import Saved, State
 from sketch_pe.spaces import Space, as_batch, batch_of_one, export_space, rebuild_space
 
-# A block of this many entries (8 MiB) spreads Python's overhead and keeps memory flat.
-BLOCK_ENTRIES = 2**20
+# A block of this many entries spreads Python's overhead. Larger ones leave the cache, and the
+# allocator hands their pages back to the system each time.
+BLOCK_ENTRIES, MAX_BLOCK_ENTRIES = 2**16, 2**24
 MAX_BLOCK_ROWS = 4096
 # A learner holds about this many numbers for each feature, at its default k.
 NUMBERS_PER_FEATURE = 128
@@ -71,7 +72,7 @@ class Features(ABC):
     def block_rows(self) -> int:
         """How many rows to encode at a time."""
         wanted = min(max(BLOCK_ENTRIES // self.row_entries, 64), MAX_BLOCK_ROWS)
-        return max(1, min(wanted, 16 * BLOCK_ENTRIES // self.row_entries))
+        return max(1, min(wanted, MAX_BLOCK_ENTRIES // self.row_entries))
 
     def export(self) -> State:
         return {"kind": self.kind, "space": export_space(self.space)} | self._export()

@@ -1,6 +1,5 @@
 """Random Fourier features (Rahimi & Recht, 2007)."""
 
-import functools
 import math
 from typing import Any
 
@@ -17,8 +16,6 @@ from sketch_pe.seeds import generator
 from sketch_pe.spaces import Space, leaves, limits, n_dimensions, points
 
 MAX_CATEGORIES = 256
-# Blocks this small (512 KiB) stay in the cache, and the allocator reuses them with no page faults.
-CACHED_ENTRIES = 2**16
 
 
 class RandomFourier(Cosines):
@@ -67,10 +64,6 @@ class RandomFourier(Cosines):
         phase, amplitude = rng.random(d), np.full(d, math.sqrt(2 / (d - 1)))
         frequency[:, 0], phase[0], amplitude[0] = 0.0, 0.0, 0.5
         self._hold(origin, frequency, phase, amplitude)
-
-    @functools.cached_property
-    def block_rows(self) -> int:
-        return min(super().block_rows, max(CACHED_ENTRIES // self.n_features, 64))
 
     def _find_categories(self) -> None:
         """For each input: its dimension, and the value that it indicates (NaN for a number)."""
