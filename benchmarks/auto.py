@@ -57,7 +57,7 @@ def auto_run(name, kind, seed):
 
 def figures():
     for name, kind in PROBLEMS:
-        fitted(domain(name), agent="auto", features=kind, steps=200, seed=0)
+        fitted(domain(name), agent="auto", features=kind, steps=400, seed=0)
         oracle = [oracle_errors(name, kind, seed) for seed in SEEDS]
         best = {agent: np.median([each[agent] for each in oracle], 0).min() for agent in oracle[0]}
         winner = min(best, key=best.get)

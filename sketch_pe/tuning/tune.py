@@ -69,7 +69,9 @@ def _best_features(recipe: Recipe, run: Experience) -> Candidate:
     def error_with(length_scale: float | None) -> float:
         nonlocal best
         features = recipe.features(sample, length_scale)
-        table = Table(recipe.decode or features.encode, run.observations, features.block_rows)
+        # Matrix products want more rows at a time than streaming does.
+        block = max(features.block_rows, min(2**20 // features.n_features, 1024))
+        table = Table(recipe.decode or features.encode, run.observations, block)
         planned = plan(table, run.source, recipe.budget, recipe.agent_seed)
         start = len(planned.grid) // 2 if best is None else best.found.option_at
         found = Found(math.inf, FIRST_LAMBDA, min(start, len(planned.grid) - 1))
