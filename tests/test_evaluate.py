@@ -14,7 +14,7 @@ import sketch_pe as spe
 from sketch_pe.agents import AGENTS
 from sketch_pe.collect import collect
 from sketch_pe.estimates.recipe import Recipe
-from sketch_pe.estimates.warm_up import WARM_UP_STEPS, WarmUp
+from sketch_pe.warm_up import WARM_UP_STEPS, WarmUp
 from tests.toy_envs import Drift, counter, drive, stay
 
 FOREIGN = [

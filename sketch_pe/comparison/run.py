@@ -15,7 +15,6 @@ from sketch_pe.checks import DivergenceError, count
 from sketch_pe.comparison.results import Comparison, Interval, PolicyValue
 from sketch_pe.envs.base import Env
 from sketch_pe.estimates.recipe import Recipe
-from sketch_pe.estimates.warm_up import WarmUp
 from sketch_pe.evaluation import Estimate, evaluate
 from sketch_pe.evaluation.run import DEFAULT_STEPS
 from sketch_pe.oracle import TrueValues, start_values
@@ -23,6 +22,7 @@ from sketch_pe.oracle.truth import NeverEnded
 from sketch_pe.policies import Policy, as_policy
 from sketch_pe.seeds import derive_seed
 from sketch_pe.tuning.result import TunedEstimate
+from sketch_pe.warm_up import WarmUp
 
 N_STATES, N_ROLLOUTS = 50, 8
 # A learner's episode is cut once γ has shrunk its steps' weight to this, but never this soon.

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from sketch_pe.checks import DivergenceError
 from sketch_pe.estimates.estimate import Estimate, between
 from sketch_pe.estimates.recipe import Recipe
-from sketch_pe.estimates.warm_up import WarmUp
 from sketch_pe.experience import Experience
 from sketch_pe.tuning.tune import LEAST_STEPS
+from sketch_pe.warm_up import WarmUp
 
 # Past this many features a trial solve would cost more than the compiling that it leaves out.
 MAX_TRIAL_SOLVE = 4096

@@ -6,10 +6,10 @@ from typing import Any
 
 from sketch_pe.estimates.estimate import Estimate
 from sketch_pe.estimates.recipe import DEFAULT_AGENT, Recipe
-from sketch_pe.estimates.warm_up import WarmUp
 from sketch_pe.evaluation.source import Run
 from sketch_pe.logged import Log, is_dataset, off_policy_options
 from sketch_pe.progress import progress_bar
+from sketch_pe.warm_up import WarmUp
 
 DEFAULT_STEPS = 10_000
 

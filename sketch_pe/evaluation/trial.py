@@ -9,13 +9,13 @@ from sketch_pe.checks import canonical_name, count, keyword_options
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
 from sketch_pe.estimates.recipe import AGENT_NAMES, DEFAULT_AGENT, Recipe
-from sketch_pe.estimates.warm_up import WarmUp
 from sketch_pe.evaluation.curve import Curve, learning_curve
 from sketch_pe.evaluation.experience import follow
 from sketch_pe.evaluation.random_policy import RandomPolicy
 from sketch_pe.oracle import TrueValues, true_values
 from sketch_pe.progress import progress_bar
 from sketch_pe.tuning.result import TunedEstimate
+from sketch_pe.warm_up import WarmUp
 
 CURVE_POINTS = 20
 

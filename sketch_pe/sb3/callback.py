@@ -14,10 +14,10 @@ from sketch_pe.estimates.encoded import encoder_of
 from sketch_pe.estimates.estimate import Estimate
 from sketch_pe.estimates.recipe import Recipe
 from sketch_pe.estimates.vector import VectorRecorder, one_of
-from sketch_pe.estimates.warm_up import WarmUp, sample_of
 from sketch_pe.experience import Experience
 from sketch_pe.rows import public_rows
 from sketch_pe.sb3.critics import Critic
+from sketch_pe.warm_up import WarmUp, sample_of
 
 # The critic and the estimate are compared on at most this many of a window's states.
 PROBES = 256

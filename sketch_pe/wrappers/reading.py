@@ -7,9 +7,9 @@ from typing import Any
 from sketch_pe.arrays import Vector
 from sketch_pe.estimates.estimate import Estimate
 from sketch_pe.estimates.recipe import Recipe
-from sketch_pe.estimates.warm_up import WarmUp
 from sketch_pe.experience import Experience
 from sketch_pe.features import FeatureMap
+from sketch_pe.warm_up import WarmUp
 
 # Earlier than this, an estimate is expected to be wild and an episode to be unfinished.
 FIRST_CHECK_STEPS = 1000
