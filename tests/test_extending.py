@@ -13,6 +13,7 @@ from sketch_pe.agents.base import Learner
 from sketch_pe.agents.stream import REWARD
 from sketch_pe.envs import ENVS, Entry
 from sketch_pe.envs.base import BuiltinEnv, box
+from sketch_pe.estimates import recipe
 from sketch_pe.features import FEATURES, Features
 from sketch_pe.jit import kernel
 from sketch_pe.rows import dense_rows
@@ -86,6 +87,7 @@ class Walk(BuiltinEnv):
 
 def test_they_work_with_the_oracle_saved_files_and_sweeps(monkeypatch, tmp_path):
     monkeypatch.setitem(AGENTS, PlainTD.name, PlainTD)
+    monkeypatch.setattr(recipe, "AGENT_NAMES", [*AGENTS])
     monkeypatch.setitem(FEATURES, Affine.kind, Affine)
     monkeypatch.setitem(ENVS, "sketch_pe/Walk-v0", Entry("walk:Walk", 10))
     spec = gym.envs.registration.EnvSpec("sketch_pe/Walk-v0", Walk, max_episode_steps=10)

@@ -76,7 +76,7 @@ from sketch_pe.cli import app, main
 def busy():
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
-        hashlib.pbkdf2_hmac("sha512", b"", b"", 10**8)
+        hashlib.pbkdf2_hmac("sha512", b"", b"", 10**7)
     finally:
         print("waited for the call")
 

@@ -94,5 +94,5 @@ def test_all_that_is_public_is_promised():
 def test_the_reference_lists_every_public_name():
     words = set(re.findall(r"[\w/-]+", (ROOT / "docs/reference.md").read_text("utf-8")))
     names = {name.rpartition(".")[2] for name in PUBLIC} | set(AGENTS)
-    names |= {line.split()[1] for line in PROMISED if line.startswith(("env ", "sketch-pe "))}
+    names |= set(re.findall(r"^(?:env|sketch-pe) ([\w/-]+)$", "\n".join(PROMISED), re.MULTILINE))
     assert sorted(names - words) == []
