@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -74,6 +75,22 @@ def test_a_killed_local_worker_is_explained():
         pytest.raises(ChildProcessError, match="use fewer workers"),
     ):
         list(backend([partial(signal.raise_signal, signal.SIGKILL)]))
+
+
+def test_a_worker_that_joblib_replaces_for_growing_alarms_nobody(recwarn):
+    def grow():
+        if hasattr(os, "ballast"):
+            os.ballast.append(b"x" * 350_000_000)
+            time.sleep(1.1)
+        else:
+            os.ballast = []
+        return os.getpid()
+
+    with backends.open_backend(2, None) as backend:
+        workers = list(backend([grow] * 6))
+    assert len(workers) == 6
+    assert len(set(workers)) > 2
+    assert not [each for each in recwarn if "worker" in str(each.message)]
 
 
 def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_path, monkeypatch):

@@ -32,7 +32,10 @@ def count_workers(workers: int | None) -> int:
 @contextmanager
 def open_backend(workers: int, scheduler: str | None) -> Iterator[Backend]:
     if scheduler is None:
-        yield partial(_on_cores, workers)
+        with warnings.catch_warnings():
+            # joblib replaces a worker that has grown by 300 MB, as one with dense features does.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+            yield partial(_on_cores, workers)
         return
     try:
         import distributed
