@@ -85,8 +85,8 @@ def _sherman_morrison(inverse: Matrix, k: int, z: Matrix, q: Matrix) -> tuple[Ma
     for t in range(steps):
         for at in range(0, wide, ROW_TILE * LANES):
             _sweep_tile(inverse, change, q, t, row, at, ROW_TILE)
-        if wide < narrow:
-            _sweep_tile(inverse, change, q, t, row, wide, 3)
+        for at in range(wide, narrow, 3 * LANES):
+            _sweep_tile(inverse, change, q, t, row, at, 3)
         for at in range(narrow, width, LANES):
             _sweep_tile(inverse, change, q, t, row, at, 1)
         gain[t] = step = 1 / (1 + dot(row, 0, z, t))

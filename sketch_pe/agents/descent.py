@@ -52,7 +52,7 @@ class Descent:
         self.coefficients = np.zeros((1, padded(rank)))
         self._trace = np.zeros(len(weights))
         self._scale, self._offset = 1.0, 0.0
-        self._live = np.empty(len(weights), np.uint32)
+        self._live = np.empty(len(weights) + 1, np.uint32)
         self._is_live = np.zeros(len(weights), bool)
         self._n_live: int | None = 0  # None when dense rows have left the list out of date
 
@@ -222,8 +222,9 @@ def descend_sparse(
             j, value = indices[entry], weight * data[entry]
             trace[j] += value
             base[j] -= offset * value
-            if not is_live[j]:
-                is_live[j], live[n_live] = True, j
-                n_live += 1
+            # With no branch, which new tiles would keep mispredicting.
+            live[np.uint64(n_live)] = j
+            n_live += not is_live[j]
+            is_live[j] = True
         offset += step_size * error * scale
     return False, scale, offset, n_live

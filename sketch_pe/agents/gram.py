@@ -89,8 +89,8 @@ def advance_root(
     for t in range(steps):
         for at in range(0, wide, ROW_TILE * LANES):
             _sweep_tile(root, used, z, h, t, pair, at, ROW_TILE)
-        if wide < narrow:
-            _sweep_tile(root, used, z, h, t, pair, wide, 3)
+        for at in range(wide, narrow, 3 * LANES):
+            _sweep_tile(root, used, z, h, t, pair, at, 3)
         for at in range(narrow, width, LANES):
             _sweep_tile(root, used, z, h, t, pair, at, 1)
         pp, pq, qq = _overlaps(pair)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.blas import dgemm
 
 from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, prefetch, store, total, zeros
-from sketch_pe.arrays import Mask, Matrix
+from sketch_pe.arrays import Columns, Mask, Matrix
 from sketch_pe.jit import inline, kernel
 from sketch_pe.rows import Rows, SparseParts, SparseRows
 
@@ -16,12 +16,13 @@ from sketch_pe.rows import Rows, SparseParts, SparseRows
 DEPTH = 48
 # From this many columns on, the matrix is not narrow and BLAS is faster.
 WIDE = 256
-# Numbers in a cache line, and in a matrix too large for the second-level cache.
-LINE, UNCACHED = 8, 2**18
+# Numbers in a cache line, and sparse entries between fetching a row and using it.
+LINE, AHEAD = 8, 16
 
 # Vectors of a row that each kind of tile keeps in registers, of which AVX-512 has twice as many.
 # What is left of the row goes three vectors at a time, and then one at a time.
 PRODUCT_TILE, EXCHANGE_TILE, ROW_TILE = (4, 4, 7) if LANES == 8 else (3, 2, 4)
+SPARSE_TILE = 7
 
 Four = tuple[float, float, float, float]
 
@@ -61,9 +62,9 @@ def read_and_add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix)
 
 @inline
 def tile_ends(width: int, tile: int) -> tuple[int, int]:
-    """Where the whole tiles of a row end, and where the three vectors after them do, if any fit."""
+    """Where the whole tiles of a row end, and where the groups of three vectors after them do."""
     wide = width - width % (tile * LANES)
-    return wide, wide + 3 * LANES * (width - wide >= 3 * LANES)
+    return wide, width - (width - wide) % (3 * LANES)
 
 
 @inline
@@ -122,8 +123,8 @@ def add_product(c: Matrix, a: Matrix, b: Matrix) -> None:
                     prefetch(a, row, j)
             for at in range(0, wide, PRODUCT_TILE * LANES):
                 _four_rows(c, a, b, i, depth, at, PRODUCT_TILE)
-            if wide < narrow:
-                _four_rows(c, a, b, i, depth, wide, 3)
+            for at in range(wide, narrow, 3 * LANES):
+                _four_rows(c, a, b, i, depth, at, 3)
             for at in range(narrow, width, LANES):
                 _four_rows(c, a, b, i, depth, at, 1)
         for i in range(tiled_rows, rows):
@@ -176,20 +177,19 @@ def _read_and_add_dense(matrix: Matrix, rows: Matrix, right: Matrix) -> Matrix:
                 prefetch(matrix, ahead, at)
         for at in range(0, wide, EXCHANGE_TILE * LANES):
             _four_features(matrix, rows, right, products, j, at, EXCHANGE_TILE)
-        if wide < narrow:
-            _four_features(matrix, rows, right, products, j, wide, 3)
+        for at in range(wide, narrow, 3 * LANES):
+            _four_features(matrix, rows, right, products, j, at, 3)
         for at in range(narrow, width, LANES):
             _four_features(matrix, rows, right, products, j, at, 1)
     return products
 
 
 @inline
-def _prefetch_step(matrix: Matrix, rows: SparseParts, t: int) -> None:
-    _, indices, start, stop = rows
-    if matrix.size > UNCACHED and t < len(start):
-        for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
-            for at in range(0, matrix.shape[1], LINE):
-                prefetch(matrix, indices[entry], at)
+def _prefetch_tile(matrix: Matrix, indices: Columns, entry: int, at: int, n: int) -> None:
+    """A few lines with each entry overlap the arithmetic. A whole step's at once would stall it."""
+    row = indices[min(np.uint64(entry) + np.uint64(AHEAD), np.uint64(len(indices) - 1))]
+    for column in range(0, n * LANES, LINE):
+        prefetch(matrix, row, at + column)
 
 
 @inline
@@ -197,6 +197,7 @@ def _gather_tile(rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int
     data, indices, start, stop = rows
     partial = zeros(n)
     for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
+        _prefetch_tile(matrix, indices, entry, at, n)
         partial = fma(data[entry], load(matrix, indices[entry], at, n), partial)
     store(out, t, at, partial)
 
@@ -205,13 +206,12 @@ def _gather_tile(rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int
 def gather(rows: SparseParts, matrix: Matrix) -> Matrix:
     width = matrix.shape[1]
     products = aligned_empty(len(rows[2]), width)
-    wide, narrow = tile_ends(width, ROW_TILE)
+    wide, narrow = tile_ends(width, SPARSE_TILE)
     for t in range(len(products)):
-        _prefetch_step(matrix, rows, t + 1)
-        for at in range(0, wide, ROW_TILE * LANES):
-            _gather_tile(rows, matrix, products, t, at, ROW_TILE)
-        if wide < narrow:
-            _gather_tile(rows, matrix, products, t, wide, 3)
+        for at in range(0, wide, SPARSE_TILE * LANES):
+            _gather_tile(rows, matrix, products, t, at, SPARSE_TILE)
+        for at in range(wide, narrow, 3 * LANES):
+            _gather_tile(rows, matrix, products, t, at, 3)
         for at in range(narrow, width, LANES):
             _gather_tile(rows, matrix, products, t, at, 1)
     return products
@@ -231,11 +231,12 @@ def _exchange_tile(
     matrix: Matrix, rows: SparseParts, right: Matrix, out: Matrix, t: int, at: int, n: int
 ) -> None:
     data, indices, start, stop = rows
-    z, partial = load(right, t, at, n), zeros(n)
+    partial = zeros(n)
     for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
+        _prefetch_tile(matrix, indices, entry, at, n)
         value, row = data[entry], load(matrix, indices[entry], at, n)
         partial = fma(value, row, partial)
-        store(matrix, indices[entry], at, fma(value, z, row))
+        store(matrix, indices[entry], at, fma(value, load(right, t, at, n), row))
     store(out, t, at, partial)
 
 
@@ -244,15 +245,14 @@ def gather_and_scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: 
     _, indices, start, stop = rows
     products = aligned_empty(*right.shape)
     width = matrix.shape[1]
-    wide, narrow = tile_ends(width, ROW_TILE)
+    wide, narrow = tile_ends(width, SPARSE_TILE)
     for t in range(len(start)):
-        _prefetch_step(matrix, rows, t + 1)
         for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
             touched[indices[entry]] = True
-        for at in range(0, wide, ROW_TILE * LANES):
-            _exchange_tile(matrix, rows, right, products, t, at, ROW_TILE)
-        if wide < narrow:
-            _exchange_tile(matrix, rows, right, products, t, wide, 3)
+        for at in range(0, wide, SPARSE_TILE * LANES):
+            _exchange_tile(matrix, rows, right, products, t, at, SPARSE_TILE)
+        for at in range(wide, narrow, 3 * LANES):
+            _exchange_tile(matrix, rows, right, products, t, at, 3)
         for at in range(narrow, width, LANES):
             _exchange_tile(matrix, rows, right, products, t, at, 1)
     return products
