@@ -92,6 +92,8 @@ def seconds_to_stop(command: Command, workers: int) -> float:
 
 
 def figures() -> Iterator[Figure]:
+    # A background job ignores Ctrl-C, and the commands that it starts would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     yield from thirteen_etas()
 
     whole(smoke, 1)  # compiles

@@ -7,8 +7,18 @@ loaded here has padded rows.
 import numpy as np
 from scipy.linalg.blas import dgemm
 
-from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, prefetch, store, total, zeros
-from sketch_pe.arrays import Columns, Mask, Matrix
+from sketch_pe.agents.simd import (
+    LANES,
+    aligned_empty,
+    fma,
+    load,
+    prefetch,
+    staggered_empty,
+    store,
+    total,
+    zeros,
+)
+from sketch_pe.arrays import Columns, Indices, Mask, Matrix
 from sketch_pe.jit import inline, kernel
 from sketch_pe.rows import Rows, SparseParts, SparseRows
 
@@ -46,7 +56,24 @@ def add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> None:
     if matrix.shape[1] < WIDE:
         add_product(matrix, rows.T, right)
     else:
-        dgemm(1.0, right.T, rows[:, : len(matrix)], beta=1.0, c=matrix.T, overwrite_c=True)
+        columns = right[:, : matrix.shape[1]].T
+        dgemm(1.0, columns, rows[:, : len(matrix)], beta=1.0, c=matrix.T, overwrite_c=True)
+
+
+@kernel
+def take_padded(matrix: Matrix, rows: Indices) -> Matrix:
+    """`matrix[rows]`, laid out for either side of `add_outer`."""
+    width = matrix.shape[1]
+    taken = staggered_empty(len(rows), width)
+    for t in range(len(rows)):
+        source, ahead = matrix[rows[t]], rows[min(t + 4, len(rows) - 1)]
+        for j in range(0, width, LINE):
+            prefetch(matrix, ahead, j)
+        for j in range(width):
+            taken[t, j] = source[j]
+        for j in range(width, taken.shape[1]):
+            taken[t, j] = 0.0
+    return taken
 
 
 def read_and_add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> Matrix:

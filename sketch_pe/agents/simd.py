@@ -47,6 +47,12 @@ def aligned_empty(rows: int, width: int) -> Matrix:
     return buffer[offset : offset + rows * width].reshape((rows, width))
 
 
+@inline
+def staggered_empty(rows: int, columns: int) -> Matrix:
+    """An odd number of cache lines a row, or a column of the matrix would crowd one cache set."""
+    return aligned_empty(rows, ((columns + 7) // 8 | 1) * 8)
+
+
 def pad(matrix: Matrix, rows: int | None = None) -> Matrix:
     result = aligned_zeros(len(matrix) if rows is None else rows, matrix.shape[1])
     result[: len(matrix), : matrix.shape[1]] = matrix

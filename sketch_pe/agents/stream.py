@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, store, zeros
+from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, staggered_empty, store, zeros
 from sketch_pe.arrays import Mask, Matrix, Vector
 from sketch_pe.jit import kernel
 from sketch_pe.rows import Rows, SparseParts, SparseRows, dense_rows
@@ -161,8 +161,7 @@ def sparse_differences(
 @kernel
 def _dense_differences(x: Matrix, discount: Vector, x_next: Matrix) -> tuple[Matrix, Matrix]:
     steps, d = x.shape
-    # An odd number of cache lines a row, or a column of the block would crowd one cache set.
-    difference, norms = aligned_empty(steps, ((d + 7) // 8 | 1) * 8), np.empty((steps, 2))
+    difference, norms = staggered_empty(steps, d), np.empty((steps, 2))
     for t in range(steps):
         gamma, x_norm, d_norm = discount[t], 0.0, 0.0
         for j in range(d):

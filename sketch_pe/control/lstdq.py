@@ -14,8 +14,8 @@ from scipy import sparse
 from sketch_pe.agents import AGENTS, make_agent
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.least_squares import LeastSquares
-from sketch_pe.agents.products import add_outer
-from sketch_pe.agents.simd import aligned_zeros, pad
+from sketch_pe.agents.products import add_outer, take_padded
+from sketch_pe.agents.simd import aligned_zeros
 from sketch_pe.agents.solving import solve_square
 from sketch_pe.arrays import Indices, Matrix, Vector
 from sketch_pe.checks import canonical_name, keyword_options, positive, require_memory
@@ -189,8 +189,8 @@ def _products(rows: Any, left: Indices, offset: int) -> Any:
     d = rows.shape[1]
     total, touched = aligned_zeros(d, d), np.empty(d, bool)
     for piece in _pieces(left, _piece_steps(rows)):
-        x = rows.take(piece, axis=0)
-        add_outer(total, touched, x, pad(rows.take(piece + offset, axis=0) if offset else x))
+        x = take_padded(rows, piece)
+        add_outer(total, touched, x, take_padded(rows, piece + offset) if offset else x)
     return total[:, :d]
 
 
