@@ -41,7 +41,8 @@ class Learner(ABC):
     shared_option: ClassVar[str | None] = None
     # Whether a sweep gains by first confining the features to the space that the data spans.
     gains_by_confining: ClassVar[bool] = False
-    dense_block: ClassVar[int] = 32
+    # As many steps' sketched rows as the first-level cache holds.
+    dense_block: ClassVar[int] = 40
     remedy: ClassVar[str] = "Rescale the features or the rewards, or use a smaller xi."
 
     def __init__(self, n_features: int, lambda_: float) -> None:
