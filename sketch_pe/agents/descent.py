@@ -173,6 +173,18 @@ def _descend_dense(
     return False
 
 
+@inline
+def mark_live(j: int, n_live: int, live: Columns, is_live: Mask) -> int:
+    """Add entry j to the live ones, if it is new, and return how many there are.
+
+    New tiles would keep mispredicting a branch, so it always writes, and `live` has a spare slot.
+    """
+    live[np.uint64(n_live)] = j
+    n_live += not is_live[j]
+    is_live[j] = True
+    return n_live
+
+
 @kernel
 def rescale(
     base: Vector, trace: Vector, scale: float, offset: float,
@@ -222,9 +234,6 @@ def descend_sparse(
             j, value = indices[entry], weight * data[entry]
             trace[j] += value
             base[j] -= offset * value
-            # With no branch, which new tiles would keep mispredicting.
-            live[np.uint64(n_live)] = j
-            n_live += not is_live[j]
-            is_live[j] = True
+            n_live = mark_live(j, n_live, live, is_live)
         offset += step_size * error * scale
     return False, scale, offset, n_live

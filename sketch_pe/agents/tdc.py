@@ -13,6 +13,7 @@ from sketch_pe.agents.descent import (
     Descent,
     Rule,
     current_step,
+    mark_live,
     rescale,
     runs_away,
 )
@@ -168,9 +169,7 @@ def _correct_sparse(
             x_v += data[entry] * (h[j] + p * y[j])
             y_y += value * (2 * y[j] + value)
             y[j], u[j], h[j] = y[j] + value, u[j] - o * value, h[j] - p * value
-            if not is_live[j]:
-                is_live[j], live[n_live] = True, j
-                n_live += 1
+            n_live = mark_live(j, n_live, live, is_live)
         y_v += weight * x_v
 
         error = scalars[t, REWARD]
