@@ -111,6 +111,9 @@ def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_p
         address = json.loads(notice.read_text())["address"]
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
+        # What a call in flight raises, before the client has noticed that its scheduler died.
+        with pytest.raises(ConnectionError, match="has gone"), backends.open_backend(1, address):
+            raise distributed.comm.core.CommClosedError
         with ThreadPoolExecutor() as pool:
             result = pool.submit(spe.sweep, study, out=out, scheduler=address)
             wait_until(lambda: len(task_files(out)) > 10 or result.done())

@@ -58,7 +58,9 @@ def open_backend(workers: int, scheduler: str | None) -> Iterator[Backend]:
                 "a dry run tells how much each needs."
             ) from error
         except Exception as error:
-            if client.status == "running":
+            # A call in flight fails before the client's status changes.
+            cut_off = isinstance(error, distributed.comm.core.CommClosedError)
+            if client.status == "running" and not cut_off:
                 raise
             raise ConnectionError(f"The Dask scheduler at {scheduler!r} has gone.") from error
 
