@@ -11,17 +11,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, register_model
 
 from sketch_pe.arrays import Matrix
-from sketch_pe.jit import inline
+from sketch_pe.jit import CPU_FEATURES, inline
 
-# The same list of features that Numba keys its cache on.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = 8 if "+avx512f" in _FEATURES else 4
+LANES = 8 if "+avx512f" in CPU_FEATURES else 4
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 Registers: TypeAlias = Any

@@ -15,7 +15,7 @@ import numpy as np
 from sketch_pe.arrays import Matrix
 from sketch_pe.envs.simulation import Model, rollout_kernel
 from sketch_pe.files import atomic_write, cache_folder
-from sketch_pe.jit import PACKAGE
+from sketch_pe.jit import PACKAGE, code_digest
 from sketch_pe.oracle.truth import Tally, Terms, mean_and_stderr
 from sketch_pe.seeds import generator
 
@@ -82,12 +82,10 @@ def cached_roll_out(
 def _key(model: Model, states: Matrix, n_rollouts: int, terms: Terms) -> str | None:
     """A hash of all that the result depends on, code included. None for a user's own env."""
     kernels = (model.advance.py_func, model.behave.py_func)
-    if any(Path(inspect.getfile(each)).parent != PACKAGE / "envs" for each in kernels):
+    sources = [Path(inspect.getfile(each)) for each in kernels]
+    if any(path.parent != PACKAGE / "envs" for path in sources):
         return None
-    sources = [*sorted(PACKAGE.glob("envs/*.py")), Path(__file__), PACKAGE / "oracle/truth.py"]
-    digest = hashlib.sha256()
-    for path in *sources, PACKAGE / "seeds.py", PACKAGE / "jit.py":
-        digest.update(path.read_bytes())
+    digest = hashlib.sha256("".join(map(code_digest, [*sources, Path(__file__)])).encode())
     arrays = (model.parameters, model.policy_parameters, states)
     for array in arrays:
         digest.update(array.tobytes())
