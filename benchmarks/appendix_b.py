@@ -10,8 +10,8 @@ import numpy as np
 import sketch_pe as spe
 from benchmarks.harness import Figure
 from benchmarks.workloads import domain, encoded, preset
-from sketch_pe.rows import dense_rows
-from sketch_pe.sketches import gaussian
+from sketch_pe.agents.sketches import gaussian
+from sketch_pe.core.rows import dense_rows
 
 STEPS, K = 5000, 50
 UPDATES = (

@@ -5,8 +5,8 @@ import numpy as np
 import sketch_pe as spe
 from benchmarks.harness import Figure
 from benchmarks.workloads import domain, encoded, feed, preset, user_arrays
-from sketch_pe.agents.solving import solve_rectangular, solve_square
-from sketch_pe.sketches import gaussian
+from sketch_pe.agents.sketches import gaussian
+from sketch_pe.core.numerics.solving import solve_rectangular, solve_square
 
 SEEDS, XIS = 8, np.geomspace(1e-5, 1e4, 13)
 SOLVERS = {"(Ã + I/ξ)⁻¹b̃": solve_square, "ridge least squares": solve_rectangular}
@@ -20,7 +20,7 @@ def figures():
     for seed in range(SEEDS):
         left, right = gaussian(50, d, seed), gaussian(50, d, SEEDS + seed)
         agent = spe.ProjectedLSTD(d, left_sketch=left, right_sketch=right, lambda_=0.99)
-        sums = feed(agent, user_arrays(encoded(env, features, 5000, seed))).export()["state"]
+        sums = feed(agent, user_arrays(encoded(env, features, 5000, seed)))._export()["state"]
         negative.append(np.linalg.eigvals(sums["matrix"]).real < 0)
         for name, solve in SOLVERS.items():
             values = probes @ right.T @ solve(sums["matrix"], sums["target"], XIS)

@@ -4,7 +4,7 @@ import numpy as np
 
 import sketch_pe as spe
 from benchmarks.harness import Figure
-from tests.lake import GAMMA, exact_values, lake, nearly_best
+from tests.support.lake import GAMMA, exact_values, lake, nearly_best
 
 SEEDS = range(200)
 

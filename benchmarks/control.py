@@ -13,14 +13,14 @@ from scipy.linalg import solve_discrete_are
 
 import sketch_pe as spe
 from benchmarks.harness import Figure
-from sketch_pe.collect import collect
 from sketch_pe.control.episodes import Episodes
 from sketch_pe.control.greedy import iterate
 from sketch_pe.control.lstdq import Solver
 from sketch_pe.control.samples import HeldRandomPolicy, Samples, encode, following_actions, gather
 from sketch_pe.control.settings import Settings
+from sketch_pe.core.plotting import colour, new_figure, save_figure
 from sketch_pe.envs.pendulum import InvertedPendulum
-from sketch_pe.plots.style import colour, new_figure, save_figure
+from sketch_pe.sources.collect import collect
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "pendulum.png"
 

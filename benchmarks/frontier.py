@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.tuned import fitted, timed, truth_of
 from benchmarks.workloads import domain, preset
-from sketch_pe.estimates.recipe import AGENT_NAMES
-from sketch_pe.plots.style import colour, new_figure, save_figure
+from sketch_pe.core.plotting import colour, new_figure, save_figure
+from sketch_pe.evaluation.recipe import AGENT_NAMES
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "frontier.png"
 PANELS = {

@@ -11,7 +11,7 @@ import sketch_pe as spe
 from benchmarks.baseline import plain_atd_l
 from benchmarks.harness import Figure, best_times
 from benchmarks.workloads import domain, encoded, feed, fine_tiles, preset, user_arrays
-from sketch_pe.sketches import gaussian
+from sketch_pe.agents.sketches import gaussian
 
 K, LAMBDA, ETA = 50, 0.9, 1e-4
 

@@ -11,7 +11,7 @@ import sketch_pe as spe
 from benchmarks.harness import Figure
 from benchmarks.trained import trained
 from sketch_pe import sb3
-from tests.lake import GAMMA, STATES, exact_values, lake, nearly_best
+from tests.support.lake import GAMMA, STATES, exact_values, lake, nearly_best
 
 SEEDS, PUDDLE_STEPS = range(5), 100_000
 LEARNERS = [

@@ -20,8 +20,8 @@ from benchmarks.harness import Figure, best_times
 from sketch_pe.control.greedy import iterate
 from sketch_pe.control.lstdq import Solver
 from sketch_pe.control.samples import Samples, encode, gather
+from sketch_pe.core.rows import dense_rows
 from sketch_pe.features import make_features
-from sketch_pe.rows import dense_rows
 
 EXACT = Solver("lstd", {"xi": 1e12}, seed=0)
 

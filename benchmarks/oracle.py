@@ -7,7 +7,8 @@ import numpy as np
 
 import sketch_pe as spe
 from benchmarks.harness import Figure, best_times
-from sketch_pe.collect import Recorder, collect
+from sketch_pe.sources.collect import collect
+from sketch_pe.sources.recorder import Recorder
 
 LOOP_STEPS = 20_000
 RNG = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import sketch_pe as spe
 from sketch_pe import sb3
-from sketch_pe.files import atomic_write, cache_folder
+from sketch_pe.core.files import atomic_write, cache_folder
 from sketch_pe.sb3.training import training_env
 
 QUICK = {"n_envs": 8, "n_steps": 256, "batch_size": 256, "learning_rate": 1e-3}

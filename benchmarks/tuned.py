@@ -7,8 +7,8 @@ import numpy as np
 
 import sketch_pe as spe
 from benchmarks.workloads import encoded
-from sketch_pe.agents.grid import SharedRun
-from sketch_pe.rows import dense_rows
+from sketch_pe.core.rows import dense_rows
+from sketch_pe.experiments.shared_run import SharedRun
 
 
 def truth_of(env):
@@ -38,7 +38,7 @@ def squared_norm(env, features):
 def grid_errors(env, features, steps, seed, grids):
     """For each learner, the RMSE of each of its settings, on the steps that `evaluate` takes."""
     truth, errors = truth_of(env), {}
-    chunk, probes = encoded(env, features, steps, seed), features.encode(truth.observations)
+    chunk, probes = encoded(env, features, steps, seed), features._encode(truth.observations)
     run = SharedRun(chunk, probes, [steps], seed)
     for agent, settings in grids.items():
         errors[agent] = np.full(len(settings), np.inf)

@@ -4,9 +4,9 @@ import gymnasium as gym
 import numpy as np
 
 import sketch_pe as spe
-from sketch_pe.collect import collect
+from sketch_pe.core.rows import public_rows
 from sketch_pe.features import make_features
-from sketch_pe.rows import public_rows
+from sketch_pe.sources.collect import collect
 
 DOMAINS = ("MountainCar", "PuddleWorld", "Acrobot", "EnergyAllocation")
 
@@ -28,7 +28,7 @@ def fine_tiles(env, size):
 
 def encoded(env, features, steps, seed=0):
     (experience,) = collect(env, steps=steps, seed=seed, chunk_steps=steps)
-    return experience.chunk(features.encode(experience.observations), env.unwrapped.gamma)
+    return experience.chunk(features._encode(experience.observations), env.unwrapped.gamma)
 
 
 def user_arrays(chunk):

@@ -10,13 +10,13 @@ from gymnasium.spaces import Discrete
 import sketch_pe as spe
 from sketch_pe.agents import AGENTS
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.stream import REWARD
+from sketch_pe.agents.engine.stream import REWARD
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.rows import dense_rows
 from sketch_pe.envs import ENVS, Entry
 from sketch_pe.envs.base import BuiltinEnv, box
-from sketch_pe.estimates import recipe
+from sketch_pe.evaluation import recipe
 from sketch_pe.features import FEATURES, Features
-from sketch_pe.jit import kernel
-from sketch_pe.rows import dense_rows
 
 
 class PlainTD(Learner):
@@ -26,7 +26,7 @@ class PlainTD(Learner):
         super().__init__(n_features, lambda_=0)
         self.alpha, self.w = alpha, np.zeros(n_features)
 
-    def absorb(self, block):
+    def _absorb(self, block):
         rows = dense_rows(block.x), dense_rows(block.difference)[:, : self.n_features]
         for x, difference, reward in zip(*rows, block.scalars[:, REWARD], strict=True):
             self.w += self.alpha * (reward - difference @ self.w) * x
@@ -50,10 +50,10 @@ class Affine(Features):
     def __init__(self, space):
         self.space, self.n_features = space, 1 + space.shape[0]
 
-    def encode(self, observations):
+    def _encode(self, observations):
         return np.column_stack([np.ones(len(observations)), observations])
 
-    def _export(self):
+    def _state(self):
         return {}
 
     def _restore(self, saved):

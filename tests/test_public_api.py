@@ -10,9 +10,9 @@ import typer
 import sketch_pe
 import sketch_pe.sb3
 from sketch_pe.agents import AGENTS
+from sketch_pe.agents.sketches import SKETCHES
 from sketch_pe.cli import app
 from sketch_pe.features import FEATURES
-from sketch_pe.sketches import SKETCHES
 
 ROOT = Path(__file__).parent.parent
 PROMISED = set((ROOT / "tests/fixtures/public-api.txt").read_text("utf-8").splitlines())

@@ -7,7 +7,7 @@ from sketch_pe.agents.atd_p import ProjectedATD
 from sketch_pe.agents.atd_svd import LowRankATD
 from sketch_pe.agents.base import Agent, Learner
 from sketch_pe.agents.brm import BellmanResidual
-from sketch_pe.agents.custom import CustomLearner
+from sketch_pe.agents.engine.custom import CustomLearner
 from sketch_pe.agents.lstd import LSTD
 from sketch_pe.agents.lstd_krylov import MatrixFreeLSTD
 from sketch_pe.agents.lstd_l import LeftSketchedLSTD
@@ -15,8 +15,8 @@ from sketch_pe.agents.lstd_p import ProjectedLSTD
 from sketch_pe.agents.td import TD
 from sketch_pe.agents.tdc import TDC
 from sketch_pe.agents.tlstd import TruncatedLSTD
-from sketch_pe.checks import choose, keyword_options, known_options
-from sketch_pe.saved import Saved
+from sketch_pe.core.checks import choose, keyword_options, known_options
+from sketch_pe.core.state import Saved
 
 _LEARNERS: list[type[Learner]] = [
     TD,
@@ -54,4 +54,4 @@ def as_learner(agent: Agent) -> Learner | CustomLearner:
 
 
 def rebuild_agent(saved: Saved) -> Learner:
-    return choose("agent", saved.value("name", str), AGENTS).rebuild(saved)
+    return choose("agent", saved.value("name", str), AGENTS)._rebuild(saved)

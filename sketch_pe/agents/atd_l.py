@@ -3,16 +3,16 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.agents.descent import Curvature
-from sketch_pe.agents.gram import inverse_root, triangle, update_root
-from sketch_pe.agents.online import sparse_steps, sparse_value
-from sketch_pe.agents.sketched_atd import SketchedATD
-from sketch_pe.agents.sketching import DenseSketch, make_sketch
-from sketch_pe.agents.stream import Block, scratch_zeros
-from sketch_pe.agents.system import Ridge, System
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.rows import Rows, SparseRows
-from sketch_pe.transitions import Chunk
+from sketch_pe.agents.engine.descent import Curvature
+from sketch_pe.agents.engine.gram import inverse_root, triangle, update_root
+from sketch_pe.agents.engine.online import sparse_steps, sparse_value
+from sketch_pe.agents.engine.sketched_atd import SketchedATD
+from sketch_pe.agents.engine.sketching import DenseSketch, make_sketch
+from sketch_pe.agents.engine.stream import Block, scratch_zeros
+from sketch_pe.agents.engine.system import Ridge, System
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.transitions import Chunk
 
 
 class LeftSketchedATD(SketchedATD):
@@ -41,7 +41,7 @@ class LeftSketchedATD(SketchedATD):
         system = System(left, self.n_features, self.name, "Use a smaller k, fewer features, or td.")
         self._begin_with(system, Ridge(xi, scale=100, power=2))
 
-    def learn(self, chunk: Chunk) -> None:
+    def _learn(self, chunk: Chunk) -> None:
         x, reward, discount, x_next, first, rho = chunk
         system, descent, d = self._system, self._descents[0], self.n_features
         # Once the defaults are chosen, and between refreshes, a step has nothing to decide.
@@ -51,7 +51,7 @@ class LeftSketchedATD(SketchedATD):
             routine and alone and x.shape == (1, d) and isinstance(system.left, DenseSketch)
             and isinstance(x, SparseRows) and isinstance(x_next, SparseRows)
         ):  # fmt: skip
-            super().learn(chunk)
+            super()._learn(chunk)
             return
         descent.run_sparse(
             sparse_steps, *x.parts, *x_next.parts, reward, discount, first, rho,
@@ -62,9 +62,9 @@ class LeftSketchedATD(SketchedATD):
         self._until_refresh -= 1
         self._check_stable()
 
-    def values(self, rows: Rows) -> Vector:
+    def _predict_rows(self, rows: Rows) -> Vector:
         if not (isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)):
-            return super().values(rows)
+            return super()._predict_rows(rows)
         descent = self._descents[0]
         value = sparse_value(*rows.parts, self._system.transposed, self._root, *descent.parts())
         if descent.diverged or not math.isfinite(value):

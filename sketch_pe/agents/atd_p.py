@@ -3,16 +3,16 @@ from typing import Any
 import numpy as np
 from scipy.linalg import pinv
 
-from sketch_pe.agents.descent import NO_TURN, Curvature
-from sketch_pe.agents.products import ROW_TILE, add_row, dot, dot_four_rows, tile_ends
-from sketch_pe.agents.simd import LANES, aligned_empty, fma, load, pad, padded, store, zeros
-from sketch_pe.agents.sketched_atd import SketchedATD
-from sketch_pe.agents.sketching import make_sketch
-from sketch_pe.agents.stream import Block
-from sketch_pe.agents.system import Ridge, System
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.jit import inline, kernel
-from sketch_pe.rows import SparseRows
+from sketch_pe.agents.engine.descent import NO_TURN, Curvature
+from sketch_pe.agents.engine.sketched_atd import SketchedATD
+from sketch_pe.agents.engine.sketching import make_sketch
+from sketch_pe.agents.engine.stream import Block
+from sketch_pe.agents.engine.system import Ridge, System
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.numerics.jit import inline, kernel
+from sketch_pe.core.numerics.products import ROW_TILE, add_row, dot, dot_four_rows, tile_ends
+from sketch_pe.core.numerics.simd import LANES, aligned_empty, fma, load, pad, padded, store, zeros
+from sketch_pe.core.rows import SparseRows
 
 
 class ProjectedATD(SketchedATD):

@@ -2,16 +2,16 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.agents.descent import NO_TURN, Curvature
-from sketch_pe.agents.incremental_svd import IncrementalSVD
-from sketch_pe.agents.iterative import Iterative, default_eta
-from sketch_pe.agents.simd import aligned_zeros
-from sketch_pe.agents.sketching import DEFAULT_K, Sketch
-from sketch_pe.agents.spectrum import pseudo_inverse_steps
-from sketch_pe.agents.stream import Block
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.rows import Rows, SparseRows
-from sketch_pe.saved import Saved, State
+from sketch_pe.agents.engine.descent import NO_TURN, Curvature
+from sketch_pe.agents.engine.incremental_svd import IncrementalSVD
+from sketch_pe.agents.engine.iterative import Iterative, default_eta
+from sketch_pe.agents.engine.sketching import DEFAULT_K, Sketch
+from sketch_pe.agents.engine.spectrum import pseudo_inverse_steps
+from sketch_pe.agents.engine.stream import Block
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.numerics.simd import aligned_zeros
+from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.state import Saved, State
 
 # A step takes k³ operations, so at a large k few steps make a long wait for Ctrl-C.
 WORK_A_BLOCK = 10**8
@@ -24,8 +24,8 @@ class LowRankATD(Iterative):
     """
 
     name = "atd-svd"
-    gains_by_confining = True
-    remedy = "Use a smaller eta or lambda_, or leave eta out to have it chosen."
+    _gains_by_confining = True
+    _remedy = "Use a smaller eta or lambda_, or leave eta out to have it chosen."
 
     def __init__(
         self,
@@ -42,10 +42,10 @@ class LowRankATD(Iterative):
         self._identity, self._trace = Sketch(d, d), aligned_zeros(1, d)
         self._begin(2 * self._svd.k)
 
-    def block_size(self, rows: Rows) -> int:
+    def _block_size(self, rows: Rows) -> int:
         return min(self._svd.k, 1 + WORK_A_BLOCK // self._svd.k**3)
 
-    def absorb(self, block: Block) -> None:
+    def _absorb(self, block: Block) -> None:
         for piece in block.split(self._svd.room, self._svd.k):
             self._absorb_piece(piece)
 

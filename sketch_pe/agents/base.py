@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from sketch_pe.agents.simd import LANES
-from sketch_pe.agents.sketching import Sketch, rebuild_sketch
-from sketch_pe.agents.stream import Block, Stream
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.checks import DivergenceError, count, known_options, unit_interval
-from sketch_pe.rows import Rows, SparseRows, as_rows
-from sketch_pe.saved import Saved, State
-from sketch_pe.transitions import Chunk, Transitions, as_chunk
+from sketch_pe.agents.engine.sketching import Sketch, rebuild_sketch
+from sketch_pe.agents.engine.stream import Block, Stream
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.checks import DivergenceError, count, known_options, unit_interval
+from sketch_pe.core.numerics.simd import LANES
+from sketch_pe.core.rows import Rows, SparseRows, as_rows
+from sketch_pe.core.state import Saved, State
+from sketch_pe.core.transitions import Chunk, Transitions, as_chunk
 
 SPARSE_BLOCK = 512
 
@@ -37,13 +37,13 @@ class Learner(ABC):
     """A built-in agent. Its options are its constructor's keyword-only arguments."""
 
     name: ClassVar[str]
-    # The option whose values `branch` can follow at once for little more than the cost of one.
-    shared_option: ClassVar[str | None] = None
+    # The option whose values `_branch` can follow at once for little more than the cost of one.
+    _shared_option: ClassVar[str | None] = None
     # Whether a sweep gains by first confining the features to the space that the data spans.
-    gains_by_confining: ClassVar[bool] = False
+    _gains_by_confining: ClassVar[bool] = False
     # As many steps' sketched rows as the first-level cache holds.
-    dense_block: ClassVar[int] = 40
-    remedy: ClassVar[str] = "Rescale the features or the rewards, or use a smaller xi."
+    _dense_block: ClassVar[int] = 40
+    _remedy: ClassVar[str] = "Rescale the features or the rewards, or use a smaller xi."
 
     def __init__(self, n_features: int, lambda_: float) -> None:
         self.n_features = count("n_features", n_features)
@@ -54,11 +54,11 @@ class Learner(ABC):
         """A learner sent by a worker with another processor has its arrays padded otherwise."""
         vars(self).update(state)
         if self._lanes != LANES:
-            vars(self).update(vars(self.rebuild(Saved(self.export()))))
+            vars(self).update(vars(self._rebuild(Saved(self._export()))))
 
     def update(self, transitions: Transitions) -> None:
         """Learn from more transitions. Bad input raises ValueError and changes nothing."""
-        self.learn(as_chunk(transitions))
+        self._learn(as_chunk(transitions))
 
     @property
     def weights(self) -> Vector:
@@ -67,26 +67,26 @@ class Learner(ABC):
 
     def predict(self, x: Any) -> Vector:
         """The value of each row of features, dense or sparse."""
-        return self.values(as_rows("x", x))
+        return self._predict_rows(as_rows("x", x))
 
-    def learn(self, chunk: Chunk) -> None:
+    def _learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
-        size, steps = self.block_size(chunk.x), chunk.steps
+        size, steps = self._block_size(chunk.x), chunk.steps
         for start in range(0, steps, size):
-            self.absorb(
+            self._absorb(
                 self._stream.prepare(chunk if steps <= size else chunk.between(start, start + size))
             )
         self._check_stable()
 
-    def values(self, rows: Rows) -> Vector:
+    def _predict_rows(self, rows: Rows) -> Vector:
         self._check_width(rows)
         return self._finite(self._values(rows))
 
-    def block_size(self, rows: Rows) -> int:
-        return SPARSE_BLOCK if isinstance(rows, SparseRows) else self.dense_block
+    def _block_size(self, rows: Rows) -> int:
+        return SPARSE_BLOCK if isinstance(rows, SparseRows) else self._dense_block
 
     @abstractmethod
-    def absorb(self, block: Block) -> None:
+    def _absorb(self, block: Block) -> None:
         """Apply the update rule to each step of the block."""
 
     @abstractmethod
@@ -95,11 +95,11 @@ class Learner(ABC):
     def _values(self, rows: Rows) -> Vector:
         return rows @ self._weights()
 
-    def branch(self, values: Sequence[float | None]) -> None:
-        """Before any learning: follow each of these values of `shared_option`."""
+    def _branch(self, values: Sequence[float | None]) -> None:
+        """Before any learning: follow each of these values of `_shared_option`."""
         raise NotImplementedError
 
-    def branch_weights(self) -> Matrix:
+    def _branch_weights(self) -> Matrix:
         """One column of weights for each branch, NaN where it diverged."""
         return self._weights()[:, None]
 
@@ -121,7 +121,7 @@ class Learner(ABC):
 
     def _divergence(self) -> DivergenceError:
         return DivergenceError(
-            f"{self!r} diverged within {self._stream.steps:,} steps. {self.remedy}"
+            f"{self!r} diverged within {self._stream.steps:,} steps. {self._remedy}"
         )
 
     def _options(self) -> dict[str, Any]:
@@ -139,7 +139,7 @@ class Learner(ABC):
     @abstractmethod
     def _restore(self, saved: Saved) -> None: ...
 
-    def export(self) -> State:
+    def _export(self) -> State:
         self._check_stable()
         return {
             "name": self.name,
@@ -151,7 +151,7 @@ class Learner(ABC):
         }
 
     @classmethod
-    def rebuild(cls, saved: Saved) -> Self:
+    def _rebuild(cls, saved: Saved) -> Self:
         n_features = count("n_features", saved.value("n_features"))
         options = saved.value("options", dict) | {
             name: rebuild_sketch(saved.part("sketches").part(name), n_features)

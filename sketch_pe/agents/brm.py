@@ -1,8 +1,8 @@
 from typing import Any
 
+from sketch_pe.agents.engine.stream import RHO, Block
 from sketch_pe.agents.lstd import LSTD
-from sketch_pe.agents.stream import RHO, Block
-from sketch_pe.arrays import Matrix
+from sketch_pe.core.arrays import Matrix
 
 
 class BellmanResidual(LSTD):

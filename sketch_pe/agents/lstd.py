@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 
-from sketch_pe.agents.least_squares import LeastSquares
-from sketch_pe.agents.sketching import Sketch
-from sketch_pe.agents.solving import solve_square
-from sketch_pe.agents.system import Ridge, System
-from sketch_pe.arrays import Matrix
+from sketch_pe.agents.engine.least_squares import LeastSquares
+from sketch_pe.agents.engine.sketching import Sketch
+from sketch_pe.agents.engine.system import Ridge, System
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.numerics.solving import solve_square
 
 
 class LSTD(LeastSquares):
@@ -15,8 +15,8 @@ class LSTD(LeastSquares):
     """
 
     name = "lstd"
-    gains_by_confining = True
-    dense_block = 256
+    _gains_by_confining = True
+    _dense_block = 256
 
     def __init__(self, n_features: int, *, lambda_: float = 0.95, xi: float | None = None) -> None:
         super().__init__(n_features, lambda_)

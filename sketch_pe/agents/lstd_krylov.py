@@ -7,13 +7,13 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.history import History
-from sketch_pe.agents.stream import CARRY, DIFFERENCE_NORM, REWARD, RHO, Block
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.checks import count, positive, require_memory
-from sketch_pe.rows import Rows, SparseRows, as_rows, public_rows
-from sketch_pe.saved import Saved, State
-from sketch_pe.transitions import Chunk
+from sketch_pe.agents.engine.history import History
+from sketch_pe.agents.engine.stream import CARRY, DIFFERENCE_NORM, REWARD, RHO, Block
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.checks import count, positive, require_memory
+from sketch_pe.core.rows import Rows, SparseRows, as_rows, public_rows
+from sketch_pe.core.state import Saved, State
+from sketch_pe.core.transitions import Chunk
 
 # GMRES restarts after this many passes, or sooner if its basis would hold this many numbers.
 RESTART, BASIS_ENTRIES = 300, 2**26
@@ -47,8 +47,8 @@ class MatrixFreeLSTD(Learner):
     """
 
     name = "lstd-krylov"
-    shared_option = "xi"
-    dense_block = 256
+    _shared_option = "xi"
+    _dense_block = 256
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class MatrixFreeLSTD(Learner):
         self._history, self._squared_differences = History(self.n_features), 0.0
         self._checked_bytes = 0
         self._current: Matrix | None = None
-        self.branch([xi])
+        self._branch([xi])
 
     @property
     def residual(self) -> float:
@@ -81,15 +81,15 @@ class MatrixFreeLSTD(Learner):
         self._weights()
         return self._solutions[0].passes
 
-    def learn(self, chunk: Chunk) -> None:
+    def _learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
         self._require_room(chunk.x)
-        size = 4096 if isinstance(chunk.x, SparseRows) else self.dense_block
+        size = 4096 if isinstance(chunk.x, SparseRows) else self._dense_block
         for start in range(0, chunk.steps, size):
             part = chunk.between(start, start + size)
             self._keep(self._stream.prepare(part), part.x_next, part.discount)
 
-    def absorb(self, block: Block) -> None:
+    def _absorb(self, block: Block) -> None:
         # A block holds d in place of x′ and γ′. Their product, x − d, is all that matters.
         self._require_room(block.x)
         difference = public_rows(block.difference)[:, : self.n_features]
@@ -114,12 +114,12 @@ class MatrixFreeLSTD(Learner):
         self._history.add(block.x, x_next, np.column_stack([reward, discount, carry, rho]))
         self._current = None
 
-    def branch(self, values: Sequence[float | None]) -> None:
+    def _branch(self, values: Sequence[float | None]) -> None:
         self._branches = [None if value is None else positive("xi", value) for value in values]
         self._solutions = [Solution(np.zeros(0), 0.0, 0) for _ in values]
         self._current = None
 
-    def branch_weights(self) -> Matrix:
+    def _branch_weights(self) -> Matrix:
         if self._current is None:
             self._solutions = [
                 self._solve(xi or self._default_xi(), last.weights)
@@ -140,7 +140,7 @@ class MatrixFreeLSTD(Learner):
         return weights
 
     def _weights(self) -> Vector:
-        stale, weights = self._current is None, self.branch_weights()[:, 0]
+        stale, weights = self._current is None, self._branch_weights()[:, 0]
         _, residual, passes = self._solutions[0]
         if stale and residual > max(UNSOLVED, self.tolerance):
             warnings.warn(

@@ -3,13 +3,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from sketch_pe.agents.gram import inverse_root, triangle, update_root
-from sketch_pe.agents.least_squares import LeastSquares
-from sketch_pe.agents.sketching import Sketch, make_sketch
-from sketch_pe.agents.stream import Block
-from sketch_pe.agents.system import Ridge, System
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.rows import Rows, SparseRows
+from sketch_pe.agents.engine.gram import inverse_root, triangle, update_root
+from sketch_pe.agents.engine.least_squares import LeastSquares
+from sketch_pe.agents.engine.sketching import Sketch, make_sketch
+from sketch_pe.agents.engine.stream import Block
+from sketch_pe.agents.engine.system import Ridge, System
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.rows import Rows, SparseRows
 
 # Rounding in the Gram matrix's root is cleared at least this often.
 LONGEST_TRACKING = 4096

@@ -1,13 +1,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sketch_pe.agents.least_squares import LeastSquares
-from sketch_pe.agents.sketching import Sketch, make_sketch
-from sketch_pe.agents.solving import solve_rectangular, solve_square
-from sketch_pe.agents.stream import Block
-from sketch_pe.agents.system import Ridge, System
-from sketch_pe.arrays import Matrix
-from sketch_pe.seeds import derive_seed
+from sketch_pe.agents.engine.least_squares import LeastSquares
+from sketch_pe.agents.engine.sketching import Sketch, make_sketch
+from sketch_pe.agents.engine.stream import Block
+from sketch_pe.agents.engine.system import Ridge, System
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.numerics.solving import solve_rectangular, solve_square
+from sketch_pe.core.seeds import derive_seed
 
 
 class ProjectedLSTD(LeastSquares):

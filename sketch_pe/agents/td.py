@@ -1,6 +1,6 @@
 from typing import Any
 
-from sketch_pe.agents.iterative import Iterative
+from sketch_pe.agents.engine.iterative import Iterative
 
 
 class TD(Iterative):
@@ -10,8 +10,8 @@ class TD(Iterative):
     """
 
     name = "td"
-    shared_option = "alpha"
-    remedy = (
+    _shared_option = "alpha"
+    _remedy = (
         "Use a smaller alpha, or leave it out to have it chosen. "
         "Off-policy, TD can diverge at any alpha: use tdc or lstd."
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.agents.descent import (
+from sketch_pe.agents.engine.descent import (
     FLAT,
     NEGLIGIBLE,
     SCALE_RANGE,
@@ -17,13 +17,13 @@ from sketch_pe.agents.descent import (
     rescale,
     runs_away,
 )
-from sketch_pe.agents.iterative import Iterative
-from sketch_pe.agents.stream import CARRY, PEAK_NORM, REWARD, RHO, Block
-from sketch_pe.arrays import Columns, Mask, Matrix, Vector
-from sketch_pe.checks import positive
-from sketch_pe.jit import kernel
-from sketch_pe.rows import SparseParts, SparseRows
-from sketch_pe.saved import Saved, State
+from sketch_pe.agents.engine.iterative import Iterative
+from sketch_pe.agents.engine.stream import CARRY, PEAK_NORM, REWARD, RHO, Block
+from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
+from sketch_pe.core.checks import positive
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.rows import SparseParts, SparseRows
+from sketch_pe.core.state import Saved, State
 
 # β when none is given, to be divided by the largest max(1, ρ)‖x‖² so far.
 DEFAULT_BETA = 0.02
@@ -38,8 +38,8 @@ class TDC(Iterative):
     """
 
     name = "tdc"
-    shared_option = "alpha"
-    remedy = "Use a smaller alpha, beta or lambda_."
+    _shared_option = "alpha"
+    _remedy = "Use a smaller alpha, beta or lambda_."
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class TDC(Iterative):
         self._beta = None if beta is None else positive("beta", beta, or_zero=True)
         self._begin(rank=0)
 
-    def branch(self, values: Sequence[float | None]) -> None:
+    def _branch(self, values: Sequence[float | None]) -> None:
         self._default_chosen = False
         alphas = map(self._checked_step, values)
         self._descents = [CorrectedDescent(self._start, alpha, self._beta) for alpha in alphas]

@@ -3,13 +3,13 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.incremental_svd import IncrementalSVD
-from sketch_pe.agents.simd import aligned_zeros
-from sketch_pe.agents.sketching import DEFAULT_K, Sketch
-from sketch_pe.agents.stream import REWARD, Block
-from sketch_pe.arrays import Vector
-from sketch_pe.rows import Rows
-from sketch_pe.saved import Saved, State
+from sketch_pe.agents.engine.incremental_svd import IncrementalSVD
+from sketch_pe.agents.engine.sketching import DEFAULT_K, Sketch
+from sketch_pe.agents.engine.stream import REWARD, Block
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.numerics.simd import aligned_zeros
+from sketch_pe.core.rows import Rows
+from sketch_pe.core.state import Saved, State
 
 
 class TruncatedLSTD(Learner):
@@ -19,8 +19,8 @@ class TruncatedLSTD(Learner):
     """
 
     name = "tlstd"
-    gains_by_confining = True
-    remedy = "Rescale the features or the rewards."
+    _gains_by_confining = True
+    _remedy = "Rescale the features or the rewards."
 
     def __init__(self, n_features: int, *, k: int = DEFAULT_K, lambda_: float = 1.0) -> None:
         super().__init__(n_features, lambda_)
@@ -28,10 +28,10 @@ class TruncatedLSTD(Learner):
         self._svd = IncrementalSVD(d, k, self.name)
         self._identity, self._trace, self._target = Sketch(d, d), aligned_zeros(1, d), np.zeros(d)
 
-    def block_size(self, rows: Rows) -> int:
+    def _block_size(self, rows: Rows) -> int:
         return self._svd.k
 
-    def absorb(self, block: Block) -> None:
+    def _absorb(self, block: Block) -> None:
         svd = self._svd
         for piece in block.split(svd.room, svd.k):
             traces = piece.traces(self._identity, self.lambda_, self._trace)

@@ -53,11 +53,11 @@ def compare(
     The first is a built-in env's own policy, and uniformly random in any other env. --policy,
     --model and --train add more, and can be repeated. The last two need the sb3 extra.
     """
-    from sketch_pe import comparison
-    from sketch_pe.checks import count
-    from sketch_pe.comparison.run import check_options, checked_policies
+    from sketch_pe.core.checks import count
     from sketch_pe.envs import builtin, make_env
-    from sketch_pe.evaluation.random_policy import RandomPolicy
+    from sketch_pe.evaluation.comparison import run as comparison
+    from sketch_pe.evaluation.comparison.run import check_options, checked_policies
+    from sketch_pe.sources.policies.uniform import RandomPolicy
 
     models, statistics = model or [], vec_normalize or []
     if len(statistics) > len(models):
@@ -65,8 +65,6 @@ def compare(
     options: dict[str, Any] = {"agent": agent, "features": features, "steps": steps, "seed": seed}
     options |= {"n_states": n_states, "n_rollouts": n_rollouts, "horizon": horizon}
     with make_env(env_id) as env:
-        if gamma is None and builtin(env) is None:
-            raise ValueError("Only built-in envs have a default discount. Add, say, --gamma 0.99.")
         gamma = check_options(env, gamma=gamma, **options)
         policies: dict[str, Any] = (
             {"behaviour": None} if builtin(env) else {"random": RandomPolicy(env.action_space)}
@@ -104,8 +102,8 @@ def _add(policies: dict[str, Any], name: str, policy: Any) -> None:
 
 
 def _saved_policy(path: Path) -> Any:
-    from sketch_pe.policies import Policy
-    from sketch_pe.storage import load
+    from sketch_pe.evaluation.storage import load
+    from sketch_pe.sources.policies.base import Policy
 
     loaded = load(path)
     if not isinstance(loaded, Policy):

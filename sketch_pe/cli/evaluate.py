@@ -9,7 +9,7 @@ from typer import Option
 from sketch_pe.cli.output import complain, figure, note, print_json, print_table, write_csv
 
 if TYPE_CHECKING:
-    from sketch_pe.evaluation.trial import Trial
+    from sketch_pe.experiments.trial import Trial
 
 # A tenth of the oracle's own default, which would take half a minute of two cores on Acrobot.
 BUILTIN_STATES, BUILTIN_ROLLOUTS = 1_000, 200
@@ -47,7 +47,7 @@ def evaluate(
     The policy is a built-in env's own, and uniformly random in any other env.
     """
     from sketch_pe.envs import builtin, make_env
-    from sketch_pe.evaluation.trial import Trial
+    from sketch_pe.experiments.trial import Trial
 
     with make_env(env_id) as env:
         trial = Trial(env, agent, features=features, steps=steps, k=k, gamma=gamma, seed=seed)
@@ -89,7 +89,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
 
 
 def _print_tuning(result: dict[str, Any]) -> None:
-    from sketch_pe.tuning.result import Choice
+    from sketch_pe.evaluation.auto.result import Choice
 
     print(f"{result['agent']} chose {Choice(**result['choice'])}")
     if result["held_out_error"] is not None:
@@ -110,8 +110,8 @@ def _row(result: dict[str, Any], spread: float, steps: int) -> list[str]:
 
 
 def _write_files(out: Path, env_id: str, trial: "Trial") -> None:
-    from sketch_pe.plots.evaluation import plot_trial
-    from sketch_pe.plots.style import save_figure
+    from sketch_pe.core.plotting import save_figure
+    from sketch_pe.experiments.trial_plot import plot_trial
 
     rows = [
         (curve.agent, steps, error)

@@ -13,10 +13,10 @@ def listing(
 ) -> None:
     """List the envs, learners, features and sketches."""
     from sketch_pe.agents import AGENTS
+    from sketch_pe.agents.sketches import SKETCHES
     from sketch_pe.envs import ENVS
-    from sketch_pe.estimates.recipe import AUTO
+    from sketch_pe.evaluation.recipe import AUTO
     from sketch_pe.features import FEATURES
-    from sketch_pe.sketches import SKETCHES
 
     envs = [_describe_env(env_id) for env_id in ENVS]
     agents, features = _describe(AGENTS), _describe(FEATURES)
@@ -44,7 +44,7 @@ def _describe_env(env_id: str) -> dict[str, Any]:
 
 
 def _describe(classes: Mapping[str, type]) -> list[dict[str, Any]]:
-    from sketch_pe.checks import keyword_options
+    from sketch_pe.core.checks import keyword_options
 
     return [
         {"name": name, "class": each.__name__, "options": keyword_options(each)}

@@ -9,7 +9,7 @@ from typer import Option
 from sketch_pe.cli.output import figure, note, print_json, print_table, write_csv
 
 if TYPE_CHECKING:
-    from sketch_pe.control import LSPIResult
+    from sketch_pe.control.result import LSPIResult
 
 
 def lspi(
@@ -38,10 +38,10 @@ def lspi(
     ] = None,
 ) -> None:
     """Learn a policy by least-squares policy iteration, from steps collected once."""
-    from sketch_pe import control
-    from sketch_pe.checks import canonical_name, count
+    from sketch_pe.control import run as control
     from sketch_pe.control.lstdq import LEAST_SQUARES
-    from sketch_pe.envs import builtin, make_env
+    from sketch_pe.core.checks import canonical_name, count
+    from sketch_pe.envs import discount_of, make_env
 
     agent = canonical_name("least-squares agent", agent, LEAST_SQUARES)
     given = {name: value for name, value in {"k": k, "xi": xi}.items() if value is not None}
@@ -49,10 +49,7 @@ def lspi(
     options |= {"steps": steps, "max_iterations": max_iterations, "seed": seed}
     options |= {"n_rollouts": count("--n-rollouts", n_rollouts), "horizon": horizon}
     with make_env(env_id) as env:
-        if gamma is None:
-            if (core := builtin(env)) is None:
-                raise ValueError("Only built-in envs have a default discount. Add --gamma 0.99.")
-            gamma = core.gamma
+        gamma = discount_of(env, gamma)
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
         result = control.lspi(env, gamma=gamma, progress=True, **options)
@@ -74,9 +71,9 @@ def lspi(
 
 
 def _write_files(out: Path, env_id: str, agent: str, result: "LSPIResult") -> None:
-    from sketch_pe.plots.control import plot_returns
-    from sketch_pe.plots.style import save_figure
-    from sketch_pe.storage import save
+    from sketch_pe.control.plot import plot_returns
+    from sketch_pe.core.plotting import save_figure
+    from sketch_pe.evaluation.storage import save
 
     save(out / "policy.npz", result.policy)
     rows = enumerate(result.returns.tolist(), 1)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sketch_pe.files import atomic_write
+from sketch_pe.core.files import atomic_write
 
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 

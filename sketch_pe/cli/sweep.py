@@ -51,11 +51,11 @@ def carry_out(
     json: bool,
 ) -> None:
     from sketch_pe.experiments.backends import count_workers
-    from sketch_pe.experiments.estimate import estimate
+    from sketch_pe.experiments.cost import sweep_cost
     from sketch_pe.experiments.runner import run_study
 
     if dry_run:
-        cost = estimate(studies, out, count_workers(workers))
+        cost = sweep_cost(studies, out, count_workers(workers))
         if json:
             print_json(asdict(cost))
         else:

@@ -2,10 +2,10 @@
 
 import math
 
-from sketch_pe.collect import as_reward
+from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs.base import Env
-from sketch_pe.policies import Policy
-from sketch_pe.seeds import derive_seed
+from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.recorder import as_reward
 
 
 class Episodes:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sketch_pe.arrays import Indices, Mask, Matrix, Vector
-from sketch_pe.checks import DivergenceError
 from sketch_pe.control.lstdq import Solver, q_solver
-from sketch_pe.control.result import Run, capped
+from sketch_pe.control.result import Iterations, capped
 from sketch_pe.control.samples import Samples
-from sketch_pe.jit import kernel
-from sketch_pe.rows import Rows, SparseRows
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
+from sketch_pe.core.checks import DivergenceError
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.rows import Rows, SparseRows
 
 # An action is replaced only by one that is better by this share, so that rounding breaks no ties.
 TIE = 1e-9
@@ -23,7 +23,7 @@ def iterate(
     following: Indices,
     max_iterations: int,
     advance: Callable[[float], None] = lambda _: None,
-) -> Run:
+) -> Iterations:
     """The weights after each iteration, from the policy that takes `following[t]` after step t."""
     rows, source, action, _, discount, n_actions = samples
     tried = np.bincount(action, minlength=n_actions) > 0
@@ -41,18 +41,20 @@ def iterate(
             following, changes = _improve(values, source, discount, following, tried)
             advance(1)
             if not changes:
-                return Run(iterates, "converged", f"Iteration {iteration} changed no action.")
+                return Iterations(
+                    iterates, "converged", f"Iteration {iteration} changed no action."
+                )
             if period := iteration - seen.setdefault(_digest(following), iteration):
                 reason = f"From iteration {iteration - period} on, {period} policies take turns."
-                return Run(iterates, "cycled", reason)
+                return Iterations(iterates, "cycled", reason)
     return capped(iterates, f"the action after {changes:,} of {len(source):,} steps")
 
 
-def _overflowed(iterates: list[Matrix]) -> Run:
+def _overflowed(iterates: list[Matrix]) -> Iterations:
     reason = f"The values overflowed in iteration {len(iterates) + 1}."
     if not iterates:
         raise DivergenceError(f"{reason} Rescale the features or the rewards, or use a smaller xi.")
-    return Run(iterates, "stopped", reason)
+    return Iterations(iterates, "stopped", reason)
 
 
 def _digest(following: Indices) -> bytes:

@@ -9,18 +9,18 @@ from collections.abc import Callable
 import numpy as np
 from gymnasium.spaces import Box
 
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.checks import DivergenceError
 from sketch_pe.control.lstdq import Solver, traceless
-from sketch_pe.control.policies import LinearPolicy
-from sketch_pe.control.result import Run, capped
+from sketch_pe.control.result import Iterations, capped
 from sketch_pe.control.samples import encode
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.checks import DivergenceError
+from sketch_pe.core.experience import Experience
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.seeds import generator
 from sketch_pe.envs.lqr import LQR
-from sketch_pe.experience import Experience
 from sketch_pe.features import Quadratic
-from sketch_pe.jit import kernel
-from sketch_pe.policies import BehaviourPolicy
-from sketch_pe.seeds import generator
+from sketch_pe.sources.policies.behaviour import BehaviourPolicy
+from sketch_pe.sources.policies.fitted import LinearPolicy
 
 TOLERANCE = 1e-6
 # Observations are float32, so less of an action's spread than this is rounding, not exploration.
@@ -65,13 +65,13 @@ def iterate_gains(
     gamma: float,
     max_iterations: int,
     advance: Callable[[float], None],
-) -> Run:
+) -> Iterations:
     """The policy after each iteration, from u = gain·x. Every one of them has a finite cost."""
     states, source = experience.observations, experience.source
     x, x_next, u = states[source], states[source + 1], np.asarray(experience.actions, np.float64)
     if not _explores(x, u):
         reason = "The samples' actions are linear in the state, so they cannot tell a better gain."
-        return Run([], "stopped", f"{reason} Add noise to the policy, or use more steps.")
+        return Iterations([], "stopped", f"{reason} Add noise to the policy, or use more steps.")
     taken = np.hstack([x, u])
     # In units of each variable's spread, so that the ridge means the same in any system.
     spread = np.sqrt(np.mean(taken**2, axis=0))
@@ -81,21 +81,25 @@ def iterate_gains(
     policies: list[LinearPolicy] = []
     for iteration in range(1, max_iterations + 1):
         learner = solver.make(features.n_features)
-        for start in range(0, len(x), features.block_rows):
-            part = slice(start, start + features.block_rows)
-            following = features.encode(np.hstack([x_next[part], x_next[part] @ gain.T]) / spread)
-            learner.learn(traceless(rows[part], experience.reward[part], discount[part], following))
+        for start in range(0, len(x), features._block_rows):
+            part = slice(start, start + features._block_rows)
+            following = features._encode(np.hstack([x_next[part], x_next[part] @ gain.T]) / spread)
+            learner._learn(
+                traceless(rows[part], experience.reward[part], discount[part], following)
+            )
         try:
             costs = -features.matrix(learner.weights) / np.outer(spread, spread)
             improved = core.checked_gain(_greedy_gain(costs, x.shape[1]), gamma)
         except ValueError as error:
             reason = f"Iteration {iteration} lost stability, so the gain before it is kept."
-            return Run(policies, "stopped", f"{reason} {error}")
+            return Iterations(policies, "stopped", f"{reason} {error}")
         change, gain = np.abs(improved - gain).max(), improved
         policies.append(LinearPolicy(gain))
         advance(1)
         if change <= TOLERANCE * np.abs(gain).max():
-            return Run(policies, "converged", f"Iteration {iteration} left the gain as it was.")
+            return Iterations(
+                policies, "converged", f"Iteration {iteration} left the gain as it was."
+            )
     return capped(policies, f"the gain by {change:.2g}")
 
 

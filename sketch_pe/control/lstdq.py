@@ -13,15 +13,15 @@ from scipy import sparse
 
 from sketch_pe.agents import AGENTS, make_agent
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.least_squares import LeastSquares
-from sketch_pe.agents.products import add_outer, take_padded
-from sketch_pe.agents.simd import aligned_zeros
-from sketch_pe.agents.solving import solve_square
-from sketch_pe.arrays import Indices, Matrix, Vector
-from sketch_pe.checks import canonical_name, keyword_options, positive, require_memory
+from sketch_pe.agents.engine.least_squares import LeastSquares
 from sketch_pe.control.samples import Samples
-from sketch_pe.rows import Rows, SparseRows, dense_rows
-from sketch_pe.transitions import Chunk
+from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.checks import canonical_name, keyword_options, positive, require_memory
+from sketch_pe.core.numerics.products import add_outer, take_padded
+from sketch_pe.core.numerics.simd import aligned_zeros
+from sketch_pe.core.numerics.solving import solve_square
+from sketch_pe.core.rows import Rows, SparseRows, dense_rows
+from sketch_pe.core.transitions import Chunk
 
 LEAST_SQUARES = ("lstd", "lstd-l", "lstd-p", "lstd-krylov", "tlstd", "brm")
 # A piece of about this many feature entries stays in cache between its copy and its product.
@@ -143,7 +143,7 @@ class LearnerSums:
         for piece in _pieces(steps, _piece_steps(rows)):
             x = _in_blocks(rows[source[piece]], action[piece], n)
             x_next = _in_blocks(rows[source[piece] + 1], following[piece], n)
-            learner.learn(traceless(x, reward[piece], discount[piece], x_next, rho))
+            learner._learn(traceless(x, reward[piece], discount[piece], x_next, rho))
 
 
 def traceless(x: Rows, reward: Vector, discount: Vector, x_next: Rows, rho: float = 1.0) -> Chunk:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from sketch_pe.arrays import Vector
+from sketch_pe.core.arrays import Vector
 
 Status: TypeAlias = Literal["converged", "cycled", "stopped"]
 
 
-class Run(NamedTuple):
+class Iterations(NamedTuple):
     """The policy after each iteration, and why there were no more."""
 
     policies: list[Any]
@@ -16,9 +16,9 @@ class Run(NamedTuple):
     reason: str
 
 
-def capped(policies: list[Any], change: str) -> Run:
+def capped(policies: list[Any], change: str) -> Iterations:
     reason = f"Reached max_iterations={len(policies)}, and the last iteration changed {change}."
-    return Run(policies, "stopped", reason)
+    return Iterations(policies, "stopped", reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,3 +47,6 @@ class LSPIResult:
     @property
     def iterations(self) -> int:
         return len(self.policies)
+
+    def _saved_as(self) -> Any:
+        return self.policy

@@ -9,14 +9,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from sketch_pe.arrays import Indices, Mask
-from sketch_pe.checks import count
 from sketch_pe.control.episodes import Episodes
 from sketch_pe.control.greedy import iterate
 from sketch_pe.control.linear import exploring, iterate_gains, start_value
 from sketch_pe.control.lstdq import Solver, require_square
-from sketch_pe.control.policies import GreedyPolicy, LinearPolicy
-from sketch_pe.control.result import LSPIResult, Run
+from sketch_pe.control.result import Iterations, LSPIResult
 from sketch_pe.control.samples import (
     HeldRandomPolicy,
     Samples,
@@ -27,16 +24,20 @@ from sketch_pe.control.samples import (
     require_room,
 )
 from sketch_pe.control.settings import NEARLY_EXACT, Settings, made_for_control
+from sketch_pe.core.arrays import Indices, Mask
+from sketch_pe.core.checks import count
+from sketch_pe.core.experience import Experience
+from sketch_pe.core.progress import progress_bar
+from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import builtin, time_limit, wrappers_of
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.lqr import LQR, gain_of
-from sketch_pe.estimates.encoded import encoder_of
-from sketch_pe.experience import Experience
 from sketch_pe.features import Features
 from sketch_pe.oracle.copies import is_bystander
-from sketch_pe.policies import Policy, as_policy
-from sketch_pe.progress import progress_bar
-from sketch_pe.seeds import derive_seed
+from sketch_pe.sources.encoded import encoder_of
+from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 
 STEPS, MAX_ITERATIONS, N_ROLLOUTS, HORIZON = 100_000, 20, 20, 1_000
 
@@ -150,7 +151,7 @@ class Job:
 
     def greedy_runs(
         self, policy: Any, initial: Policy | None, settings: Settings, *, can_choose: bool
-    ) -> list[Run]:
+    ) -> list[Iterations]:
         """One run for each setting, all on the same steps."""
         space = self.env.action_space
         assert isinstance(space, Discrete)
@@ -158,7 +159,7 @@ class Job:
         if policy is None and not made_for_control(self.env):
             policy = HeldRandomPolicy(space)
         experience = self._collect(policy)
-        seen, source, reward = experience[:3]
+        seen, source, reward = experience.observations, experience.source, experience.reward
         action = action_indices(space, experience.actions, "The policy")
         following, tried = following_actions(experience, action), _tried(action, space)
         if initial is not None:
@@ -188,11 +189,11 @@ class Job:
         self.solver.make(1 if exact else n_actions * draft.n_features)
         # These two may turn out to be sparse, and of sparse features only those visited count.
         if draft.kind not in ("custom", "spline"):
-            require_room(self.steps, draft.row_entries)
+            require_room(self.steps, draft._row_entries)
             if exact:
-                require_square(n_actions * draft.row_entries)
+                require_square(n_actions * draft._row_entries)
 
-    def best_of(self, runs: list[Run], episodes: Episodes, *, test_all: bool) -> LSPIResult:
+    def best_of(self, runs: list[Iterations], episodes: Episodes, *, test_all: bool) -> LSPIResult:
         """A run that converged offers its last policy, and any other run offers them all."""
         offers = [
             (policy, run)
@@ -216,7 +217,7 @@ class Job:
                 advance(1)
 
 
-def _tried(action: Indices, space: Discrete[Any]) -> Mask:
+def _tried(action: Indices, space: "Discrete[Any]") -> Mask:
     tried = np.bincount(action, minlength=space.n) > 0
     if not tried.all():
         missing = (space.start + np.flatnonzero(~tried)).tolist()

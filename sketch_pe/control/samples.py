@@ -9,15 +9,15 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from scipy import sparse
 
-from sketch_pe.arrays import Indices, Vector
-from sketch_pe.checks import require_memory
+from sketch_pe.core.arrays import Indices, Vector
+from sketch_pe.core.checks import require_memory
+from sketch_pe.core.experience import Experience
+from sketch_pe.core.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
+from sketch_pe.core.seeds import generator
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.experience import follow
-from sketch_pe.experience import Experience
 from sketch_pe.features import Features
-from sketch_pe.policies import Policy
-from sketch_pe.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
-from sketch_pe.seeds import generator
+from sketch_pe.sources.following import follow
+from sketch_pe.sources.policies.base import Policy
 
 LONGEST_HOLD = 32
 
@@ -39,7 +39,7 @@ class HeldRandomPolicy(Policy):
     Fresh draws on every step cancel out: they never take Mountain Car to its goal.
     """
 
-    def __init__(self, space: Discrete[Any], seed: int | None = None) -> None:
+    def __init__(self, space: "Discrete[Any]", seed: int | None = None) -> None:
         self._space, self._rng = space, generator(seed, "held actions")
         self._action = self._left = 0
 
@@ -50,7 +50,7 @@ class HeldRandomPolicy(Policy):
         self._left -= 1
         return self._action
 
-    def seeded(self, seed: int) -> Self:
+    def _seeded(self, seed: int) -> Self:
         return type(self)(self._space, seed)
 
 
@@ -65,20 +65,14 @@ def gather(
 ) -> Experience:
     """`steps` steps of `policy`, in one piece."""
     require_room(steps, 2 * math.prod(env.observation_space.shape or ()))
-    pieces, sources, held = [], [], 0
+    pieces = []
     for piece in follow(env, policy, steps=steps, seed=seed):
         pieces.append(piece)
-        sources.append(piece.source + held)
-        held += len(piece.observations)
         advance(piece.steps)
-    seen, _, reward, terminated, first, actions, _ = zip(*pieces, strict=True)
-    observations = np.concatenate(seen) if isinstance(seen[0], np.ndarray) else list(chain(*seen))
-    columns = (sources, reward, terminated, first, actions)
-    joined: list[Any] = [np.concatenate(column) for column in columns]
-    return Experience(observations, *joined)
+    return Experience.concatenate(pieces)
 
 
-def action_indices(space: Discrete[Any], actions: Any, owner: str) -> Indices:
+def action_indices(space: "Discrete[Any]", actions: Any, owner: str) -> Indices:
     given = np.ravel(actions)
     known = np.isin(given, space.start + np.arange(space.n))
     if len(given) != len(actions) or not known.all():
@@ -94,8 +88,8 @@ def following_actions(experience: Experience, action: Indices) -> Indices:
 
 def encode(features: Features, observations: Any) -> Rows:
     """The features of all the observations, made a block at a time so that Ctrl-C is heard."""
-    n, size = len(observations), features.block_rows
-    blocks = (features.encode(observations[start : start + size]) for start in range(0, n, size))
+    n, size = len(observations), features._block_rows
+    blocks = (features._encode(observations[start : start + size]) for start in range(0, n, size))
     first = next(blocks)
     if isinstance(first, SparseRows):
         require_room(n, 4 * len(first.parts[0]) // len(first))

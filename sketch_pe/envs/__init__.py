@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from sketch_pe.core.private_names import max_episode_steps
 from sketch_pe.envs.base import BuiltinEnv, Env
 
 
@@ -58,6 +59,19 @@ def builtin(env: object) -> BuiltinEnv | None:
     return core if isinstance(core, BuiltinEnv) else None
 
 
+def discount_of(env: object, gamma: float | None) -> float:
+    """The γ that was given, or else a built-in env's own."""
+    from sketch_pe.core.checks import unit_interval
+
+    core = builtin(env)
+    if gamma is None and core is None:
+        raise ValueError(
+            "Only sketch_pe's own envs have a default discount. "
+            "Pass gamma, such as gamma=0.99, or in a command --gamma 0.99."
+        )
+    return unit_interval("gamma", core.gamma if core and gamma is None else gamma)
+
+
 def wrappers_of(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
     """The wrappers of `env`, outermost first."""
     while isinstance(env, gym.Wrapper):
@@ -68,7 +82,7 @@ def wrappers_of(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
 def time_limit(env: Env) -> int | None:
     """The steps after which a `TimeLimit` wrapper truncates an episode."""
     limits = [each for each in wrappers_of(env) if isinstance(each, gym.wrappers.TimeLimit)]
-    return min((each._max_episode_steps for each in limits), default=None)
+    return min(map(max_episode_steps, limits), default=None)
 
 
 def plain_builtin(env: Env) -> BuiltinEnv | None:

@@ -9,11 +9,11 @@ from typing import ClassVar
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from sketch_pe.arrays import Vector
-from sketch_pe.checks import count
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.checks import count
+from sketch_pe.core.numerics.jit import inline, kernel
 from sketch_pe.envs.base import BuiltinEnv, Presets, Rng, box
 from sketch_pe.envs.canvas import BLUE, GREEN, INK, Canvas
-from sketch_pe.jit import inline, kernel
 
 PI = math.pi
 LIMITS = (PI, PI, 4 * PI, 9 * PI)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from sketch_pe.arrays import Indices, Mask, Vector
+from sketch_pe.core.arrays import Indices, Mask, Vector
+from sketch_pe.core.files import atomic_write
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.seeds import generator
 from sketch_pe.envs import acrobot
 from sketch_pe.envs.acrobot import N_ACTIONS, N_TILINGS, OFFSETS, STRIDES, WEIGHTS
 from sketch_pe.envs.base import Rng
 from sketch_pe.envs.simulation import explored
-from sketch_pe.files import atomic_write
-from sketch_pe.jit import kernel
-from sketch_pe.seeds import generator
 
 ALPHA, LAMBDA, EPSILON = 0.1 / N_TILINGS, 0.9, acrobot.Acrobot.epsilon
 EPISODES, SUBSTEPS, TIME_LIMIT = 15_000, 4, 2_000

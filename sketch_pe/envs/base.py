@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
-from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Matrix, Vector
 
 if TYPE_CHECKING:
     from sketch_pe.envs.canvas import Canvas

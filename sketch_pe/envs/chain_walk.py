@@ -6,11 +6,11 @@ from typing import ClassVar
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from sketch_pe.arrays import Vector
-from sketch_pe.checks import count, float_array, require_memory
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.checks import count, float_array, require_memory
+from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.envs.base import BuiltinEnv, Presets, Rng
 from sketch_pe.envs.canvas import GREEN, PALE, RED, Canvas
-from sketch_pe.jit import kernel
 
 SUCCESS = 0.9
 # The paper numbers its states from 1, so each of these is one less than it prints.

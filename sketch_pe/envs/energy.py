@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from scipy.sparse.linalg import LinearOperator, gmres
 
-from sketch_pe.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.numerics.jit import inline, kernel
 from sketch_pe.envs.base import BuiltinEnv, Presets, Rng, ValueFunction, box, interpreted
 from sketch_pe.envs.canvas import BLUE, GREEN, INK, PALE, RED, Canvas
-from sketch_pe.jit import inline, kernel
 
 NAMES = ("storage", "wind", "price", "demand", "phase")
 LOW, HIGH = (0, 1, 30, 0, 0), (30, 7, 70, 7, 24)

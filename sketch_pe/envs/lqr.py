@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.checks import finite_array, positive
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.checks import finite_array, positive
+from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.envs.base import BuiltinEnv, Presets, Rng, ValueFunction, box
 from sketch_pe.envs.canvas import BLUE, INK, PALE, Canvas
-from sketch_pe.jit import kernel
 
 # Recht's three-state system.
 DEFAULT_A = 1.01 * np.eye(3) + 0.01 * (np.eye(3, k=1) + np.eye(3, k=-1))

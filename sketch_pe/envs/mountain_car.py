@@ -6,10 +6,10 @@ from typing import ClassVar
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from sketch_pe.arrays import Vector
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.envs.base import BuiltinEnv, Presets, Rng, box
 from sketch_pe.envs.canvas import GREEN, PALE, RED, Canvas
-from sketch_pe.jit import kernel
 
 WALL, GOAL, TOP_SPEED = -1.2, 0.5, 0.07
 

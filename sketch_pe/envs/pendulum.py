@@ -5,10 +5,10 @@ from typing import ClassVar
 
 from gymnasium.spaces import Discrete
 
-from sketch_pe.arrays import Vector
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.envs.base import BuiltinEnv, Presets, Rng, box
 from sketch_pe.envs.canvas import INK, PALE, RED, Canvas
-from sketch_pe.jit import kernel
 
 GRAVITY, POLE_MASS, CART_MASS, LENGTH = 9.8, 2.0, 8.0, 0.5
 FORCE, NOISE, SECONDS = 50.0, 10.0, 0.1

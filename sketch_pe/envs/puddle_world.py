@@ -5,10 +5,10 @@ from typing import ClassVar
 
 from gymnasium.spaces import Discrete
 
-from sketch_pe.arrays import Vector
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.envs.base import BuiltinEnv, Presets, Rng, box
 from sketch_pe.envs.canvas import BLUE, GREEN, RED, Canvas
-from sketch_pe.jit import kernel
 
 STRIDE, NOISE, RADIUS, GOAL = 0.05, 0.01, 0.1, 1.9
 MOVES = ((-STRIDE, 0.0), (STRIDE, 0.0), (0.0, -STRIDE), (0.0, STRIDE))

@@ -8,9 +8,9 @@ import numba
 import numpy as np
 from numba import types
 
-from sketch_pe.arrays import Mask, Matrix, Vector
+from sketch_pe.core.arrays import Mask, Matrix, Vector
+from sketch_pe.core.numerics.jit import compiled, inline
 from sketch_pe.envs.base import Rng
-from sketch_pe.jit import compiled, inline
 
 # A kernel that takes other kernels is cached on disk only if their types are spelled out.
 _VECTOR, _MATRIX, _MASK = types.float64[::1], types.float64[:, ::1], types.boolean[::1]

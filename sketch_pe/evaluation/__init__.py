@@ -1,6 +1,1 @@
-"""Evaluating a policy in one call."""
-
-from sketch_pe.estimates.estimate import Estimate
-from sketch_pe.evaluation.run import evaluate
-
-__all__ = ["Estimate", "evaluate"]
+"""What a policy is worth: `evaluate`, `compare`, their results and their files."""

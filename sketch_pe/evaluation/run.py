@@ -4,14 +4,12 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from sketch_pe.estimates.estimate import Estimate
-from sketch_pe.estimates.recipe import DEFAULT_AGENT, Recipe
-from sketch_pe.evaluation.source import Run
-from sketch_pe.logged import Log, is_dataset, off_policy_options
-from sketch_pe.progress import progress_bar
-from sketch_pe.warm_up import WarmUp
-
-DEFAULT_STEPS = 10_000
+from sketch_pe.core.progress import progress_bar
+from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.off_policy import off_policy_options
+from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
+from sketch_pe.evaluation.warm_up import WarmUp
+from sketch_pe.sources.opening import open_source
 
 
 def evaluate(
@@ -48,25 +46,23 @@ def evaluate(
         seed: Covers the env, features, sketch, and built-in and SB3 policies.
         progress: Show a progress bar on stderr.
     """
-    if is_dataset(env):
-        source: Log | Run = Log(env, policy, behaviour, steps, seed)
-    else:
-        source = Run(env, policy, behaviour, DEFAULT_STEPS if steps is None else steps, seed)
+    source = open_source(env, policy, behaviour, steps, seed)
     source.check_features(features)
     if source.off_policy:
         agent_kwargs = off_policy_options(agent, agent_kwargs)
     learner = {"agent": agent, "agent_kwargs": agent_kwargs}
     warm_up = WarmUp(Recipe(source.env, gamma=gamma, features=features, seed=seed, **learner))
     warm_up.require_room(source.steps)
-    if not isinstance(agent, str):
+    if source.repeatable and not isinstance(agent, str):
         # The caller keeps this agent, so a bad row must be found before it learns anything.
-        source.check()
+        for _ in source:
+            pass
     with progress_bar("Learning", source.steps, progress) as advance:
         for experience in source:
             warm_up.learn(experience)
             advance(experience.steps)
     warm_up.finish()
     estimate = warm_up.current()
-    if doubt := estimate.doubt():
-        warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+    if problem := estimate._find_problem():
+        warnings.warn(problem, RuntimeWarning, stacklevel=2)
     return estimate

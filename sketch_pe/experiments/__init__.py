@@ -1,5 +1,1 @@
-"""Sweeps: a study is parsed, cut into tasks, run wherever there are cores, stored and reported."""
-
-from sketch_pe.experiments.runner import sweep
-
-__all__ = ["sweep"]
+"""Learning curves and sweeps: a study is parsed, cut into tasks, run, stored and reported."""

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import joblib
 
-from sketch_pe import checks
+from sketch_pe.core import checks
 
 Job: TypeAlias = Callable[[], Any]
 # Takes jobs as it has room for them, and yields each result as it comes.

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sketch_pe import checks
 from sketch_pe.agents import AGENTS, make_agent
+from sketch_pe.core import checks
 from sketch_pe.experiments.study import Grid
 from sketch_pe.experiments.values import MAX_SETTINGS, axis, several, table, text, within
 

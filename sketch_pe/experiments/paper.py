@@ -4,7 +4,7 @@ import tomllib
 from importlib.resources import files
 from typing import NamedTuple
 
-from sketch_pe import checks
+from sketch_pe.core import checks
 from sketch_pe.experiments.grids import shared_options
 from sketch_pe.experiments.parse import parse_study
 from sketch_pe.experiments.study import Study

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sketch_pe import checks
+from sketch_pe.core import checks
 from sketch_pe.envs import ENVS, builtin, make_env
 from sketch_pe.envs.base import BuiltinEnv
 from sketch_pe.experiments.grids import check_grid, parse_grids, shared_options
@@ -153,7 +153,7 @@ def _check_size(problem: Problem, env: BuiltinEnv) -> int:
         features = make_features(space=env.observation_space, **options)
     rows = problem.steps + problem.truth.n_states
     checks.require_memory(
-        rows * (8.0 * features.row_entries + 100),
+        rows * (8.0 * features._row_entries + 100),
         f"A run of {problem.steps:,} steps on {features.n_features:,} features",
         "Lower steps or n_states, or use fewer features.",
     )

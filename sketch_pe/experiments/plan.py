@@ -17,7 +17,7 @@ def distinct(items: Iterable[Item]) -> list[Item]:
     return list({digest(item): item for item in items}.values())
 
 
-class Plan:
+class StagePlan:
     """Yields the tasks of one run of one problem at a time.
 
     Runs are the outer loop, so that cheap and dear tasks mix evenly and the time remaining holds.
@@ -36,6 +36,6 @@ class Plan:
                 yield [Task(problem, seed, grid) for grid in grids]
 
 
-def first_plan(study: Study) -> Plan:
+def first_plan(study: Study) -> StagePlan:
     work = [(panel.problem, grid) for panel in study.panels for grid in panel.grids.values()]
-    return Plan(study, study.first_stage, work)
+    return StagePlan(study, study.first_stage, work)

@@ -4,13 +4,13 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from sketch_pe.core.files import atomic_write
 from sketch_pe.experiments import tables
 from sketch_pe.experiments.compact import as_markdown
 from sketch_pe.experiments.plan import distinct
 from sketch_pe.experiments.scores import Outcome
 from sketch_pe.experiments.store import FORMAT, Store, versions
 from sketch_pe.experiments.study import Study
-from sketch_pe.files import atomic_write
 
 
 @dataclass(frozen=True)

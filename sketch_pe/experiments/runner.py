@@ -11,9 +11,9 @@ from rich import progress as bars
 from rich.console import Console
 
 from sketch_pe.experiments.backends import Backend, Job, count_workers, open_backend
-from sketch_pe.experiments.estimate import Estimate, estimate
+from sketch_pe.experiments.cost import SweepCost, sweep_cost
 from sketch_pe.experiments.parse import read_study
-from sketch_pe.experiments.plan import SETTINGS_PER_JOB, Plan, distinct, first_plan
+from sketch_pe.experiments.plan import SETTINGS_PER_JOB, StagePlan, distinct, first_plan
 from sketch_pe.experiments.report import SweepResult, write_report
 from sketch_pe.experiments.scores import clock_task, measure, select
 from sketch_pe.experiments.store import Record, Store, digest
@@ -42,7 +42,7 @@ def sweep(
     scheduler: str | None = None,
     progress: bool = False,
     dry_run: Literal[True],
-) -> Estimate: ...
+) -> SweepCost: ...
 def sweep(
     study: Source,
     *,
@@ -51,7 +51,7 @@ def sweep(
     scheduler: str | None = None,
     progress: bool = False,
     dry_run: bool = False,
-) -> SweepResult | Estimate:
+) -> SweepResult | SweepCost:
     """Run a study, or resume it, and write its tables and plots under `out`.
 
     Args:
@@ -64,7 +64,7 @@ def sweep(
     """
     parsed = read_study(study)
     if dry_run:
-        return estimate([parsed], Path(out), count_workers(workers))
+        return sweep_cost([parsed], Path(out), count_workers(workers))
     return run_study(parsed, Path(out), workers=workers, scheduler=scheduler, progress=progress)
 
 
@@ -82,7 +82,7 @@ def run_study(
         chosen = [select(store, study, p, label) for p in study.panels for label in p.grids]
         if study.selection_runs:
             stages.run(
-                "winners", Plan(study, "report", [(c.panel.problem, c.winner) for c in chosen])
+                "winners", StagePlan(study, "report", [(c.panel.problem, c.winner) for c in chosen])
             )
         timed = distinct(clock_task(study, c) for c in chosen if c.panel.samples_per_second)
         stages.run("clocks", [[task] for task in timed])

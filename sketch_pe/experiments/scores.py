@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch_pe.arrays import Indices, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.experiments.store import Record, Store
 from sketch_pe.experiments.study import Grid, Panel, Setting, Study
 from sketch_pe.experiments.tasks import Task
 
 
-class Tally:
+class RunningMeans:
     """Running means and standard errors by Welford's method. NaN counts as diverged."""
 
     def __init__(self, size: int) -> None:
@@ -42,20 +42,22 @@ class Tally:
         return np.lexsort((self.mean, self.diverged))
 
 
-class Run(NamedTuple):
+class StoredRun(NamedTuple):
     number: int
     seed: int
     record: Record
     rmse: Matrix  # (settings, checkpoints); a diverged setting's row is NaN throughout
 
 
-def stored_runs(store: Store, study: Study, stage: str, panel: Panel, grid: Grid) -> Iterator[Run]:
+def stored_runs(
+    store: Store, study: Study, stage: str, panel: Panel, grid: Grid
+) -> Iterator[StoredRun]:
     for number in range(study.n_runs(stage)):
         seed = study.run_seed(stage, number)
         record = store.read(Task(panel.problem, seed, grid))
         rmse = np.array(record["rmse"], dtype=np.float64)
         rmse[np.isnan(rmse).any(axis=1)] = np.nan
-        yield Run(number, seed, record, rmse)
+        yield StoredRun(number, seed, record, rmse)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Selection:
     panel: Panel
     label: str
     best: int
-    errors: Tally  # of each setting's mean RMSE over the whole curve
+    errors: RunningMeans  # of each setting's mean RMSE over the whole curve
     cpu_seconds: float
 
     @property
@@ -91,7 +93,7 @@ def select(store: Store, study: Study, panel: Panel, label: str) -> Selection:
     """The paper's rule: the least RMSE summed over the steps, from `select_from` of the run on."""
     grid, problem = panel.grids[label], panel.problem
     counted = np.array(problem.scored_steps) > panel.select_from * problem.steps
-    scores, errors, seconds = Tally(grid.size), Tally(grid.size), 0.0
+    scores, errors, seconds = RunningMeans(grid.size), RunningMeans(grid.size), 0.0
     for run in stored_runs(store, study, study.first_stage, panel, grid):
         scores.add(run.rmse[:, counted].mean(axis=1))
         errors.add(run.rmse.mean(axis=1))
@@ -104,8 +106,8 @@ class Outcome:
     """How a chosen setting did on the reported runs."""
 
     selection: Selection
-    curve: Tally  # of the RMSE at each checkpoint
-    error: Tally  # of the mean RMSE over the curve
+    curve: RunningMeans  # of the RMSE at each checkpoint
+    error: RunningMeans  # of the mean RMSE over the curve
     median: float
     l1_norm: float
     cpu_seconds: float
@@ -115,7 +117,7 @@ class Outcome:
 def measure(store: Store, study: Study, selection: Selection) -> Outcome:
     panel, fresh = selection.panel, study.selection_runs > 0
     grid, row = (selection.winner, 0) if fresh else (selection.grid, selection.best)
-    curve, error, finished = Tally(panel.problem.checkpoints), Tally(1), []
+    curve, error, finished = RunningMeans(panel.problem.checkpoints), RunningMeans(1), []
     l1_norm, seconds = 0.0, selection.cpu_seconds
     for run in stored_runs(store, study, "report", panel, grid):
         mean = run.rmse[row].mean(keepdims=True)

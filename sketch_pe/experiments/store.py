@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sketch_pe import __version__
-from sketch_pe.files import atomic_write
+from sketch_pe.core.files import atomic_write
 
 FORMAT = 1
 

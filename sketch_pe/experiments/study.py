@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from sketch_pe.seeds import derive_seed
+from sketch_pe.core.seeds import derive_seed
 
 Setting: TypeAlias = dict[str, Any]
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from sketch_pe.core.files import atomic_write
 from sketch_pe.experiments.scores import Outcome, Selection, stored_runs
 from sketch_pe.experiments.store import Store
 from sketch_pe.experiments.study import Setting, Study
-from sketch_pe.files import atomic_write
 
 Row: TypeAlias = dict[str, Any]
 

@@ -10,19 +10,19 @@ import scipy.linalg  # noqa: F401  (SciPy's BLAS must be loaded before it can be
 from threadpoolctl import ThreadpoolController
 
 from sketch_pe.agents import make_agent
-from sketch_pe.agents.grid import SharedRun
-from sketch_pe.arrays import Matrix
-from sketch_pe.checks import DivergenceError
-from sketch_pe.collect import collect
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.checks import DivergenceError
+from sketch_pe.core.experience import IndexedChunk
+from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs import make_env
-from sketch_pe.experience import IndexedChunk
+from sketch_pe.experiments.shared_run import SharedRun
 from sketch_pe.experiments.store import Record, as_json, versions
 from sketch_pe.experiments.study import Grid, Problem, Truth
 from sketch_pe.features import make_features
-from sketch_pe.oracle import true_values
-from sketch_pe.rows import Rows, SparseRows
-from sketch_pe.seeds import derive_seed
-from sketch_pe.spaces import as_batch
+from sketch_pe.oracle.routing import true_values
+from sketch_pe.sources.collect import collect
 
 # The clock times this many samples, after as many untimed, by when a low-rank learner is full.
 CLOCK_SAMPLES = 300
@@ -98,9 +98,9 @@ class EncodedRun:
         space = env.observation_space
         options: dict[str, Any] = {"seed": derive_seed(seed, "features"), **problem.features}
         features = make_features(space=space, **options)
-        rows = features.encode(experience.observations)
+        rows = features._encode(experience.observations)
         self._steps = experience.indexed(rows, problem.truth.gamma)
-        self._probes = features.encode(as_batch(space, truth["observations"]))
+        self._probes = features._encode(as_batch(space, truth["observations"]))
         self._values, self._seed = np.array(truth["values"]), derive_seed(seed, "agent")
         self._checkpoints = problem.scored_steps
         self._shared = SharedRun(self._steps, self._probes, self._checkpoints, self._seed)
@@ -132,7 +132,7 @@ class EncodedRun:
             sample = self._steps.between(step, step + 1)
             start = time.thread_time()
             try:
-                learner.learn(sample)
+                learner._learn(sample)
                 _ = learner.weights
             except DivergenceError:
                 return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe import checks
+from sketch_pe.core import checks
 
 MAX_SETTINGS = 10_000
 MAX_TEXT = 200

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from sketch_pe.checks import choose, keyword_options, known_options
+from sketch_pe.core.checks import choose, keyword_options, known_options
+from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.state import Saved
 from sketch_pe.features.base import FeatureMap, Features
 from sketch_pe.features.custom import CustomFeatures
 from sketch_pe.features.defaults import default_features, moments, needs_sample
@@ -16,8 +18,6 @@ from sketch_pe.features.scaling import fitted_bounds, unbounded_dimensions
 from sketch_pe.features.spline import Spline
 from sketch_pe.features.tiled_rbf import TiledRBF
 from sketch_pe.features.tiles import TileCoder
-from sketch_pe.saved import Saved
-from sketch_pe.spaces import Space, n_dimensions, points
 
 __all__ = [
     "FEATURES",
@@ -90,10 +90,10 @@ def rebuild_features(saved: Saved, function: Any = None) -> Features:
     if kind != CustomFeatures.kind:
         if function is not None:
             raise ValueError(f"The file holds its own features ({kind}). Leave features= out.")
-        features: Features = choose("kind of features", kind, FEATURES).rebuild(saved)
+        features: Features = choose("kind of features", kind, FEATURES)._rebuild(saved)
         return features
     if not callable(function):
         raise ValueError("It was saved with your own features. Pass them again, as features=.")
-    custom = CustomFeatures.rebuild(saved)
+    custom = CustomFeatures._rebuild(saved)
     custom.function = function
     return custom

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from sketch_pe.arrays import Columns, Indices, Vector
-from sketch_pe.checks import require_memory
-from sketch_pe.rows import PublicRows, Rows, SparseRows, public_rows
-from sketch_pe.saved import Saved, State
-from sketch_pe.spaces import Space, as_batch, batch_of_one, export_space, rebuild_space
+from sketch_pe.core.arrays import Columns, Indices, Vector
+from sketch_pe.core.checks import require_memory
+from sketch_pe.core.rows import PublicRows, Rows, SparseRows, public_rows
+from sketch_pe.core.spaces import Space, as_batch, batch_of_one, export_space, rebuild_space
+from sketch_pe.core.state import Saved, State
 
 # A block of this many entries spreads Python's overhead. Larger ones leave the cache, and the
 # allocator hands their pages back to the system each time.
@@ -38,59 +38,59 @@ class Features(ABC):
     space: Space
     n_features: int
     # Set where every row is this many ones, so that their indices say it all.
-    n_active: int | None = None
+    _n_active: int | None = None
     # The least and the greatest value of a feature.
-    value_range = (-math.inf, math.inf)
+    _value_range = (-math.inf, math.inf)
 
     def __call__(self, observations: Any, /) -> PublicRows:
         """The features of a sequence of observations, or of a batch in Gymnasium's layout."""
         batch = as_batch(self.space, observations)
-        if len(batch) > self.block_rows:
+        if len(batch) > self._block_rows:
             what = f"The features of {len(batch):,} observations"
-            require_memory(8 * len(batch) * self.row_entries, what, "Encode fewer at a time.")
-        return public_rows(self.encode(batch))
+            require_memory(8 * len(batch) * self._row_entries, what, "Encode fewer at a time.")
+        return public_rows(self._encode(batch))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n_features={self.n_features})"
 
     @abstractmethod
-    def encode(self, observations: Any) -> Rows:
+    def _encode(self, observations: Any) -> Rows:
         """The features of a batch that has been checked."""
 
-    def active_indices(self, observation: Any) -> Indices:
-        """The `n_active` columns of one observation, which is checked here."""
-        rows = self.encode(batch_of_one(self.space, observation))
+    def _active_indices(self, observation: Any) -> Indices:
+        """The `_n_active` columns of one observation, which is checked here."""
+        rows = self._encode(batch_of_one(self.space, observation))
         assert isinstance(rows, SparseRows)
         return rows.parts[1].astype(np.int64)
 
     @property
-    def row_entries(self) -> int:
+    def _row_entries(self) -> int:
         """How many numbers it takes to make one row."""
-        return self.n_active or self.n_features
+        return self._n_active or self.n_features
 
     @functools.cached_property
-    def block_rows(self) -> int:
+    def _block_rows(self) -> int:
         """How many rows to encode at a time."""
-        wanted = min(max(BLOCK_ENTRIES // self.row_entries, 64), MAX_BLOCK_ROWS)
-        return max(1, min(wanted, MAX_BLOCK_ENTRIES // self.row_entries))
+        wanted = min(max(BLOCK_ENTRIES // self._row_entries, 64), MAX_BLOCK_ROWS)
+        return max(1, min(wanted, MAX_BLOCK_ENTRIES // self._row_entries))
 
-    def export(self) -> State:
-        return {"kind": self.kind, "space": export_space(self.space)} | self._export()
+    def _export(self) -> State:
+        return {"kind": self.kind, "space": export_space(self.space)} | self._state()
 
     @classmethod
-    def rebuild(cls, saved: Saved) -> Self:
+    def _rebuild(cls, saved: Saved) -> Self:
         features = cls.__new__(cls)
         features.space = rebuild_space(saved.part("space"))
         features._restore(saved)
         return features
 
     @abstractmethod
-    def _export(self) -> State:
+    def _state(self) -> State:
         """The arrays that define the map. A seed would not do: generators change."""
 
     @abstractmethod
     def _restore(self, saved: Saved) -> None:
-        """Take back what `_export` gave, checking all that `encode` relies on."""
+        """Take back what `_state` gave, checking all that `_encode` relies on."""
 
 
 def require_room(n_features: int, what: str, remedy: str) -> None:

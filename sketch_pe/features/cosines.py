@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.checks import count
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.checks import count
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.rows import Rows
+from sketch_pe.core.spaces import n_dimensions, points
+from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
-from sketch_pe.jit import kernel
-from sketch_pe.rows import Rows
-from sketch_pe.saved import Saved, State
-from sketch_pe.spaces import n_dimensions, points
 
 # Taylor's series for sin(2πx)/x, highest power first. It is exact to rounding for |x| ≤ ¼.
 SINE = tuple(
@@ -23,7 +23,7 @@ class Cosines(Features):
     """amplitude · cos(2π((s − origin) · frequency + phase)) for each feature."""
 
     # No amplitude is above √2.
-    value_range = (-1.5, 1.5)
+    _value_range = (-1.5, 1.5)
 
     def _hold(self, origin: Vector, frequency: Matrix, phase: Vector, amplitude: Vector) -> None:
         self._origin, self._frequency = origin, frequency
@@ -36,12 +36,12 @@ class Cosines(Features):
     def _inputs(self, observations: Any) -> Matrix:
         return points(self.space, observations)
 
-    def encode(self, observations: Any) -> Rows:
+    def _encode(self, observations: Any) -> Rows:
         rows = (self._inputs(observations) - self._origin) @ self._frequency
         _turns_to_cosines(rows, self._phase, self._amplitude)
         return rows
 
-    def _export(self) -> State:
+    def _state(self) -> State:
         return {
             "origin": self._origin,
             "frequency": self._frequency,

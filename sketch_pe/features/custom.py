@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.checks import count
+from sketch_pe.core.checks import count
+from sketch_pe.core.rows import Rows, SparseRows, as_rows
+from sketch_pe.core.spaces import ARRAY_SPACES, Space, as_batch
+from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
-from sketch_pe.rows import Rows, SparseRows, as_rows
-from sketch_pe.saved import Saved, State
-from sketch_pe.spaces import ARRAY_SPACES, Space, as_batch
 
 
 class CustomFeatures(Features):
@@ -45,10 +45,10 @@ class CustomFeatures(Features):
         return self.function(batch)
 
     @property
-    def row_entries(self) -> int:
+    def _row_entries(self) -> int:
         return self._entries or self.n_features
 
-    def encode(self, observations: Any) -> Rows:
+    def _encode(self, observations: Any) -> Rows:
         if not len(observations):
             return np.empty((0, self.n_features))
         rows = as_rows("The feature map's result", self._call(observations))
@@ -60,10 +60,10 @@ class CustomFeatures(Features):
         if self._entries is None and isinstance(rows, SparseRows):
             # Now that the rows are known to be sparse, they can come in larger blocks.
             self._entries = max(1, len(rows.parts[0]) // len(rows))
-            vars(self).pop("block_rows", None)
+            vars(self).pop("_block_rows", None)
         return rows
 
-    def _export(self) -> State:
+    def _state(self) -> State:
         return {"n_features": self.n_features}
 
     def _restore(self, saved: Saved) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from sketch_pe.core.spaces import Space, leaves, limits, n_states, points
 from sketch_pe.features.base import Features
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.features.random_fourier import RandomFourier
-from sketch_pe.spaces import Space, leaves, limits, n_states, points
 
 MAX_TABLE_STATES = 4096
 MIN_IMAGE_PIXELS = 256

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.checks import count
+from sketch_pe.core.checks import count
+from sketch_pe.core.spaces import Space, n_dimensions
 from sketch_pe.features.cosines import Cosines
 from sketch_pe.features.rbf import even_split, require_grid
 from sketch_pe.features.scaling import grid_bounds, one_or_each
-from sketch_pe.spaces import Space, n_dimensions
 
 
 class Fourier(Cosines):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from sketch_pe.core.rows import MAX_FEATURES, Rows
+from sketch_pe.core.spaces import Space, limits, n_states, points, require_whole
+from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, indicator_rows
-from sketch_pe.rows import MAX_FEATURES, Rows
-from sketch_pe.saved import Saved, State
-from sketch_pe.spaces import Space, limits, n_states, points, require_whole
 
 
 class OneHot(Features):
@@ -18,8 +18,8 @@ class OneHot(Features):
     """
 
     kind = "one-hot"
-    n_active = 1
-    value_range = (0, 1)
+    _n_active = 1
+    _value_range = (0, 1)
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -37,14 +37,14 @@ class OneHot(Features):
         self._low, self._high = limits(self.space)
         self._strides = size // np.cumprod(self._high - self._low + 1)
 
-    def encode(self, observations: Any) -> Rows:
+    def _encode(self, observations: Any) -> Rows:
         at = points(self.space, observations)
         # Checked even here, as an index past the end would send a learner out of bounds.
         require_whole(at, self._low, self._high)
         columns = ((at - self._low) @ self._strides).astype(np.uint32)
         return indicator_rows(columns, len(at), 1, self.n_features)
 
-    def _export(self) -> State:
+    def _state(self) -> State:
         return {}
 
     def _restore(self, saved: Saved) -> None:

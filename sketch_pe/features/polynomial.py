@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.arrays import Matrix
-from sketch_pe.checks import count
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.checks import count
+from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, require_room
 from sketch_pe.features.scaling import grid_bounds, saved_bounds
-from sketch_pe.saved import Saved, State
-from sketch_pe.spaces import Space, n_dimensions, points
 
 # Long before this, rounding has made the highest powers indistinguishable.
 MAX_DEGREE = 100
@@ -41,7 +41,7 @@ class Polynomial(Features):
         self.n_features = math.comb(n_dimensions(self.space) + self.degree, self.degree)
         require_room(self.n_features, f"monomials of degree {degree}", "Lower the degree.")
 
-    def encode(self, observations: Any) -> Matrix:
+    def _encode(self, observations: Any) -> Matrix:
         low, high = self._bounds
         scaled = 2 * (points(self.space, observations) - low) / (high - low) - 1
         rows = np.ones((len(scaled), self.n_features))
@@ -54,7 +54,7 @@ class Polynomial(Features):
                 rows[:, starts[j] : filled] = rows[:, start:stop] * scaled[:, j, None]
         return rows
 
-    def _export(self) -> State:
+    def _state(self) -> State:
         return {"degree": self.degree, "bounds": self._bounds}
 
     def _restore(self, saved: Saved) -> None:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.arrays import Matrix
-from sketch_pe.checks import finite_array, positive
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.checks import finite_array, positive
+from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, require_room
-from sketch_pe.saved import Saved, State
-from sketch_pe.spaces import Space, n_dimensions, points
 
 
 class Quadratic(Features):
@@ -38,7 +38,7 @@ class Quadratic(Features):
         self._diagonal = self._row == self._column
         self._scale = np.where(self._diagonal, 1.0, np.sqrt(2))
 
-    def encode(self, observations: Any) -> Matrix:
+    def _encode(self, observations: Any) -> Matrix:
         at = points(self.space, observations)
         rows = np.ones((len(at), self.n_features))
         rows[:, : len(self._row)] = at[:, self._row] * at[:, self._column] * self._scale
@@ -55,7 +55,7 @@ class Quadratic(Features):
         matrix[self._row, self._column] = matrix[self._column, self._row] = entries
         return matrix
 
-    def _export(self) -> State:
+    def _state(self) -> State:
         return {"offset": self.offset}
 
     def _restore(self, saved: Saved) -> None:

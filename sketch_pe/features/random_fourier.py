@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from sketch_pe.arrays import Indices, Matrix
-from sketch_pe.checks import count, finite_array, positive, require_memory
+from sketch_pe.core.arrays import Indices, Matrix
+from sketch_pe.core.checks import count, finite_array, positive, require_memory
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import Space, leaves, limits, n_dimensions, points
+from sketch_pe.core.state import Saved
 from sketch_pe.features.base import require_room
 from sketch_pe.features.cosines import Cosines
 from sketch_pe.features.scaling import one_or_each
-from sketch_pe.saved import Saved
-from sketch_pe.seeds import generator
-from sketch_pe.spaces import Space, leaves, limits, n_dimensions, points
 
 MAX_CATEGORIES = 256
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.arrays import Indices, Matrix, Vector
-from sketch_pe.checks import count, positive
+from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.checks import count, positive
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.rows import Rows
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, require_room
 from sketch_pe.features.scaling import grid_bounds, one_or_each, saved_bounds
-from sketch_pe.jit import kernel
-from sketch_pe.rows import Rows
-from sketch_pe.saved import Saved, State
-from sketch_pe.seeds import generator
-from sketch_pe.spaces import Space, n_dimensions, points
 
 # Factors below exp(−69) = 1e-30 become 0: their products would be denormal, and slow.
 LEAST_EXPONENT = -69.0
@@ -22,7 +22,7 @@ LEAST_EXPONENT = -69.0
 class RadialGrids(Features):
     """Gaussians on one or more grids, each the product of a row of centres for each dimension."""
 
-    value_range = (0, 1)
+    _value_range = (0, 1)
     _constant = False
 
     def _hold(self, bounds: Matrix, counts: list[int], centres: Matrix, width: Any) -> None:
@@ -34,7 +34,7 @@ class RadialGrids(Features):
             width = 0.48 / np.sqrt(self._counts)
         self.width: Vector = np.array(one_or_each("width", width, len(counts), positive))
 
-    def encode(self, observations: Any) -> Rows:
+    def _encode(self, observations: Any) -> Rows:
         return self._bumps(points(self.space, observations))
 
     def _bumps(self, at: Matrix) -> Matrix:
@@ -44,7 +44,7 @@ class RadialGrids(Features):
             rows[:, -1] = 1.0
         return rows
 
-    def _export(self) -> State:
+    def _state(self) -> State:
         return {
             "bounds": self._bounds,
             "counts": self._counts,
@@ -121,7 +121,7 @@ class RBF(RadialGrids):
             )
         excess(brentq(excess, -14, 7, xtol=1e-4))
 
-    def encode(self, observations: Any) -> Rows:
+    def _encode(self, observations: Any) -> Rows:
         return self._activations(points(self.space, observations))
 
     def _activations(self, at: Matrix) -> Rows:

@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sketch_pe.arrays import Matrix
-from sketch_pe.checks import finite_array
-from sketch_pe.saved import Saved
-from sketch_pe.spaces import Space, limits, n_dimensions
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.checks import finite_array
+from sketch_pe.core.spaces import Space, limits, n_dimensions
+from sketch_pe.core.state import Saved
 
 Value = TypeVar("Value")
 

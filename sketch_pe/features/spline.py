@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from sketch_pe.arrays import Matrix
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.features.rbf import RBF
-from sketch_pe.rows import Rows, SparseRows
 
 
 class Spline(RBF):

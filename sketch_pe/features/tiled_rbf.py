@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.checks import count
+from sketch_pe.core.checks import count
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import Space, n_dimensions
 from sketch_pe.features.rbf import RadialGrids, even_split, require_grid
 from sketch_pe.features.scaling import grid_bounds, one_or_each
 from sketch_pe.features.tiles import spread_offsets
-from sketch_pe.seeds import generator
-from sketch_pe.spaces import Space, n_dimensions
 
 
 class TiledRBF(RadialGrids):

@@ -8,15 +8,15 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from sketch_pe.arrays import Columns, Indices, Mask, Matrix, Vector
-from sketch_pe.checks import count, require_memory
+from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
+from sketch_pe.core.checks import count, require_memory
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.rows import MAX_FEATURES, Rows
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, indicator_rows
 from sketch_pe.features.scaling import grid_bounds, one_or_each, saved_bounds
-from sketch_pe.jit import kernel
-from sketch_pe.rows import MAX_FEATURES, Rows
-from sketch_pe.saved import Saved, State
-from sketch_pe.seeds import generator
-from sketch_pe.spaces import Space, n_dimensions, points
 
 DEFAULT_MAX_SIZE = 2**18
 MAX_TILES = 2**30
@@ -70,13 +70,13 @@ class TileCoder(Features):
             self._keys = rng.integers(2**64, size=(n + 1, self._tiles.shape[1]), dtype=np.uint64)
         self._prepare(size)
 
-    def encode(self, observations: Any) -> Rows:
+    def _encode(self, observations: Any) -> Rows:
         at = points(self.space, observations)
         columns = np.empty(len(at) * self.tilings, np.uint32)
         _find_tiles(at, self._geometry, self._strides, self._table, self._hash_size, columns)
         return indicator_rows(columns, len(at), self.tilings, self.n_features)
 
-    def active_indices(self, observation: Any) -> Indices:
+    def _active_indices(self, observation: Any) -> Indices:
         # Going by way of a batch would cost several times what the tiles do.
         is_point = type(observation) is np.ndarray and observation.shape == self._point_shape
         if is_point and observation.dtype.kind == "f":
@@ -84,7 +84,7 @@ class TileCoder(Features):
             columns = np.empty(self.tilings, np.int64)
             if _find_one(at, self._geometry, self._strides, self._table, self._hash_size, columns):
                 return columns
-        return super().active_indices(observation)
+        return super()._active_indices(observation)
 
     def _cells(self) -> Indices:
         return np.where(self._wrap[:, None], np.maximum(self._tiles, 1), self._tiles + 1)
@@ -97,7 +97,7 @@ class TileCoder(Features):
         if size > MAX_FEATURES:
             raise ValueError(f"size is {size:,}, but can be at most {MAX_FEATURES:,}.")
         self.n_features, self.tilings = size, int(self._tiles.shape[1])
-        self.n_active, self.value_range = self.tilings, (0, self.tilings)
+        self._n_active, self._value_range = self.tilings, (0, self.tilings)
         is_flat_box = isinstance(self.space, Box) and len(self.space.shape) == 1
         self._point_shape = self.space.shape if is_flat_box else None
         cells = self._cells()
@@ -110,7 +110,7 @@ class TileCoder(Features):
             strides = np.cumprod(cells, axis=0) // cells
             self._hash_size, self._strides = 0, np.vstack([strides, starts]).astype(np.uint64)
 
-    def _export(self) -> State:
+    def _state(self) -> State:
         return {
             "size": self.n_features,
             "bounds": self._bounds,

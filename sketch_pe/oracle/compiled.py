@@ -12,12 +12,12 @@ import joblib
 import numba
 import numpy as np
 
-from sketch_pe.arrays import Matrix
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.files import atomic_write, cache_folder
+from sketch_pe.core.numerics.jit import PACKAGE, code_digest
+from sketch_pe.core.seeds import generator
 from sketch_pe.envs.simulation import Model, rollout_kernel
-from sketch_pe.files import atomic_write, cache_folder
-from sketch_pe.jit import PACKAGE, code_digest
-from sketch_pe.oracle.truth import Tally, Terms, mean_and_stderr
-from sketch_pe.seeds import generator
+from sketch_pe.oracle.truth import RolloutSettings, RolloutSummary, mean_and_stderr
 
 # A kernel returns after about this many steps, so that Ctrl-C is heard.
 PAUSE_AFTER = 2**18
@@ -28,58 +28,65 @@ WORTH_CACHING = 10**6
 
 
 def roll_out(
-    model: Model, action_size: int, states: Matrix, n_rollouts: int, terms: Terms
-) -> Tally:
+    model: Model, action_size: int, states: Matrix, n_rollouts: int, settings: RolloutSettings
+) -> RolloutSummary:
     """Each block of states has its own random stream, so the number of threads changes nothing."""
     kernel, stop = rollout_kernel(), Event()
     block = max(1, min(len(states) // FEWEST_BLOCKS, BLOCK_ROLLOUTS // n_rollouts))
 
-    def from_block(first: int) -> Tally:
-        origins, rng = states[first : first + block], generator(terms.seed, "rollouts", first)
+    def from_block(first: int) -> RolloutSummary:
+        origins, rng = states[first : first + block], generator(settings.seed, "rollouts", first)
         returns = np.zeros((len(origins), n_rollouts))
-        setting = (rng, origins, np.empty(action_size), terms.gamma, terms.horizon, PAUSE_AFTER)
+        setting = (
+            rng,
+            origins,
+            np.empty(action_size),
+            settings.gamma,
+            settings.horizon,
+            PAUSE_AFTER,
+        )
         done, steps, cut, largest = 0, 0, 0, 0.0
         while done < returns.size and not stop.is_set():
             done, taken, hit, reward = kernel(*model, *setting, returns, done)
             steps, cut, largest = steps + taken, cut + hit, max(largest, reward)
-            if cut and terms.must_end:
-                raise terms.never_ended()
+            if cut and settings.must_end:
+                raise settings.never_ended()
         if not np.isfinite(returns).all():
             raise ValueError("The returns overflow, so the policy is unstable and has no value.")
-        return Tally(*mean_and_stderr(returns), n_rollouts, steps, cut, largest)
+        return RolloutSummary(*mean_and_stderr(returns), n_rollouts, steps, cut, largest)
 
     parts, pool = [], ThreadPoolExecutor(joblib.cpu_count())
     try:
         for part in pool.map(from_block, range(0, len(states), block)):
             parts.append(part)
-            terms.report(len(part.values) / len(states))
+            settings.report(len(part.values) / len(states))
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
     values, stderr, _, steps, cut, largest = zip(*parts, strict=True)
-    return Tally(
+    return RolloutSummary(
         np.hstack(values), np.hstack(stderr), n_rollouts, sum(steps), sum(cut), max(largest)
     )
 
 
 def cached_roll_out(
-    model: Model, action_size: int, states: Matrix, n_rollouts: int, terms: Terms
-) -> Tally:
+    model: Model, action_size: int, states: Matrix, n_rollouts: int, settings: RolloutSettings
+) -> RolloutSummary:
     """Processes that race each write the same whole file, so there is no lock."""
-    folder, key = cache_folder("truth"), _key(model, states, n_rollouts, terms)
+    folder, key = cache_folder("truth"), _key(model, states, n_rollouts, settings)
     if folder is None or key is None:
-        return roll_out(model, action_size, states, n_rollouts, terms)
+        return roll_out(model, action_size, states, n_rollouts, settings)
     path = folder / f"{key}.npz"
-    tally = _read(path, key)
-    if tally is None:
-        tally = roll_out(model, action_size, states, n_rollouts, terms)
-        if tally.steps >= WORTH_CACHING:
+    summary = _read(path, key)
+    if summary is None:
+        summary = roll_out(model, action_size, states, n_rollouts, settings)
+        if summary.steps >= WORTH_CACHING:
             with suppress(OSError), atomic_write(path) as file:
-                np.savez(file, key=key, **tally._asdict())
-    return tally
+                np.savez(file, key=key, **summary._asdict())
+    return summary
 
 
-def _key(model: Model, states: Matrix, n_rollouts: int, terms: Terms) -> str | None:
+def _key(model: Model, states: Matrix, n_rollouts: int, settings: RolloutSettings) -> str | None:
     """A hash of all that the result depends on, code included. None for a user's own env."""
     kernels = (model.advance.py_func, model.behave.py_func)
     sources = [Path(inspect.getfile(each)) for each in kernels]
@@ -93,19 +100,19 @@ def _key(model: Model, states: Matrix, n_rollouts: int, terms: Terms) -> str | N
         [each.__qualname__ for each in kernels],
         [array.shape for array in arrays],
         (model.epsilon, model.n_actions, n_rollouts),
-        (terms.gamma, terms.horizon, terms.must_end, terms.seed),
+        (settings.gamma, settings.horizon, settings.must_end, settings.seed),
         (np.__version__, numba.__version__),
     )
     digest.update(repr(facts).encode())
     return digest.hexdigest()[:32]
 
 
-def _read(path: Path, key: str) -> Tally | None:
+def _read(path: Path, key: str) -> RolloutSummary | None:
     # Damage shows as any of a dozen errors from zipfile and NumPy, and all mean "compute it".
     with suppress(Exception), zipfile.ZipFile(path) as archive:
         if archive.testzip() is None:
             with np.load(path) as saved:
-                values, stderr, *numbers = (saved[name] for name in Tally._fields)
+                values, stderr, *numbers = (saved[name] for name in RolloutSummary._fields)
                 if saved["key"] == key:
-                    return Tally(values, stderr, *(number.item() for number in numbers))
+                    return RolloutSummary(values, stderr, *(number.item() for number in numbers))
     return None

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sketch_pe.core.private_names import SPACE_GENERATOR
 from sketch_pe.envs import wrappers_of
 from sketch_pe.envs.base import Env
 
@@ -128,7 +129,7 @@ def streams_put_back(env: Env, seed: int) -> Iterator[None]:
             else:
                 stack.callback(source.setstate, source.getstate())
         for space in _nested(env.action_space):
-            stack.callback(setattr, space, "_np_random", space._np_random)
+            stack.callback(setattr, space, SPACE_GENERATOR, getattr(space, SPACE_GENERATOR))
         env.action_space.seed(seed)
         np.random.seed(seed % 2**32)  # noqa: NPY002
         random.seed(seed)

@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch_pe.arrays import Indices, Matrix
+from sketch_pe.core.arrays import Indices, Matrix
+from sketch_pe.core.seeds import derive_seed, generator
+from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.copies import CannotCopy, clone
 from sketch_pe.oracle.restoring import Moment, Restorer, begin_episode, restorers
 from sketch_pe.oracle.stepping import Actor, Stepper, restores_exactly, walk
-from sketch_pe.oracle.truth import Terms, TrueValues
-from sketch_pe.seeds import derive_seed, generator
-from sketch_pe.spaces import as_batch
+from sketch_pe.oracle.truth import RolloutSettings, TrueValues
 
 # States are picked from a run this many times as long as their number.
 THINNING = 50
 
 
-class Where(NamedTuple):
+class StateSelection(NamedTuple):
     """The states to value: those given, or `n_states` that the policy visits or starts from."""
 
     n_states: int
@@ -42,22 +42,22 @@ class Where(NamedTuple):
 def stepped_values(
     env: Env,
     actor: Actor,
-    where: Where,
+    selection: StateSelection,
     n_rollouts: int | None,
-    terms: Terms,
+    settings: RolloutSettings,
     limit: int | None,
     pair: Restorer | None,
 ) -> TrueValues:
     with ExitStack() as stack:
         if pair is not None:
             stack.enter_context(_put_back(env.unwrapped, pair))
-        own, restorer, abreast = _proven_way(env, actor, limit, terms.seed, pair)
-        moments = _moments(own, actor, where, limit, terms.seed)
+        own, restorer, abreast = _proven_way(env, actor, limit, settings.seed, pair)
+        moments = _moments(own, actor, selection, limit, settings.seed)
         snapshots = [restorer.snapshot(own, moment) for moment in moments]
         seen = [each.moment.observation for each in snapshots]
         observations = as_batch(own.observation_space, seen)
-        stepper = Stepper(own, actor, restorer, snapshots, terms, abreast=abreast)
-        return terms.truth(observations, stepper.tally(n_rollouts), restorer.method)
+        stepper = Stepper(own, actor, restorer, snapshots, settings, abreast=abreast)
+        return settings.truth(observations, stepper.summary(n_rollouts), restorer.method)
 
 
 def _proven_way(
@@ -101,11 +101,11 @@ def _put_back(core: Env, pair: Restorer) -> Iterator[None]:
 
 
 def _moments(
-    env: Env, actor: Actor, where: Where, limit: int | None, seed: int
+    env: Env, actor: Actor, selection: StateSelection, limit: int | None, seed: int
 ) -> Iterator[Moment]:
-    if where.starts or where.states is not None:
-        yield from where.start_moments(env, seed)
+    if selection.starts or selection.states is not None:
+        yield from selection.start_moments(env, seed)
         return
     run = walk(env, actor, limit, generator(seed, "walk"))
-    for gap in np.diff(where.visits(seed), prepend=-1):
+    for gap in np.diff(selection.visits(seed), prepend=-1):
         yield next(itertools.islice(run, int(gap) - 1, None))

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from sketch_pe.core.private_names import ENV_BOOKKEEPING, renew_box2d_world
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import BuiltinEnv, Env
 from sketch_pe.oracle.copies import layers, package_of, reseed
@@ -18,7 +19,7 @@ FLAT_FAMILIES = tuple(
     f"gymnasium.envs.{name}." for name in ("classic_control", "toy_text", "mujoco")
 )
 # Attributes that are not state. A rollout reseeds the generator that its env already has.
-FIXED = {"env", "spec", "_cached_spec", "_saved_kwargs", "_np_random", "_np_random_seed"}
+FIXED = {"env", "spec", *ENV_BOOKKEEPING}
 
 
 class Moment(NamedTuple):
@@ -43,8 +44,7 @@ def begin_episode(env: Env, seed: int, options: dict[str, Any] | None = None) ->
     core: Any = env.unwrapped
     if (package_of(core), type(core).__name__) == ("gymnasium", "BipedalWalker"):
         # Its reset keeps the Box2D world, whose past changes the order in which contacts resolve.
-        core._destroy()
-        core.world = type(core.world)()
+        renew_box2d_world(core)
     reseed(env, seed)
     observation, _ = env.reset(seed=seed, options=options)
     return Moment(observation, seed, options, [], 0)

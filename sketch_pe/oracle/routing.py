@@ -7,20 +7,22 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from sketch_pe.arrays import Matrix
-from sketch_pe.checks import count, require_memory, unit_interval
-from sketch_pe.collect import collect
-from sketch_pe.envs import builtin, plain_builtin, time_limit, wrappers_of
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.checks import count, require_memory
+from sketch_pe.core.progress import progress_bar
+from sketch_pe.core.seeds import derive_seed
+from sketch_pe.envs import builtin, discount_of, plain_builtin, time_limit, wrappers_of
 from sketch_pe.envs.base import Env, ValueFunction
 from sketch_pe.oracle.compiled import cached_roll_out, roll_out
 from sketch_pe.oracle.copies import CannotCopy, clone, is_bystander, package_of, streams_put_back
-from sketch_pe.oracle.foreign import THINNING, Where, stepped_values
+from sketch_pe.oracle.foreign import THINNING, StateSelection, stepped_values
 from sketch_pe.oracle.restoring import Restorer
 from sketch_pe.oracle.stepping import Actor
-from sketch_pe.oracle.truth import Terms, TrueValues, default_horizon
-from sketch_pe.policies import BehaviourPolicy, FunctionPolicy, Policy, as_policy, compiled_model
-from sketch_pe.progress import progress_bar
-from sketch_pe.seeds import derive_seed
+from sketch_pe.oracle.truth import RolloutSettings, TrueValues, default_horizon
+from sketch_pe.sources.collect import collect
+from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.policies.base import FunctionPolicy, Policy
+from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
 
 N_STATES, N_STEPPED_STATES, N_ROLLOUTS = 2_000, 100, 1_000
 # The steps after which a policy is taken never to end.
@@ -28,6 +30,40 @@ PATIENCE, STEPPED_PATIENCE = 100_000, 10_000
 MAX_HORIZON = 1_000_000
 # What a state costs beyond its returns: a task for the threads, or a snapshot.
 BYTES_A_STATE = 2_500
+
+
+def true_values(
+    env: Env,
+    policy: Any = None,
+    *,
+    gamma: float | None = None,
+    n_states: int | None = None,
+    n_rollouts: int | None = None,
+    states: Any = None,
+    horizon: int | None = None,
+    snapshot: Callable[[Any], Any] | None = None,
+    restore: Callable[[Any, Any], object] | None = None,
+    seed: int | None = None,
+    progress: bool = False,
+) -> TrueValues:
+    """The values of `policy` at states that it visits. `env` is left as it was.
+
+    Args:
+        env: One Gymnasium env. Wrappers count, but values ignore any time limit.
+        policy: A callable or an SB3 model. A built-in env has a default.
+        gamma: The discount. A built-in env has a default.
+        n_states: How many states: 2,000 by default, or 100 if the real env must be stepped.
+        n_rollouts: Rollouts from each: 1,000 by default, or, if the real env must be stepped,
+            as many as fit in 500,000 steps and at least 4.
+        states: The states to value, in place of visited ones. For built-in envs only.
+        horizon: The steps after which to cut a rollout. By default it is where γ has hidden all
+            but 1e-4 of the return; at γ = 1 a rollout that does not end raises ValueError.
+        snapshot: `snapshot(unwrapped_env) -> state`, for an env that cannot be restored otherwise.
+        restore: `restore(unwrapped_env, state)`, its inverse.
+        seed: Makes the result repeatable, and lets compiled rollouts be cached on disk.
+        progress: Show a progress bar on stderr.
+    """
+    return measure(**locals())
 
 
 def measure(
@@ -45,7 +81,11 @@ def measure(
     seed: int | None = None,
     progress: bool = False,
 ) -> TrueValues:
-    gamma, given = _checked_gamma(env, gamma), _checked_states(env, states)
+    if not isinstance(env, gym.Env):
+        raise ValueError(
+            f"The oracle needs a single Gymnasium env, such as gym.make gives, not {env!r}."
+        )
+    gamma, given = discount_of(env, gamma), _checked_states(env, states)
     n_states, n_rollouts = _optional("n_states", n_states), _optional("n_rollouts", n_rollouts)
     horizon, pair = _checked_horizon(horizon), _checked_pair(snapshot, restore)
     own_seed, limit = derive_seed(seed, "oracle"), time_limit(env)
@@ -56,37 +96,26 @@ def measure(
     exact = _exact(plain, actor.policy, gamma) if plain and not (horizon or starts) else None
     fast = bool(model or exact)
     n_states = n_states or (N_STATES if fast else N_STEPPED_STATES)
-    where = Where(n_states if given is None else len(given), given, starts)
-    _require_room(where.n_states, 0 if exact else n_rollouts or 0, all_at_once=not fast)
+    selection = StateSelection(n_states if given is None else len(given), given, starts)
+    _require_room(selection.n_states, 0 if exact else n_rollouts or 0, all_at_once=not fast)
     patience = PATIENCE if fast else max(STEPPED_PATIENCE, 2 * (limit or 0))
     reach = (horizon, False) if horizon else default_horizon(gamma, patience)
 
     # Compiled rollouts share no stream with the caller, so threads may run them side by side.
     guard = nullcontext() if model and not starts else streams_put_back(env, own_seed)
     with guard, progress_bar("True values", 1, progress) as report:
-        terms = Terms(gamma, *reach, own_seed, report)
+        settings = RolloutSettings(gamma, *reach, own_seed, report)
         if plain is None or not fast:
-            return stepped_values(inner, actor, where, n_rollouts, terms, limit, pair)
-        points = _builtin_states(plain, actor.policy, where, limit, own_seed)
+            return stepped_values(inner, actor, selection, n_rollouts, settings, limit, pair)
+        points = _builtin_states(plain, actor.policy, selection, limit, own_seed)
         observations = points if plain.observation_space.shape else points[:, 0].astype(np.int64)
         if exact:
             return TrueValues(observations, exact(points), np.zeros(len(points)), method="exact")
         assert model is not None
         run = roll_out if seed is None else cached_roll_out
         (action_size,) = plain.action_space.shape or (1,)
-        tally = run(model, action_size, points, n_rollouts or N_ROLLOUTS, terms)
-        return terms.truth(observations, tally, "compiled")
-
-
-def _checked_gamma(env: Env, gamma: float | None) -> float:
-    if not isinstance(env, gym.Env):
-        raise ValueError(
-            f"The oracle needs a single Gymnasium env, such as gym.make gives, not {env!r}."
-        )
-    core = builtin(env)
-    if gamma is None and core is None:
-        raise ValueError(f"{env} has no discount of its own. Pass gamma=, such as gamma=0.99.")
-    return unit_interval("gamma", core.gamma if core and gamma is None else gamma)
+        summary = run(model, action_size, points, n_rollouts or N_ROLLOUTS, settings)
+        return settings.truth(observations, summary, "compiled")
 
 
 def _checked_states(env: Env, states: Any) -> Matrix | None:
@@ -170,16 +199,18 @@ def _exact(env: Env, policy: Policy, gamma: float) -> ValueFunction | None:
     return core.exact_values(policy.function if type(policy) is FunctionPolicy else policy, gamma)
 
 
-def _builtin_states(env: Env, policy: Policy, where: Where, limit: int | None, seed: int) -> Matrix:
-    if where.states is not None:
-        return where.states
-    if where.starts:
-        picked = [moment.observation for moment in where.start_moments(env, seed)]
+def _builtin_states(
+    env: Env, policy: Policy, selection: StateSelection, limit: int | None, seed: int
+) -> Matrix:
+    if selection.states is not None:
+        return selection.states
+    if selection.starts:
+        picked = [moment.observation for moment in selection.start_moments(env, seed)]
     else:
         timed = gym.wrappers.TimeLimit(env, limit) if limit else env
-        picked, visits, done = [], where.visits(seed), 0
-        for chunk in collect(timed, policy, steps=THINNING * where.n_states, seed=seed):
+        picked, visits, done = [], selection.visits(seed), 0
+        for chunk in collect(timed, policy, steps=THINNING * selection.n_states, seed=seed):
             start, stop = np.searchsorted(visits, [done, done + chunk.steps])
             picked.extend(chunk.observations[chunk.source[visits[start:stop] - done]])
             done += chunk.steps
-    return np.array(picked, np.float64).reshape(where.n_states, -1)
+    return np.array(picked, np.float64).reshape(selection.n_states, -1)

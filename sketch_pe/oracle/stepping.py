@@ -11,15 +11,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from sketch_pe.arrays import Matrix
-from sketch_pe.collect import as_flag, as_reward
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.copies import clone, reseed
 from sketch_pe.oracle.restoring import Moment, Restorer, Snapshot, begin_episode
-from sketch_pe.oracle.truth import Tally, Terms, mean_and_stderr
-from sketch_pe.policies import Policy
-from sketch_pe.seeds import generator
-from sketch_pe.spaces import as_batch
+from sketch_pe.oracle.truth import RolloutSettings, RolloutSummary, mean_and_stderr
+from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.recorder import as_flag, as_reward
 
 MAX_ABREAST = 64
 # With n_rollouts left out, as many are run as fit in STEP_BUDGET, within these limits.
@@ -130,17 +130,17 @@ class Stepper:
         actor: Actor,
         restorer: Restorer,
         snapshots: list[Snapshot],
-        terms: Terms,
+        settings: RolloutSettings,
         *,
         abreast: bool,
     ) -> None:
         self._env, self._actor, self._restorer = env, actor, restorer
-        self._snapshots, self._terms = snapshots, terms
-        self._width = MAX_ABREAST if abreast and actor.policy.batched else 1
-        self._idle, self._rng = [env], generator(terms.seed, "rollouts")
+        self._snapshots, self._terms = snapshots, settings
+        self._width = MAX_ABREAST if abreast and actor.policy._batched else 1
+        self._idle, self._rng = [env], generator(settings.seed, "rollouts")
         self._done, self._steps, self._cut, self._largest = 0, 0, 0, 0.0
 
-    def tally(self, n_rollouts: int | None) -> Tally:
+    def summary(self, n_rollouts: int | None) -> RolloutSummary:
         if n_rollouts is not None:
             returns = self._returns(n_rollouts, share=1.0)
         else:
@@ -149,7 +149,9 @@ class Stepper:
             more = min(int(STEP_BUDGET / cost), MOST_ROLLOUTS) - FEWEST_ROLLOUTS
             returns = np.hstack([returns, self._returns(max(more, 0), share=0.5)])
         values, stderr = mean_and_stderr(returns)
-        return Tally(values, stderr, returns.shape[1], self._steps, self._cut, self._largest)
+        return RolloutSummary(
+            values, stderr, returns.shape[1], self._steps, self._cut, self._largest
+        )
 
     def _returns(self, n_rollouts: int, share: float) -> Matrix:
         """More rollouts from every state. They make up `share` of the progress bar."""
@@ -182,7 +184,7 @@ class Stepper:
     def _step_until_one_ends(
         self, running: list[_Rollout], returns: Matrix, share: float
     ) -> list[_Rollout]:
-        terms, still_running = self._terms, running
+        settings, still_running = self._terms, running
         while len(still_running) == len(running):
             still_running = []
             for each, action in zip(running, self._actor.act_in_all(running), strict=True):
@@ -192,16 +194,16 @@ class Stepper:
                     reward = as_reward(reward)
                     self._largest = max(self._largest, abs(reward))
                 each.total += each.weight * reward
-                each.weight *= terms.gamma
+                each.weight *= settings.gamma
                 each.age += 1
-                if not ended and each.age < terms.horizon:
+                if not ended and each.age < settings.horizon:
                     still_running.append(each)
                     continue
-                if not ended and terms.must_end:
-                    raise terms.never_ended()
+                if not ended and settings.must_end:
+                    raise settings.never_ended()
                 returns[each.cell] = each.total
                 self._idle.append(each.env)
                 self._done, self._steps = self._done + 1, self._steps + each.age
                 self._cut += not ended
-                terms.report(share / returns.size)
+                settings.report(share / returns.size)
         return still_running

@@ -1,4 +1,4 @@
-"""What the oracle returns, and the terms on which its rollouts are run."""
+"""What the oracle returns, and the settings of its rollouts."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketch_pe.arrays import Matrix, Vector
-from sketch_pe.checks import float_array
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.checks import float_array
 
 # A default horizon leaves out at most this share of the discounted weight.
 TAIL = 1e-4
@@ -60,7 +60,7 @@ class TrueValues:
         return float(np.sqrt(np.mean((predicted.ravel() - self.values) ** 2)))
 
 
-class Tally(NamedTuple):
+class RolloutSummary(NamedTuple):
     """The outcome of rollouts from each of some states."""
 
     values: Vector
@@ -77,7 +77,7 @@ def mean_and_stderr(returns: Matrix) -> tuple[Any, Any]:
     return mean, returns.std(axis=-1, ddof=1) / math.sqrt(n) if n > 1 else mean * math.nan
 
 
-class Terms(NamedTuple):
+class RolloutSettings(NamedTuple):
     gamma: float
     horizon: int
     # True where the horizon is neither the user's choice nor far enough off for γ to hide it.
@@ -93,22 +93,22 @@ class Terms(NamedTuple):
             "many steps to count."
         )
 
-    def truth(self, observations: Any, tally: Tally, method: str) -> TrueValues:
-        if not tally.hit_horizon:
+    def truth(self, observations: Any, summary: RolloutSummary, method: str) -> TrueValues:
+        if not summary.hit_horizon:
             error = 0.0
         elif self.gamma == 1:
             error = math.inf
         else:
-            error = tally.largest_reward * self.gamma**self.horizon / (1 - self.gamma)
+            error = summary.largest_reward * self.gamma**self.horizon / (1 - self.gamma)
         return TrueValues(
             observations,
-            tally.values,
-            tally.stderr,
+            summary.values,
+            summary.stderr,
             method=method,
-            n_rollouts=tally.n_rollouts,
-            steps=tally.steps,
+            n_rollouts=summary.n_rollouts,
+            steps=summary.steps,
             horizon=self.horizon,
-            hit_horizon=tally.hit_horizon,
+            hit_horizon=summary.hit_horizon,
             horizon_error=error,
         )
 

@@ -7,13 +7,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from sketch_pe.arrays import Vector
-from sketch_pe.estimates.encoded import encoder_of
-from sketch_pe.evaluation import Estimate, evaluate
-from sketch_pe.evaluation.run import DEFAULT_STEPS
-from sketch_pe.oracle import TrueValues, true_values
-from sketch_pe.sb3.acting import policy
+from sketch_pe.core.arrays import Vector
+from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.run import evaluate
+from sketch_pe.oracle.routing import true_values
+from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sb3.critics import Critic
+from sketch_pe.sources.encoded import encoder_of
+from sketch_pe.sources.opening import DEFAULT_STEPS
+from sketch_pe.sources.policies.sb3.acting import policy
 
 
 @dataclass(frozen=True, eq=False)

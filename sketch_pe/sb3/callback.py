@@ -8,16 +8,18 @@ from typing import Any, cast
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sketch_pe.arrays import Vector
-from sketch_pe.checks import DivergenceError, count
-from sketch_pe.estimates.encoded import encoder_of
-from sketch_pe.estimates.estimate import Estimate
-from sketch_pe.estimates.recipe import Recipe
-from sketch_pe.estimates.vector import VectorRecorder, one_of
-from sketch_pe.experience import Experience
-from sketch_pe.rows import public_rows
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.checks import DivergenceError, count
+from sketch_pe.core.experience import Experience
+from sketch_pe.core.private_names import last_observations
+from sketch_pe.core.rows import public_rows
+from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.recipe import Recipe
+from sketch_pe.evaluation.warm_up import WarmUp
 from sketch_pe.sb3.critics import Critic
-from sketch_pe.warm_up import WarmUp, sample_of
+from sketch_pe.sources.encoded import encoder_of
+from sketch_pe.sources.env_kinds import representative_env
+from sketch_pe.sources.vector import VectorRecorder
 
 # The critic and the estimate are compared on at most this many of a window's states.
 PROBES = 256
@@ -61,9 +63,10 @@ class SketchedValueCallback(BaseCallback):
         Critic(model)
         WarmUp(recipe)
         self._normaliser = normaliser = model.get_vec_normalize_env()
-        self._encoder = encoder_of(one_of(env), env.observation_space)
+        self._encoder = encoder_of(representative_env(env), env.observation_space)
         self._recorder = VectorRecorder(env, recipe.space)
-        self._recorder.begin(normaliser.get_original_obs() if normaliser else model._last_obs)
+        current = normaliser.get_original_obs() if normaliser else last_observations(model)
+        self._recorder.begin(current, after_reset=model.num_timesteps == 0)
         self._held: list[tuple[Any, ...]] = []
 
     def _on_step(self) -> bool:
@@ -85,10 +88,10 @@ class SketchedValueCallback(BaseCallback):
         held, self._held = self._held, []
         for step in held:
             self._recorder.add(step)
-        window, self.estimate = self._recorder.drain(), None
+        window, self.estimate = Experience.concatenate(self._recorder.drain()), None
         try:
             estimate = self._learned_from(window)
-            problem = estimate.doubt()
+            problem = estimate._find_problem()
         except DivergenceError as error:
             problem = str(error)
         if problem:
@@ -100,24 +103,21 @@ class SketchedValueCallback(BaseCallback):
             self.logger.record(f"sketch_pe/{name}", value)
         self.history.append({"steps": self.model.num_timesteps, **entry})
 
-    def _learned_from(self, window: list[Experience]) -> Estimate:
+    def _learned_from(self, window: Experience) -> Estimate:
         warm_up = WarmUp(self._recipe())
-        for segment in window:
-            warm_up.learn(segment)
+        warm_up.learn(window)
         warm_up.finish()
         return warm_up.current()
 
-    def _entry(self, estimate: Estimate, window: list[Experience]) -> dict[str, float]:
-        states = _probes(window)
+    def _entry(self, estimate: Estimate, window: Experience) -> dict[str, float]:
+        states = window.origins(np.random.default_rng(0).permutation(window.steps)[:PROBES])
         values, critic = self._values(estimate, states), Critic(self.model).predict(states)
         entry = {
             "value": values.mean(),
             "critic_value": critic.mean(),
             "critic_error": np.sqrt(np.mean((critic - values) ** 2)),
         }
-        # A segment's first step is marked whether or not an episode starts there.
-        starts = [each.observations[i] for each in window for i in each.source[each.first][1:]]
-        if starts:
+        if len(starts := window.starts()):
             entry["start_value"] = self._values(estimate, starts).mean()
         return {name: float(value) for name, value in entry.items()}
 
@@ -136,10 +136,3 @@ def _ending(info: dict[str, Any], normaliser: Any) -> dict[str, Any]:
     last = info["terminal_observation"]
     raw = copy.deepcopy(last) if normaliser is None else normaliser.unnormalize_obs(last)
     return info | {"terminal_observation": raw}
-
-
-def _probes(window: list[Experience]) -> Any:
-    """Some of the states that steps were taken from, chosen at random but repeatably."""
-    states = sample_of(window, sum(each.steps for each in window))
-    chosen = np.random.default_rng(0).permutation(len(states))[:PROBES]
-    return states[chosen] if isinstance(states, np.ndarray) else [states[i] for i in chosen]

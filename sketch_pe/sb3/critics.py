@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from sketch_pe.arrays import Vector
-from sketch_pe.sb3.acting import ModelPolicy
-from sketch_pe.sb3.families import family_of
-from sketch_pe.sb3.inputs import Inputs
-from sketch_pe.sb3.networks import in_blocks
+from sketch_pe.core.arrays import Vector
+from sketch_pe.sources.policies.sb3.acting import ModelPolicy
+from sketch_pe.sources.policies.sb3.families import family_of
+from sketch_pe.sources.policies.sb3.inputs import Inputs
+from sketch_pe.sources.policies.sb3.networks import in_blocks
 
 
 class Critic:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.arrays import Matrix
-from sketch_pe.sb3.families import family_of
-from sketch_pe.sb3.inputs import Inputs
-from sketch_pe.sb3.networks import last_linear, network
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.sources.policies.sb3.families import family_of
+from sketch_pe.sources.policies.sb3.inputs import Inputs
+from sketch_pe.sources.policies.sb3.networks import last_linear, network
 
 
 class HiddenFeatures:

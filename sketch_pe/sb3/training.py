@@ -12,14 +12,14 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sketch_pe.checks import canonical_name
+from sketch_pe.core.checks import canonical_name
+from sketch_pe.core.files import atomic_write
+from sketch_pe.core.progress import progress_bar
+from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import builtin, make_env
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.puddle_world import PuddleWorld
-from sketch_pe.files import atomic_write
-from sketch_pe.progress import progress_bar
-from sketch_pe.sb3.inputs import is_image
-from sketch_pe.seeds import derive_seed
+from sketch_pe.sources.policies.sb3.inputs import is_image
 
 ALGORITHMS: dict[str, Any] = {
     each.__name__.lower(): each for each in (PPO, A2C, DQN, SAC, TD3, DDPG)

@@ -8,11 +8,11 @@ import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import VectorEnv
 
-from sketch_pe.collect import Recorder
-from sketch_pe.estimates.recipe import DEFAULT_AGENT, Recipe
-from sketch_pe.estimates.vector import is_vec_env
-from sketch_pe.experience import Experience
-from sketch_pe.seeds import derive_seed
+from sketch_pe.core.experience import Experience
+from sketch_pe.core.seeds import derive_seed
+from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
+from sketch_pe.sources.env_kinds import is_vec_env
+from sketch_pe.sources.recorder import Recorder
 from sketch_pe.wrappers.reading import Evaluator
 from sketch_pe.wrappers.vector import VectorEvaluator
 

@@ -7,9 +7,9 @@ from gymnasium.utils import RecordConstructorArgs
 
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
-from sketch_pe.estimates.encoded import Encoder
-from sketch_pe.estimates.recipe import named_options
+from sketch_pe.evaluation.recipe import named_options
 from sketch_pe.features import as_features, make_features
+from sketch_pe.sources.encoded import Encoder
 
 
 class FeatureObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):

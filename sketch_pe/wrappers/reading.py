@@ -4,12 +4,12 @@ import warnings
 from abc import ABC, abstractmethod
 from typing import Any
 
-from sketch_pe.arrays import Vector
-from sketch_pe.estimates.estimate import Estimate
-from sketch_pe.estimates.recipe import Recipe
-from sketch_pe.experience import Experience
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.experience import Experience
+from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.recipe import Recipe
+from sketch_pe.evaluation.warm_up import WarmUp
 from sketch_pe.features import FeatureMap
-from sketch_pe.warm_up import WarmUp
 
 # Earlier than this, an estimate is expected to be wild and an episode to be unfinished.
 FIRST_CHECK_STEPS = 1000
@@ -34,6 +34,9 @@ class Evaluator(ABC):
         self._flush()
         self._warm_up.finish()
 
+    def _saved_as(self) -> Estimate:
+        return self.estimate
+
     @property
     def estimate(self) -> Estimate:
         """What has been learned from every step so far."""
@@ -42,8 +45,8 @@ class Evaluator(ABC):
         if estimate.steps >= self._next_check:
             # Only as the steps double, so that reading after each one stays cheap.
             self._next_check = 2 * estimate.steps
-            if doubt := estimate.doubt():
-                warnings.warn(doubt, RuntimeWarning, stacklevel=3)
+            if problem := estimate._find_problem():
+                warnings.warn(problem, RuntimeWarning, stacklevel=3)
         return estimate
 
     @property

@@ -4,9 +4,10 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
-from sketch_pe.estimates.recipe import Recipe
-from sketch_pe.estimates.vector import VectorRecorder, normaliser_of
-from sketch_pe.experience import Experience
+from sketch_pe.core.experience import Experience
+from sketch_pe.evaluation.recipe import Recipe
+from sketch_pe.sources.env_kinds import normaliser_of
+from sketch_pe.sources.vector import VectorRecorder
 from sketch_pe.wrappers.reading import Evaluator
 
 

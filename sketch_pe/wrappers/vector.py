@@ -4,9 +4,9 @@ from typing import Any
 
 from gymnasium.vector import VectorWrapper
 
-from sketch_pe.estimates.recipe import Recipe
-from sketch_pe.estimates.vector import VectorRecorder
-from sketch_pe.experience import Experience
+from sketch_pe.core.experience import Experience
+from sketch_pe.evaluation.recipe import Recipe
+from sketch_pe.sources.vector import VectorRecorder
 from sketch_pe.wrappers.reading import Evaluator
 
 

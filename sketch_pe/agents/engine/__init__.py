@@ -1,0 +1,1 @@
+"""What the learners are built from: traces, descent, sums, roots and stored rows."""

@@ -1,0 +1,99 @@
+"""The base of learners that keep sums, and solve for the weights when asked."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from sketch_pe.agents.base import Learner
+from sketch_pe.agents.engine.stream import REWARD, Block
+from sketch_pe.agents.engine.system import Ridge, System
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.checks import positive
+from sketch_pe.core.state import Saved, State
+
+
+class LeastSquares(Learner):
+    _shared_option = "xi"
+
+    def _begin(self, system: System, ridge: Ridge) -> None:
+        """The last call of a subclass's constructor."""
+        self._system, self._ridge = system, ridge
+        self._target = np.zeros(system.trace.shape[1])
+        self._branches = [ridge.given]
+        self._solution: Vector | None = None
+
+    def _absorb(self, block: Block) -> None:
+        self._ridge.settle(block)
+        traces = self._traces(block)
+        self._target += block.scalars[:, REWARD] @ traces
+        self._add(traces, block)
+        self._solution = None
+
+    def _traces(self, block: Block) -> Matrix:
+        return self._system.traces(block, self.lambda_)
+
+    def _add(self, traces: Matrix, block: Block) -> None:
+        self._system.add(traces, block.difference)
+
+    @abstractmethod
+    def _solve(self, xis: Sequence[float]) -> Matrix:
+        """One column of weights for each ξ."""
+
+    def _branch(self, values: Sequence[float | None]) -> None:
+        self._branches = [None if value is None else positive("xi", value) for value in values]
+
+    def _branch_weights(self) -> Matrix:
+        return self._solve([xi or self._ridge.xi for xi in self._branches])
+
+    def _weights(self) -> Vector:
+        if self._solution is None:
+            self._solution = np.ascontiguousarray(self._branch_weights()[:, 0])
+        return self._solution
+
+    def merge(self, other: Self) -> Self:
+        """Add what `other` has learned, as if its data had followed this agent's. Returns self.
+
+        The result equals learning from one stream when the shards split at episode ends.
+        """
+        self._check_mergeable(other)
+        if other._stream.steps:
+            self._system.merge(other._system)
+            self._target += other._target
+            self._stream.append(other._stream)
+            self._ridge.chosen = self._ridge.chosen or other._ridge.chosen
+            self._solution = None
+        return self
+
+    def _check_mergeable(self, other: Self) -> None:
+        if other is self:
+            raise ValueError("Cannot merge an agent with itself. Give each shard its own agent.")
+        if type(other) is not type(self):
+            raise ValueError(f"Cannot merge a {type(other).__name__} into a {type(self).__name__}.")
+        mine, theirs = ({"n_features": each.n_features} | each._options() for each in (self, other))
+        for name in mine:
+            if mine[name] != theirs[name]:
+                raise ValueError(
+                    f"Cannot merge agents with {name}={mine[name]} and {name}={theirs[name]}. "
+                    "Build every shard's agent with the same arguments."
+                )
+        others = other._sketches()
+        for name, sketch in self._sketches().items():
+            if name not in others or not sketch.same_as(others[name]):
+                raise ValueError(
+                    f"Cannot merge agents whose {name} differs. "
+                    "Give every shard's agent the same k, sketch and seed."
+                )
+
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"xi": self._ridge.given}
+
+    def _state(self) -> State:
+        target = self._target[: self._system.k]
+        return self._system.export() | {"target": target, "xi": self._ridge.chosen}
+
+    def _restore(self, saved: Saved) -> None:
+        self._system.restore(saved)
+        self._ridge.restore(saved)
+        self._target[: self._system.k] = saved.array("target", (self._system.k,))

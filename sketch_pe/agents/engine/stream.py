@@ -1,0 +1,217 @@
+"""What every learner needs from a stream: d = x − γ′x′, the traces' decay, and running scales."""
+
+import threading
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from sketch_pe.core.arrays import Mask, Matrix, Vector
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.numerics.simd import (
+    LANES,
+    aligned_empty,
+    fma,
+    load,
+    staggered_empty,
+    store,
+    zeros,
+)
+from sketch_pe.core.rows import Rows, SparseParts, SparseRows, dense_rows
+from sketch_pe.core.state import Saved, State
+from sketch_pe.core.transitions import Chunk
+
+if TYPE_CHECKING:
+    from sketch_pe.agents.engine.sketching import Sketch
+
+# Columns of Block.scalars. CARRY is ρc, so that e ← λ·CARRY·e + ρx. PEAK_NORM is the largest
+# max(1, ρ)‖x‖² so far, and PEAK_RETURN the largest discounted sum of |r| so far.
+REWARD, CARRY, RHO, DIFFERENCE_NORM, PEAK_NORM, PEAK_RETURN = range(6)
+N_SCALARS = 6
+
+MEMORY = ("discount", "first_norm", "peak_norm", "running_return", "peak_return")
+
+_thread = threading.local()
+
+
+class Block(NamedTuple):
+    """A few steps, ready for any learner with any λ.
+
+    Sparse rows of `difference` repeat no index; dense ones are padded with zeros.
+    `first_norm` is ‖x‖² of the stream's first non-zero row, and `first_active` is its effective
+    number of active features, ‖x‖₁²/‖x‖². Both are 0 until there is such a row.
+    """
+
+    x: Rows
+    difference: Rows
+    scalars: Matrix
+    first_norm: float
+    first_active: float
+    sketches: dict[Any, Matrix]
+
+    def traces(self, sketch: "Sketch", lambda_: float, trace: Matrix) -> Matrix:
+        """z = Se for each step. `trace` holds the last z in its one row, and is advanced."""
+        return scan_traces(self._sketched(sketch, "x"), self.scalars, lambda_, trace)
+
+    def sketched_difference(self, sketch: "Sketch") -> Matrix:
+        return self._sketched(sketch, "difference")
+
+    def split(self, first: int, later: int) -> Iterator["Block"]:
+        """Pieces of `first` steps, and then of `later` steps each."""
+        steps = len(self.scalars)
+        if steps <= first:
+            yield self
+            return
+        for start, stop in pairwise([0, *range(first, steps, later), steps]):
+            x, difference, scalars = (part[start:stop] for part in self[:3])
+            yield Block(x, difference, scalars, self.first_norm, self.first_active, {})  # type: ignore[arg-type]
+
+    def _sketched(self, sketch: "Sketch", rows: str) -> Matrix:
+        # Remembered, because learners in a sweep share their blocks and their sketch.
+        if (sketch, rows) not in self.sketches:
+            self.sketches[sketch, rows] = sketch.apply(getattr(self, rows))
+        return self.sketches[sketch, rows]
+
+
+class Stream:
+    """Remembers what one chunk leaves for the next, so that any split gives the same blocks."""
+
+    def __init__(self) -> None:
+        self.memory = np.zeros(len(MEMORY))
+        self.steps, self.first_active = 0, 0.0
+
+    def prepare(self, chunk: Chunk) -> Block:
+        x, reward, discount, x_next, first, rho = chunk
+        difference: Rows
+        if isinstance(x, SparseRows):
+            assert isinstance(x_next, SparseRows)
+            d = x.shape[1]
+            parts, norms = sparse_differences(x.parts, discount, x_next.parts, scratch_zeros(d))
+            difference = SparseRows(*parts, d)
+        else:
+            assert isinstance(x_next, np.ndarray)
+            difference, norms = _dense_differences(x, discount, x_next)
+        scalars, first_norm = step_scalars(reward, discount, first, rho, norms, self.memory)
+        self.steps += len(reward)
+        if first_norm and not self.first_active:
+            row = int(np.argmax(scalars[:, PEAK_NORM] > 0))
+            sizes = np.abs(dense_rows(x[row : row + 1]))
+            self.first_active = float(1 / np.square(sizes / sizes.sum()).sum())
+        return Block(x, difference, scalars, first_norm, self.first_active, {})
+
+    def append(self, later: "Stream") -> None:
+        """Stand where this stream would, had `later` followed it."""
+        if later.steps:
+            discount, first_norm, peak_norm, running_return, peak_return = later.memory
+            self.memory[:] = (
+                discount,
+                self.memory[1] or first_norm,
+                max(self.memory[2], peak_norm),
+                running_return,
+                max(self.memory[4], peak_return),
+            )
+            self.steps += later.steps
+            self.first_active = self.first_active or later.first_active
+
+    def export(self) -> State:
+        memory = dict(zip(MEMORY, self.memory.tolist(), strict=True))
+        return memory | {"steps": self.steps, "first_active": self.first_active}
+
+    def restore(self, saved: Saved) -> None:
+        self.memory[:] = [saved.number(name, least=0) for name in MEMORY]
+        self.steps = int(saved.number("steps", least=0))
+        self.first_active = saved.number("first_active", least=0)
+
+
+def scratch_zeros(length: int) -> Vector:
+    """Zeros, which a kernel leaves as it found them. New ones would cost page faults each call."""
+    if len(getattr(_thread, "scratch", ())) < length:
+        _thread.scratch = np.zeros(length)
+    scratch: Vector = _thread.scratch
+    return scratch
+
+
+@kernel
+def sparse_differences(
+    x: SparseParts, discount: Vector, x_next: SparseParts, scratch: Vector
+) -> tuple[SparseParts, Matrix]:
+    """d with repeated indices merged and zeros dropped, and ‖x‖² and ‖d‖² for each step."""
+    data, indices, start, stop = x
+    next_data, next_indices, next_start, next_stop = x_next
+    steps, size = len(start), 1
+    for t in range(steps):
+        size += stop[t] - start[t] + next_stop[t] - next_start[t]
+    values, columns = np.empty(size), np.empty(size, np.uint32)
+    bounds, norms = np.zeros(steps + 1, np.int64), np.empty((steps, 2))
+    filled = np.uint64(0)
+    for t in range(steps):
+        here = range(np.uint64(start[t]), np.uint64(stop[t]))
+        there = range(np.uint64(next_start[t]), np.uint64(next_stop[t]))
+        x_norm = d_norm = 0.0
+        for entry in here:
+            before = scratch[indices[entry]]
+            scratch[indices[entry]] = before + data[entry]
+            x_norm += data[entry] * (data[entry] + 2 * before)
+        for entry in there:
+            scratch[next_indices[entry]] -= discount[t] * next_data[entry]
+        for source, entries in ((indices, here), (next_indices, there)):
+            for entry in entries:
+                column = source[entry]
+                value, scratch[column] = scratch[column], 0.0
+                values[filled], columns[filled] = value, column
+                filled += np.uint64(value != 0)
+                d_norm += value * value
+        bounds[t + 1], norms[t, 0], norms[t, 1] = filled, x_norm, d_norm
+    return (values[:filled], columns[:filled], bounds[:-1], bounds[1:]), norms
+
+
+@kernel
+def _dense_differences(x: Matrix, discount: Vector, x_next: Matrix) -> tuple[Matrix, Matrix]:
+    steps, d = x.shape
+    difference, norms = staggered_empty(steps, d), np.empty((steps, 2))
+    for t in range(steps):
+        gamma, x_norm, d_norm = discount[t], 0.0, 0.0
+        for j in range(d):
+            value = x[t, j] - gamma * x_next[t, j]
+            x_norm += x[t, j] * x[t, j]
+            d_norm += value * value
+            difference[t, j] = value
+        for j in range(d, difference.shape[1]):
+            difference[t, j] = 0.0
+        norms[t, 0], norms[t, 1] = x_norm, d_norm
+    return difference, norms
+
+
+@kernel
+def step_scalars(
+    reward: Vector, discount: Vector, first: Mask, rho: Vector, norms: Matrix, memory: Vector
+) -> tuple[Matrix, float]:
+    carry, first_norm, peak_norm, running_return, peak_return = memory
+    scalars = np.empty((len(reward), N_SCALARS))
+    for t in range(len(reward)):
+        carry = 0.0 if first[t] else carry
+        first_norm = first_norm if first_norm > 0 else max(norms[t, 0], 0.0)
+        peak_norm = max(peak_norm, max(rho[t], 1.0) * norms[t, 0])
+        running_return = carry * running_return + abs(reward[t])
+        peak_return = max(peak_return, running_return)
+        row = (reward[t], rho[t] * carry, rho[t], norms[t, 1], peak_norm, peak_return)
+        for column in range(N_SCALARS):
+            scalars[t, column] = row[column]
+        carry = discount[t]
+    for index, value in enumerate((carry, first_norm, peak_norm, running_return, peak_return)):
+        memory[index] = value
+    return scalars, first_norm
+
+
+@kernel
+def scan_traces(rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix) -> Matrix:
+    """The eligibility trace of each row: e ← ρ(cλe + x). O(width) a row."""
+    traces = aligned_empty(*rows.shape)
+    for t in range(len(rows)):
+        decay, rho = lambda_ * scalars[t, CARRY], scalars[t, RHO]
+        for at in range(0, rows.shape[1], LANES):
+            value = fma(decay, load(trace, 0, at, 1), fma(rho, load(rows, t, at, 1), zeros(1)))
+            store(trace, 0, at, value)
+            store(traces, t, at, value)
+    return traces

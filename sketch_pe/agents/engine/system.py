@@ -1,0 +1,99 @@
+"""The sum S_L·A·S_Rᵀ with A = Σ e dᵀ, and the ridge that goes with it."""
+
+import numpy as np
+
+from sketch_pe.agents.engine.sketching import Sketch
+from sketch_pe.agents.engine.stream import Block
+from sketch_pe.core.arrays import Indices, Matrix
+from sketch_pe.core.checks import positive, require_memory
+from sketch_pe.core.numerics.products import add_outer, multiply, read_and_add_outer
+from sketch_pe.core.numerics.simd import aligned_zeros, padded
+from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.state import Saved, State
+
+# Solving holds a few more matrices with a row and a column for each equation.
+WORK_COPIES = 3
+
+
+class Ridge:
+    """ξ as given, or else scale/‖x‖^(2·power), fixed by the stream's first non-zero row."""
+
+    def __init__(self, xi: float | None, scale: float, power: int) -> None:
+        self.given = None if xi is None else positive("xi", xi)
+        self.chosen = self.given
+        self._scale, self._power = scale, power
+
+    def settle(self, block: Block) -> bool:
+        """Fix ξ if this block is the first that can. Until then every trace is zero."""
+        if self.chosen is not None or block.first_norm == 0:
+            return False
+        with np.errstate(over="ignore", divide="ignore"):
+            xi = self._scale / np.float64(block.first_norm) ** self._power
+        self.chosen = float(np.clip(xi, 1e-300, 1e300))
+        return True
+
+    @property
+    def xi(self) -> float:
+        return self.chosen or 1.0
+
+    def restore(self, saved: Saved) -> None:
+        self.chosen = positive("xi", saved.number("xi")) if saved.has("xi") else self.given
+
+
+class System:
+    """The matrix Σ z dᵀ and the trace z. It is held transposed, so that a feature is a row."""
+
+    def __init__(self, left: Sketch, n_columns: int, owner: str, remedy: str) -> None:
+        self.left, self.k, self.n_columns = left, left.k, n_columns
+        require_memory(
+            8 * self.k * (n_columns + WORK_COPIES * self.k),
+            f"{owner} with a {self.k:,} × {n_columns:,} matrix",
+            remedy,
+        )
+        self.transposed = aligned_zeros(padded(n_columns), self.k)
+        self.trace = aligned_zeros(1, self.k)
+        self.is_touched = np.zeros(len(self.transposed), bool)
+
+    @property
+    def matrix(self) -> Matrix:
+        return self.transposed[: self.n_columns, : self.k].T
+
+    def traces(self, block: Block, lambda_: float) -> Matrix:
+        return block.traces(self.left, lambda_, self.trace)
+
+    def add(self, traces: Matrix, differences: Rows) -> None:
+        add_outer(self.transposed, self.is_touched, differences, traces)
+
+    def read_and_add(self, traces: Matrix, differences: Rows) -> Matrix:
+        """As `add`, and return Md for each step, with M as it was just before that step."""
+        return read_and_add_outer(self.transposed, self.is_touched, differences, traces)
+
+    def apply(self, rows: SparseRows) -> Matrix:
+        """Mx for each row x, padded."""
+        return multiply(rows, self.transposed)
+
+    def touched(self) -> Indices:
+        """The columns that may be non-zero."""
+        return np.flatnonzero(self.is_touched[: self.n_columns])
+
+    def expand(self, coefficients: Matrix) -> Matrix:
+        """Mᵀc for each padded column c."""
+        touched = self.touched()
+        if 8 * len(touched) > self.n_columns:
+            return self.transposed[: self.n_columns] @ coefficients
+        result = np.zeros((self.n_columns, coefficients.shape[1]))
+        result[touched] = self.transposed[touched] @ coefficients
+        return result
+
+    def merge(self, later: "System") -> None:
+        self.transposed += later.transposed
+        self.is_touched |= later.is_touched
+        self.trace[:] = later.trace
+
+    def export(self) -> State:
+        return {"matrix": self.matrix, "sketched_trace": self.trace[0, : self.k]}
+
+    def restore(self, saved: Saved) -> None:
+        self.matrix[:] = saved.array("matrix", (self.k, self.n_columns))
+        self.trace[0, : self.k] = saved.array("sketched_trace", (self.k,))
+        self.is_touched = np.asarray(self.transposed.any(axis=1))

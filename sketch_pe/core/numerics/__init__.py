@@ -1,0 +1,1 @@
+"""Compiled linear algebra, and the compiler's set-up."""

@@ -1,0 +1,65 @@
+"""One look for every plot: each learner's colour, the figure, and how it is saved."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from sketch_pe.core.files import atomic_write
+
+# From the colour-blind-safe palettes of Okabe and Ito and of Paul Tol. Left-sketched learners are
+# warm and projected ones blue, and the paper's seven get the colours that are farthest apart.
+COLOURS = {
+    "td": "#009E73",
+    "tdc": "#999933",
+    "lstd": "#000000",
+    "lstd-p": "#56B4E9",
+    "lstd-l": "#E69F00",
+    "atd-p": "#0072B2",
+    "atd-l": "#D55E00",
+    "tlstd": "#882255",
+    "atd-svd": "#CC79A7",
+    "lstd-krylov": "#332288",
+    "brm": "#DDCC77",
+    "auto": "#225555",
+}
+OTHER = "#888888"
+
+
+def colour(agent_name: str) -> str:
+    """The learner's colour, and grey for anything else."""
+    return COLOURS.get(agent_name, OTHER)
+
+
+def plain(text: object) -> str:
+    """Users' text for a title, label or legend, which matplotlib would read as maths or hide."""
+    shown = str(text).replace("$", r"\$")
+    return f" {shown}" if shown.startswith("_") else shown
+
+
+def new_figure(
+    n_panels: int = 1, *, columns: int = 3, size: tuple[float, float] = (4.6, 3.5), **axes: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure that pyplot knows nothing of, and its panels, each `size` inches, row by row."""
+    columns = min(columns, n_panels)
+    rows = -(-n_panels // columns)
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    FigureCanvasAgg(figure)
+    panels = [figure.add_subplot(rows, columns, index + 1, **axes) for index in range(n_panels)]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(color="#E6E6E6", linewidth=0.6)
+        panel.set_axisbelow(True)
+    return figure, panels
+
+
+def save_figure(figure: Figure, path: str | os.PathLike[str]) -> Path:
+    """Write the figure whole or not at all, in the format that the name's ending gives."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(target) as file:
+        figure.savefig(file, format=target.suffix[1:] or "png", dpi=110)
+    return target

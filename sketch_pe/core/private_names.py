@@ -1,0 +1,33 @@
+"""Every private name of another library that we rely on. A test fails when one of them changes."""
+
+from typing import Any
+
+# Attributes of Gymnasium's envs and wrappers that are no part of an episode's state.
+ENV_BOOKKEEPING = {"_cached_spec", "_saved_kwargs", "_np_random", "_np_random_seed"}
+# Where a Gymnasium space keeps its generator. The public property would seed it.
+SPACE_GENERATOR = "_np_random"
+# The method by which an SB3 policy chooses its actions.
+POLICY_PREDICT = "_predict"
+
+
+def max_episode_steps(time_limit: Any) -> int:
+    return int(time_limit._max_episode_steps)
+
+
+def renew_box2d_world(walker: Any) -> None:
+    walker._destroy()
+    walker.world = type(walker.world)()
+
+
+def last_observations(model: Any) -> Any:
+    """What an SB3 model's env showed it last."""
+    return model._last_obs
+
+
+def kept_raw_observations(model: Any) -> bool:
+    """An on-policy SB3 model keeps them only under VecNormalize, and saves them in its file."""
+    return model._last_original_obs is not None
+
+
+def has_forward_hooks(module: Any) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)

@@ -1,0 +1,135 @@
+"""Feature rows, dense or sparse, in the form that kernels take."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
+from sketch_pe.core.checks import finite_array, float_array
+from sketch_pe.core.numerics.jit import kernel
+
+MAX_FEATURES = 2**31 - 1
+
+SparseParts: TypeAlias = tuple[Vector, Columns, Indices, Indices]
+PublicRows: TypeAlias = "Matrix | sparse.csr_array[np.float64]"
+
+
+class SparseRows:
+    """Row t has the entries `data[start[t]:stop[t]]` in the columns `indices[start[t]:stop[t]]`.
+
+    Unlike SciPy's CSR this is built in under a microsecond, and selecting rows copies no entries.
+    It trusts its caller: `as_rows` is the checked way in. Repeated indices add.
+    """
+
+    __slots__ = ("parts", "shape")
+
+    def __init__(
+        self, data: Vector, indices: Columns, start: Indices, stop: Indices, n_features: int
+    ) -> None:
+        self.parts: SparseParts = (data, indices, start, stop)
+        self.shape = (len(start), n_features)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | Indices) -> "SparseRows":
+        """Select rows by an index array, or by a slice with no step."""
+        data, indices, start, stop = self.parts
+        return SparseRows(data, indices, start[rows], stop[rows], self.shape[1])
+
+    def __matmul__(self, other: Vector) -> Vector:
+        """The product with a vector or matrix that has one row for each feature."""
+        if len(other) != self.shape[1]:
+            raise ValueError(f"Rows of {self.shape[1]} features cannot multiply {other.shape}.")
+        if other.ndim == 1:
+            return _times_vector(self.parts, np.ascontiguousarray(other))
+        return _times_matrix(self.parts, np.ascontiguousarray(other))
+
+    def tocsr(self) -> "sparse.csr_array[np.float64]":
+        return sparse.csr_array(_packed(self.parts), shape=self.shape)
+
+
+Rows: TypeAlias = Matrix | SparseRows
+
+
+def as_rows(name: str, rows: Any) -> Rows:
+    """Check a user's dense or SciPy sparse rows. A single row may come as a vector."""
+    if isinstance(rows, SparseRows):
+        return rows
+    if sparse.issparse(rows):
+        return _checked_sparse(name, rows)
+    dense = finite_array(name, np.atleast_2d(float_array(name, rows)))
+    if dense.ndim != 2:
+        raise ValueError(f"{name} must have shape (rows, features), but has shape {dense.shape}.")
+    return dense
+
+
+def _checked_sparse(name: str, rows: Any) -> SparseRows:
+    csr = (rows if rows.ndim == 2 else rows.reshape((1, -1))).tocsr()
+    n_rows, n_features = csr.shape
+    if n_features > MAX_FEATURES:
+        raise ValueError(f"{name} has {n_features:,} features. Hash them into {MAX_FEATURES:,}.")
+    # Copies, so that nothing the caller does later can send a kernel out of bounds.
+    bounds = csr.indptr.astype(np.int64)
+    n_entries = min(len(csr.data), len(csr.indices))
+    in_order = (bounds[1:] >= bounds[:-1]).all()
+    if len(bounds) != n_rows + 1 or bounds[0] != 0 or bounds[-1] > n_entries or not in_order:
+        raise ValueError(f"{name} is not valid CSR: indptr must rise from 0 to {n_entries}.")
+    data, indices = float_array(name, csr.data[: bounds[-1]]), csr.indices[: bounds[-1]]
+    if len(data) and not (
+        indices.min() >= 0 and indices.max() < n_features and np.isfinite(data).all()
+    ):
+        entry = np.argmax((indices < 0) | (indices >= n_features) | ~np.isfinite(data))
+        raise ValueError(
+            f"{name} holds {data[entry]} at index {indices[entry]} in row "
+            f"{np.searchsorted(bounds, entry, side='right') - 1}. "
+            f"Values must be finite, and indices must be from 0 to {n_features - 1}."
+        )
+    return SparseRows(data, indices.astype(np.uint32), bounds[:-1], bounds[1:], n_features)
+
+
+def public_rows(rows: Rows) -> PublicRows:
+    return rows.tocsr() if isinstance(rows, SparseRows) else rows
+
+
+def dense_rows(rows: Rows) -> Matrix:
+    return rows.tocsr().toarray() if isinstance(rows, SparseRows) else rows
+
+
+@kernel
+def _times_vector(rows: SparseParts, vector: Vector) -> Vector:
+    data, indices, start, stop = rows
+    product = np.empty(len(start))
+    for t in range(len(start)):
+        total = 0.0
+        for entry in range(start[t], stop[t]):
+            total += data[entry] * vector[indices[entry]]
+        product[t] = total
+    return product
+
+
+@kernel
+def _times_matrix(rows: SparseParts, matrix: Matrix) -> Matrix:
+    data, indices, start, stop = rows
+    product = np.zeros((len(start), matrix.shape[1]))
+    for t in range(len(start)):
+        for entry in range(start[t], stop[t]):
+            value, column = data[entry], indices[entry]
+            for j in range(matrix.shape[1]):
+                product[t, j] += value * matrix[column, j]
+    return product
+
+
+@kernel
+def _packed(rows: SparseParts) -> tuple[Vector, Any, Indices]:
+    data, indices, start, stop = rows
+    bounds = np.zeros(len(start) + 1, np.int64)
+    for t in range(len(start)):
+        bounds[t + 1] = bounds[t] + stop[t] - start[t]
+    values, columns = np.empty(bounds[-1]), np.empty(bounds[-1], np.int32)
+    for t in range(len(start)):
+        for offset in range(stop[t] - start[t]):
+            values[bounds[t] + offset] = data[start[t] + offset]
+            columns[bounds[t] + offset] = indices[start[t] + offset]
+    return values, columns, bounds

@@ -1,0 +1,108 @@
+"""The data that learners eat: `Transitions` from users, `Chunk` once it is known to be sound."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sketch_pe.core.arrays import Mask, Vector
+from sketch_pe.core.checks import finite_array
+from sketch_pe.core.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
+
+
+class Chunk(NamedTuple):
+    """Transitions that need no checking. `x` and `x_next` are both dense or both sparse."""
+
+    x: Rows
+    reward: Vector
+    discount: Vector
+    x_next: Rows
+    first: Mask
+    rho: Vector
+
+    @property
+    def steps(self) -> int:
+        return len(self.reward)
+
+    def between(self, start: int, stop: int) -> "Chunk":
+        part = slice(start, stop)
+        x, reward, discount, x_next, first, rho = self
+        return Chunk(x[part], reward[part], discount[part], x_next[part], first[part], rho[part])
+
+    def public(self) -> "Transitions":
+        x, x_next = public_rows(self.x), public_rows(self.x_next)
+        return Transitions(x, self.reward, self.discount, x_next, first=self.first, rho=self.rho)
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """T transitions, which follow on from each other and from the last update unless `first`.
+
+    Args:
+        x: Features of the states left: a dense (T, d) array or SciPy sparse rows.
+        reward: The T rewards. Here and below, one value stands for all T.
+        discount: The discount on leaving each state: 0 on termination, otherwise γ.
+        x_next: Features of the states reached.
+        first: True where no trace may carry in: after a reset, or on shuffled data.
+        rho: Importance ratios π(a|s)/μ(a|s), for data that another policy made.
+    """
+
+    x: Any
+    reward: Any
+    discount: Any
+    x_next: Any
+    _: KW_ONLY
+    first: Any = None
+    rho: Any = None
+    _chunk: Chunk = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        x, x_next = as_rows("x", self.x), as_rows("x_next", self.x_next)
+        if x.shape != x_next.shape:
+            raise ValueError(f"x has shape {x.shape} and x_next {x_next.shape}; they must match.")
+        if isinstance(x, SparseRows) != isinstance(x_next, SparseRows):
+            x, x_next = dense_rows(x), dense_rows(x_next)
+        steps = len(x)
+        reward = _column("reward", self.reward, steps)
+        discount = _column("discount", self.discount, steps)
+        first = _column("first", False if self.first is None else self.first, steps)
+        rho = _column("rho", 1.0 if self.rho is None else self.rho, steps)
+        _require("discount", discount, (discount >= 0) & (discount <= 1), "be from 0 to 1")
+        _require("first", first, (first == 0) | (first == 1), "be True or False")
+        _require("rho", rho, rho >= 0, "be 0 or more, as a ratio of probabilities")
+
+        chunk = Chunk(x, reward, discount, x_next, first.astype(bool), rho)
+        checked = chunk._asdict()
+        if isinstance(x, SparseRows):
+            checked |= {"x": self.x.tocsr(), "x_next": self.x_next.tocsr()}
+        for name, value in (checked | {"_chunk": chunk}).items():
+            object.__setattr__(self, name, value)
+
+    def __len__(self) -> int:
+        return self._chunk.steps
+
+
+def as_chunk(transitions: Transitions) -> Chunk:
+    if not isinstance(transitions, Transitions):
+        raise ValueError(
+            f"Expected Transitions(x, reward, discount, x_next), not {type(transitions).__name__}."
+        )
+    return transitions._chunk
+
+
+def _column(name: str, values: Any, steps: int) -> Vector:
+    column = finite_array(name, values)
+    if column.ndim == 0:
+        return np.full(steps, column)
+    if column.shape not in ((steps,), (steps, 1)):
+        raise ValueError(
+            f"{name} has shape {column.shape}, but x has {steps} rows. "
+            "Give one value for each row, or a single value for all."
+        )
+    return column.reshape(steps)
+
+
+def _require(name: str, column: Vector, valid: Mask, rule: str) -> None:
+    if not valid.all():
+        row = np.argmin(valid)
+        raise ValueError(f"{name} is {column[row]} in row {row}; it must {rule}.")

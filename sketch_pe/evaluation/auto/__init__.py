@@ -1,0 +1,1 @@
+"""Choosing features, a learner and its settings by held-out returns."""

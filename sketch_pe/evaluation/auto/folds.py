@@ -1,0 +1,77 @@
+"""Scoring weights by returns that they were not fitted to."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
+from sketch_pe.core.experience import Experience, IndexedChunk
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.transitions import Chunk
+from sketch_pe.evaluation.auto.table import Table, pieces
+
+
+class Folds:
+    """The steps in consecutive stretches. Each is held out in turn, and no trace crosses into it.
+
+    Attributes:
+        data: The steps, with the start of each fold marked `first`.
+        fold: The fold of each step.
+        carry: The discount on entering each step, and 0 where nothing leads into it.
+    """
+
+    def __init__(self, experience: Experience, table: Table, gamma: float, n_folds: int) -> None:
+        bounds = _bounds(experience.first, n_folds)
+        first = experience.first.copy()
+        first[bounds[:-1]] = True
+        rows: Any = table
+        self.table, self.data = table, replace(experience, first=first).indexed(rows, gamma)
+        self.spans = list(pairwise(bounds))
+        self.fold: Indices = np.repeat(np.arange(n_folds), np.diff(bounds))
+        self.carry: Vector = np.where(first, 0.0, np.roll(self.data.discount, 1))
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def chunks(self, fold: int) -> Iterator[Chunk]:
+        for steps in pieces(*self.spans[fold], self.table.block):
+            columns: list[Any] = [column[steps] for column in self.data[1:]]
+            source, *rest = columns
+            rows = self.table[source[0] : source[-1] + 2]
+            yield IndexedChunk(rows, source - source[0], *rest).between(0, len(source))
+
+    def held_out_error(self, weights: Matrix) -> float:
+        """The RMS of return minus value, given a row of weights for each fold.
+
+        A return that meets a time limit or its fold's end is completed by the value there.
+        """
+        errors, discount = self.data.reward.copy(), self.data.discount
+        with np.errstate(over="ignore", invalid="ignore"):
+            for span, own in zip(self.spans, np.ascontiguousarray(weights), strict=True):
+                for steps in pieces(*span, self.table.block):
+                    source = self.data.source[steps]
+                    values, at = self.table[source[0] : source[-1] + 2] @ own, source - source[0]
+                    errors[steps] += discount[steps] * values[at + 1] - values[at]
+            error = float(np.sqrt(np.mean(_sum_ahead(errors, self.carry) ** 2)))
+        return error if np.isfinite(error) else np.inf
+
+
+def _bounds(first: Mask, n_folds: int) -> list[int]:
+    """Equal shares, each cut moved to the start of an episode if one is near."""
+    steps, starts = len(first), np.append(0, np.flatnonzero(first))
+    cuts = [steps * fold // n_folds for fold in range(1, n_folds)]
+    nearest = [int(starts[np.abs(starts - cut).argmin()]) for cut in cuts]
+    reach = steps // (4 * n_folds)
+    moved = [at if abs(at - cut) <= reach else cut for at, cut in zip(nearest, cuts, strict=True)]
+    return [0, *moved, steps]
+
+
+@kernel
+def _sum_ahead(errors: Vector, carry: Vector) -> Vector:
+    """Turn TD errors into return minus value, in place: G − V = δ + c′(G′ − V′)."""
+    for t in range(len(errors) - 2, -1, -1):
+        errors[t] += carry[t + 1] * errors[t + 1]
+    return errors

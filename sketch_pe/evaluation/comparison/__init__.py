@@ -1,0 +1,1 @@
+"""Several policies, valued at the same start states in two independent ways."""

@@ -1,0 +1,152 @@
+"""From a user's options and an env to an `Estimate`, with defaults for whatever was left out."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from sketch_pe.agents import AGENTS, make_agent
+from sketch_pe.core.checks import (
+    GIB,
+    canonical_name,
+    memory_limit,
+    positive,
+    unknown_name,
+)
+from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.spaces import as_batch
+from sketch_pe.envs import builtin, discount_of
+from sketch_pe.evaluation.estimate import Encode, Estimate
+from sketch_pe.features import (
+    FEATURES,
+    Features,
+    as_features,
+    default_features,
+    kind_needs_sample,
+    make_features,
+    needs_sample,
+)
+from sketch_pe.sources.encoded import encoder_of
+from sketch_pe.sources.env_kinds import representative_env, single_space
+
+DEFAULT_AGENT, AUTO = "atd-l", "auto"
+AGENT_NAMES = [*AGENTS, AUTO]
+# Not a share of the machine, so that one seed gives one choice on any that has this much.
+DEFAULT_MAX_GIB = 4
+
+
+class Recipe:
+    """The checked options of one evaluation, on a single env, a vector env or an SB3 VecEnv.
+
+    Attributes:
+        space: What a recorder must check the env's observations against.
+        needs_sample: Whether the features are still to be scaled from a sample of observations.
+        has_length_scale: Whether they are the default random Fourier features.
+        decode: Gives the rows of observations that are features already.
+        is_auto: Whether the learner is left to `sketch_pe.tuning`, within `budget` bytes.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        gamma: float | None = None,
+        agent: Any = DEFAULT_AGENT,
+        agent_kwargs: Mapping[str, Any] | None = None,
+        features: Any = None,
+        seed: int | None = None,
+    ) -> None:
+        self.space, core = single_space(env), builtin(representative_env(env))
+        self.gamma = discount_of(core, gamma)
+        self.agent_kwargs = _agent_options(agent, agent_kwargs)
+        self.agent = (
+            canonical_name("agent", agent, AGENT_NAMES) if isinstance(agent, str) else agent
+        )
+        self.is_auto = isinstance(agent, str) and self.agent == AUTO
+        self.budget = _budget(self.agent_kwargs) if self.is_auto else memory_limit()
+        self.agent_seed = derive_seed(seed, "agent")
+        self._features_seed = derive_seed(seed, "features")
+        self._options: dict[str, Any] | None = None
+        self._given: Features | None = None
+        self.decode: Encode | None = None
+
+        encoder = encoder_of(representative_env(env), self.space)
+        if encoder is not None and (features is None or features is encoder.features):
+            self._given, self.decode, self.space = encoder.map, encoder.decode, encoder.plain_space
+        elif features is None or isinstance(features, str):
+            self._options = named_options(features, core, self.space)
+        else:
+            self._given = as_features(features, self.space)
+
+        if self._options is not None:
+            self.needs_sample = kind_needs_sample(self._options["kind"], self.space)
+        else:
+            self.needs_sample = self._given is None and needs_sample(self.space)
+        self.has_length_scale = self.needs_sample and self._options is None
+
+    def features(self, sample: Any = None, length_scale: float | None = None) -> Features:
+        """The feature map, scaled from the batch `sample` if it needs one."""
+        if self._given is not None:
+            return self._given
+        seed = self._features_seed
+        if self._options is None:
+            return default_features(self.space, sample, seed=seed, length_scale=length_scale)
+        return make_features(space=self.space, seed=seed, sample=sample, **self._options)
+
+    def build(self, sample: Any = None, *, draft: bool = False) -> Estimate:
+        """A new estimate. A draft is to be thrown away, so it leaves an agent instance alone."""
+        features = self.features(sample)
+        if self.is_auto:
+            assert draft, "Only steps can choose the learner: pass them through a WarmUp."
+            agent = make_agent("td", features.n_features)
+        elif isinstance(self.agent, str):
+            options: dict[str, Any] = {"seed": self.agent_seed, **self.agent_kwargs}
+            agent = make_agent(self.agent, features.n_features, **options)
+        else:
+            agent = copy.deepcopy(self.agent) if draft else self.agent
+        return Estimate(features, agent, self.gamma, self.decode)
+
+    def draft(self) -> Estimate:
+        """An estimate to be had before any step, so that bad options fail at once."""
+        return self.build(self.stand_in_sample(), draft=True)
+
+    def stand_in_sample(self) -> Any:
+        if not self.needs_sample:
+            return None
+        space = copy.deepcopy(self.space)
+        space.seed(0)
+        return as_batch(space, [space.sample()])
+
+
+def named_options(name: str | None, core: Any, space: Any) -> dict[str, Any] | None:
+    """A built-in env's preset, or else a kind with its defaults. None means default features."""
+    if name is None:
+        unchanged = core is not None and core.observation_space == space
+        return next(iter(core.feature_presets.values())) if unchanged else None
+    alike = core is not None and core.observation_space.shape == space.shape
+    presets = core.feature_presets if alike else {}
+    name = canonical_name("features", name, presets | FEATURES)
+    return dict(presets.get(name, {"kind": name}))
+
+
+def _budget(options: Mapping[str, Any]) -> float:
+    for name in options.keys() - {"max_gib"}:
+        error = unknown_name("auto option", name, ["max_gib"])
+        raise ValueError(f"{error} To fix a learner's settings, name the learner.")
+    return min(GIB * positive("max_gib", options.get("max_gib", DEFAULT_MAX_GIB)), memory_limit())
+
+
+def _agent_options(agent: Any, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not (options is None or isinstance(options, Mapping)):
+        raise ValueError(f"agent_kwargs must be a dict such as {{'k': 100}}, but is {options!r}.")
+    if not isinstance(agent, str):
+        if isinstance(agent, type) or not {"n_features", "update", "predict"} <= set(dir(agent)):
+            raise ValueError(
+                f"agent must be a name such as {DEFAULT_AGENT!r}, or an object with n_features, "
+                f"update, weights and predict, but is {agent!r}."
+            )
+        if options:
+            raise ValueError(
+                f"agent_kwargs={options!r} cannot change an agent that is already built. "
+                "Pass the agent's name, or give these options to its class."
+            )
+    return dict(options or {})

@@ -1,0 +1,139 @@
+"""One `.npz` file: a JSON header, and the arrays that it names. Nothing in it is ever run."""
+
+import json
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from sketch_pe.agents import rebuild_agent
+from sketch_pe.agents.base import Learner
+from sketch_pe.core.checks import choose, require_memory
+from sketch_pe.core.files import atomic_write
+from sketch_pe.core.state import Saved, State
+from sketch_pe.evaluation.auto.result import TunedEstimate
+from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.features import Features, rebuild_features
+from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
+
+FORMAT = "sketch_pe"
+VERSION = 1
+ARRAY = "$array"
+
+
+class Kind(NamedTuple):
+    """A class with an `_export` method, and how to rebuild one given a user's own features."""
+
+    holds: type
+    rebuild: Callable[[Saved, Any], Any]
+
+
+KINDS = {
+    "estimate": Kind(Estimate, Estimate._rebuild),
+    "tuned-estimate": Kind(TunedEstimate, TunedEstimate._rebuild),
+    "agent": Kind(Learner, lambda saved, features: rebuild_agent(saved)),
+    "features": Kind(Features, rebuild_features),
+    "greedy-policy": Kind(GreedyPolicy, GreedyPolicy._rebuild),
+    "linear-policy": Kind(LinearPolicy, LinearPolicy._rebuild),
+}
+
+
+def save(path: str | os.PathLike[str], item: Any, /) -> None:
+    """Write an estimate, a learner, a feature map or an LSPI policy: whole, or not at all.
+
+    An evaluator stands for its estimate, and the result of `lspi` for its policy.
+    """
+    if hasattr(item, "_saved_as"):
+        item = item._saved_as()
+    # The last match, so that a subclass may be listed after its parent.
+    kinds = [name for name, kind in KINDS.items() if isinstance(item, kind.holds)]
+    if not kinds:
+        raise ValueError(
+            "save(path, item) takes a result, an evaluator, a built-in learner, a feature map or "
+            f"an LSPI policy, not {type(item).__name__}."
+        )
+    arrays: dict[str, Any] = {}
+    state = _without_arrays(item._export(), "state", arrays)
+    header = {"format": FORMAT, "version": VERSION, "kind": kinds[-1], "state": state}
+    arrays["header"] = np.array(json.dumps(header, default=np.generic.item))
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        np.savez(file, **arrays)
+
+
+def load(path: str | os.PathLike[str], /, *, features: Any = None) -> Any:
+    """Read what `save` wrote. If it used your own feature map, pass that again as `features`."""
+    with Path(path).open("rb") as file:
+        try:
+            arrays = _read_arrays(file)
+            header = _header(arrays)
+            kind = choose("kind of saved object", header.get("kind"), KINDS)
+            return kind.rebuild(Saved(_with_arrays(header, arrays)).part("state"), features)
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise ValueError(f"Cannot load {os.fspath(path)!r}. {error}") from error
+
+
+def _without_arrays(value: Any, name: str, arrays: dict[str, Any]) -> Any:
+    """`value` as JSON, with each array moved into `arrays` under its path."""
+    if isinstance(value, np.ndarray):
+        arrays[name] = value
+        return {ARRAY: name}
+    if isinstance(value, dict):
+        return {key: _without_arrays(each, f"{name}.{key}", arrays) for key, each in value.items()}
+    return value
+
+
+def _with_arrays(value: Any, arrays: dict[str, Any]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if ARRAY not in value:
+        return {key: _with_arrays(each, arrays) for key, each in value.items()}
+    if value[ARRAY] not in arrays:
+        raise ValueError(f"The array {value[ARRAY]!r} is missing.")
+    return arrays[value[ARRAY]]
+
+
+def _read_arrays(file: BinaryIO) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+            require_memory(sum(each.file_size for each in members), "It", "Raise the limit.")
+            return {each.filename.removesuffix(".npy"): _array(archive, each) for each in members}
+    except ValueError:
+        raise
+    # Damage shows as a dozen kinds of error, from zipfile, its codecs and NumPy's header parser.
+    except Exception as error:
+        raise ValueError(f"It is truncated, damaged or not an .npz file: {error}.") from error
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
+    with archive.open(member) as stream:
+        try:
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+        except ValueError as error:
+            raise ValueError(f"{member.filename!r} is not a plain array: {error}.") from error
+        # Reading on to the end is also what makes zipfile compare the checksum.
+        if stream.read(1):
+            raise ValueError(f"{member.filename!r} is damaged: it is longer than its shape says.")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _header(arrays: dict[str, Any]) -> State:
+    try:
+        header = json.loads(arrays["header"].item())
+    except (KeyError, ValueError, TypeError):
+        header = None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise ValueError("It has no sketch_pe header, so sketch_pe.save did not write it.")
+    version = header.get("version")
+    if type(version) is not int or version < 1:
+        raise ValueError(f"Its format version, {version!r}, is not valid.")
+    if version > VERSION:
+        raise ValueError(
+            f"Its format version is {version}, newer than this release reads ({VERSION}). "
+            "Upgrade sketch_pe."
+        )
+    return header

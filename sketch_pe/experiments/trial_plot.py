@@ -1,0 +1,92 @@
+"""The picture of `sketch-pe evaluate`: learning curves, and learned values beside the true ones."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from sketch_pe.core.plotting import colour, new_figure, plain
+from sketch_pe.envs import builtin
+from sketch_pe.experiments.trial import Trial
+from sketch_pe.features.scaling import unbounded_dimensions
+
+GRID_SIDE = 48
+GRID_ROLLOUTS = 200
+MAX_POINTS = 2000
+
+
+def plot_trial(title: str, trial: Trial) -> Figure:
+    learned = [curve for curve in trial.curves if curve.estimate]
+    space = trial.env.observation_space
+    is_plane = isinstance(space, Box) and space.shape == (2,)
+    n_maps = 1 + len(learned) if is_plane else 0
+    figure, (curves, scatter, *maps) = new_figure(2 + n_maps, size=(4.3, 3.6))
+    figure.suptitle(plain(f"{title}: {trial.steps:,} steps, γ = {trial.gamma:g}"))
+    _draw_curves(curves, trial)
+    _draw_agreement(scatter, trial)
+    if maps:
+        _draw_maps(figure, maps, trial)
+    return figure
+
+
+def _draw_curves(panel: Axes, trial: Trial) -> None:
+    for curve in trial.curves:
+        label = curve.agent if curve.estimate else f"{curve.agent} (diverged)"
+        panel.plot(curve.steps, curve.errors, ".-", color=colour(curve.agent), label=label)
+    errors = [error for curve in trial.curves for error in curve.errors]
+    if errors and 0 < 10 * min(errors) < max(errors):
+        panel.set_yscale("log")
+        if max(errors) < 1000 * min(errors):
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        panel.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        panel.set_ylim(bottom=0)
+    panel.set(title="Learning curves", xlabel="Steps", ylabel="RMSE", xlim=(0, None))
+    panel.legend(frameon=False)
+
+
+def _draw_agreement(panel: Axes, trial: Trial) -> None:
+    states, values = trial.truth.observations[:MAX_POINTS], trial.truth.values[:MAX_POINTS]
+    for curve in trial.curves:
+        if curve.estimate:
+            learned = curve.estimate.predict(states)
+            panel.scatter(values, learned, s=4, alpha=0.4, color=colour(curve.agent), linewidths=0)
+    panel.axline((values[0], values[0]), slope=1, color="#888888", linewidth=0.8)
+    panel.set(title="On the scored states", xlabel="True value", ylabel="Learned value")
+
+
+def _draw_maps(figure: Figure, panels: list[Axes], trial: Trial) -> None:
+    """Surfaces where the oracle can start anywhere; otherwise the states that were scored."""
+    space: Any = trial.env.observation_space
+    on_grid = builtin(trial.env) is not None and not unbounded_dimensions(space)
+    truth = trial.truth
+    if on_grid:
+        across, up = np.linspace(space.low, space.high, 2 * GRID_SIDE + 1)[1::2].T
+        grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
+        truth = trial.true_values(states=grid, n_rollouts=GRID_ROLLOUTS)
+    states = np.asarray(truth.observations)
+    surfaces = {"True values": truth.values}
+    for curve in trial.curves:
+        if curve.estimate:
+            label = f"{curve.agent}, RMSE {curve.errors[-1]:.3g}"
+            surfaces[label] = curve.estimate.predict(states)
+    style: dict[str, Any] = {"norm": Normalize(truth.values.min(), truth.values.max())}
+    for panel, (label, values) in zip(panels, surfaces.items(), strict=True):
+        drawn: Any
+        if on_grid:
+            drawn = panel.pcolormesh(across, up, values.reshape(GRID_SIDE, -1), **style)
+        else:
+            drawn = panel.scatter(states[:, 0], states[:, 1], c=values, s=10, **style)
+        panel.set(title=label, xlabel="observation[0]", ylabel="observation[1]")
+    if on_grid:
+        visited = np.asarray(trial.truth.observations[:MAX_POINTS])
+        panels[0].scatter(
+            visited[:, 0], visited[:, 1], s=1.5, color="black", alpha=0.35, linewidths=0
+        )
+        panels[0].set_title("True values; dots are the scored states")
+    figure.colorbar(drawn, ax=panels[0], label="Value")

@@ -1,1 +1,0 @@
-"""Figures. Importing any module of this package loads matplotlib."""

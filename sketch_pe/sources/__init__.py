@@ -1,0 +1,1 @@
+"""Where steps come from: policies, live envs, vector envs and logs."""

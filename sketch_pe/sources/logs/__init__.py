@@ -1,0 +1,1 @@
+"""Steps that were taken earlier: reading them, and recording them."""

@@ -1,0 +1,71 @@
+"""Logged episodes, from any kind of file, as a stream that is weighted for the policy scored."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from sketch_pe.core.checks import count
+from sketch_pe.core.experience import Experience, first_steps
+from sketch_pe.sources.logs.minari_reading import MinariEpisodes
+from sketch_pe.sources.weighting import ActionProbabilities, ratios
+
+# Short episodes are joined into about this many steps, to spread the cost of each call.
+JOINED_STEPS = 1024
+# Fewer, where their observations would hold more numbers than this.
+JOINED_ENTRIES = 2**20
+
+
+class LoggedSource:
+    """The `Source` of a log's first `steps` steps."""
+
+    repeatable = True
+
+    def __init__(
+        self, log: MinariEpisodes, target: Any, behaviour: Any, steps: int | None, seed: int | None
+    ) -> None:
+        self._log, self.env, self.check_features = log, log.env, log.check_features
+        self.steps = log.steps if steps is None else min(count("steps", steps), log.steps)
+        if target is None and behaviour is not None:
+            raise ValueError("behaviour= needs a policy to score: evaluate(dataset, policy, ...).")
+        self._wants_logged = target is not None and behaviour is None
+        if self._wants_logged and not log.has_probabilities:
+            warnings.warn(
+                f"The dataset {log.name!r} has no action probabilities, so these are the values "
+                "of the policy that made it, not of the policy given. Pass that policy as "
+                "behaviour=, or make the dataset with sketch_pe.record.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+            target = None
+        self.off_policy = target is not None
+        self._target, self._behaviour = (
+            None if policy is None else ActionProbabilities(role, policy, self.env, seed)
+            for role, policy in (("target", target), ("behaviour", behaviour))
+        )
+
+    def __iter__(self) -> Iterator[Experience]:
+        held: list[Experience] = []
+        entries = max(math.prod(self.env.observation_space.shape or ()), 1)
+        n_held, enough = 0, min(JOINED_STEPS, JOINED_ENTRIES / entries)
+        episodes = self._log.read(actions=self.off_policy, probabilities=self._wants_logged)
+        for episode in first_steps(episodes, self.steps):
+            held.append(episode)
+            if (n_held := n_held + episode.steps) >= enough:
+                yield self._weighted(Experience.concatenate(held))
+                held, n_held = [], 0
+        if held:
+            yield self._weighted(Experience.concatenate(held))
+
+    def _weighted(self, steps: Experience) -> Experience:
+        if self._target:
+            place = partial(self._place, steps)
+            wanted = self._target.of(steps, place)
+            taken = self._behaviour.of(steps, place) if self._behaviour else steps.probability
+            assert taken is not None
+            steps.rho = ratios(wanted, taken, place)
+        return steps
+
+    def _place(self, steps: Experience, row: int) -> str:
+        return f"step {steps.age[row]} of episode {steps.episode[row]} of {self._log.name!r}"

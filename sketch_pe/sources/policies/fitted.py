@@ -1,0 +1,140 @@
+"""The policies that LSPI finds: greedy in a linear Q-function, or linear in the state."""
+
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from sketch_pe.core.arrays import Mask, Matrix
+from sketch_pe.core.checks import finite_array
+from sketch_pe.core.spaces import Space, as_batch, batch_of_one, leaves
+from sketch_pe.core.state import Saved, State
+from sketch_pe.envs.base import Env
+from sketch_pe.features import Features, rebuild_features
+from sketch_pe.sources.env_kinds import single_space
+from sketch_pe.sources.policies.base import Policy
+
+
+class GreedyPolicy(Policy):
+    """Takes the action with the largest Q(s, a) = features(s) · weights[:, a].
+
+    Attributes:
+        features: The feature map of the observation.
+        weights: (n_features, n_actions).
+    """
+
+    def __init__(self, features: Features, weights: Matrix, tried: Mask, start: int) -> None:
+        """`tried` marks the actions that the samples held, and `start` is the first action."""
+        self.features, self.weights, self._tried, self._start = features, weights, tried, start
+        # Nothing is known of an untried action, and its Q of 0 would beat any negative value.
+        self._barred = np.where(tried, 0.0, -np.inf)
+
+    def __repr__(self) -> str:
+        return f"GreedyPolicy({len(self._tried)} actions on {self.features})"
+
+    def __call__(self, observation: Any) -> int:
+        rows = self.features._encode(batch_of_one(self.features.space, observation))
+        return self._start + int((rows @ self.weights + self._barred).argmax())
+
+    def q_values(self, observations: Any) -> Matrix:
+        """Q at each observation, as (n, n_actions). It is −∞ for an action that was never tried."""
+        batch, size = as_batch(self.features.space, observations), self.features._block_rows
+        values = np.empty((len(batch), len(self._tried)))
+        for start in range(0, len(batch), size):
+            rows = self.features._encode(batch[start : start + size])
+            values[start : start + size] = rows @ self.weights + self._barred
+        return values
+
+    def actions(self, observations: Any) -> Any:
+        return self._start + self.q_values(observations).argmax(axis=1)
+
+    def probabilities(self, observations: Any) -> Matrix:
+        chosen = self.actions(observations)[:, None] == self._start + np.arange(len(self._tried))
+        return np.asarray(chosen, np.float64)
+
+    def _check_fits(self, env: Env) -> None:
+        own = Discrete(len(self._tried), start=self._start)
+        seen, actions = single_space(env), _action_space(env)
+        acts_alike = isinstance(actions, Discrete) and (actions.n, actions.start) == (
+            own.n,
+            own.start,
+        )
+        if not (acts_alike and _layout(seen) == _layout(self.features.space)):
+            raise _misfit(self.features.space, own, env)
+
+    def _export(self) -> State:
+        parts = {"features": self.features._export(), "weights": self.weights}
+        return parts | {"tried": self._tried, "start": self._start}
+
+    @classmethod
+    def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
+        encoder = rebuild_features(saved.part("features"), features)
+        tried = saved.array("tried", (None,), np.bool_)
+        if not tried.any():
+            raise saved.error("tried", "leaves no action to take")
+        weights = saved.array("weights", (encoder.n_features, len(tried)))
+        return cls(encoder, weights, tried, saved.value("start", int))
+
+
+class LinearPolicy(Policy):
+    """u = gain · x. In `sketch_pe/LQR-v0`, `true_values` gives its value in closed form.
+
+    Args:
+        gain: The (m, n) matrix K, for n state variables and m action variables.
+    """
+
+    def __init__(self, gain: Any) -> None:
+        self.gain = finite_array("gain", gain).copy()
+        if self.gain.ndim != 2 or not self.gain.size:
+            raise ValueError(
+                f"gain must be a matrix, such as [[-0.5, 0]], but has shape {self.gain.shape}."
+            )
+        self._space = Box(-np.inf, np.inf, self.gain.shape[1:])
+
+    def __repr__(self) -> str:
+        return f"LinearPolicy({np.array2string(self.gain, precision=4, separator=', ')})"
+
+    def __call__(self, observation: Any) -> Any:
+        return (self.gain @ batch_of_one(self._space, observation)[0]).astype(np.float32)
+
+    def actions(self, observations: Any) -> Any:
+        return (as_batch(self._space, observations) @ self.gain.T).astype(np.float32)
+
+    def _check_fits(self, env: Env) -> None:
+        (m, n), actions = self.gain.shape, _action_space(env)
+        if not (
+            isinstance(actions, Box) and (actions.shape, single_space(env).shape) == ((m,), (n,))
+        ):
+            raise _misfit(f"vectors of {n}", f"vectors of {m}", env)
+
+    def _export(self) -> State:
+        return {"gain": self.gain}
+
+    @classmethod
+    def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
+        if features is not None:
+            raise ValueError(
+                "The file holds a linear policy, with no features. Leave features= out."
+            )
+        return cls(saved.array("gain", (None, None)))
+
+
+def _action_space(env: Env) -> Space:
+    space: Space = getattr(env, "single_action_space", env.action_space)
+    return space
+
+
+def _layout(space: Space) -> list[Any]:
+    """What two spaces must share for the same features to read both. Bounds may differ."""
+    try:
+        return [(leaf.shape, np.ravel(getattr(leaf, "n", 0)).tolist()) for leaf in leaves(space)]
+    except ValueError:
+        # Not numbers, so only a user's own features can say.
+        return []
+
+
+def _misfit(observations: object, actions: object, env: Env) -> ValueError:
+    return ValueError(
+        f"This policy takes observations from {observations} to actions from {actions}, but the "
+        f"env has {single_space(env)} and {_action_space(env)}. Use the env that it was made for."
+    )

@@ -1,0 +1,1 @@
+"""Stable-Baselines3 models as policies. Importing any module here loads torch."""

@@ -1,0 +1,158 @@
+"""A frozen copy of a model's actor: compiled if it is a plain perceptron, and otherwise torch's."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from torch import nn
+
+from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.private_names import has_forward_hooks
+from sketch_pe.core.spaces import Space, leaves
+from sketch_pe.sources.policies.sb3 import mlp
+from sketch_pe.sources.policies.sb3.families import Family, is_standard
+from sketch_pe.sources.policies.sb3.inputs import Inputs, is_image
+from sketch_pe.sources.policies.sb3.mlp import Layer
+
+ACTIVATIONS = {nn.Tanh: mlp.TANH, nn.ReLU: mlp.RELU}
+# Rows go to a kernel or to torch this many at a time, which bounds memory and the wait for Ctrl-C.
+BLOCK_ROWS = 512
+
+
+class Compiled:
+    """`direct` takes a flat Box's raw observations, and scales them itself; else it is None."""
+
+    def __init__(self, layers: list[Layer], inputs: Inputs) -> None:
+        self._inputs, self._width = inputs, len(layers[-1].bias)
+        self._packed = mlp.pack(layers, 0, 1, np.inf)
+        self.direct = None
+        if isinstance(inputs.space, Box) and len(inputs.space.shape) == 1:
+            self.direct = mlp.pack(layers, *inputs.moments.get(None, (0, 1)), inputs.clip)
+
+    def __call__(self, observations: Any) -> Matrix:
+        rows = _flat(self._inputs.space, self._inputs.prepare(observations))
+        out = np.full((len(rows), self._width), np.nan)
+        for start in range(0, len(rows), BLOCK_ROWS):
+            part = slice(start, start + BLOCK_ROWS)
+            mlp.forward_rows(rows[part], *self._packed, out[part])
+        return out
+
+
+class InTorch:
+    direct = None
+
+    def __init__(self, family: Family, inputs: Inputs, hidden: bool) -> None:
+        self._family = type(family)(_frozen_copy(family.policy))
+        self._inputs, self._hidden = inputs, hidden
+
+    def __call__(self, observations: Any) -> Matrix:
+        function = self._last_hidden if self._hidden else self._family.outputs
+        batch = self._inputs.prepare(observations)
+        return in_blocks(lambda tensors, _: function(tensors), self._family.policy, batch)
+
+    def _last_hidden(self, observations: Any) -> Any:
+        seen: list[Any] = []
+        last = last_linear(self._family)
+        with last.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+            self._family.outputs(observations)
+        return seen[-1]
+
+
+def network(family: Family, inputs: Inputs, *, hidden: bool = False) -> Compiled | InTorch:
+    """From a batch of raw observations to the actor's outputs, or to its last hidden layer."""
+    parameters = family.policy.parameters()
+    if not all(torch.isfinite(each).all() for each in parameters):
+        raise ValueError("The model's weights are not all finite. Its training has diverged.")
+    layers = _layers(family, inputs.space)
+    if layers and hidden:
+        layers.pop()
+    return Compiled(layers, inputs) if layers else InTorch(family, inputs, hidden)
+
+
+def last_linear(family: Family) -> nn.Linear:
+    return [each for each in family.modules()[-1].modules() if isinstance(each, nn.Linear)][-1]
+
+
+def in_blocks(function: Callable[[Any, slice], torch.Tensor], policy: Any, batch: Any) -> Matrix:
+    """`function(tensors, rows)` over a prepared batch, without gradients."""
+    columns = batch if isinstance(batch, dict) else {None: batch}
+    n, results = len(next(iter(columns.values()))), []
+    with torch.no_grad():
+        for start in range(0, n, BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            tensors = {
+                key: torch.as_tensor(column[rows], dtype=torch.float32, device=policy.device)
+                for key, column in columns.items()
+            }
+            results.append(function(tensors.get(None, tensors), rows).cpu().numpy())
+    if not results:
+        raise ValueError("The batch of observations is empty. Give the model at least one.")
+    return np.concatenate(results, dtype=np.float64)
+
+
+def _layers(family: Family, space: Space) -> list[Layer] | None:
+    """The actor, if it is made only of what the kernel has."""
+    policy, (extractor, *parts) = family.policy, family.modules()
+    if (
+        not all(is_standard(each) and not has_forward_hooks(each) for each in policy.modules())
+        or type(extractor) not in (FlattenExtractor, CombinedExtractor)
+        or any(map(is_image, leaves(space)))
+        or getattr(getattr(policy, "actor", policy), "use_sde", False)
+    ):
+        return None
+    layers: list[Layer] = []
+    for module in (each for part in parts for each in part.modules()):
+        kind = type(module)
+        if kind is nn.Linear:
+            layers.append(_layer(module))
+        elif kind in ACTIVATIONS and layers and layers[-1].activation == mlp.LINEAR:
+            layers[-1] = layers[-1]._replace(activation=ACTIVATIONS[kind])
+        elif kind is not nn.Sequential:
+            return None
+    if (beside := family.log_deviation()) is not None:
+        weights, bias, _ = layers[-1]
+        more = _layer(beside) if isinstance(beside, nn.Linear) else (0 * weights, _array(beside))
+        layers[-1] = Layer(np.hstack([weights, more[0]]), np.hstack([bias, more[1]]))
+    return layers
+
+
+def _layer(linear: Any) -> Layer:
+    weights = _array(linear.weight).T
+    return Layer(weights, 0 * weights[0] if linear.bias is None else _array(linear.bias))
+
+
+def _array(tensor: torch.Tensor) -> mlp.Floats:
+    return np.array(tensor.detach().cpu().numpy(), np.float32)
+
+
+def _flat(space: Space, batch: Any) -> Matrix:
+    """Rows as SB3's flattening extractors give them, with each category one-hot."""
+    if isinstance(space, Dict):
+        return np.hstack([_flat(part, batch[key]) for key, part in space.items()])
+    rows = batch.reshape(len(batch), int(np.prod(space.shape or 1)))
+    if isinstance(space, Discrete | MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
+        rows = np.hstack([rows[:, [i]] == np.arange(size) for i, size in enumerate(sizes)])
+    return np.ascontiguousarray(rows, np.float64)
+
+
+def _frozen_copy(policy: Any) -> Any:
+    """A deep copy, less the optimisers and the last step's graph, which cannot be copied."""
+    memo: dict[int, Any] = {}
+    values = [value for module in policy.modules() for value in vars(module).values()]
+    for each in [value for value in values if isinstance(value, Distribution)]:
+        values += vars(each).values()
+        memo[id(getattr(each, "distribution", None))] = None
+    for value in values:
+        if isinstance(value, torch.optim.Optimizer | torch.distributions.Distribution):
+            memo[id(value)] = None
+        elif isinstance(value, torch.Tensor) and not value.is_leaf:
+            memo[id(value)] = value.detach()
+    twin = copy.deepcopy(policy, memo)
+    twin.set_training_mode(False)
+    return twin

@@ -1,0 +1,22 @@
+"""The policy for an env that has none of its own."""
+
+import copy
+from typing import Any, Self
+
+from sketch_pe.core.spaces import Space
+from sketch_pe.sources.policies.base import Policy
+
+
+class RandomPolicy(Policy):
+    """Draws every action from the action space, whatever it observes."""
+
+    def __init__(self, action_space: Space) -> None:
+        self._space = copy.deepcopy(action_space)
+
+    def __call__(self, observation: Any) -> Any:
+        return self._space.sample()
+
+    def _seeded(self, seed: int) -> Self:
+        twin = type(self)(self._space)
+        twin._space.seed(seed)
+        return twin

@@ -1,1 +1,0 @@
-"""agent="auto": choosing a learner and its settings by held-out returns."""

@@ -1,0 +1,228 @@
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import sketch_pe as spe
+from sketch_pe.cli import main
+from sketch_pe.core.plotting import COLOURS
+from sketch_pe.experiments import charts
+from sketch_pe.experiments.compact import with_stderr
+from sketch_pe.experiments.scores import RunningMeans
+from tests.support.studies import SMALL, SMALL_TOML, read_csv, task_files
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "sweep-1"
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing is most of a small sweep's time."""
+    monkeypatch.setattr(charts, "draw_charts", lambda *_: None)
+
+
+def sweep(out, **changes):
+    return spe.sweep(SMALL | changes, out=out, workers=1)
+
+
+def test_a_row_is_what_evaluate_gives_with_its_seed(tmp_path, no_plots):
+    sweep(tmp_path, runs=1, divide_by_l1_norm="alpha")
+    env = gym.make(SMALL["env"])
+    truth = spe.true_values(env, n_states=20, n_rollouts=4, seed=0)
+    rows = read_csv(tmp_path / "study.csv")
+    assert len(rows) == 6
+    for row in rows:
+        options = {name: float(row[name]) for name in ("alpha", "lambda_", "xi", "k") if row[name]}
+        if "alpha" in options:
+            options["alpha"] /= 10  # ten tilings
+        common = {"agent": row["agent"], "agent_kwargs": options, "seed": int(row["seed"])}
+        curve = [
+            truth.rmse(spe.evaluate(env, steps=steps, features="tiles", **common))
+            for steps in (50, 100, 150, 200)
+        ]
+        assert_allclose(float(row["final_rmse"]), curve[-1], rtol=1e-5)
+        assert_allclose(float(row["mean_rmse"]), np.mean(curve), rtol=1e-5)
+
+
+def test_the_summary_and_sensitivity_follow_from_the_tidy_rows(tmp_path, no_plots):
+    result = sweep(tmp_path)
+    errors = {}
+    for row in read_csv(tmp_path / "study.csv"):
+        if row["label"] == "td":
+            setting = float(row["alpha"]), float(row["lambda_"])
+            errors.setdefault(setting, []).append(float(row["mean_rmse"]))
+    best = min(errors, key=lambda setting: np.mean(errors[setting]))
+    td = result.summary[0]
+    assert (td["alpha"], td["lambda_"]) == best
+    assert_allclose(td["mean_rmse"], np.mean(errors[best]), rtol=1e-6)
+    assert_allclose(td["mean_rmse_stderr"], stats.sem(errors[best]), rtol=1e-4)
+
+    curve = [row for row in read_csv(result.folder / "sensitivity.csv") if row["option"] == "alpha"]
+    wanted = [min(np.mean(errors[alpha, each]) for each in (0.5, 0.9)) for alpha in (0.003, 0.03)]
+    assert_allclose([float(row["mean_rmse"]) for row in curve], wanted, rtol=1e-6)
+
+
+def test_winners_are_reported_on_fresh_runs(tmp_path, no_plots):
+    result = sweep(tmp_path, selection_runs=2)
+    rows = [row for row in read_csv(tmp_path / "study.csv") if row["label"] == "td"]
+    selecting, reported = ([r for r in rows if r["stage"] == s] for s in ("selection", "report"))
+    assert (len(selecting), len(reported)) == (2 * 4, 3)
+    assert not {row["seed"] for row in selecting} & {row["seed"] for row in reported}
+    mean = np.mean([float(row["mean_rmse"]) for row in reported])
+    assert_allclose(result.summary[0]["mean_rmse"], mean, rtol=1e-6)
+    seeds = json.loads((tmp_path / "study.json").read_text())["seeds"]
+    assert seeds["report"] == [int(row["seed"]) for row in reported]
+
+
+def test_select_from_ignores_early_errors(tmp_path, no_plots):
+    agent = {"name": "td", "alpha": {"geomspace": [0.01, 0.1, 15]}, "lambda_": 0.9}
+    study = {"agent": agent, "steps": 4000, "checkpoints": 20, "runs": 1}
+    whole, late = (sweep(tmp_path, **study, select_from=start).summary[0] for start in (0, 0.95))
+    rows = read_csv(tmp_path / "study.csv")
+    assert late["alpha"] == float(min(rows, key=lambda row: float(row["final_rmse"]))["alpha"])
+    assert late["alpha"] != whole["alpha"]
+
+
+def test_diverged_settings_stay_in_the_counts(tmp_path):
+    agents = [{"name": "td", "alpha": [0.01, 1e6]}, {"name": "td", "label": "wild", "alpha": 1e6}]
+    tame, wild = sweep(tmp_path, agent=agents).summary
+    assert (tame["alpha"], tame["diverged_settings"], tame["diverged_runs"]) == (0.01, 2, 0)
+    assert (wild["runs"], wild["diverged_runs"]) == (3, 3)
+    assert np.isnan(wild["mean_rmse"])
+    rows = read_csv(tmp_path / "study.csv")
+    assert len(rows) == 3 * (4 + 2)
+    assert all((row["diverged"] == "True") == (row["alpha"] == "1000000") for row in rows)
+
+
+def test_a_setting_that_ever_diverged_ranks_after_those_that_never_did():
+    tally = RunningMeans(3)
+    for run in ([1, 9, np.nan], [np.nan, 7, np.nan], [3, 8, np.nan]):
+        tally.add(np.array(run))
+    assert list(tally.ranking()) == [1, 0, 2]
+    assert_allclose(tally.mean, [2, 8, np.nan])
+    assert_allclose(tally.stderr, [stats.sem([1, 3]), stats.sem([9, 7, 8]), np.nan])
+
+
+def test_only_new_or_damaged_tasks_are_computed(tmp_path, no_plots):
+    assert sweep(tmp_path).computed == 1 + 3 * 2
+    table = (tmp_path / "study.csv").read_bytes()
+    assert sweep(tmp_path, runs=4).computed == 2
+    assert sweep(tmp_path, agent=SMALL["agent"][0]).computed == 0
+    for damage in (lambda text: text[:50], lambda text: text.replace('"cpu_seconds":', '"x":')):
+        for path in task_files(tmp_path):
+            path.write_text(damage(path.read_text()))
+        assert sweep(tmp_path, runs=4).computed == 1 + 4 * 2
+    sweep(tmp_path)
+    assert (tmp_path / "study.csv").read_bytes() == table
+
+
+@pytest.mark.parametrize("files", [4, 7], ids=["among the tasks", "at the tables"])
+def test_a_full_disk_loses_nothing_finished(tmp_path, monkeypatch, no_plots, files):
+    room = iter(range(files))
+
+    def fsync(_):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(OSError, match="No space"):
+            sweep(tmp_path / "full")
+    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == files
+    assert sweep(tmp_path / "full").computed == 7 - files
+    sweep(tmp_path / "roomy")
+    assert read_csv(tmp_path / "full/study.csv") == read_csv(tmp_path / "roomy/study.csv")
+
+
+def test_format_1_still_opens(tmp_path, no_plots):
+    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+    result = spe.sweep(tmp_path / "study.toml", out=tmp_path, workers=1)
+    assert result.computed == 0
+    stored = [json.loads(path.read_text()) for path in task_files(tmp_path)]
+    (winner,) = [
+        each["result"]["rmse"][0] for each in stored if len(each["result"].get("rmse", ())) == 1
+    ]
+    assert result.summary[0]["final_rmse"] == winner[-1]
+    assert json.loads((tmp_path / "study.json").read_text())["task_versions"] == [
+        stored[0]["result"]["versions"]
+    ]
+
+
+def test_a_later_format_is_refused_and_left_alone(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+    for path in task_files(tmp_path):
+        path.write_text(path.read_text().replace('"format":1', '"format":2'))
+    before = task_files(tmp_path)
+    with pytest.raises(ValueError, match="format 2, from a later release"):
+        spe.sweep(tmp_path / "study.toml", out=tmp_path, workers=1)
+    assert task_files(tmp_path) == before
+
+
+def test_a_dry_run_writes_nothing_and_counts_what_is_left(tmp_path, no_plots):
+    study = SMALL | {"selection_runs": 2}
+    before = spe.sweep(study, out=tmp_path / "out", dry_run=True)
+    assert not (tmp_path / "out").exists()
+    assert before.cpu_seconds > 0
+    assert before.worker_bytes > 2**20
+    assert (before.tasks, before.stored) == (spe.sweep(study, out=tmp_path, workers=1).computed, 0)
+    after = spe.sweep(study, out=tmp_path, dry_run=True)
+    assert (after.stored, after.cpu_seconds) == (before.tasks, 0)
+
+
+def test_every_kind_of_plot_is_drawn_and_text_stays_text(tmp_path, capsys):
+    title = r"=[/red] $\frac$"
+    path = tmp_path / "[bold].toml"
+    features = '[{ kind = "tiles", tilings = 2 }, { kind = "tiles", tilings = 4 }]'
+    extra = f"title = '{title}'\nagainst = 'tilings'\nsamples_per_second = 25\n"
+    study = SMALL_TOML.replace('name = "td"', f"name = 'td', label = '{title}'")
+    path.write_text(f"{study}[[panel]]\n{extra}features = {features}")
+    with pytest.raises(SystemExit) as ended:
+        main(["sweep", str(path), "--out", str(tmp_path), "--workers", "1"])
+    assert ended.value.code == 0
+    assert f"{title}, tilings = 4" in capsys.readouterr().out
+    folder = tmp_path / "_bold_"
+    plots = {each.stem for each in folder.glob("*.png")}
+    assert plots == {"curves", "sensitivity", "trend", "clock"}
+    row = read_csv(folder / "summary.csv")[0]
+    assert row["label"] == f"'{title}"
+    assert float(row["seconds_per_sample"]) > 0
+    table = (folder / "summary.md").read_text("utf-8")
+    assert r"| =\[/red\] \$\\frac\$ | lambda_=0.9 alpha=0.03 |" in table
+
+
+@pytest.mark.parametrize(
+    ("mean", "stderr", "shown"),
+    [
+        (10.649, 0.0752, "10.6 ± 0.1"),
+        (1234.5, 67.8, "1,234 ± 68"),
+        (0.5, np.nan, "0.500"),
+        (2e30, np.inf, "2.00e+30 ± inf"),
+        (0.0, 0.0, "0.00e+00 ± 0.00e+00"),
+        (np.nan, np.nan, "-"),
+    ],
+)
+def test_an_error_is_shown_to_three_digits(mean, stderr, shown):
+    assert with_stderr(mean, stderr) == shown
+
+
+def test_reproduce_figure_2(tmp_path, capsys):
+    options = ["--protocol", "smoke", "--out", str(tmp_path), "--workers", "1", "--json"]
+    with pytest.raises(SystemExit) as ended:
+        main(["reproduce", "2", *options])
+    assert ended.value.code == 0
+    rows = json.loads(capsys.readouterr().out)
+    assert len(rows) == 2 * 7
+    assert all(row["mean_rmse"] > 0 and row["runs"] == 2 for row in rows)
+    assert (tmp_path / "figure-2-smoke" / "sensitivity.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_each_learner_has_a_colour_of_its_own():
+    from sketch_pe.agents import AGENTS
+
+    assert len({COLOURS[name] for name in [*AGENTS, "auto"]}) == len(AGENTS) + 1
