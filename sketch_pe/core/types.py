@@ -1,0 +1,22 @@
+"""What users may pass, for public signatures."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import gymnasium as gym
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.vec_env import VecEnv
+
+# A member of a space, which may be an array, a number, or a tuple or dict of them.
+Observation: TypeAlias = ArrayLike | tuple[object, ...] | Mapping[str, object]
+Action: TypeAlias = Observation
+# A sequence of observations, or a batch in Gymnasium's layout.
+Observations: TypeAlias = Observation | Iterable[Observation]
+EnvLike: TypeAlias = Union[gym.Env[Any, Any], gym.vector.VectorEnv, "VecEnv"]
+PolicyLike: TypeAlias = Union[Callable[..., Action], "BaseAlgorithm"]
+# A name, a feature map, or any function on a batch.
+FeaturesLike: TypeAlias = str | Callable[..., object]
+Options: TypeAlias = Mapping[str, object]
