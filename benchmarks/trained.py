@@ -1,6 +1,8 @@
 """PPO models for the benchmarks, and their true values. Each is made once, and then cached."""
 
 import hashlib
+import math
+from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,19 +13,30 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import sketch_pe as spe
+from benchmarks.ppo_settings import QUICK, SETTINGS
 from sketch_pe import sb3
 from sketch_pe.core.files import atomic_write, cache_folder
 from sketch_pe.sb3.training import training_env
 
-QUICK = {"n_envs": 8, "n_steps": 256, "batch_size": 256, "learning_rate": 1e-3}
-# What is not given here is SB3's default. Every policy is valued at the γ that it was trained for.
-SETTINGS = {
-    "CartPole-v1": {"steps": 30_000, "gamma": 0.95},
-    "Pendulum-v1": {"steps": 150_000, "gamma": 0.95, "normalise": True, **QUICK},
-    "Acrobot-v1": {"steps": 100_000, "gamma": 0.99, "normalise": True, **QUICK},
-    "LunarLander-v3": {"steps": 100_000, "gamma": 0.99, "normalise": True, **QUICK},
-    "Hopper-v5": {"steps": 60_000, "gamma": 0.99, "normalise": True, **QUICK},
-    "PuddleWorld-v0": {"steps": 50_000, "gamma": 0.99, "normalise": True, **QUICK},
+__all__ = [
+    "CHECKPOINTS",
+    "ORACLE",
+    "QUICK",
+    "SETTINGS",
+    "checkpoints",
+    "files",
+    "policy",
+    "trained",
+    "truth",
+]
+
+# The numbers of updates after which a run is kept, from poor to good. They may go past "steps".
+CHECKPOINTS = {
+    "CartPole-v1": (0, 1, 2, 3, 4, 5, 7, 14),
+    "Pendulum-v1": (0, 6, 8, 10, 12, 16, 24, 44),
+    "LunarLander-v3": (0, 2, 3, 4, 6, 8, 16, 200),
+    "Hopper-v5": (0, 3, 6, 8, 15, 40, 80, 120),
+    "HalfCheetah-v5": (0, 8, 20, 32, 48, 88, 112, 168),
 }
 # States and rollouts from each, such that the oracle's own error is well below the spread.
 ORACLE = {
@@ -35,15 +48,32 @@ ORACLE = {
 }
 
 
-def trained(env_id: str) -> tuple[PPO, VecNormalize | None]:
-    """The model, and the statistics that it was trained under if it has any."""
-    path = _path(env_id, "model.zip")
-    if not path.exists():
+def files(env_id: str, update: int | None = None) -> tuple[Path, Path | None]:
+    """The files of the model and of its statistics: the main ones, or one of CHECKPOINTS."""
+    model, statistics = _files(env_id, update)
+    if not model.exists():
+        if update is not None and update not in CHECKPOINTS.get(env_id, ()):
+            raise ValueError(f"{env_id} has no checkpoint after {update} updates.")
         _train(env_id, **SETTINGS[env_id])
-    normaliser = None
-    if SETTINGS[env_id].get("normalise"):
-        normaliser = VecNormalize.load(str(_path(env_id, "statistics.pkl")), make_vec_env(env_id))
-    return PPO.load(path, device="cpu"), normaliser
+    return model, statistics if SETTINGS[env_id].get("normalise") else None
+
+
+def trained(env_id: str, update: int | None = None) -> tuple[PPO, VecNormalize | None]:
+    """The model, and the statistics that it was trained under if it has any."""
+    model, statistics = files(env_id, update)
+    normaliser = statistics and VecNormalize.load(str(statistics), make_vec_env(env_id))
+    return PPO.load(model, device="cpu"), normaliser
+
+
+def policy(env_id: str, update: int | None = None, seed: int | None = None) -> Callable:
+    """The stochastic policy, on raw observations."""
+    model, normaliser = trained(env_id, update)
+    return sb3.policy(model, vec_normalize=normaliser, seed=seed)
+
+
+def checkpoints(env_id: str) -> list[Callable]:
+    """The policies of one run, from poor to good."""
+    return [policy(env_id, update) for update in CHECKPOINTS[env_id]]
 
 
 def truth(env_id: str) -> spe.TrueValues:
@@ -51,10 +81,9 @@ def truth(env_id: str) -> spe.TrueValues:
     n_states, n_rollouts = ORACLE[env_id]
     path = _path(env_id, f"truth-{n_states}-{n_rollouts}.npz")
     if not path.exists():
-        model, normaliser = trained(env_id)
-        options = {"gamma": model.gamma, "n_states": n_states, "n_rollouts": n_rollouts}
-        policy = sb3.policy(model, vec_normalize=normaliser)
-        found = spe.true_values(gym.make(env_id), policy, seed=0, **options)
+        gamma = SETTINGS[env_id]["gamma"]
+        options = {"gamma": gamma, "n_states": n_states, "n_rollouts": n_rollouts}
+        found = spe.true_values(gym.make(env_id), policy(env_id), seed=0, **options)
         with atomic_write(path) as file:
             np.savez(file, found.observations, found.values, found.stderr, method=found.method)
     with np.load(path) as saved:
@@ -67,16 +96,32 @@ def _train(env_id: str, steps: int, n_envs: int = 1, normalise: bool = False, **
     env = make_vec_env(lambda: training_env(env_id), n_envs, seed=0)
     if normalise:
         env = VecNormalize(env, gamma=options["gamma"])
-    model = PPO("MlpPolicy", env, seed=0, device="cpu", **options).learn(steps)
-    if normalise:
-        env.save(str(_path(env_id, "statistics.pkl")))
-    with atomic_write(_path(env_id, "model.zip")) as file:
+    model = PPO("MlpPolicy", env, seed=0, device="cpu", **options)
+    kept, main = CHECKPOINTS.get(env_id, ()), math.ceil(steps / (n_envs * model.n_steps))
+    for update in range(max([main, *kept]) + 1):
+        if update:
+            model.learn(n_envs * model.n_steps, reset_num_timesteps=False)
+        if update in kept:
+            _save(model, *_files(env_id, update))
+        if update == main:
+            _save(model, *_files(env_id, None))
+
+
+def _save(model: PPO, path: Path, statistics: Path) -> None:
+    if normaliser := model.get_vec_normalize_env():
+        normaliser.save(str(statistics))
+    with atomic_write(path) as file:
         model.save(file)
+
+
+def _files(env_id: str, update: int | None) -> tuple[Path, Path]:
+    tag = "" if update is None else f"-{update}"
+    return _path(env_id, f"model{tag}.zip"), _path(env_id, f"statistics{tag}.pkl")
 
 
 def _path(env_id: str, name: str) -> Path:
     digest = hashlib.sha256(repr(SETTINGS[env_id]).encode()).hexdigest()[:8]
-    folder = cache_folder("benchmarks", f"{env_id}-{digest}")
+    folder = cache_folder("benchmarks", f"{env_id.replace('/', '-')}-{digest}")
     if folder is None:
         raise OSError("The benchmarks need a writable cache folder. Set SKETCH_PE_CACHE.")
     return folder / name
