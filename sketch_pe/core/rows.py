@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
@@ -12,6 +13,7 @@ from sketch_pe.core.numerics.jit import kernel
 MAX_FEATURES = 2**31 - 1
 
 SparseParts: TypeAlias = tuple[Vector, Columns, Indices, Indices]
+RowsLike: TypeAlias = "ArrayLike | sparse.sparray | sparse.spmatrix"
 PublicRows: TypeAlias = "Matrix | sparse.csr_array[np.float64]"
 
 
@@ -97,13 +99,35 @@ def dense_rows(rows: Rows) -> Matrix:
     return rows.tocsr().toarray() if isinstance(rows, SparseRows) else rows
 
 
+def visited_columns(*tables: Rows) -> Indices:
+    """The columns that these rows may use, in order. Dense rows use them all."""
+    is_visited = np.zeros(tables[0].shape[1], bool)
+    for rows in tables:
+        is_visited[rows.parts[1] if isinstance(rows, SparseRows) else slice(None)] = True
+    return np.flatnonzero(is_visited)
+
+
+def take_columns(rows: Rows, columns: Indices) -> Rows:
+    """`rows[:, columns]` for rising columns, so that no work grows with those left out."""
+    if not isinstance(rows, SparseRows):
+        return rows if len(columns) == rows.shape[1] else rows.take(columns, axis=1)
+    data, indices, start, stop = rows.parts
+    numbers = np.full(rows.shape[1], len(columns), np.uint32)
+    numbers[columns] = np.arange(len(columns))
+    indices = numbers[indices]
+    if not (kept := indices < len(columns)).all():
+        before = np.append(0, kept.cumsum())
+        data, indices, start, stop = data[kept], indices[kept], before[start], before[stop]
+    return SparseRows(data, indices, start, stop, len(columns))
+
+
 @kernel
 def _times_vector(rows: SparseParts, vector: Vector) -> Vector:
     data, indices, start, stop = rows
     product = np.empty(len(start))
     for t in range(len(start)):
         total = 0.0
-        for entry in range(start[t], stop[t]):
+        for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
             total += data[entry] * vector[indices[entry]]
         product[t] = total
     return product
