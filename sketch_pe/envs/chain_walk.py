@@ -24,6 +24,12 @@ class ChainWalk(BuiltinEnv):
         n_states: The length of the chain.
         rewarded: The states in which a step earns 1. The paper's for 4, 20 and 50 states, and by
             default the two ends for any other length.
+        render_mode: "rgb_array" or None.
+
+    Example:
+        >>> env = gym.make("sketch_pe/ChainWalk-v0", n_states=4)
+        >>> env.reset(options={"state": 1})[0], env.step(0)[1]
+        (1, 1.0)
     """
 
     gamma = 0.9

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 
 from sketch_pe.core.arrays import Matrix, Vector
@@ -49,6 +50,13 @@ class LQR(BuiltinEnv):
         sigma: σ.
         gain: The (m, n) matrix K of the behaviour policy u = Kx, which must stabilise the system.
             By default −0.21·I; with your own A or B, the gain that is optimal for Q = R = I.
+        render_mode: "rgb_array" or None.
+
+    Example:
+        >>> env = gym.make("sketch_pe/LQR-v0", A=0.5, Q=1, sigma=0)
+        >>> _ = env.reset(options={"state": [2]})
+        >>> env.step(np.float32([1]))[:2]  # x′ = 0.5·2 + 1, at a cost of 2² + 1²
+        (array([2.], dtype=float32), -5.0)
     """
 
     gamma = 0.9
@@ -57,12 +65,12 @@ class LQR(BuiltinEnv):
     def __init__(
         self,
         *,
-        A: Any = None,
-        B: Any = None,
-        Q: Any = None,
-        R: Any = None,
+        A: ArrayLike | None = None,
+        B: ArrayLike | None = None,
+        Q: ArrayLike | None = None,
+        R: ArrayLike | None = None,
         sigma: float = 1.0,
-        gain: Any = None,
+        gain: ArrayLike | None = None,
         render_mode: str | None = None,
     ) -> None:
         self.A = _matrix("A", DEFAULT_A if A is None else A)

@@ -17,7 +17,7 @@ from sketch_pe.core.files import atomic_write, cache_folder
 from sketch_pe.core.numerics.jit import PACKAGE, code_digest
 from sketch_pe.core.seeds import generator
 from sketch_pe.envs.simulation import Model, rollout_kernel
-from sketch_pe.oracle.truth import RolloutSettings, RolloutSummary, mean_and_stderr
+from sketch_pe.oracle.truth import RolloutSettings, RolloutSummary
 
 # A kernel returns after about this many steps, so that Ctrl-C is heard.
 PAUSE_AFTER = 2**18
@@ -37,23 +37,16 @@ def roll_out(
     def from_block(first: int) -> RolloutSummary:
         origins, rng = states[first : first + block], generator(settings.seed, "rollouts", first)
         returns = np.zeros((len(origins), n_rollouts))
-        setting = (
-            rng,
-            origins,
-            np.empty(action_size),
-            settings.gamma,
-            settings.horizon,
-            PAUSE_AFTER,
-        )
+        fixed = (*model, rng, origins, np.empty(action_size), settings.gamma, settings.horizon)
         done, steps, cut, largest = 0, 0, 0, 0.0
         while done < returns.size and not stop.is_set():
-            done, taken, hit, reward = kernel(*model, *setting, returns, done)
+            done, taken, hit, reward = kernel(*fixed, PAUSE_AFTER, returns, done)
             steps, cut, largest = steps + taken, cut + hit, max(largest, reward)
             if cut and settings.must_end:
                 raise settings.never_ended()
         if not np.isfinite(returns).all():
             raise ValueError("The returns overflow, so the policy is unstable and has no value.")
-        return RolloutSummary(*mean_and_stderr(returns), n_rollouts, steps, cut, largest)
+        return RolloutSummary.of(returns, steps, cut, largest)
 
     parts, pool = [], ThreadPoolExecutor(joblib.cpu_count())
     try:

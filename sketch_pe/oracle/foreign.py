@@ -54,8 +54,7 @@ def stepped_values(
         own, restorer, abreast = _proven_way(env, actor, limit, settings.seed, pair)
         moments = _moments(own, actor, selection, limit, settings.seed)
         snapshots = [restorer.snapshot(own, moment) for moment in moments]
-        seen = [each.moment.observation for each in snapshots]
-        observations = as_batch(own.observation_space, seen)
+        observations = as_batch(own.observation_space, [s.moment.observation for s in snapshots])
         stepper = Stepper(own, actor, restorer, snapshots, settings, abreast=abreast)
         return settings.truth(observations, stepper.summary(n_rollouts), restorer.method)
 

@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from sketch_pe.core.private_names import ENV_BOOKKEEPING, renew_box2d_world
-from sketch_pe.envs import builtin
 from sketch_pe.envs.base import BuiltinEnv, Env
 from sketch_pe.oracle.copies import layers, package_of, reseed
 
@@ -88,11 +87,11 @@ class Restorer:
 
 def restorers(env: Env) -> list[Restorer]:
     """The ways that may work on `env`, cheapest first."""
-    general = [Restorer("copy"), Restorer("replay")]
-    core = builtin(env)
-    if core is not None and type(core).step is BuiltinEnv.step:
-        return [Restorer("setter", lambda core: core.state.copy(), _set_state), *general]
-    if type(env.unwrapped).__module__.startswith(FLAT_FAMILIES):
+    general, kind = [Restorer("copy"), Restorer("replay")], type(env.unwrapped)
+    if kind.step is BuiltinEnv.step:
+        put = lambda core, state: setattr(core, "state", state.copy())  # noqa: E731
+        return [Restorer("setter", lambda core: core.state.copy(), put), *general]
+    if kind.__module__.startswith(FLAT_FAMILIES):
         return [Restorer("setter", lambda core: _flat_copy(_attributes(core)), _set_flat), *general]
     return general
 
@@ -117,10 +116,6 @@ def _kept(state: Any, method: str) -> Any:
         return copy.deepcopy(state)
     except TypeError:
         return state  # An opaque handle, which only the user's own functions can read.
-
-
-def _set_state(core: BuiltinEnv, state: Any) -> None:
-    core.state = state.copy()
 
 
 def _set_flat(core: Env, attributes: dict[str, Any]) -> None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import count, require_memory
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.types import PolicyLike
 from sketch_pe.envs import builtin, discount_of, plain_builtin, time_limit, wrappers_of
 from sketch_pe.envs.base import Env, ValueFunction
 from sketch_pe.oracle.compiled import cached_roll_out, roll_out
@@ -30,19 +32,24 @@ PATIENCE, STEPPED_PATIENCE = 100_000, 10_000
 MAX_HORIZON = 1_000_000
 # What a state costs beyond its returns: a task for the threads, or a snapshot.
 BYTES_A_STATE = 2_500
+# Given as `states`, this asks for states that episodes start from. It is not public.
+EPISODE_STARTS: Any = object()
+
+Core = TypeVar("Core")
+State = TypeVar("State")
 
 
 def true_values(
-    env: Env,
-    policy: Any = None,
+    env: gym.Env[Any, Any],
+    policy: PolicyLike | None = None,
     *,
     gamma: float | None = None,
     n_states: int | None = None,
     n_rollouts: int | None = None,
-    states: Any = None,
+    states: ArrayLike | None = None,
     horizon: int | None = None,
-    snapshot: Callable[[Any], Any] | None = None,
-    restore: Callable[[Any, Any], object] | None = None,
+    snapshot: Callable[[Core], State] | None = None,
+    restore: Callable[[Core, State], object] | None = None,
     seed: int | None = None,
     progress: bool = False,
 ) -> TrueValues:
@@ -62,36 +69,29 @@ def true_values(
         restore: `restore(unwrapped_env, state)`, its inverse.
         seed: Makes the result repeatable, and lets compiled rollouts be cached on disk.
         progress: Show a progress bar on stderr.
+
+    Returns:
+        The states, and the value of each with its standard error.
+
+    Example:
+        >>> env = gym.make("CliffWalking-v1")  # Walking into its left wall costs 1 a step.
+        >>> spe.true_values(env, lambda state: 3, gamma=0.5, n_states=2).values.round(2)
+        array([-2., -2.])
     """
-    return measure(**locals())
-
-
-def measure(
-    env: Env,
-    policy: Any,
-    *,
-    gamma: float | None = None,
-    n_states: int | None = None,
-    n_rollouts: int | None = None,
-    states: Any = None,
-    starts: bool = False,
-    horizon: int | None = None,
-    snapshot: Callable[[Any], Any] | None = None,
-    restore: Callable[[Any, Any], object] | None = None,
-    seed: int | None = None,
-    progress: bool = False,
-) -> TrueValues:
     if not isinstance(env, gym.Env):
         raise ValueError(
             f"The oracle needs a single Gymnasium env, such as gym.make gives, not {env!r}."
         )
-    gamma, given = discount_of(env, gamma), _checked_states(env, states)
+    gamma, starts = discount_of(env, gamma), states is EPISODE_STARTS
+    given = None if starts or states is None else _checked_states(env, states)
     n_states, n_rollouts = _optional("n_states", n_states), _optional("n_rollouts", n_rollouts)
-    horizon, pair = _checked_horizon(horizon), _checked_pair(snapshot, restore)
+    horizon, pair = _optional("horizon", horizon), _checked_pair(snapshot, restore)
+    if horizon and horizon > MAX_HORIZON:
+        raise ValueError(f"horizon must be {MAX_HORIZON:,} at most, but is {horizon:,}.")
     own_seed, limit = derive_seed(seed, "oracle"), time_limit(env)
     inner, actor = _beneath_features(env, as_policy(policy, env, own_seed))
 
-    plain = _plain_copy(inner) if pair is None and actor.view is _as_it_is else None
+    plain = _plain_copy(inner) if pair is None and actor.view is None else None
     model = compiled_model(plain, actor.policy) if plain else None
     exact = _exact(plain, actor.policy, gamma) if plain and not (horizon or starts) else None
     fast = bool(model or exact)
@@ -118,9 +118,7 @@ def measure(
         return settings.truth(observations, summary, "compiled")
 
 
-def _checked_states(env: Env, states: Any) -> Matrix | None:
-    if states is None:
-        return None
+def _checked_states(env: Env, states: Any) -> Matrix:
     core = builtin(env)
     if core is None:
         raise ValueError(
@@ -135,13 +133,6 @@ def _checked_states(env: Env, states: Any) -> Matrix | None:
 
 def _optional(name: str, value: int | None) -> int | None:
     return None if value is None else count(name, value)
-
-
-def _checked_horizon(horizon: int | None) -> int | None:
-    steps = _optional("horizon", horizon)
-    if steps and steps > MAX_HORIZON:
-        raise ValueError(f"horizon must be {MAX_HORIZON:,} at most, but is {steps:,}.")
-    return steps
 
 
 def _checked_pair(snapshot: Any, restore: Any) -> Restorer | None:
@@ -161,10 +152,6 @@ def _require_room(n_states: int, n_rollouts: int, *, all_at_once: bool) -> None:
     require_memory(n_bytes, what, "Lower n_states or n_rollouts.")
 
 
-def _as_it_is(env: Env, observation: Any) -> Any:
-    return observation
-
-
 def _beneath_features(env: Env, policy: Policy) -> tuple[Env, Actor]:
     """Look under a `FeatureObservation`, since learners predict from raw observations."""
     top: Any = next((each for each in wrappers_of(env) if not is_bystander(each)), None)
@@ -173,9 +160,9 @@ def _beneath_features(env: Env, policy: Policy) -> tuple[Env, Actor]:
     if isinstance(policy, BehaviourPolicy) and policy.watched:
         # It must watch whichever copy it is acting in, and not the caller's env.
         changed = policy.acting_in(inner).watched
-        view = (lambda copy, _: copy.unwrapped.observe()) if changed else _as_it_is
+        view = (lambda copy, _: copy.unwrapped.observe()) if changed else None
         return inner, Actor(policy.acting_in(env.unwrapped), view, env.unwrapped.observation_space)
-    view = (lambda _, observation: top.observation(observation)) if encoded else _as_it_is
+    view = (lambda _, observation: top.observation(observation)) if encoded else None
     return inner, Actor(policy, view, env.observation_space)
 
 

@@ -17,7 +17,7 @@ from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.copies import clone, reseed
 from sketch_pe.oracle.restoring import Moment, Restorer, Snapshot, begin_episode
-from sketch_pe.oracle.truth import RolloutSettings, RolloutSummary, mean_and_stderr
+from sketch_pe.oracle.truth import RolloutSettings, RolloutSummary
 from sketch_pe.sources.policies.base import Policy
 from sketch_pe.sources.recorder import as_flag, as_reward
 
@@ -31,19 +31,19 @@ PROOF_DEPTHS, PROOF_STEPS = (2, 9, 30, 70), 12
 
 @dataclass(frozen=True)
 class Actor:
-    """A policy, and what it is shown of an env: `view(env, observation)`, a member of `space`."""
+    """A policy, and what it is shown of an env: a member of `space`, made by `view` if any."""
 
     policy: Policy
-    view: Callable[[Env, Any], Any]
+    view: Callable[[Env, Any], Any] | None
     space: gym.Space[Any]
 
     def act(self, env: Env, observation: Any) -> Any:
-        return self.policy(self.view(env, observation))
+        return self.policy(self.view(env, observation) if self.view else observation)
 
     def act_in_all(self, rollouts: list["_Rollout"]) -> Any:
         if len(rollouts) == 1:
             return [self.act(rollouts[0].env, rollouts[0].observation)]
-        seen = [self.view(each.env, each.observation) for each in rollouts]
+        seen = [self.view(r.env, r.observation) if self.view else r.observation for r in rollouts]
         actions = self.policy.actions(as_batch(self.space, seen))
         if len(actions) != len(seen):
             raise ValueError(
@@ -121,23 +121,20 @@ class _Rollout:
     age: int = 0
 
 
+@dataclass
 class Stepper:
     """Runs rollouts from `snapshots` in `env`, and in more copies of it if `abreast`."""
 
-    def __init__(
-        self,
-        env: Env,
-        actor: Actor,
-        restorer: Restorer,
-        snapshots: list[Snapshot],
-        settings: RolloutSettings,
-        *,
-        abreast: bool,
-    ) -> None:
-        self._env, self._actor, self._restorer = env, actor, restorer
-        self._snapshots, self._terms = snapshots, settings
-        self._width = MAX_ABREAST if abreast and actor.policy._batched else 1
-        self._idle, self._rng = [env], generator(settings.seed, "rollouts")
+    env: Env
+    actor: Actor
+    restorer: Restorer
+    snapshots: list[Snapshot]
+    settings: RolloutSettings
+    abreast: bool
+
+    def __post_init__(self) -> None:
+        self._width = MAX_ABREAST if self.abreast and self.actor.policy._batched else 1
+        self._idle, self._rng = [self.env], generator(self.settings.seed, "rollouts")
         self._done, self._steps, self._cut, self._largest = 0, 0, 0, 0.0
 
     def summary(self, n_rollouts: int | None) -> RolloutSummary:
@@ -148,16 +145,13 @@ class Stepper:
             cost = (self._steps + RESTART_COST * self._done) / FEWEST_ROLLOUTS
             more = min(int(STEP_BUDGET / cost), MOST_ROLLOUTS) - FEWEST_ROLLOUTS
             returns = np.hstack([returns, self._returns(max(more, 0), share=0.5)])
-        values, stderr = mean_and_stderr(returns)
-        return RolloutSummary(
-            values, stderr, returns.shape[1], self._steps, self._cut, self._largest
-        )
+        return RolloutSummary.of(returns, self._steps, self._cut, self._largest)
 
     def _returns(self, n_rollouts: int, share: float) -> Matrix:
         """More rollouts from every state. They make up `share` of the progress bar."""
-        returns = np.empty((len(self._snapshots), n_rollouts))
+        returns = np.empty((len(self.snapshots), n_rollouts))
         cells: Any = np.ndindex(returns.shape)
-        if self._terms.must_end and not self._done:
+        if self.settings.must_end and not self._done:
             # One rollout alone finds out soonest that the policy never ends.
             self._run(itertools.islice(cells, 1), returns, share)
         self._run(cells, returns, share)
@@ -174,20 +168,20 @@ class Stepper:
 
     def _start(self, cell: tuple[int, int]) -> _Rollout:
         if not self._idle:
-            self._idle.append(clone(self._env))
+            self._idle.append(clone(self.env))
             begin_episode(self._idle[0], 0)
-        env, snapshot = self._idle.pop(), self._snapshots[cell[0]]
-        self._steps += self._restorer.restore(env, snapshot)
+        env, snapshot = self._idle.pop(), self.snapshots[cell[0]]
+        self._steps += self.restorer.restore(env, snapshot)
         reseed(env, new_seed(self._rng))
         return _Rollout(env, cell, copy.deepcopy(snapshot.moment.observation))
 
     def _step_until_one_ends(
         self, running: list[_Rollout], returns: Matrix, share: float
     ) -> list[_Rollout]:
-        settings, still_running = self._terms, running
+        settings, still_running = self.settings, running
         while len(still_running) == len(running):
             still_running = []
-            for each, action in zip(running, self._actor.act_in_all(running), strict=True):
+            for each, action in zip(running, self.actor.act_in_all(running), strict=True):
                 # Values ignore time limits, so `truncated` is not read.
                 each.observation, reward, ended, _, _ = each.env.step(action)
                 if not (isinstance(reward, float) and abs(reward) <= self._largest):

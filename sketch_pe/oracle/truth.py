@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import float_array
@@ -23,7 +24,7 @@ class TrueValues:
     """A policy's values at some states.
 
     Attributes:
-        observations: The states, as a batch for `predict`.
+        observations: The states, as a batch for `predict`: an array, or a tuple or dict of them.
         values: The mean discounted return from each.
         stderr: The standard error of each mean: 0 if exact, and NaN from a single rollout.
         method: "exact", "compiled", or how a stepped env was restored: "snapshot", "setter",
@@ -34,9 +35,14 @@ class TrueValues:
         hit_horizon: How many rollouts were cut.
         horizon_error: The most that cutting can have moved a value, if no later reward is larger
             than the largest seen. Infinite if any rollout was cut at γ = 1.
+
+    Example:
+        >>> truth = spe.true_values(gym.make("sketch_pe/LQR-v0", sigma=0), states=[(0, 0, 0)])
+        >>> truth.method, bool(truth.values[0] == 0)  # With no noise, it rests there for free.
+        ('exact', True)
     """
 
-    observations: Any = field(repr=False)
+    observations: NDArray[Any] = field(repr=False)
     values: Vector
     stderr: Vector
     _: KW_ONLY
@@ -47,8 +53,21 @@ class TrueValues:
     hit_horizon: int = 0
     horizon_error: float = 0.0
 
-    def rmse(self, result: Any) -> float:
-        """The root mean squared error of anything that has `predict(observations)`."""
+    def rmse(self, result: object) -> float:
+        """Score an estimate against these values.
+
+        Args:
+            result: Anything that has `predict(observations)`, such as a result of `evaluate`.
+
+        Returns:
+            The root mean squared error, which includes the noise in `values`.
+
+        Example:
+            >>> env = gym.make("sketch_pe/LQR-v0")
+            >>> truth = spe.true_values(env, n_states=10, seed=0)
+            >>> truth.rmse(spe.evaluate(env, steps=20_000, agent="lstd", seed=0)) < 0.5
+            True
+        """
         if not hasattr(result, "predict"):
             raise ValueError(f"rmse needs an object with predict(observations), not {result!r}.")
         predicted = float_array("The predictions", result.predict(self.observations))
@@ -70,11 +89,12 @@ class RolloutSummary(NamedTuple):
     hit_horizon: int
     largest_reward: float
 
-
-def mean_and_stderr(returns: Matrix) -> tuple[Any, Any]:
-    """Along the last axis."""
-    n, mean = returns.shape[-1], returns.mean(axis=-1)
-    return mean, returns.std(axis=-1, ddof=1) / math.sqrt(n) if n > 1 else mean * math.nan
+    @classmethod
+    def of(cls, returns: Matrix, steps: int, hit_horizon: int, largest_reward: float) -> Self:
+        """From a row of returns for each state."""
+        n, mean = returns.shape[1], returns.mean(axis=1)
+        stderr = returns.std(axis=1, ddof=1) / math.sqrt(n) if n > 1 else mean * math.nan
+        return cls(mean, stderr, n, steps, hit_horizon, largest_reward)
 
 
 class RolloutSettings(NamedTuple):
@@ -94,23 +114,12 @@ class RolloutSettings(NamedTuple):
         )
 
     def truth(self, observations: Any, summary: RolloutSummary, method: str) -> TrueValues:
-        if not summary.hit_horizon:
-            error = 0.0
-        elif self.gamma == 1:
-            error = math.inf
-        else:
-            error = summary.largest_reward * self.gamma**self.horizon / (1 - self.gamma)
-        return TrueValues(
-            observations,
-            summary.values,
-            summary.stderr,
-            method=method,
-            n_rollouts=summary.n_rollouts,
-            steps=summary.steps,
-            horizon=self.horizon,
-            hit_horizon=summary.hit_horizon,
-            horizon_error=error,
-        )
+        fields = summary._asdict()
+        largest, gamma = fields.pop("largest_reward"), self.gamma
+        if summary.hit_horizon:
+            tail = math.inf if gamma == 1 else largest * gamma**self.horizon / (1 - gamma)
+            fields["horizon_error"] = tail
+        return TrueValues(observations, method=method, horizon=self.horizon, **fields)
 
 
 def default_horizon(gamma: float, most: int) -> tuple[int, bool]:

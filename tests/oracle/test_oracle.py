@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch_pe as spe
-from sketch_pe.oracle.routing import measure
+from sketch_pe.oracle.routing import EPISODE_STARTS
 from sketch_pe.oracle.truth import NeverEnded
 from tests.support.small_envs import Corridor
 
@@ -152,7 +152,8 @@ def test_a_policy_that_never_ends_is_refused_at_gamma_one(env, policy):
 def test_policies_share_start_states():
     options = {"n_states": 6, "n_rollouts": 2, "gamma": 0.5, "seed": 0}
     compiled, stepped = (
-        measure(puddles(), policy, starts=True, **options) for policy in (None, stay)
+        spe.true_values(puddles(), policy, states=EPISODE_STARTS, **options)
+        for policy in (None, stay)
     )
     assert_array_equal(compiled.observations, stepped.observations)
     assert len(np.unique(compiled.observations, axis=0)) == 6

@@ -20,7 +20,7 @@ from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.run import evaluate
 from sketch_pe.evaluation.warm_up import WarmUp
-from sketch_pe.oracle.routing import measure
+from sketch_pe.oracle.routing import EPISODE_STARTS, true_values
 from sketch_pe.oracle.truth import NeverEnded, TrueValues
 from sketch_pe.sources.opening import DEFAULT_STEPS
 from sketch_pe.sources.policies.adapting import as_policy
@@ -138,7 +138,7 @@ def _about(name: str) -> Iterator[None]:
 def _value(env: Env, policy: Policy, learning: Any, rolling: Any) -> PolicyValue:
     estimate, problem = _learned(_restarting(env, learning["gamma"]), policy, learning)
     try:
-        truth = measure(env, policy, starts=True, **rolling)
+        truth = true_values(env, policy, states=EPISODE_STARTS, **rolling)
     except NeverEnded as error:
         return PolicyValue(problem=str(error))
     rolled, interval = monte_carlo_interval(truth), None
