@@ -160,7 +160,7 @@ def _beneath_features(env: Env, policy: Policy) -> tuple[Env, Actor]:
     if isinstance(policy, BehaviourPolicy) and policy.watched:
         # It must watch whichever copy it is acting in, and not the caller's env.
         changed = policy.acting_in(inner).watched
-        view = (lambda copy, _: copy.unwrapped.observe()) if changed else None
+        view: Any = (lambda copy, _: copy.unwrapped.observe()) if changed else None
         return inner, Actor(policy.acting_in(env.unwrapped), view, env.unwrapped.observation_space)
     view = (lambda _, observation: top.observation(observation)) if encoded else None
     return inner, Actor(policy, view, env.observation_space)

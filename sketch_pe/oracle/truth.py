@@ -24,7 +24,7 @@ class TrueValues:
     """A policy's values at some states.
 
     Attributes:
-        observations: The states, as a batch for `predict`: an array, or a tuple or dict of them.
+        observations: The states, as a batch for `predict`: a list if the space is not of arrays.
         values: The mean discounted return from each.
         stderr: The standard error of each mean: 0 if exact, and NaN from a single rollout.
         method: "exact", "compiled", or how a stepped env was restored: "snapshot", "setter",
