@@ -1,5 +1,6 @@
 """`sketch-pe compare`."""
 
+from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from sketch_pe.cli.output import note, print_json, write_csv
+from sketch_pe.cli.output import note, print_json
+from sketch_pe.core.tables import write_csv
 
 PICKLE = "Loading runs pickle, so give only files that you trust."
 
@@ -56,7 +58,6 @@ def compare(
     from sketch_pe.core.checks import count
     from sketch_pe.envs import builtin, make_env
     from sketch_pe.evaluation.comparison import run as comparison
-    from sketch_pe.evaluation.comparison.run import check_options, checked_policies
     from sketch_pe.sources.policies.uniform import RandomPolicy
 
     models, statistics = model or [], vec_normalize or []
@@ -65,21 +66,21 @@ def compare(
     options: dict[str, Any] = {"agent": agent, "features": features, "steps": steps, "seed": seed}
     options |= {"n_states": n_states, "n_rollouts": n_rollouts, "horizon": horizon}
     with make_env(env_id) as env:
-        gamma = check_options(env, gamma=gamma, **options)
+        gamma = comparison.check_options(env, gamma=gamma, **options)
         policies: dict[str, Any] = (
             {"behaviour": None} if builtin(env) else {"random": RandomPolicy(env.action_space)}
         )
         for path in policy or []:
             _add(policies, str(path), _saved_policy(path))
         for path, scaling in zip_longest(models, statistics):
-            _add(policies, str(path), _saved_model(path, scaling, env, deterministic))
-        checked_policies(env, policies)
+            _add(policies, str(path), _acting(path, deterministic, scaling, env))
+        comparison.checked_policies(env, policies)
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
         if train:
-            training = (count("--train-steps", train_steps), gamma, seed, deterministic, out)
-            for name, trained in _trained(train, env_id, *training).items():
-                _add(policies, name, trained)
+            count("--train-steps", train_steps)
+            for name, trained in _trained(train, (env_id, gamma, seed), train_steps, out):
+                _add(policies, name, _acting(trained, deterministic, None, env))
         results = comparison.compare(env, policies, gamma=gamma, progress=True, **options)
     records = results.records()
     if as_json:
@@ -87,8 +88,7 @@ def compare(
     else:
         print(results)
     if out is not None:
-        rows = [list(record.values()) for record in records]
-        table = write_csv(out / "comparison.csv", list(records[0]), rows)
+        table = write_csv(out / "comparison.csv", records[0], [row.values() for row in records])
         results.plot(out / "comparison.png")
         note(f"Wrote {out / 'comparison.png'} and {table}")
     if any(each.value is None for each in results.values()):
@@ -114,33 +114,27 @@ def _saved_policy(path: Path) -> Any:
     return loaded
 
 
-def _saved_model(path: Path, statistics: Path | None, env: Any, deterministic: bool) -> Any:
+def _acting(model: Any, deterministic: bool, statistics: Path | None, env: Any) -> Any:
+    """The policy of a model, or of its file."""
     from sketch_pe.sb3 import policy, training
 
     normaliser = training.load_statistics(statistics, env) if statistics else None
-    return policy(training.load_model(path), deterministic=deterministic, vec_normalize=normaliser)
+    model = training.load_model(model) if isinstance(model, Path) else model
+    return policy(model, deterministic=deterministic, vec_normalize=normaliser)
 
 
 def _trained(
-    names: list[str],
-    env_id: str,
-    steps: int,
-    gamma: float,
-    seed: int,
-    deterministic: bool,
-    out: Path | None,
-) -> dict[str, Any]:
-    from sketch_pe.sb3 import policy, training
+    names: list[str], task: tuple[str, float, int], steps: int, out: Path | None
+) -> Iterator[tuple[str, Any]]:
+    from sketch_pe.sb3 import training
 
     names = list(dict.fromkeys(map(training.algorithm_name, names)))
     # Each is built once now, so that an algorithm that does not suit the env fails at once.
     for name in names:
-        training.untrained(name, env_id, gamma, seed)
-    policies = {}
+        training.untrained(name, *task)
     for name in names:
         # Building seeds the global streams, so that no model's training depends on another's.
-        model = training.untrained(name, env_id, gamma, seed)
+        model = training.untrained(name, *task)
         if paths := training.train(model, steps, out):
             note(f"Wrote {paths[0]} and {paths[1]}")
-        policies[name] = policy(model, deterministic=deterministic)
-    return policies
+        yield name, model

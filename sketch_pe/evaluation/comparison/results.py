@@ -3,13 +3,17 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from sketch_pe.core.tables import figure, text_table
+from sketch_pe.evaluation.auto.result import Interval
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.oracle.truth import TrueValues
 
-Interval = tuple[float, float]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
+NEITHER, ROLLED_ENDS = (None, None), ("monte_carlo_low", "monte_carlo_high")
 HEADINGS = ("Policy", "Sketched", "95% interval", "Steps", "Monte Carlo", "95% interval", "Steps")
 
 
@@ -25,6 +29,11 @@ class PolicyValue:
         estimate: The value function, for other states that the policy visits.
         truth: The start states, and the rollouts' value of each.
         problem: Why a value is missing, or is not to be trusted.
+
+    Example:
+        >>> up = spe.compare(gym.make("CliffWalking-v1"), {"up": lambda _: 0}, gamma=0, steps=99)
+        >>> up["up"].monte_carlo
+        -1.0
     """
 
     value: float | None = None
@@ -39,7 +48,16 @@ class PolicyValue:
 
 
 class Comparison(Mapping[str, PolicyValue]):
-    """Each policy's `PolicyValue`, by name. Print it for a table."""
+    """Each policy's `PolicyValue`, by name. Print it for a table.
+
+    Attributes:
+        gamma: The discount.
+
+    Example:
+        >>> up = spe.compare(gym.make("CliffWalking-v1"), {"up": lambda _: 0}, gamma=0, steps=99)
+        >>> up.records()[0]["policy"]
+        'up'
+    """
 
     def __init__(self, results: dict[str, PolicyValue], gamma: float, title: str) -> None:
         self._results, self.gamma, self._title = results, gamma, title
@@ -53,56 +71,45 @@ class Comparison(Mapping[str, PolicyValue]):
     def __len__(self) -> int:
         return len(self._results)
 
-    def records(self) -> list[dict[str, Any]]:
-        """One flat row for each policy, as a data frame, CSV or JSON takes them."""
+    def records(self) -> list[dict[str, str | float | None]]:
+        """One flat row for each policy.
+
+        Returns:
+            Dicts that a data frame, CSV or JSON takes as they are.
+        """
         return [
             {"policy": name, "value": each.value}
-            | _ends("", each.interval)
+            | dict(zip(["low", "high"], each.interval or NEITHER, strict=True))
             | {"steps": each.steps, "monte_carlo": each.monte_carlo}
-            | _ends("monte_carlo_", each.monte_carlo_interval)
+            | dict(zip(ROLLED_ENDS, each.monte_carlo_interval or NEITHER, strict=True))
             | {"monte_carlo_steps": each.monte_carlo_steps, "problem": each.problem}
             for name, each in self.items()
         ]
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of the values and the steps that they took. A path saves it."""
-        from sketch_pe.core.plotting import save_figure
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Draw the values, and the steps that they took.
+
+        Args:
+            path: A file to save the picture in.
+
+        Returns:
+            The matplotlib figure.
+        """
         from sketch_pe.evaluation.comparison.plot import plot_comparison
 
-        figure = plot_comparison(self._title, self.records())
-        if path is not None:
-            save_figure(figure, path)
-        return figure
+        return plot_comparison(self._title, self.records(), path)
 
     def __repr__(self) -> str:
-        rows = [HEADINGS, *(_cells(name, each) for name, each in self.items())]
-        columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-        widths = [max(map(len, column)) for column in columns]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in zip(*columns, strict=True)
-        ]
-        return "\n".join([self._title, *lines])
+        rows = [_cells(record) for record in self.records()]
+        filled = [column for column in zip(HEADINGS, *rows, strict=True) if any(column[1:])]
+        headings, *shown = zip(*filled, strict=True)
+        return f"{self._title}\n{text_table(headings, shown)}"
 
 
-def _ends(prefix: str, interval: Interval | None) -> dict[str, float | None]:
-    low, high = interval or (None, None)
-    return {f"{prefix}low": low, f"{prefix}high": high}
-
-
-def _cells(name: str, result: PolicyValue) -> tuple[str, ...]:
-    return (
-        name if name.isprintable() else repr(name),
-        *_method_cells(result.value, result.interval, result.steps),
-        *_method_cells(result.monte_carlo, result.monte_carlo_interval, result.monte_carlo_steps),
-    )
-
-
-def _method_cells(value: float | None, interval: Interval | None, steps: int | None) -> list[str]:
-    if value is None:
-        return ["none", "", ""]
-    return [_number(value), " to ".join(map(_number, interval or ())), f"{steps:,}"]
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:#.4g}"
+def _cells(record: dict[str, Any]) -> Iterator[str]:
+    yield record["policy"]
+    for key, prefix in ("value", ""), ("monte_carlo", "monte_carlo_"):
+        low, high, steps = (record[prefix + each] for each in ("low", "high", "steps"))
+        yield "none" if record[key] is None else figure(record[key], 4)
+        yield "" if low is None else f"{figure(low, 4)} to {figure(high, 4)}"
+        yield "" if steps is None else f"{steps:,}"

@@ -9,13 +9,16 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 from scipy.special import stdtrit
 
+from sketch_pe.agents.base import Agent
 from sketch_pe.core.checks import DivergenceError, count
 from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.types import FeaturesLike, Options, PolicyLike
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.auto.result import TunedEstimate
-from sketch_pe.evaluation.comparison.results import Comparison, Interval, PolicyValue
+from sketch_pe.evaluation.auto.result import Interval, TunedEstimate
+from sketch_pe.evaluation.comparison.results import Comparison, PolicyValue
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.run import evaluate
@@ -39,13 +42,13 @@ DISAGREEMENT = (
 
 def compare(
     env: Env,
-    policies: Mapping[str, Any],
+    policies: Mapping[str, PolicyLike | None],
     *,
     gamma: float | None = None,
     steps: int = DEFAULT_STEPS,
-    agent: Any = "auto",
-    agent_kwargs: Mapping[str, Any] | None = None,
-    features: Any = None,
+    agent: str | Agent = "auto",
+    agent_kwargs: Options | None = None,
+    features: FeaturesLike | None = None,
     n_states: int = N_STATES,
     n_rollouts: int = N_ROLLOUTS,
     horizon: int | None = None,
@@ -70,6 +73,15 @@ def compare(
         horizon: As in `true_values`. It cuts the rollouts, and not the sketched values.
         seed: Covers all that it does in `evaluate` and `true_values`.
         progress: Show progress bars on stderr.
+
+    Returns:
+        Each policy's `PolicyValue`, by name.
+
+    Example:
+        >>> policies = {"up": lambda _: 0, "off the cliff": lambda _: 1}
+        >>> results = spe.compare(gym.make("CliffWalking-v1"), policies, gamma=0, steps=99)
+        >>> [each.monte_carlo for each in results.values()]
+        [-1.0, -100.0]
     """
     # Without a seed there must still be one, for the policies to share their start states.
     seed = derive_seed(None) if seed is None else seed
@@ -80,8 +92,8 @@ def compare(
     results = {}
     for name, policy in checked_policies(env, policies).items():
         with _about(name):
-            own = {"agent": copy.deepcopy(agent)}
-            results[name] = _value(env, policy, learning | own | shared, rolling | shared)
+            learning["agent"] = copy.deepcopy(agent)
+            results[name] = _value(env, policy, learning | shared, rolling | shared)
         if problem := results[name].problem:
             warnings.warn(f"{name}: {problem}", RuntimeWarning, stacklevel=2)
     label = env.spec.id if env.spec else type(env.unwrapped).__name__
@@ -89,25 +101,16 @@ def compare(
     return Comparison(results, gamma, title)
 
 
-def check_options(
-    env: Env,
-    *,
-    gamma: float | None,
-    steps: int,
-    n_states: int,
-    n_rollouts: int,
-    horizon: int | None,
-    **recipe: Any,
-) -> float:
+def check_options(env: Env, steps: int, n_states: int, n_rollouts: int, **recipe: Any) -> float:
     """Refuse mistakes before any long work, and return the discount."""
     if not isinstance(env, gym.Env):
         raise ValueError(f"compare needs one Gymnasium env, such as gym.make gives, not {env!r}.")
     count("steps", steps)
     count("n_states", n_states)
     count("n_rollouts", n_rollouts, least=2)
-    if horizon is not None:
+    if (horizon := recipe.pop("horizon")) is not None:
         count("horizon", horizon)
-    checked = Recipe(env, gamma=gamma, **recipe)
+    checked = Recipe(env, **recipe)
     # This builds a learner, which checks its own options.
     WarmUp(checked)
     return checked.gamma
@@ -136,7 +139,7 @@ def _about(name: str) -> Iterator[None]:
 
 
 def _value(env: Env, policy: Policy, learning: Any, rolling: Any) -> PolicyValue:
-    estimate, problem = _learned(_restarting(env, learning["gamma"]), policy, learning)
+    estimate, problem = _learned(env, policy, learning)
     try:
         truth = true_values(env, policy, states=EPISODE_STARTS, **rolling)
     except NeverEnded as error:
@@ -160,17 +163,11 @@ def _value(env: Env, policy: Policy, learning: Any, rolling: Any) -> PolicyValue
     )
 
 
-def _restarting(env: Env, gamma: float) -> Env:
-    """A long episode spends its steps where the start states' values do not depend on them."""
-    if gamma == 1:
-        return env
-    return gym.wrappers.TimeLimit(
-        env, max(SHORTEST_EPISODE, math.ceil(math.log(TAIL, gamma or TAIL)))
-    )
-
-
 def _learned(env: Env, policy: Policy, options: Any) -> tuple[Estimate | None, str | None]:
     """The estimate, and what is wrong with it. The caller warns of that, with the policy's name."""
+    if (gamma := options["gamma"]) < 1:
+        # A long episode spends its steps where the start states' values do not depend on them.
+        env = TimeLimit(env, max(SHORTEST_EPISODE, math.ceil(math.log(TAIL, gamma or TAIL))))
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=RuntimeWarning, module=__name__)
