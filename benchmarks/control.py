@@ -15,11 +15,11 @@ import sketch_pe as spe
 from benchmarks.harness import Figure
 from sketch_pe.control.episodes import Episodes
 from sketch_pe.control.greedy import iterate
-from sketch_pe.control.lstdq import Solver
-from sketch_pe.control.samples import HeldRandomPolicy, Samples, encode, following_actions, gather
+from sketch_pe.control.samples import HeldRandomPolicy, encode, following_actions, gather
 from sketch_pe.control.settings import Settings
 from sketch_pe.core.plotting import colour, new_figure, save_figure
 from sketch_pe.envs.pendulum import InvertedPendulum
+from sketch_pe.evaluation.action_values.lstdq import Blocks, Samples, Solver
 from sketch_pe.sources.collect import collect
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "pendulum.png"
@@ -156,7 +156,9 @@ def pendulum() -> Iterator[Figure]:
 
 def fresh_return(env, policy, n_episodes):
     """On seeds that LSPI's own test episodes never meet."""
-    return Episodes(env, n_episodes, env.spec.max_episode_steps, seed=0).mean_return(policy)
+    episodes = Episodes(env, n_episodes, env.spec.max_episode_steps, seed=0)
+    episodes.test([policy])
+    return episodes.returns[policy]
 
 
 def gymnasium_defaults() -> Iterator[Figure]:
@@ -186,7 +188,7 @@ def _one_learner(env_id, named, agent, options, seed):
     features, xi = Settings(env, 0.99, named, seed).scaled_from(run.observations)[-1]
     solver, start = Solver(agent, options, seed).with_xi(xi), time.process_time()
     rows = encode(features, run.observations)
-    samples = Samples(rows, run.source, run.actions, run.reward, run.discount(0.99), 3)
+    samples = Samples(rows, run.source, run.actions, run.reward, run.discount(0.99), Blocks(3))
     weights, status, _ = iterate(samples, solver, following_actions(run, run.actions), 20)
     seconds = time.process_time() - start
     policy = spe.GreedyPolicy(features, weights[-1], np.ones(3, bool), 0)

@@ -1,5 +1,7 @@
 """LSPI's speed beside MushroomRL's, on the same samples and features.
 
+Ours is the whole of a call to `lspi`, which also collects and encodes. Theirs is `fit` alone.
+
 MushroomRL pins old versions of NumPy and torch, so install it beside this project's, not over them:
 
     pip install --no-deps --target /tmp/mushroom mushroom-rl==1.10.2 \
@@ -17,13 +19,20 @@ import numpy as np
 
 import sketch_pe as spe
 from benchmarks.harness import Figure, best_times
-from sketch_pe.control.greedy import iterate
-from sketch_pe.control.lstdq import Solver
-from sketch_pe.control.samples import Samples, encode, gather
+from sketch_pe.control.samples import encode, gather
 from sketch_pe.core.rows import dense_rows
 from sketch_pe.features import make_features
 
-EXACT = Solver("lstd", {"xi": 1e12}, seed=0)
+EXACT = {"agent_kwargs": {"xi": 1e12}, "max_iterations": 10, "n_rollouts": 0, "seed": 0}
+REPEATS = 2
+
+
+class FirstAction:
+    def __call__(self, observation):
+        return 0
+
+    def actions(self, observations):
+        return np.zeros(len(observations), int)
 
 
 class Problem:
@@ -36,12 +45,11 @@ class Problem:
         self.iterations = len(self.ours())
         self.states = np.array(run.observations, float).reshape(len(run.observations), -1)
 
-    def ours(self, rows=None):
-        run = self.run
-        rows = encode(self.features, run.observations) if rows is None else rows
-        discount = run.discount(self.gamma)
-        samples = Samples(rows, run.source, run.actions, run.reward, discount, self.n_actions)
-        return iterate(samples, EXACT, np.zeros(run.steps, np.int64), 10).policies
+    def ours(self):
+        """The weights after each iteration. The seed gives the steps of `run` again."""
+        given = {"features": self.features, "initial_policy": FirstAction()}
+        result = spe.lspi(self.env, steps=self.run.steps, **given, **EXACT)
+        return [policy.weights for policy in result.policies]
 
     def dataset(self, states):
         """MushroomRL bootstraps from a terminal state's features, so that state must have none."""
@@ -71,13 +79,12 @@ class Problem:
         return agent.approximator.get_weights().reshape(n, d).T
 
 
-def ratio(name, problem, ours, dataset, features, **target):
+def ratio(name, problem, dataset, features, **target):
     rows = encode(problem.features, problem.run.observations)
     found = []
-    jobs = (ours, lambda: found.append(problem.theirs(dataset, features)))
-    our_time, their_time = best_times(*jobs, repeats=1)
-    our_time = min(our_time, *best_times(ours))
-    values, expected = rows @ ours()[-1], rows @ found[-1]
+    jobs = (problem.ours, lambda: found.append(problem.theirs(dataset, features)))
+    our_time, their_time = best_times(*jobs, repeats=REPEATS)
+    values, expected = rows @ problem.ours()[-1], rows @ found[-1]
     error = np.abs(values - expected).max() / np.abs(expected).max()
     if not error < 1e-4:
         raise AssertionError(f"{name}: the Q-values differ from MushroomRL's by {error:.2g}.")
@@ -94,14 +101,14 @@ def with_their_features(name, problem, basis):
     from mushroom_rl.features import Features
 
     dataset, features = problem.dataset(problem.states), Features(basis_list=basis)
-    return ratio(name, problem, problem.ours, dataset, features, at_least=20)
+    return ratio(name, problem, dataset, features, at_least=20)
 
 
 def already_encoded(name, problem):
     rows = encode(problem.features, problem.run.observations)
     dataset = problem.dataset(dense_rows(rows))
-    name = f"{name}, already encoded"
-    return ratio(name, problem, lambda: problem.ours(rows), dataset, None, at_least=20)
+    name = f"{name}, theirs already encoded"
+    return ratio(name, problem, dataset, None, at_least=20)
 
 
 def figures() -> Iterator[Figure]:

@@ -1,15 +1,12 @@
 """`sketch-pe lspi`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from sketch_pe.cli.output import figure, note, print_json, print_table, write_csv
-
-if TYPE_CHECKING:
-    from sketch_pe.control.result import LSPIResult
 
 
 def lspi(
@@ -39,9 +36,9 @@ def lspi(
 ) -> None:
     """Learn a policy by least-squares policy iteration, from steps collected once."""
     from sketch_pe.control import run as control
-    from sketch_pe.control.lstdq import LEAST_SQUARES
     from sketch_pe.core.checks import canonical_name, count
     from sketch_pe.envs import discount_of, make_env
+    from sketch_pe.evaluation.action_values.lstdq import LEAST_SQUARES
 
     agent = canonical_name("least-squares agent", agent, LEAST_SQUARES)
     given = {name: value for name, value in {"k": k, "xi": xi}.items() if value is not None}
@@ -67,16 +64,12 @@ def lspi(
         print_table(["Iteration", "Mean return" if result.rollout_steps else "Exact value"], rows)
         print(f"{result.status.capitalize()}. {result.reason}")
     if out is not None:
-        _write_files(out, env_id, agent, result)
+        from sketch_pe.control.plot import plot_returns
+        from sketch_pe.core.plotting import save_figure
+        from sketch_pe.evaluation.storage import save
 
-
-def _write_files(out: Path, env_id: str, agent: str, result: "LSPIResult") -> None:
-    from sketch_pe.control.plot import plot_returns
-    from sketch_pe.core.plotting import save_figure
-    from sketch_pe.evaluation.storage import save
-
-    save(out / "policy.npz", result.policy)
-    rows = enumerate(result.returns.tolist(), 1)
-    table = write_csv(out / "returns.csv", ["iteration", "return"], rows)
-    picture = save_figure(plot_returns(env_id, agent, result), out / "lspi.png")
-    note(f"Wrote {out / 'policy.npz'}, {picture} and {table}")
+        save(out / "policy.npz", result.policy)
+        returns = enumerate(result.returns.tolist(), 1)
+        table = write_csv(out / "returns.csv", ["iteration", "return"], returns)
+        picture = save_figure(plot_returns(env_id, agent, result), out / "lspi.png")
+        note(f"Wrote {out / 'policy.npz'}, {picture} and {table}")

@@ -1,7 +1,6 @@
 """Test episodes, which say what a policy earns in the real env."""
 
-import math
-
+from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs.base import Env
 from sketch_pe.sources.policies.base import Policy
@@ -14,17 +13,16 @@ class Episodes:
     def __init__(self, env: Env, n_rollouts: int, horizon: int, seed: int | None) -> None:
         self._env, self._horizon, self._seed = env, horizon, derive_seed(seed, "test episodes")
         self.n_rollouts, self.steps = n_rollouts, 0
-        self._returns: dict[Policy, float] = {}
+        self.returns: dict[Policy, float] = {}
 
-    def mean_return(self, policy: Policy) -> float:
-        """The mean undiscounted return."""
-        if policy not in self._returns:
-            total = sum(self._play(policy, index) for index in range(self.n_rollouts))
-            self._returns[policy] = total / self.n_rollouts
-        return self._returns[policy]
-
-    def known_return(self, policy: Policy) -> float:
-        return self._returns.get(policy, math.nan)
+    def test(self, policies: list[Policy], progress: bool = False) -> None:
+        """Put each one's mean undiscounted return in `returns`."""
+        with progress_bar("Testing", len(policies), progress) as advance:
+            for policy in policies:
+                if policy not in self.returns:
+                    total = sum(self._play(policy, index) for index in range(self.n_rollouts))
+                    self.returns[policy] = total / self.n_rollouts
+                advance(1)
 
     def _play(self, policy: Policy, index: int) -> float:
         observation, _ = self._env.reset(seed=derive_seed(self._seed, index))

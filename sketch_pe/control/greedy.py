@@ -5,13 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sketch_pe.control.lstdq import Solver, q_solver
-from sketch_pe.control.result import Iterations, capped
-from sketch_pe.control.samples import Samples
+from sketch_pe.control.result import Iterations, capped, converged
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.checks import DivergenceError
 from sketch_pe.core.numerics.jit import kernel
-from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.evaluation.action_values.lstdq import LSTDQ, Blocks, Samples, Solver
 
 # An action is replaced only by one that is better by this share, so that rounding breaks no ties.
 TIE = 1e-9
@@ -25,25 +23,26 @@ def iterate(
     advance: Callable[[float], None] = lambda _: None,
 ) -> Iterations:
     """The weights after each iteration, from the policy that takes `following[t]` after step t."""
-    rows, source, action, _, discount, n_actions = samples
+    rows, source, action, _, discount, basis = samples
+    assert isinstance(basis, Blocks)
+    n_actions = basis.n_actions
     tried = np.bincount(action, minlength=n_actions) > 0
     with np.errstate(over="ignore", invalid="ignore"):
-        sums, seen = q_solver(samples, solver), {_digest(following): 0}
+        sums, seen = LSTDQ(samples, solver), {_digest(following): 0}
         iterates: list[Matrix] = []
         for iteration in range(1, max_iterations + 1):
             try:
-                weights = sums.solve(following)
+                weights = sums.solve(following).reshape(n_actions, -1).T.copy()
             except DivergenceError:
                 weights = np.full((rows.shape[1], n_actions), np.nan)
-            if not np.isfinite(values := _values(rows, weights)).all():
+            values = _dots(rows, weights) if isinstance(rows, np.ndarray) else rows @ weights
+            if not np.isfinite(values).all():
                 return _overflowed(iterates)
             iterates.append(weights)
             following, changes = _improve(values, source, discount, following, tried)
             advance(1)
             if not changes:
-                return Iterations(
-                    iterates, "converged", f"Iteration {iteration} changed no action."
-                )
+                return converged(iterates, "changed no action")
             if period := iteration - seen.setdefault(_digest(following), iteration):
                 reason = f"From iteration {iteration - period} on, {period} policies take turns."
                 return Iterations(iterates, "cycled", reason)
@@ -62,14 +61,10 @@ def _digest(following: Indices) -> bytes:
     return hashlib.sha256(compact.data).digest()
 
 
-def _values(rows: Rows, weights: Matrix) -> Matrix:
-    return rows @ weights if isinstance(rows, SparseRows) else _dots(rows, weights.T.copy())
-
-
 @kernel
-def _dots(rows: Matrix, columns: Matrix) -> Matrix:
-    """rows @ columns.T. With so few columns, BLAS takes twice as long."""
-    products = np.empty((len(rows), len(columns)))
+def _dots(rows: Matrix, weights: Matrix) -> Matrix:
+    """rows @ weights. With so few columns, BLAS takes twice as long."""
+    columns, products = weights.T.copy(), np.empty((len(rows), weights.shape[1]))
     for t in range(len(rows)):
         for action in range(len(columns)):
             total = 0.0

@@ -9,15 +9,14 @@ from collections.abc import Callable
 import numpy as np
 from gymnasium.spaces import Box
 
-from sketch_pe.control.lstdq import Solver, traceless
-from sketch_pe.control.result import Iterations, capped
-from sketch_pe.control.samples import encode
+from sketch_pe.control.result import Iterations, capped, converged
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import DivergenceError
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.seeds import generator
 from sketch_pe.envs.lqr import LQR
+from sketch_pe.evaluation.action_values.lstdq import LSTDQ, Samples, Solver
 from sketch_pe.features import Quadratic
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
 from sketch_pe.sources.policies.fitted import LinearPolicy
@@ -72,23 +71,16 @@ def iterate_gains(
     if not _explores(x, u):
         reason = "The samples' actions are linear in the state, so they cannot tell a better gain."
         return Iterations([], "stopped", f"{reason} Add noise to the policy, or use more steps.")
-    taken = np.hstack([x, u])
     # In units of each variable's spread, so that the ridge means the same in any system.
-    spread = np.sqrt(np.mean(taken**2, axis=0))
+    spread = np.sqrt(np.mean(np.hstack([x, u]) ** 2, axis=0))
     spread[spread == 0] = 1
     features = Quadratic(Box(-np.inf, np.inf, spread.shape))
-    rows, discount = encode(features, taken / spread), experience.discount(gamma)
+    steps = (states, source, u, experience.reward, experience.discount(gamma))
+    sums = LSTDQ(Samples(*steps, lambda *pair: features._encode(np.hstack(pair) / spread)), solver)
     policies: list[LinearPolicy] = []
     for iteration in range(1, max_iterations + 1):
-        learner = solver.make(features.n_features)
-        for start in range(0, len(x), features._block_rows):
-            part = slice(start, start + features._block_rows)
-            following = features._encode(np.hstack([x_next[part], x_next[part] @ gain.T]) / spread)
-            learner._learn(
-                traceless(rows[part], experience.reward[part], discount[part], following)
-            )
         try:
-            costs = -features.matrix(learner.weights) / np.outer(spread, spread)
+            costs = -features.matrix(sums.solve(x_next @ gain.T)) / np.outer(spread, spread)
             improved = core.checked_gain(_greedy_gain(costs, x.shape[1]), gamma)
         except ValueError as error:
             reason = f"Iteration {iteration} lost stability, so the gain before it is kept."
@@ -97,9 +89,7 @@ def iterate_gains(
         policies.append(LinearPolicy(gain))
         advance(1)
         if change <= TOLERANCE * np.abs(gain).max():
-            return Iterations(
-                policies, "converged", f"Iteration {iteration} left the gain as it was."
-            )
+            return converged(policies, "left the gain as it was")
     return capped(policies, f"the gain by {change:.2g}")
 
 

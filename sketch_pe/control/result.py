@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sketch_pe.core.arrays import Vector
+from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 
 Status: TypeAlias = Literal["converged", "cycled", "stopped"]
 
@@ -14,6 +15,10 @@ class Iterations(NamedTuple):
     policies: list[Any]
     status: Status
     reason: str
+
+
+def converged(policies: list[Any], how: str) -> Iterations:
+    return Iterations(policies, "converged", f"Iteration {len(policies)} {how}.")
 
 
 def capped(policies: list[Any], change: str) -> Iterations:
@@ -34,12 +39,18 @@ class LSPIResult:
             exact discounted value at the start.
         steps: The steps that it learned from.
         rollout_steps: The steps of all test episodes.
+        iterations: How many iterations gave a policy.
+
+    Example:
+        >>> result = spe.lspi(gym.make("sketch_pe/LQR-v0"), steps=2_000, seed=0)
+        >>> result.status, result.policy is result.policies[-1]
+        ('converged', True)
     """
 
-    policy: Any
+    policy: GreedyPolicy | LinearPolicy
     status: Status
     reason: str
-    policies: tuple[Any, ...] = field(repr=False)
+    policies: tuple[GreedyPolicy | LinearPolicy, ...] = field(repr=False)
     returns: Vector = field(repr=False)
     steps: int
     rollout_steps: int

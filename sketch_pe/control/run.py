@@ -1,7 +1,6 @@
 """`lspi`: collect once, iterate, and choose the policy to return."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,49 +8,43 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from sketch_pe.control import samples
 from sketch_pe.control.episodes import Episodes
 from sketch_pe.control.greedy import iterate
 from sketch_pe.control.linear import exploring, iterate_gains, start_value
-from sketch_pe.control.lstdq import Solver, require_square
 from sketch_pe.control.result import Iterations, LSPIResult
-from sketch_pe.control.samples import (
-    HeldRandomPolicy,
-    Samples,
-    action_indices,
-    encode,
-    following_actions,
-    gather,
-    require_room,
-)
 from sketch_pe.control.settings import NEARLY_EXACT, Settings, made_for_control
 from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.types import FeaturesLike, Options, PolicyLike
 from sketch_pe.envs import builtin, time_limit, wrappers_of
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.lqr import LQR, gain_of
+from sketch_pe.evaluation.action_values.lstdq import Blocks, Samples, Solver, require_square
 from sketch_pe.features import Features
 from sketch_pe.oracle.copies import is_bystander
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import Policy
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
+from sketch_pe.sources.weighting import action_indices
 
 STEPS, MAX_ITERATIONS, N_ROLLOUTS, HORIZON = 100_000, 20, 20, 1_000
 
 
 def lspi(
     env: Env,
-    policy: Any = None,
+    policy: PolicyLike | None = None,
     *,
     gamma: float | None = None,
     steps: int = STEPS,
     agent: str = "lstd",
-    agent_kwargs: Mapping[str, Any] | None = None,
-    features: Any = None,
-    initial_policy: Any = None,
+    agent_kwargs: Options | None = None,
+    features: FeaturesLike | None = None,
+    initial_policy: PolicyLike | None = None,
     max_iterations: int = MAX_ITERATIONS,
     n_rollouts: int | None = None,
     horizon: int | None = None,
@@ -78,6 +71,14 @@ def lspi(
             or 1,000 if it has none.
         seed: Covers the env, features, sketch, and built-in and SB3 policies.
         progress: Show progress bars on stderr.
+
+    Returns:
+        The policy, with how the iteration ended.
+
+    Example:
+        >>> chain = gym.make("sketch_pe/ChainWalk-v0", n_states=4)  # The middle two pay.
+        >>> spe.lspi(chain, steps=2_000, seed=0).policy.actions(range(4))
+        array([1, 1, 0, 0])
     """
     _check_env(env)
     settings = Settings(env, gamma, features, seed)
@@ -124,7 +125,7 @@ class Job:
 
     def _collect(self, policy: Any) -> Experience:
         with progress_bar("Collecting", self.steps, self.progress) as advance:
-            return gather(self.env, policy, self.steps, self.seed, advance)
+            return samples.gather(self.env, policy, self.steps, self.seed, advance)
 
     def regulate(self, policy: Any, initial: Any) -> LSPIResult:
         core = builtin(self.env)
@@ -136,7 +137,7 @@ class Job:
         # These refuse a first gain of no finite cost, bad options and too much data, at once.
         start_value(core, first, self.gamma)
         size, solver = sum(core.B.shape), self.solver.with_xi(NEARLY_EXACT)
-        require_room(self.steps, size * (size + 9) // 2)
+        samples.require_room(self.steps, size * (size + 9) // 2)
         solver.make(size * (size + 1) // 2 + 1)
         if policy is None:
             policy = exploring(core, self.steps, self.seed)
@@ -157,28 +158,25 @@ class Job:
         assert isinstance(space, Discrete)
         self._refuse_early(settings.draft(), int(space.n))
         if policy is None and not made_for_control(self.env):
-            policy = HeldRandomPolicy(space)
+            policy = samples.HeldRandomPolicy(space)
         experience = self._collect(policy)
-        seen, source, reward = experience.observations, experience.source, experience.reward
-        action = action_indices(space, experience.actions, "The policy")
-        following, tried = following_actions(experience, action), _tried(action, space)
+        seen, source, runs = experience.observations, experience.source, []
+        action = action_indices("The action", space, experience.actions, len(source))
+        following, tried = samples.following_actions(experience, action), _tried(action, space)
         if initial is not None:
-            following = action_indices(space, initial.actions(seen), "initial_policy")[source + 1]
-        discount, runs = experience.discount(self.gamma), []
+            own = action_indices("initial_policy's action", space, initial.actions(seen), len(seen))
+            following = own[source + 1]
+        discount = experience.discount(self.gamma)
+        steps = (source, action, experience.reward, discount, Blocks(len(tried)))
         options = settings.scaled_from(seen)[: None if can_choose else 1]
-        with progress_bar(
-            "Iterating", len(options) * self.max_iterations, self.progress
-        ) as advance:
+        most = self.max_iterations
+        with progress_bar("Iterating", len(options) * most, self.progress) as advance:
             for features, xi in options:
-                samples = Samples(
-                    encode(features, seen), source, action, reward, discount, len(tried)
-                )
-                run = iterate(
-                    samples, self.solver.with_xi(xi), following, self.max_iterations, advance
-                )
+                encoded = Samples(samples.encode(features, seen), *steps)
+                run = iterate(encoded, self.solver.with_xi(xi), following, most, advance)
                 # One setting's rows are freed before the next one's are made.
-                del samples
-                advance(self.max_iterations - len(run.policies))
+                del encoded
+                advance(most - len(run.policies))
                 found = [GreedyPolicy(features, w, tried, int(space.start)) for w in run.policies]
                 runs.append(run._replace(policies=found))
         return runs
@@ -189,7 +187,7 @@ class Job:
         self.solver.make(1 if exact else n_actions * draft.n_features)
         # These two may turn out to be sparse, and of sparse features only those visited count.
         if draft.kind not in ("custom", "spline"):
-            require_room(self.steps, draft._row_entries)
+            samples.require_room(self.steps, draft._row_entries)
             if exact:
                 require_square(n_actions * draft._row_entries)
 
@@ -202,19 +200,13 @@ class Job:
         ]
         policy, run = offers[-1]
         if episodes.n_rollouts and len(offers) > 1:
-            self._test([policy for policy, _ in offers], episodes)
-            policy, run = max(reversed(offers), key=lambda offer: episodes.mean_return(offer[0]))
+            episodes.test([policy for policy, _ in offers], self.progress)
+            policy, run = max(reversed(offers), key=lambda offer: episodes.returns[offer[0]])
         if test_all:
-            self._test(run.policies, episodes)
-        returns = np.array([episodes.known_return(each) for each in run.policies])
+            episodes.test(run.policies, self.progress)
+        returns = np.array([episodes.returns.get(each, np.nan) for each in run.policies])
         outcome = (run.status, run.reason, tuple(run.policies), returns)
         return LSPIResult(policy, *outcome, self.steps, episodes.steps)
-
-    def _test(self, policies: list[Policy], episodes: Episodes) -> None:
-        with progress_bar("Testing", len(policies), self.progress) as advance:
-            for policy in policies:
-                episodes.mean_return(policy)
-                advance(1)
 
 
 def _tried(action: Indices, space: "Discrete[Any]") -> Mask:

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from scipy import sparse
 
-from sketch_pe.core.arrays import Indices, Vector
+from sketch_pe.core.arrays import Indices
 from sketch_pe.core.checks import require_memory
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
@@ -20,17 +20,6 @@ from sketch_pe.sources.following import follow
 from sketch_pe.sources.policies.base import Policy
 
 LONGEST_HOLD = 32
-
-
-class Samples(NamedTuple):
-    """Step t takes `action[t]`, counted from 0, and goes from `rows[source[t]]` to the next row."""
-
-    rows: Rows
-    source: Indices
-    action: Indices
-    reward: Vector
-    discount: Vector
-    n_actions: int
 
 
 class HeldRandomPolicy(Policy):
@@ -70,15 +59,6 @@ def gather(
         pieces.append(piece)
         advance(piece.steps)
     return Experience.concatenate(pieces)
-
-
-def action_indices(space: "Discrete[Any]", actions: Any, owner: str) -> Indices:
-    given = np.ravel(actions)
-    known = np.isin(given, space.start + np.arange(space.n))
-    if len(given) != len(actions) or not known.all():
-        wrong = actions[0] if known.all() else given[np.argmin(known)]
-        raise ValueError(f"{owner} took the action {wrong}, but must choose from {space}.")
-    return given.astype(np.int64) - int(space.start)
 
 
 def following_actions(experience: Experience, action: Indices) -> Indices:

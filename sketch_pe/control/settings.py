@@ -12,7 +12,7 @@ from sketch_pe.features.random_fourier import default_length_scale
 
 # A small basis or a table needs a ridge only against singularity, and more of one biases it.
 FEW_FEATURES, NEARLY_EXACT = 100, 1e6
-N_RANDOM_FEATURES = 128
+N_RANDOM = 128
 # (length scale as a multiple of the default, ξ). No one pair suits most envs, so each is tried.
 RANDOM_SETTINGS = ((1.4, 5.0), (0.6, 0.5), (2.5, 0.3), (5.0, 0.3))
 
@@ -46,9 +46,7 @@ class Settings:
             features = self._recipe.features(sample)
             exact = features.n_features <= FEW_FEATURES or isinstance(features, OneHot)
             return [(features, NEARLY_EXACT if exact else None)]
-        shared = {"n_features": N_RANDOM_FEATURES, "seed": self._seed} | moments(
-            self._space, sample
-        )
+        shared = moments(self._space, sample) | {"n_features": N_RANDOM, "seed": self._seed}
         length = default_length_scale(self._space)
         return [
             (RandomFourier(self._space, length_scale=multiple * length, **shared), xi)

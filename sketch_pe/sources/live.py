@@ -6,7 +6,7 @@ from typing import Any
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
 from sketch_pe.sources.following import below_normaliser, follow, require_raw_observations
-from sketch_pe.sources.weighting import ActionProbabilities, weighted
+from sketch_pe.sources.weighting import ActionProbabilities, placed, weighted
 
 
 class LiveSource:
@@ -30,4 +30,6 @@ class LiveSource:
 
     def __iter__(self) -> Iterator[Experience]:
         steps = follow(self.env, self._actor, steps=self.steps, seed=self._seed)
-        return weighted(steps, self._target, self._behaviour) if self.off_policy else steps
+        if not self.off_policy:
+            return steps
+        return (weighted(*each, self._target, self._behaviour) for each in placed(steps))

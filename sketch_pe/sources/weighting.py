@@ -14,6 +14,7 @@ from sketch_pe.sources.env_kinds import representative_env, single_space
 from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import FunctionPolicy, Policy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
+from sketch_pe.sources.policies.fitted import action_space_of
 
 # Says where a row of some experience is in the whole run or dataset.
 Place = Callable[[int], str]
@@ -45,22 +46,14 @@ class ActionProbabilities:
             )
 
     def of(self, experience: Experience, place: Place) -> Vector:
-        taken = self._indices("The action", experience.actions, experience.steps, place)
-        observations = _origins(experience, self._observed)
+        steps = experience.steps
+        taken = action_indices("The action", self._space, experience.actions, steps, place)
+        observations = as_given(experience.origins(), self._observed)
         if self._exact:
-            return self._table(observations, place)[np.arange(len(taken)), taken]
+            return self._table(observations, place)[np.arange(steps), taken]
         own = self.policy.actions(observations)
-        matches: Mask = taken == self._indices("The target's action", own, len(taken), place)
-        return matches.astype(float)
-
-    def _indices(self, name: str, actions: Any, steps: int, place: Place) -> Indices:
-        values = float_array(name, actions).reshape(-1)
-        if len(values) != steps:
-            raise ValueError(f"{name} must be one number a step, not {len(values)} for {steps}.")
-        indices = values - self._space.start
-        valid = (indices >= 0) & (indices < self._space.n) & (indices == np.floor(indices))
-        require(valid, name, values, place, f"It must lie in {self._space}.")
-        return np.asarray(indices, np.int64)
+        chosen = action_indices("The target's action", self._space, own, steps, place)
+        return np.asarray(taken == chosen, float)
 
     def _table(self, observations: Any, place: Place) -> Vector:
         name = f"The {self._role} policy's probabilities"
@@ -78,12 +71,26 @@ class ActionProbabilities:
         return table
 
 
+def action_indices(
+    name: str, space: "Discrete[Any]", actions: Any, steps: int, place: Place = "step {}".format
+) -> Indices:
+    """Checked actions, counted from 0."""
+    values = float_array(name, actions).reshape(-1)
+    if len(values) != steps:
+        raise ValueError(f"{name} must be one number a step, not {len(values)} for {steps}.")
+    indices = values - space.start
+    valid = (indices >= 0) & (indices < space.n) & (indices == np.floor(indices))
+    require(valid, name, values, place, f"It must lie in {space}.")
+    return np.asarray(indices, np.int64)
+
+
 def weighted(
-    experiences: Iterable[Experience], target: ActionProbabilities, behaviour: ActionProbabilities
-) -> Iterator[Experience]:
-    for each, place in placed(experiences):
-        each.rho = ratios(target.of(each, place), behaviour.of(each, place), place)
-        yield each
+    steps: Experience, place: Place, target: ActionProbabilities, actor: ActionProbabilities | None
+) -> Experience:
+    """With their ratios. With no `actor`, μ is the probability that was logged."""
+    wanted, taken = target.of(steps, place), actor.of(steps, place) if actor else steps.probability
+    steps.rho = wanted / possible(taken, place)
+    return steps
 
 
 def placed(experiences: Iterable[Experience]) -> Iterator[tuple[Experience, Place]]:
@@ -93,16 +100,12 @@ def placed(experiences: Iterable[Experience]) -> Iterator[tuple[Experience, Plac
         done += experience.steps
 
 
-def ratios(target: Vector, behaviour: Vector, place: Place) -> Vector:
-    require_possible(behaviour, place)
-    return target / behaviour
-
-
-def require_possible(chances: Vector, place: Place) -> None:
+def possible(chances: Any, place: Place) -> Vector:
     # Below the smallest normal number, ρ could overflow.
     valid = (chances >= np.finfo(float).tiny) & (chances <= 1 + SUM_TOLERANCE)
     rule = "An action that was taken must have a probability above 0, and at most 1."
     require(valid, "The behaviour's probability of the action", chances, place, rule)
+    return np.asarray(chances)
 
 
 def require(valid: Mask, name: str, values: Any, place: Place, rule: str) -> None:
@@ -118,8 +121,7 @@ def gives_probabilities(policy: Policy) -> bool:
 
 
 def _discrete_actions(env: Any) -> "Discrete[Any]":
-    space = getattr(env, "single_action_space", env.action_space)
-    if not isinstance(space, Discrete):
+    if not isinstance(space := action_space_of(env), Discrete):
         raise ValueError(
             f"Scoring one policy from another's data needs Discrete actions, not {space}. "
             "Evaluate the policy on its own data."
@@ -127,7 +129,6 @@ def _discrete_actions(env: Any) -> "Discrete[Any]":
     return space
 
 
-def _origins(experience: Experience, space: Any) -> Any:
-    """The observations that the steps left, in the type that the env gave them."""
-    batch = experience.origins()
+def as_given(batch: Any, space: Any) -> Any:
+    """A batch of observations, in the type that the env gave them."""
     return batch.astype(space.dtype, copy=False) if isinstance(batch, np.ndarray) else batch

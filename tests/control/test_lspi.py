@@ -200,7 +200,7 @@ def test_bad_options_are_refused_before_any_step(options, message, monkeypatch):
         (lambda: gym.make("CartPole-v1"), {}, "Pass gamma"),
         (lambda: gym.make_vec("CartPole-v1", 2), {"gamma": 0.9}, "one Gymnasium env"),
         (lambda: spe.FeatureObservation(chain(), spe.OneHot(Discrete(20))), {}, "encodes states"),
-        (chain, {"initial_policy": lambda _: 2, "steps": 9}, "initial_policy took the action 2"),
+        (chain, {"initial_policy": lambda _: 2, "steps": 9}, "policy's action at step 0 is 2"),
         (lqr, {"features": "rbf"}, "leave out features"),
         (lqr, {"gamma": 1}, "gamma below 1"),
         (lqr, {"initial_policy": abs}, "must be a LinearPolicy"),

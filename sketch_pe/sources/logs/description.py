@@ -18,10 +18,6 @@ PROBABILITY = "action_probability"
 VERSION_KEY, VERSION = "sketch_pe_format", 1
 
 
-def mark_version(dataset: Any) -> None:
-    dataset.storage.update_metadata({VERSION_KEY: VERSION})
-
-
 def require_version(dataset: Any) -> None:
     version = dataset.storage.metadata.get(VERSION_KEY, 1)
     if type(version) is not int or not 1 <= version <= VERSION:

@@ -3,13 +3,12 @@
 import math
 import warnings
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience, first_steps
 from sketch_pe.sources.logs.minari_reading import MinariEpisodes
-from sketch_pe.sources.weighting import ActionProbabilities, ratios
+from sketch_pe.sources.weighting import ActionProbabilities, weighted
 
 # Short episodes are joined into about this many steps, to spread the cost of each call.
 JOINED_STEPS = 1024
@@ -53,19 +52,14 @@ class LoggedSource:
         for episode in first_steps(episodes, self.steps):
             held.append(episode)
             if (n_held := n_held + episode.steps) >= enough:
-                yield self._weighted(Experience.concatenate(held))
+                yield self._weighted(held)
                 held, n_held = [], 0
         if held:
-            yield self._weighted(Experience.concatenate(held))
+            yield self._weighted(held)
 
-    def _weighted(self, steps: Experience) -> Experience:
-        if self._target:
-            place = partial(self._place, steps)
-            wanted = self._target.of(steps, place)
-            taken = self._behaviour.of(steps, place) if self._behaviour else steps.probability
-            assert taken is not None
-            steps.rho = ratios(wanted, taken, place)
-        return steps
+    def _weighted(self, held: list[Experience]) -> Experience:
+        def place(row: int) -> str:
+            return f"step {steps.age[row]} of episode {steps.episode[row]} of {self._log.name!r}"
 
-    def _place(self, steps: Experience, row: int) -> str:
-        return f"step {steps.age[row]} of episode {steps.episode[row]} of {self._log.name!r}"
+        steps = Experience.concatenate(held)
+        return weighted(steps, place, self._target, self._behaviour) if self._target else steps

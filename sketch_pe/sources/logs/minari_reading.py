@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,10 @@ class MinariEpisodes:
             raise ValueError(f"The dataset {dataset.id!r} has no episodes.")
         require_version(dataset)
         self._dataset, self.name, self.env = dataset, dataset.id, stand_in(dataset)
+        self.check_features = partial(require_fit, dataset)
         with self._reading():
             self.steps: int = dataset.total_steps
-            with interrupt_held():
-                self.has_probabilities = PROBABILITY in (dataset[0].infos or {})
-
-    def check_features(self, features: Any) -> None:
-        require_fit(self._dataset, features)
+            self.has_probabilities = PROBABILITY in (dataset[0].infos or {})
 
     def read(self, *, actions: bool, probabilities: bool) -> Iterator[Experience]:
         """Each episode, with these columns too if they are asked for."""
@@ -58,7 +56,7 @@ class MinariEpisodes:
         for start in range(0, len(indices), EPISODES_A_VISIT):
             visit = self._dataset.iterate_episodes(indices[start : start + EPISODES_A_VISIT])
             while True:
-                with self._reading(), interrupt_held():
+                with self._reading():
                     data = next(visit, None)
                 if data is None:
                     break
@@ -67,7 +65,8 @@ class MinariEpisodes:
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            yield
+            with interrupt_held():
+                yield
         except (OSError, KeyError, RuntimeError) as error:
             raise ValueError(
                 f"The dataset {self._dataset.id!r} cannot be read: {error}. Its files in "

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -11,20 +12,16 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from sketch_pe.core.checks import count, missing_extra
-from sketch_pe.core.experience import Experience
+from sketch_pe.core.experience import Experience, picked
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.spaces import ARRAY_SPACES, Space, leaves, n_dimensions
+from sketch_pe.core.types import PolicyLike
 from sketch_pe.envs.base import Env
+from sketch_pe.sources import weighting
 from sketch_pe.sources.collect import collect
-from sketch_pe.sources.logs.description import PROBABILITY, mark_version
+from sketch_pe.sources.logs.description import PROBABILITY, VERSION, VERSION_KEY
 from sketch_pe.sources.logs.interrupts import interrupt_held
 from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.weighting import (
-    ActionProbabilities,
-    gives_probabilities,
-    placed,
-    require_possible,
-)
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -38,7 +35,7 @@ EPISODES_A_WRITE = 64
 
 def record(
     env: Env,
-    policy: Any = None,
+    policy: PolicyLike | None = None,
     *,
     dataset_id: str,
     steps: int = 10_000,
@@ -57,6 +54,13 @@ def record(
         steps: How many steps to record.
         seed: Gives the trajectory that `evaluate` follows with the same seed.
         progress: Show a progress bar on stderr.
+
+    Returns:
+        The dataset, which `evaluate` takes in place of an env.
+
+    Example:
+        >>> spe.record(gym.make("sketch_pe/ChainWalk-v0"), dataset_id="c-v0", steps=9).total_steps
+        9
     """
     steps = count("steps", steps)
     _check_id(dataset_id)
@@ -66,8 +70,8 @@ def record(
     run = collect(env, policy, steps=steps, seed=seed, chunk_steps=min(longest, CHUNK_STEPS))
     dataset = None
     with progress_bar("Recording", steps, progress) as advance:
-        for episodes in _episodes(_pieces(env, run, likelihood), longest):
-            buffers = [_buffer(env.observation_space, pieces) for pieces in episodes]
+        for episodes in _episodes(run, likelihood, longest):
+            buffers = [_buffer(env, pieces) for pieces in episodes]
             with interrupt_held():
                 if dataset is None:
                     dataset = _create(dataset_id, env)
@@ -121,11 +125,11 @@ def _check_env(env: Env) -> None:
         )
 
 
-def _likelihood(env: Env, policy: Any, seed: int | None) -> ActionProbabilities | None:
+def _likelihood(env: Env, policy: Any, seed: int | None) -> weighting.ActionProbabilities | None:
     if not isinstance(env.action_space, Discrete):
         return None
-    if gives_probabilities(as_policy(policy, env, seed)):
-        return ActionProbabilities("behaviour", policy, env, seed)
+    if weighting.gives_probabilities(as_policy(policy, env, seed)):
+        return weighting.ActionProbabilities("behaviour", policy, env, seed)
     warnings.warn(
         "The policy has no probabilities(observations) method, so none are logged, and no other "
         "policy can be scored from this dataset alone.",
@@ -135,90 +139,63 @@ def _likelihood(env: Env, policy: Any, seed: int | None) -> ActionProbabilities 
     return None
 
 
-# Some steps of one episode: "first", and a column for each thing that Minari keeps.
-Piece = dict[str, Any]
-
-
-def _pieces(
-    env: Env, run: Iterable[Experience], likelihood: ActionProbabilities | None
-) -> Iterator[list[Piece]]:
-    """Each chunk of the run, split where episodes start."""
-    space = env.action_space
-    for experience, place in placed(run):
-        reward, first = experience.reward, experience.first
-        actions = np.asarray(experience.actions, space.dtype).reshape(-1, *(space.shape or ()))
-        columns = {"actions": actions, "rewards": reward, "terminations": experience.terminated}
+def _episodes(
+    run: Iterable[Experience], likelihood: weighting.ActionProbabilities | None, longest: int
+) -> Iterator[list[list[Experience]]]:
+    """The episodes that each chunk of the run completes, each as its pieces."""
+    current: list[Experience] = []
+    for chunk, place in weighting.placed(run):
         if likelihood is not None:
-            columns[PROBABILITY] = likelihood.of(experience, place)
-            require_possible(columns[PROBABILITY], place)
-        yield [
-            {name: column[start:stop] for name, column in columns.items()}
-            | {"first": first[start]}
-            | {"observations": experience.between(start, stop).observations}
-            for start, stop in pairwise(sorted({0, *np.flatnonzero(first), len(first)}))
-        ]
-
-
-def _episodes(chunks: Iterable[list[Piece]], longest: int) -> Iterator[list[list[Piece]]]:
-    """The episodes that each chunk completes, each as its pieces."""
-    current: list[Piece] = []
-    steps = 0
-    for pieces in chunks:
+            chunk.probability = weighting.possible(likelihood.of(chunk, place), place)
         finished = []
-        for piece in pieces:
-            if current and (piece["first"] or steps >= longest):
+        for start, stop in pairwise(sorted({0, *np.flatnonzero(chunk.first), chunk.steps})):
+            if current and (chunk.first[start] or sum(each.steps for each in current) >= longest):
                 finished.append(current)
-                current, steps = [], 0
-            current.append(piece)
-            steps += len(piece["rewards"])
+                current = []
+            current.append(chunk.between(start, stop))
         for start in range(0, len(finished), EPISODES_A_WRITE):
             yield finished[start : start + EPISODES_A_WRITE]
     yield [current]
 
 
-def _buffer(space: Space, pieces: list[Piece]) -> Any:
+def _buffer(env: Env, pieces: list[Experience]) -> Any:
     from minari.data_collector import EpisodeBuffer
 
-    names = pieces[0].keys() - {"first", "observations"}
-    columns: Piece = {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
-    truncations: Any = np.zeros_like(columns["terminations"])
-    truncations[-1] = not columns["terminations"][-1]
-    infos = {PROBABILITY: np.append(1.0, columns.pop(PROBABILITY))} if PROBABILITY in names else {}
-    # A piece starts with the observation that the one before it ended with.
-    batches = [piece["observations"][bool(index) :] for index, piece in enumerate(pieces)]
-    observations = _stacked(space, batches)
-    return EpisodeBuffer(observations=observations, truncations=truncations, infos=infos, **columns)
+    steps, space = Experience.concatenate(pieces), env.action_space
+    seen = picked(steps.observations, np.append(steps.source, steps.source[-1] + 1))
+    columns: dict[str, Any] = {
+        "observations": _stacked(env.observation_space, seen),
+        "actions": np.asarray(steps.actions, space.dtype).reshape(-1, *(space.shape or ())),
+        "truncations": np.append(np.zeros(steps.steps - 1, bool), not steps.terminated[-1]),
+        "infos": {} if steps.probability is None else {PROBABILITY: np.r_[1, steps.probability]},
+    }
+    return EpisodeBuffer(rewards=steps.reward, terminations=steps.terminated, **columns)
 
 
-def _stacked(space: Space, batches: list[Any]) -> Any:
+def _stacked(space: Space, batch: Any) -> Any:
     if isinstance(space, ARRAY_SPACES):
-        return np.concatenate(batches).astype(space.dtype)
-    rows = [row for batch in batches for row in batch]
-    empty: Any = create_empty_array(space, len(rows))
-    return concatenate(space, rows, empty)
+        return batch.astype(space.dtype)
+    empty: Any = create_empty_array(space, len(batch))
+    return concatenate(space, batch, empty)
 
 
 def _create(dataset_id: str, env: Env) -> "MinariDataset":
     import minari
 
+    described = None
+    # A wrapper that holds a function cannot be described in JSON.
+    with suppress(TypeError, ValueError):
+        described = env if env.spec is not None and env.spec.to_json() else None
     with warnings.catch_warnings():
         # Minari asks for an author, a link and the like, which matter only for publishing.
         warnings.filterwarnings("ignore", category=UserWarning, module="minari")
         dataset: MinariDataset = minari.create_dataset_from_buffers(
             dataset_id,
             [],
-            env=env if _has_plain_spec(env) else None,
+            env=described,
             observation_space=env.observation_space,
             action_space=env.action_space,
             jpeg_encoding=False,
         )
-    mark_version(dataset)
+    dataset.storage.update_metadata({VERSION_KEY: VERSION})
     return dataset
-
-
-def _has_plain_spec(env: Env) -> bool:
-    """Whether the env can be described in JSON, which a wrapper that holds a function cannot."""
-    try:
-        return env.spec is not None and bool(env.spec.to_json())
-    except (TypeError, ValueError):
-        return False

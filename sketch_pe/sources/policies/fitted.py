@@ -4,11 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+from numpy.typing import ArrayLike, NDArray
 
-from sketch_pe.core.arrays import Mask, Matrix
+from sketch_pe.core.arrays import Indices, Mask, Matrix
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.spaces import Space, as_batch, batch_of_one, leaves
 from sketch_pe.core.state import Saved, State
+from sketch_pe.core.types import Observation, Observations
 from sketch_pe.envs.base import Env
 from sketch_pe.features import Features, rebuild_features
 from sketch_pe.sources.env_kinds import single_space
@@ -21,6 +23,11 @@ class GreedyPolicy(Policy):
     Attributes:
         features: The feature map of the observation.
         weights: (n_features, n_actions).
+
+    Example:
+        >>> chain = gym.make("sketch_pe/ChainWalk-v0", n_states=4)  # The middle two pay.
+        >>> spe.lspi(chain, steps=2_000, seed=0).policy(0)
+        1
     """
 
     def __init__(self, features: Features, weights: Matrix, tried: Mask, start: int) -> None:
@@ -32,12 +39,12 @@ class GreedyPolicy(Policy):
     def __repr__(self) -> str:
         return f"GreedyPolicy({len(self._tried)} actions on {self.features})"
 
-    def __call__(self, observation: Any) -> int:
+    def __call__(self, observation: Observation) -> int:
         rows = self.features._encode(batch_of_one(self.features.space, observation))
         return self._start + int((rows @ self.weights + self._barred).argmax())
 
-    def q_values(self, observations: Any) -> Matrix:
-        """Q at each observation, as (n, n_actions). It is −∞ for an action that was never tried."""
+    def q_values(self, observations: Observations) -> Matrix:
+        """Q for each of n `observations`, as (n, n_actions): −∞ for an action never tried."""
         batch, size = as_batch(self.features.space, observations), self.features._block_rows
         values = np.empty((len(batch), len(self._tried)))
         for start in range(0, len(batch), size):
@@ -45,21 +52,19 @@ class GreedyPolicy(Policy):
             values[start : start + size] = rows @ self.weights + self._barred
         return values
 
-    def actions(self, observations: Any) -> Any:
-        return self._start + self.q_values(observations).argmax(axis=1)
+    def actions(self, observations: Observations) -> Indices:
+        """The best action for each of `observations`."""
+        return np.asarray(self._start + self.q_values(observations).argmax(axis=1))
 
-    def probabilities(self, observations: Any) -> Matrix:
-        chosen = self.actions(observations)[:, None] == self._start + np.arange(len(self._tried))
-        return np.asarray(chosen, np.float64)
+    def probabilities(self, observations: Observations) -> Matrix:
+        """A row for each of `observations`, with 1 for the best action and 0 for the others."""
+        return np.eye(len(self._tried))[self.actions(observations) - self._start]
 
     def _check_fits(self, env: Env) -> None:
         own = Discrete(len(self._tried), start=self._start)
-        seen, actions = single_space(env), _action_space(env)
-        acts_alike = isinstance(actions, Discrete) and (actions.n, actions.start) == (
-            own.n,
-            own.start,
-        )
-        if not (acts_alike and _layout(seen) == _layout(self.features.space)):
+        actions = action_space_of(env)
+        alike = isinstance(actions, Discrete) and (actions.n, actions.start) == (own.n, own.start)
+        if not (alike and _layout(single_space(env)) == _layout(self.features.space)):
             raise _misfit(self.features.space, own, env)
 
     def _export(self) -> State:
@@ -81,9 +86,13 @@ class LinearPolicy(Policy):
 
     Args:
         gain: The (m, n) matrix K, for n state variables and m action variables.
+
+    Example:
+        >>> spe.LinearPolicy([[-0.5, 1.0]])([4.0, 1.0])
+        array([-1.], dtype=float32)
     """
 
-    def __init__(self, gain: Any) -> None:
+    def __init__(self, gain: ArrayLike) -> None:
         self.gain = finite_array("gain", gain).copy()
         if self.gain.ndim != 2 or not self.gain.size:
             raise ValueError(
@@ -94,17 +103,16 @@ class LinearPolicy(Policy):
     def __repr__(self) -> str:
         return f"LinearPolicy({np.array2string(self.gain, precision=4, separator=', ')})"
 
-    def __call__(self, observation: Any) -> Any:
-        return (self.gain @ batch_of_one(self._space, observation)[0]).astype(np.float32)
+    def __call__(self, observation: Observation) -> NDArray[np.float32]:
+        return np.asarray(self.gain @ batch_of_one(self._space, observation)[0], np.float32)
 
-    def actions(self, observations: Any) -> Any:
-        return (as_batch(self._space, observations) @ self.gain.T).astype(np.float32)
+    def actions(self, observations: Observations) -> NDArray[np.float32]:
+        """An action for each of n `observations`, as (n, m)."""
+        return np.asarray(as_batch(self._space, observations) @ self.gain.T, np.float32)
 
     def _check_fits(self, env: Env) -> None:
-        (m, n), actions = self.gain.shape, _action_space(env)
-        if not (
-            isinstance(actions, Box) and (actions.shape, single_space(env).shape) == ((m,), (n,))
-        ):
+        (m, n), actions = self.gain.shape, action_space_of(env)
+        if not isinstance(actions, Box) or (actions.shape, single_space(env).shape) != ((m,), (n,)):
             raise _misfit(f"vectors of {n}", f"vectors of {m}", env)
 
     def _export(self) -> State:
@@ -113,13 +121,11 @@ class LinearPolicy(Policy):
     @classmethod
     def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
         if features is not None:
-            raise ValueError(
-                "The file holds a linear policy, with no features. Leave features= out."
-            )
+            raise ValueError("The file holds a linear policy, with no features. Leave them out.")
         return cls(saved.array("gain", (None, None)))
 
 
-def _action_space(env: Env) -> Space:
+def action_space_of(env: Env) -> Space:
     space: Space = getattr(env, "single_action_space", env.action_space)
     return space
 
@@ -136,5 +142,5 @@ def _layout(space: Space) -> list[Any]:
 def _misfit(observations: object, actions: object, env: Env) -> ValueError:
     return ValueError(
         f"This policy takes observations from {observations} to actions from {actions}, but the "
-        f"env has {single_space(env)} and {_action_space(env)}. Use the env that it was made for."
+        f"env has {single_space(env)} and {action_space_of(env)}. Use the env that it was made for."
     )

@@ -1,26 +1,27 @@
-"""LSTD-Q (Lagoudakis and Parr, 2003): LSTD on φ(s, a), with x′ = φ(s′, π(s′)).
+"""LSTD-Q (Lagoudakis and Parr, 2003): LSTD on features of a state and an action.
 
-φ(s, a) is the state's features in the block of action a, and zero elsewhere. The sums are linear
-in the steps, so a new policy costs only the steps whose next action it changes.
+    A = Σ f(f − γ′f′)ᵀ + I/ξ        θ = A⁻¹Σ f r        with f = φ(s, a) and f′ = φ(s′, π(s′))
+
+The sums are linear in the steps, so a new policy costs only the steps whose next action it changes.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from sketch_pe.agents import AGENTS, make_agent
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.least_squares import LeastSquares
-from sketch_pe.control.samples import Samples
-from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.checks import canonical_name, keyword_options, positive, require_memory
 from sketch_pe.core.numerics.products import add_outer, take_padded
 from sketch_pe.core.numerics.simd import aligned_zeros
 from sketch_pe.core.numerics.solving import solve_square
-from sketch_pe.core.rows import Rows, SparseRows, dense_rows
+from sketch_pe.core.rows import Rows, SparseRows, public_rows, take_columns, visited_columns
 from sketch_pe.core.transitions import Chunk
 
 LEAST_SQUARES = ("lstd", "lstd-l", "lstd-p", "lstd-krylov", "tlstd", "brm")
@@ -29,6 +30,37 @@ PIECE_ENTRIES = 2**15
 # Sparse rows go this many multiplications at a time, so that Ctrl-C is heard.
 SPARSE_PRODUCTS = 2**26
 FEWEST_STEPS = 256
+
+
+class Samples(NamedTuple):
+    """Step t takes `action[t]`, and goes from `rows[source[t]]` to the next row."""
+
+    rows: Rows
+    source: Indices
+    action: NDArray[Any]
+    reward: Vector
+    discount: Vector
+    # φ, from some of the rows and an action for each.
+    basis: Callable[[Any, Any], Rows]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """φ(s, a) is the state's features in the block of action a, counted from 0."""
+
+    n_actions: int
+
+    def __call__(self, rows: Rows, actions: Indices) -> SparseRows:
+        d = rows.shape[1]
+        if isinstance(rows, SparseRows):
+            packed = rows.tocsr()
+            data, bounds = packed.data, packed.indptr.astype(np.int64)
+            columns = packed.indices + np.repeat(d * actions, np.diff(bounds))
+        else:
+            data, bounds = rows.ravel(), d * np.arange(len(rows) + 1)
+            columns = (d * actions[:, None] + np.arange(d)).ravel()
+        width = self.n_actions * d
+        return SparseRows(data, columns.astype(np.uint32), bounds[:-1], bounds[1:], width)
 
 
 @dataclass(frozen=True)
@@ -43,9 +75,8 @@ class Solver:
     def checked(cls, agent: Any, options: Mapping[str, Any] | None, seed: int) -> Self:
         if not (options is None or isinstance(options, Mapping)):
             raise ValueError(f"agent_kwargs must be a dict such as {{'k': 100}}, not {options!r}.")
-        solver = cls(
-            canonical_name("least-squares agent", agent, LEAST_SQUARES), options or {}, seed
-        )
+        name = canonical_name("least-squares agent", agent, LEAST_SQUARES)
+        solver = cls(name, options or {}, seed)
         if solver.options.get("lambda_", 0) != 0:
             raise ValueError(
                 f"lambda_ is {solver.options['lambda_']!r}, but LSPI has no traces, as its samples "
@@ -64,15 +95,40 @@ class Solver:
         return make_agent(self.name, n_features, **options)
 
 
-class QSolver(Protocol):
-    def solve(self, following: Indices) -> Matrix:
-        """The (d, n_actions) weights of the policy that takes `following[t]` after step t."""
+class LSTDQ:
+    """θ for one policy after another on the same samples, by any least-squares learner."""
 
+    def __init__(self, samples: Samples, solver: Solver) -> None:
+        self._samples, self._solver = samples, solver
+        self._last: tuple[Learner, NDArray[Any]] | None = None
+        self._blocks = None
+        if solver.name == "lstd" and isinstance(samples.basis, Blocks):
+            self._blocks = _BlockSums(samples, samples.basis.n_actions, solver.options.get("xi"))
 
-def q_solver(samples: Samples, solver: Solver) -> QSolver:
-    if solver.name == "lstd":
-        return BlockSums(samples, solver.options.get("xi"))
-    return LearnerSums(samples, solver)
+    def solve(self, following: NDArray[Any]) -> Vector:
+        """θ for the policy that takes `following[t]` after step t."""
+        if self._blocks:
+            return self._blocks.solve(following)
+        rows, source, action, _, _, basis = self._samples
+        learner, before = self._last or (None, following)
+        steps = np.flatnonzero((before != following).reshape(len(source), -1).any(axis=1))
+        if isinstance(learner, LeastSquares) and 2 * len(steps) < len(source):
+            # A step with ρ = −1 takes back exactly what it added.
+            self._feed(learner, steps, before, -1.0)
+        else:
+            learner = self._solver.make(basis(rows[:1], action[:1]).shape[1])
+            steps = np.arange(len(source))
+        self._feed(learner, steps, following, 1.0)
+        self._last = learner, following
+        return learner.weights
+
+    def _feed(self, learner: Learner, steps: Indices, following: NDArray[Any], rho: float) -> None:
+        rows, source, action, reward, discount, basis = self._samples
+        for piece in _pieces(steps, _piece_steps(rows)):
+            x = basis(rows[source[piece]], action[piece])
+            x_next = basis(rows[source[piece] + 1], following[piece])
+            first, weight = np.ones(len(x), bool), np.full(len(x), rho)
+            learner._learn(Chunk(x, reward[piece], discount[piece], x_next, first, weight))
 
 
 def require_square(size: int) -> None:
@@ -81,13 +137,13 @@ def require_square(size: int) -> None:
     require_memory(32 * size**2, what, "Use fewer features, lstd-krylov or lstd-l.")
 
 
-class BlockSums:
-    """Exact LSTD-Q. Steps with the same (a, a′) touch one d × d block, by one matrix product."""
+class _BlockSums:
+    """The fast form: steps with the same (a, a′) touch one d × d block of A, by one product."""
 
-    def __init__(self, samples: Samples, xi: float | None) -> None:
-        self._samples, self._width = samples, samples.rows.shape[1]
-        self._rows, self._visited = _visited_only(samples.rows)
-        n, d = samples.n_actions, len(self._visited)
+    def __init__(self, samples: Samples, n: int, xi: float | None) -> None:
+        self._samples, self._visited = samples, visited_columns(samples.rows)
+        self._rows: Any = public_rows(take_columns(samples.rows, self._visited))
+        d = len(self._visited)
         require_square(n * d)
         self._xi = _default_xi(samples.rows) if xi is None else positive("xi", xi)
         self._matrix = np.zeros((n, d, n, d))
@@ -100,9 +156,9 @@ class BlockSums:
             action, left = samples.action[steps[0]], samples.source[steps]
             self._matrix[action, :, action] = _products(self._rows, left, 0)
 
-    def solve(self, following: Indices) -> Matrix:
-        _, source, action, _, discount, n = self._samples
-        before, self._following = self._following, following
+    def solve(self, following: Indices) -> Vector:
+        rows, source, action, _, discount, _ = self._samples
+        n, before, self._following = len(self._matrix), self._following, following
         changed = np.flatnonzero((before != following) & (discount > 0))
         keys = (action[changed] * (n + 1) + before[changed] + 1) * n + following[changed]
         for steps in _groups(changed, keys):
@@ -112,64 +168,10 @@ class BlockSums:
             self._matrix[action[t], :, following[t]] -= block
             if before[t] >= 0:
                 self._matrix[action[t], :, before[t]] += block
-        target, weights = self._target, np.zeros((self._width, n))
+        target, weights = self._target, np.zeros((n, rows.shape[1]))
         solution = solve_square(self._matrix.reshape(len(target), len(target)), target, [self._xi])
-        weights[self._visited] = solution.reshape(n, -1).T
-        return weights
-
-
-class LearnerSums:
-    """LSTD-Q by any least-squares learner."""
-
-    def __init__(self, samples: Samples, solver: Solver) -> None:
-        self._samples, self._solver = samples, solver
-        self._last: tuple[Learner, Indices] | None = None
-
-    def solve(self, following: Indices) -> Matrix:
-        rows, source, _, _, _, n = self._samples
-        learner, before = self._last or (None, following)
-        steps = np.flatnonzero(before != following)
-        if isinstance(learner, LeastSquares) and 2 * len(steps) < len(source):
-            # A step with ρ = −1 takes back exactly what it added.
-            self._feed(learner, steps, before, -1.0)
-        else:
-            learner, steps = self._solver.make(n * rows.shape[1]), np.arange(len(source))
-        self._feed(learner, steps, following, 1.0)
-        self._last = learner, following
-        return np.ascontiguousarray(learner.weights.reshape(n, -1).T)
-
-    def _feed(self, learner: Learner, steps: Indices, following: Indices, rho: float) -> None:
-        rows, source, action, reward, discount, n = self._samples
-        for piece in _pieces(steps, _piece_steps(rows)):
-            x = _in_blocks(rows[source[piece]], action[piece], n)
-            x_next = _in_blocks(rows[source[piece] + 1], following[piece], n)
-            learner._learn(traceless(x, reward[piece], discount[piece], x_next, rho))
-
-
-def traceless(x: Rows, reward: Vector, discount: Vector, x_next: Rows, rho: float = 1.0) -> Chunk:
-    return Chunk(x, reward, discount, x_next, np.ones(len(x), bool), np.full(len(x), rho))
-
-
-def _in_blocks(rows: Rows, actions: Indices, n_actions: int) -> SparseRows:
-    """φ(s, a) for each row and its action."""
-    d = rows.shape[1]
-    if isinstance(rows, SparseRows):
-        packed = rows.tocsr()
-        data, bounds = packed.data, packed.indptr.astype(np.int64)
-        columns = packed.indices + np.repeat(d * actions, np.diff(bounds))
-    else:
-        data, bounds = rows.ravel(), d * np.arange(len(rows) + 1)
-        columns = (d * actions[:, None] + np.arange(d)).ravel()
-    return SparseRows(data, columns.astype(np.uint32), bounds[:-1], bounds[1:], n_actions * d)
-
-
-def _visited_only(rows: Rows) -> tuple[Any, Indices]:
-    """The rows without the columns that sparse rows never use, and the columns that are left."""
-    if not isinstance(rows, SparseRows):
-        return rows, np.arange(rows.shape[1])
-    packed = rows.tocsr()
-    visited = np.flatnonzero(np.bincount(packed.indices))
-    return packed[:, visited], visited
+        weights[:, self._visited] = solution.reshape(n, -1)
+        return weights.ravel()
 
 
 def _groups(steps: Indices, keys: Indices) -> list[Indices]:
@@ -196,7 +198,7 @@ def _products(rows: Any, left: Indices, offset: int) -> Any:
 
 def _default_xi(rows: Rows) -> float:
     """LSTD's own: 1/‖x‖², from the first row that is not zero."""
-    norms = (np.square(dense_rows(rows[t : t + 1])).sum() for t in range(len(rows)))
+    norms = ((public_rows(rows[t : t + 1]) ** 2).sum() for t in range(len(rows)))
     return float(1 / next(filter(None, norms), 1.0))
 
 

@@ -7,9 +7,8 @@ from scipy import sparse
 
 import sketch_pe as spe
 from sketch_pe.control.greedy import iterate
-from sketch_pe.control.lstdq import LEAST_SQUARES, Solver, q_solver
-from sketch_pe.control.samples import Samples
 from sketch_pe.core.rows import as_rows
+from sketch_pe.evaluation.action_values.lstdq import LEAST_SQUARES, LSTDQ, Blocks, Samples, Solver
 
 STEPS, N_ACTIONS = 900, 3
 
@@ -21,7 +20,7 @@ def random_problem(d, layout):
     source = np.sort(rng.choice(len(table) - 1, STEPS, replace=False))
     action, discount = rng.integers(N_ACTIONS, size=STEPS), 0.9 * (rng.random(STEPS) < 0.9)
     rows = as_rows("x", layout(table))
-    return table, Samples(rows, source, action, rng.normal(size=STEPS), discount, N_ACTIONS)
+    return table, Samples(rows, source, action, rng.normal(size=STEPS), discount, Blocks(N_ACTIONS))
 
 
 def policies():
@@ -41,13 +40,13 @@ def state_action(rows, actions):
 @pytest.mark.parametrize("d", [5, 64, 270])
 def test_block_sums_solve_the_papers_system(layout, d):
     table, samples = random_problem(d, layout)
-    sums = q_solver(samples, Solver("lstd", {"xi": 0.1}, 0))
+    sums = LSTDQ(samples, Solver("lstd", {"xi": 0.1}, 0))
     x = state_action(table[samples.source], samples.action)
     for following in policies():
         x_next = state_action(table[samples.source + 1], following)
         a = x.T @ (x - samples.discount[:, None] * x_next) + 10 * np.eye(N_ACTIONS * d)
         expected = np.linalg.solve(a, x.T @ samples.reward)
-        assert_allclose(sums.solve(following).T.ravel(), expected, atol=1e-9)
+        assert_allclose(sums.solve(following), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
@@ -56,20 +55,20 @@ def test_every_policy_gets_the_weights_of_a_fresh_learner(layout, agent):
     table, samples = random_problem(5, layout)
     options = {"lstd-l": {"k": 7}, "lstd-p": {"k": 7}, "lstd-krylov": {"tolerance": 1e-12}}
     solver = Solver(agent, options.get(agent, {}), seed=0)
-    sums, x = q_solver(samples, solver), state_action(table[samples.source], samples.action)
+    sums, x = LSTDQ(samples, solver), state_action(table[samples.source], samples.action)
     if agent == "lstd":
         # Both take their default ξ from the first row that they meet.
         solver = solver.with_xi(1 / (table[0] @ table[0]))
     for following in policies():
         x_next, fresh = state_action(table[samples.source + 1], following), solver.make(15)
         fresh.update(spe.Transitions(x, samples.reward, samples.discount, x_next, first=True))
-        assert_allclose(sums.solve(following).T.ravel(), fresh.weights, atol=1e-8)
+        assert_allclose(sums.solve(following), fresh.weights, atol=1e-8)
 
 
 def two_steps(reward, reached):
     """Actions 0 and 1 from a state whose one feature is 1, to states with the given features."""
     rows, both = np.array([[1.0], [reached[0]], [1], [reached[1]]]), np.arange(2)
-    return Samples(rows, 2 * both, both, np.array(reward, float), np.full(2, 0.5), 2)
+    return Samples(rows, 2 * both, both, np.array(reward, float), np.full(2, 0.5), Blocks(2))
 
 
 def test_a_cycle_is_reported():
@@ -83,7 +82,7 @@ def test_a_cycle_is_reported():
 def test_a_singular_system_gives_finite_weights():
     # x − γx′ is 0 for action 0, and the ridge is lost in rounding.
     samples, solver = two_steps([1, 1], [2, 0]), Solver("lstd", {"xi": 1e300}, 0)
-    assert_allclose(q_solver(samples, solver).solve(np.zeros(2, np.int64)), [[0, 1]])
+    assert_allclose(LSTDQ(samples, solver).solve(np.zeros(2, np.int64)), [0, 1])
 
 
 def test_an_overflow_keeps_the_last_good_policy():
