@@ -1,0 +1,1 @@
+from tests.support.logs import datasets_folder  # noqa: F401
