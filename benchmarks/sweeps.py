@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.harness import Figure, best_times
 from sketch_pe.experiments.paper import figure_study
-from sketch_pe.experiments.tasks import EncodedRun, compute_truth
+from sketch_pe.experiments.work.tasks import EncodedRun, compute_truth
 
 Command = Callable[[Path, int], psutil.Popen]
 

@@ -8,7 +8,7 @@ import numpy as np
 import sketch_pe as spe
 from benchmarks.workloads import encoded
 from sketch_pe.core.rows import dense_rows
-from sketch_pe.experiments.shared_run import SharedRun
+from sketch_pe.experiments.work.shared_run import SharedRun
 
 
 def truth_of(env):

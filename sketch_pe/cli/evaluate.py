@@ -1,14 +1,17 @@
 """`sketch-pe evaluate`."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
-from sketch_pe.cli.output import complain, figure, note, print_json, print_table, write_csv
+from sketch_pe.cli.output import complain, figure, note, print_json, print_table
+from sketch_pe.core.tables import write_csv
 
 if TYPE_CHECKING:
+    from sketch_pe.evaluation.curve import Curve
     from sketch_pe.experiments.trial import Trial
 
 # A tenth of the oracle's own default, which would take half a minute of two cores on Acrobot.
@@ -57,7 +60,7 @@ def evaluate(
             n_states = BUILTIN_STATES if n_states is None else n_states
             n_rollouts = BUILTIN_ROLLOUTS if n_rollouts is None else n_rollouts
         trial.run(n_states=n_states, n_rollouts=n_rollouts, with_curves=out is not None)
-        summary = {"env": env_id, **trial.summary()}
+        summary = _summary(env_id, trial)
         if as_json:
             print_json(summary)
         else:
@@ -69,6 +72,37 @@ def evaluate(
             complain("Warning" if curve.estimate else "Error", f"{curve.agent}: {curve.problem}")
     if any(curve.estimate is None for curve in trial.curves):
         raise typer.Exit(1)
+
+
+def _summary(env_id: str, trial: "Trial") -> dict[str, Any]:
+    truth = trial.truth
+    stderr = math.sqrt((truth.stderr**2).mean())
+    return {
+        "env": env_id,
+        "policy": "behaviour" if trial.policy is None else "random",
+        "gamma": trial.gamma,
+        "steps": trial.steps,
+        "seed": trial.seed,
+        "features": trial.features.kind,
+        "n_features": trial.features.n_features,
+        "truth": {
+            "n_states": len(truth.values),
+            "n_rollouts": int(truth.n_rollouts),
+            "spread": float(truth.values.std()),
+            "stderr": None if math.isnan(stderr) else stderr,
+        },
+        "results": [_result(curve) for curve in trial.curves],
+    }
+
+
+def _result(curve: "Curve") -> dict[str, Any]:
+    rmse = curve.errors[-1] if curve.estimate else None
+    result: dict[str, Any] = {"agent": curve.agent, "rmse": rmse}
+    result |= {"seconds": curve.seconds, "problem": curve.problem}
+    if choice := getattr(curve.estimate, "choice", None):
+        reported = ("held_out_error", "start_value", "interval")
+        result |= {"choice": choice._asdict()} | {n: getattr(curve.estimate, n) for n in reported}
+    return result
 
 
 def _print_summary(summary: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ import typer
 from sketch_pe.cli.output import note, print_json, print_table
 
 if TYPE_CHECKING:
-    from sketch_pe.experiments.study import Study
+    from sketch_pe.experiments.studies.study import Study
 
 Out = Annotated[
     Path, typer.Option(help="The folder for results. Use it again to resume or to share tasks.")
@@ -36,7 +36,7 @@ def sweep(
     json: Json = False,
 ) -> None:
     """Compare learners over envs, features, parameter grids and runs."""
-    from sketch_pe.experiments.parse import read_study
+    from sketch_pe.experiments.studies.parse import read_study
 
     carry_out([read_study(study)], out, workers, scheduler, dry_run, progress, json)
 
@@ -50,9 +50,9 @@ def carry_out(
     progress: bool,
     json: bool,
 ) -> None:
-    from sketch_pe.experiments.backends import count_workers
-    from sketch_pe.experiments.cost import sweep_cost
     from sketch_pe.experiments.runner import run_study
+    from sketch_pe.experiments.work.backends import count_workers
+    from sketch_pe.experiments.work.cost import sweep_cost
 
     if dry_run:
         cost = sweep_cost(studies, out, count_workers(workers))
@@ -81,7 +81,7 @@ def _or_null(value: Any) -> Any:
 
 
 def _print_summary(study: "Study", summary: list[dict[str, Any]]) -> None:
-    from sketch_pe.experiments.compact import COLUMNS, compact_rows
+    from sketch_pe.experiments.reports.compact import COLUMNS, compact_rows
 
     for panel in study.panels:
         print(panel.title)

@@ -132,7 +132,16 @@ def _trained_policy() -> Vector:
 
 
 class Acrobot(BuiltinEnv):
-    """The state is the two angles and their velocities. Actions 0, 1 and 2 are torques −1, 0, 1."""
+    """The state is the two angles and their velocities. Actions 0, 1 and 2 are torques −1, 0, 1.
+
+    Args:
+        substeps: Runge-Kutta steps for each action. With 1 this is Gymnasium's Acrobot-v1.
+        render_mode: "rgb_array", or None.
+
+    Example:
+        >>> gym.make("sketch_pe/Acrobot-v0", substeps=1).observation_space.shape
+        (4,)
+    """
 
     epsilon = 0.05
     view = (-2.2, 2.2, -2.2, 2.2)

@@ -74,7 +74,17 @@ def _next_period(state: Vector, wind_draw: float, price_draw: float, demand_draw
 
 
 class EnergyAllocation(BuiltinEnv):
-    """The state is (storage, wind, price, demand, phase). The action is how much to discharge."""
+    """The state is (storage, wind, price, demand, phase). The action is how much to discharge.
+
+    Args:
+        render_mode: "rgb_array", or None.
+
+    Example:
+        >>> env = gym.make("sketch_pe/EnergyAllocation-v0")
+        >>> _ = env.reset(options={"state": (10, 2, 50, 3, 0)})
+        >>> env.step(4)[1]  # 2 of wind and 4 from storage, at a price of 50
+        300.0
+    """
 
     gamma = 0.99
     paper_steps = 10_000

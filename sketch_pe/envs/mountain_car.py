@@ -15,7 +15,17 @@ WALL, GOAL, TOP_SPEED = -1.2, 0.5, 0.07
 
 
 class MountainCar(BuiltinEnv):
-    """The state is (position, velocity). Actions 0, 1 and 2 push left, not at all, and right."""
+    """The state is (position, velocity). Actions 0, 1 and 2 push left, not at all, and right.
+
+    Args:
+        render_mode: "rgb_array", or None.
+
+    Example:
+        >>> env = gym.make("sketch_pe/MountainCar-v0")
+        >>> _ = env.reset(options={"state": (0.49, 0.07)})
+        >>> env.step(2)[1:3]  # the reward, and whether it reached the goal
+        (-1.0, True)
+    """
 
     epsilon = 0.2
     view = (WALL - 0.05, GOAL + 0.1, -1.5, 2.0)

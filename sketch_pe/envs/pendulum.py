@@ -17,7 +17,17 @@ TOP_ANGLE, TOP_SPEED = math.pi, 15.0
 
 
 class InvertedPendulum(BuiltinEnv):
-    """The state is (angle, angular velocity). Actions 0, 1 and 2 apply −50, 0 and 50 newtons."""
+    """The state is (angle, angular velocity). Actions 0, 1 and 2 apply −50, 0 and 50 newtons.
+
+    Args:
+        render_mode: "rgb_array", or None.
+
+    Example:
+        >>> env = gym.make("sketch_pe/InvertedPendulum-v0")
+        >>> _ = env.reset(options={"state": (1.5, 1.0)})
+        >>> env.step(1)[1:3]  # a tenth of a second takes it past π/2
+        (-1.0, True)
+    """
 
     gamma = 0.95
     epsilon = 1.0

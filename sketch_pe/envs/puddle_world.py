@@ -19,7 +19,17 @@ WIDTH = math.sqrt(0.0072)
 
 
 class PuddleWorld(BuiltinEnv):
-    """The state is (x, y) in the unit square. Actions 0 to 3 move left, right, down and up."""
+    """The state is (x, y) in the unit square. Actions 0 to 3 move left, right, down and up.
+
+    Args:
+        render_mode: "rgb_array", or None.
+
+    Example:
+        >>> env = gym.make("sketch_pe/PuddleWorld-v0")
+        >>> _ = env.reset(seed=0, options={"state": (0.8, 0.1)})
+        >>> env.step(3)[1]  # far from the puddles
+        -1.0
+    """
 
     epsilon = 0.1
     feature_presets: ClassVar[Presets] = {

@@ -1,1 +1,1 @@
-"""Learning curves and sweeps: a study is parsed, cut into tasks, run, stored and reported."""
+"""Sweeps. `runner` reads one of `studies`, does its `work`, and writes its `reports`."""

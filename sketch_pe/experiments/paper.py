@@ -5,9 +5,9 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from sketch_pe.core import checks
-from sketch_pe.experiments.grids import shared_options
-from sketch_pe.experiments.parse import parse_study
-from sketch_pe.experiments.study import Study
+from sketch_pe.experiments.studies.grids import shared_options
+from sketch_pe.experiments.studies.parse import parse_study
+from sketch_pe.experiments.studies.study import Study
 
 FIGURES = {str(number): f"figure-{number}" for number in range(1, 9)} | {"sketches": "sketches"}
 

@@ -1,26 +1,24 @@
 """`sweep`: the stages of a study, each of which computes only what the store lacks."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Literal, overload
 
-from rich import progress as bars
-from rich.console import Console
+from sketch_pe.core.progress import progress_bar
+from sketch_pe.core.types import Options
+from sketch_pe.experiments.reports.folder import SweepResult, write_report
+from sketch_pe.experiments.studies.parse import read_study
+from sketch_pe.experiments.studies.study import Study, Task, digest
+from sketch_pe.experiments.work.backends import Backend, Job, count_workers, open_backend
+from sketch_pe.experiments.work.cost import SweepCost, sweep_cost
+from sketch_pe.experiments.work.scores import clock_task, measure, select
+from sketch_pe.experiments.work.store import Store
+from sketch_pe.experiments.work.tasks import SETTINGS_PER_JOB, compute_truth, run_tasks
 
-from sketch_pe.experiments.backends import Backend, Job, count_workers, open_backend
-from sketch_pe.experiments.cost import SweepCost, sweep_cost
-from sketch_pe.experiments.parse import read_study
-from sketch_pe.experiments.plan import SETTINGS_PER_JOB, StagePlan, distinct, first_plan
-from sketch_pe.experiments.report import SweepResult, write_report
-from sketch_pe.experiments.scores import clock_task, measure, select
-from sketch_pe.experiments.store import Record, Store, digest
-from sketch_pe.experiments.study import Study
-from sketch_pe.experiments.tasks import Task, compute_truth, run_tasks
-
-Source = str | os.PathLike[str] | Mapping[str, Any]
+Source = str | os.PathLike[str] | Options
 
 
 @overload
@@ -61,6 +59,15 @@ def sweep(
         scheduler: The address of a Dask scheduler, to run there instead.
         progress: Show each stage's progress and time remaining on stderr.
         dry_run: Write nothing, and estimate the time and memory of what is left to do.
+
+    Returns:
+        A `SweepResult` with `summary`, `folder` and `computed`; from a dry run, a `SweepCost`.
+
+    Example:
+        >>> from tempfile import mkdtemp
+        >>> study = {"env": "PuddleWorld-v0", "agent": "td", "steps": 20, "n_states": 5}
+        >>> spe.sweep(study | {"runs": 3}, out=mkdtemp(), dry_run=True).tasks  # 1 truth, 3 runs
+        4
     """
     parsed = read_study(study)
     if dry_run:
@@ -74,48 +81,39 @@ def run_study(
     if workers is not None and scheduler is not None:
         raise ValueError("workers counts local processes, so leave it out with a scheduler.")
     store = Store(out)
-    with open_backend(count_workers(workers), scheduler) as backend, _bars(progress) as shown:
+    with open_backend(count_workers(workers), scheduler) as backend:
         out.mkdir(parents=True, exist_ok=True)
-        stages = Stages(study, store, backend, shown)
-        stages.find_truths()
-        stages.run("grids", first_plan(study))
+        stages = Stages(study, store, backend, progress)
+        stages.run("grids", partial(study.tasks, study.first_stage, study.whole_grids()))
         chosen = [select(store, study, p, label) for p in study.panels for label in p.grids]
         if study.selection_runs:
-            stages.run(
-                "winners", StagePlan(study, "report", [(c.panel.problem, c.winner) for c in chosen])
-            )
-        timed = distinct(clock_task(study, c) for c in chosen if c.panel.samples_per_second)
-        stages.run("clocks", [[task] for task in timed])
+            winners = [(each.panel.problem, each.winner) for each in chosen]
+            stages.run("winners", partial(study.tasks, "report", winners))
+        timed = [clock_task(study, each) for each in chosen if each.panel.samples_per_second]
+        stages.run("clocks", {digest(task): [task] for task in timed}.values)
     outcomes = [measure(store, study, selection) for selection in chosen]
     return write_report(study, outcomes, store, out, computed=stages.computed)
 
 
 class Stages:
-    """Hands out a study's jobs a few at a time, and stores each result as it arrives."""
+    """Finds a study's true values, then hands out jobs a few at a time and stores each result."""
 
-    def __init__(self, study: Study, store: Store, backend: Backend, shown: bars.Progress) -> None:
-        self._study, self._store, self._backend, self._shown = study, store, backend, shown
-        self._truths: dict[str, Record] = {}
-        self.computed = 0
-
-    def find_truths(self) -> None:
-        truths = distinct(panel.problem.truth for panel in self._study.panels)
-        missing = [truth for truth in truths if self._store.find(truth) is None]
+    def __init__(self, study: Study, store: Store, backend: Backend, progress: bool) -> None:
+        self._name, self._store, self._backend = study.name, store, backend
+        self._progress, self.computed = progress, 0
+        missing = store.missing(study.truths())
         self._finish("true values", len(missing), (partial(compute_truth, t) for t in missing))
-        self._truths = {digest(truth): self._store.read(truth) for truth in truths}
+        self._truths = {digest(truth): store.read(truth) for truth in study.truths()}
 
-    def run(self, stage: str, groups: Iterable[list[Task]]) -> None:
-        """Each group is the tasks of one run of one problem. `groups` is read twice."""
-        total = sum(len(self._missing(group)) for group in groups)
-        self._finish(stage, total, (job for group in groups for job in self._jobs(group)))
-
-    def _missing(self, tasks: list[Task]) -> list[Task]:
-        return [task for task in tasks if self._store.find(task) is None]
+    def run(self, stage: str, groups: Callable[[], Iterable[list[Task]]]) -> None:
+        """Each group is the tasks of one run of one problem. They are never all held."""
+        total = sum(len(self._store.missing(group)) for group in groups())
+        self._finish(stage, total, (job for group in groups() for job in self._jobs(group)))
 
     def _jobs(self, group: list[Task]) -> Iterator[Job]:
         # Looked up again at the last moment, in case another process shares the folder.
         batches: list[list[Task]] = []
-        for task in self._missing(group):
+        for task in self._store.missing(group):
             if not batches or sum(each.grid.size for each in batches[-1]) >= SETTINGS_PER_JOB:
                 batches.append([])
             batches[-1].append(task)
@@ -125,26 +123,10 @@ class Stages:
     def _finish(self, stage: str, total: int, jobs: Iterable[Job]) -> None:
         if not total:
             return
-        bar = self._shown.add_task(f"{self._study.name}: {stage}", total=total)
-        with closing(self._backend(jobs)) as results:
+        bar = progress_bar(f"{self._name}: {stage} ({total:,} tasks)", total, self._progress)
+        with bar as advance, closing(self._backend(jobs)) as results:
             for finished in results:
                 for task, record in finished:
                     self._store.write(task, record)
                 self.computed += len(finished)
-                self._shown.advance(bar, len(finished))
-        self._shown.update(bar, completed=total)
-
-
-def _bars(progress: bool) -> bars.Progress:
-    return bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeElapsedColumn(),
-        bars.TimeRemainingColumn(),
-        console=Console(stderr=True, quiet=not progress),
-        disable=not progress,
-        refresh_per_second=2,
-        # Tasks differ a thousandfold in cost, so only a long average means anything.
-        speed_estimate_period=86_400,
-    )
+                advance(len(finished))

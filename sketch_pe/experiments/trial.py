@@ -2,17 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-
 from sketch_pe.agents import AGENTS
 from sketch_pe.core.checks import canonical_name, count, keyword_options
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.auto.result import TunedEstimate
+from sketch_pe.evaluation.curve import Curve, learning_curve
 from sketch_pe.evaluation.recipe import AGENT_NAMES, DEFAULT_AGENT, Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
-from sketch_pe.experiments.curve import Curve, learning_curve
 from sketch_pe.oracle.routing import true_values
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.following import follow
@@ -48,7 +45,7 @@ class Trial:
         for recipe in self._recipes:
             WarmUp(recipe).require_room(self.steps)
         self.gamma = recipe.gamma
-        self._features = recipe.features(recipe.stand_in_sample())
+        self.features = recipe.features(recipe.stand_in_sample())
 
     def run(self, *, n_states: int | None, n_rollouts: int | None, with_curves: bool) -> None:
         self.truth = self.true_values(n_states=n_states, n_rollouts=n_rollouts)
@@ -65,41 +62,6 @@ class Trial:
         return true_values(
             self.env, self.policy, gamma=self.gamma, seed=self.seed, progress=True, **options
         )
-
-    def summary(self) -> dict[str, Any]:
-        truth = self.truth
-        stderr = float(np.sqrt(np.mean(truth.stderr**2)))
-        return {
-            "policy": "behaviour" if self.policy is None else "random",
-            "gamma": self.gamma,
-            "steps": self.steps,
-            "seed": self.seed,
-            "features": self._features.kind,
-            "n_features": self._features.n_features,
-            "truth": {
-                "n_states": len(truth.values),
-                "n_rollouts": int(truth.n_rollouts),
-                "spread": float(np.std(truth.values)),
-                "stderr": None if np.isnan(stderr) else stderr,
-            },
-            "results": [
-                {
-                    "agent": curve.agent,
-                    "rmse": curve.errors[-1] if curve.estimate else None,
-                    "seconds": curve.seconds,
-                    "problem": curve.problem,
-                }
-                | _tuning(curve.estimate)
-                for curve in self.curves
-            ],
-        }
-
-
-def _tuning(estimate: Any) -> dict[str, Any]:
-    if not isinstance(estimate, TunedEstimate):
-        return {}
-    reported = ("held_out_error", "start_value", "interval")
-    return {"choice": estimate.choice._asdict()} | {n: getattr(estimate, n) for n in reported}
 
 
 def _agent_options(agents: list[str], k: int | None) -> dict[str, dict[str, Any]]:

@@ -7,10 +7,11 @@ from gymnasium.spaces import Box
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from sketch_pe.core.plotting import colour, new_figure, plain
 from sketch_pe.envs import builtin
+from sketch_pe.evaluation.curve import Curve
+from sketch_pe.experiments.reports.drawing import Chart, Line, draw_panel
 from sketch_pe.experiments.trial import Trial
 from sketch_pe.features.scaling import unbounded_dimensions
 
@@ -26,28 +27,17 @@ def plot_trial(title: str, trial: Trial) -> Figure:
     n_maps = 1 + len(learned) if is_plane else 0
     figure, (curves, scatter, *maps) = new_figure(2 + n_maps, size=(4.3, 3.6))
     figure.suptitle(plain(f"{title}: {trial.steps:,} steps, γ = {trial.gamma:g}"))
-    _draw_curves(curves, trial)
+    draw_panel(curves, Chart("Learning curves", "Steps", "RMSE", list(map(_line, trial.curves))))
     _draw_agreement(scatter, trial)
     if maps:
         _draw_maps(figure, maps, trial)
     return figure
 
 
-def _draw_curves(panel: Axes, trial: Trial) -> None:
-    for curve in trial.curves:
-        label = curve.agent if curve.estimate else f"{curve.agent} (diverged)"
-        panel.plot(curve.steps, curve.errors, ".-", color=colour(curve.agent), label=label)
-    errors = [error for curve in trial.curves for error in curve.errors]
-    if errors and 0 < 10 * min(errors) < max(errors):
-        panel.set_yscale("log")
-        if max(errors) < 1000 * min(errors):
-            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-        panel.yaxis.set_minor_formatter(NullFormatter())
-    else:
-        panel.set_ylim(bottom=0)
-    panel.set(title="Learning curves", xlabel="Steps", ylabel="RMSE", xlim=(0, None))
-    panel.legend(frameon=False)
+def _line(curve: Curve) -> Line:
+    label = curve.agent if curve.estimate else f"{curve.agent} (diverged)"
+    errors = np.array(curve.errors)
+    return Line(label, curve.agent, np.array(curve.steps), errors, np.zeros_like(errors))
 
 
 def _draw_agreement(panel: Axes, trial: Trial) -> None:

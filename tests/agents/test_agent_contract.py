@@ -15,7 +15,7 @@ from sketch_pe.core.checks import keyword_options
 from sketch_pe.core.rows import as_rows
 from sketch_pe.core.state import Saved
 from sketch_pe.core.transitions import as_chunk
-from sketch_pe.experiments.shared_run import SharedRun
+from sketch_pe.experiments.work.shared_run import SharedRun
 from tests.support import textbook
 from tests.support.streams import (
     chunks,

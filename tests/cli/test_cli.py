@@ -134,7 +134,7 @@ def test_help_loads_nothing_heavy():
 def test_ctrl_c_ends_a_run_with_no_traceback():
     # The env sends the signal itself, so that it arrives in the middle of the work.
     code = f"""if True:
-        import signal, gymnasium, sketch_pe.cli, tests.toy_envs as toys
+        import signal, gymnasium, sketch_pe.cli, tests.support.toy_envs as toys
         signal.signal({signal.SIGINT:d}, signal.default_int_handler)
         toys.Counter.step = lambda *_: signal.raise_signal({signal.SIGINT:d})
         gymnasium.register("Counter-v0", toys.Counter)

@@ -6,14 +6,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from sketch_pe.experiments.paper import FIGURES, figure_study
-from sketch_pe.experiments.parse import PANEL_KEYS, STUDY_KEYS, parse_study, read_study
-from sketch_pe.experiments.plan import first_plan
-from sketch_pe.experiments.store import digest
+from sketch_pe.experiments.studies.parse import PANEL_KEYS, STUDY_KEYS, parse_study, read_study
+from sketch_pe.experiments.studies.study import digest
 from tests.support.studies import SMALL, SMALL_TOML
 
 
 def keys_of(study):
-    return {digest(task) for group in first_plan(study) for task in group}
+    return {
+        digest(task)
+        for group in study.tasks(study.first_stage, study.whole_grids())
+        for task in group
+    }
 
 
 @pytest.mark.parametrize(

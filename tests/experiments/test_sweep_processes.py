@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 
 import sketch_pe as spe
-from sketch_pe.experiments import backends
+from sketch_pe.experiments.work import backends
 from tests.support.studies import SMALL_TOML, start, start_cli, task_files, wait_until
 
 RUNS = 60

@@ -13,9 +13,9 @@ from scipy import stats
 import sketch_pe as spe
 from sketch_pe.cli import main
 from sketch_pe.core.plotting import COLOURS
-from sketch_pe.experiments import charts
-from sketch_pe.experiments.compact import with_stderr
-from sketch_pe.experiments.scores import RunningMeans
+from sketch_pe.experiments.reports import charts
+from sketch_pe.experiments.reports.compact import with_stderr
+from sketch_pe.experiments.work.scores import RunningMeans
 from tests.support.studies import SMALL, SMALL_TOML, read_csv, task_files
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sweep-1"

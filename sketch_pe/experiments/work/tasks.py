@@ -2,8 +2,7 @@
 
 import functools
 import time
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (SciPy's BLAS must be loaded before it can be limited)
@@ -16,10 +15,12 @@ from sketch_pe.core.experience import IndexedChunk
 from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import as_batch
+from sketch_pe.core.transitions import Chunk
 from sketch_pe.envs import make_env
-from sketch_pe.experiments.shared_run import SharedRun
-from sketch_pe.experiments.store import Record, as_json, versions
-from sketch_pe.experiments.study import Grid, Problem, Truth
+from sketch_pe.evaluation.curve import pauses
+from sketch_pe.experiments.studies.study import Grid, Problem, Task, Truth
+from sketch_pe.experiments.work.shared_run import SharedRun
+from sketch_pe.experiments.work.store import Record, as_json, versions
 from sketch_pe.features import make_features
 from sketch_pe.oracle.routing import true_values
 from sketch_pe.sources.collect import collect
@@ -27,18 +28,10 @@ from sketch_pe.sources.collect import collect
 # The clock times this many samples, after as many untimed, by when a low-rank learner is full.
 CLOCK_SAMPLES = 300
 CLOCK_SECONDS = 5.0
+# Small tasks travel together, to encode their run once. Large ones go alone, to spread evenly.
+SETTINGS_PER_JOB = 50
 
 _thread_pools = functools.cache(ThreadpoolController)
-
-
-@dataclass(frozen=True)
-class Task:
-    """One learner's grid on one run. The fields are all that the result depends on."""
-
-    problem: Problem
-    seed: int
-    grid: Grid
-    measure: Literal["rmse", "clock"] = "rmse"
 
 
 def one_thread() -> Any:
@@ -128,17 +121,20 @@ class EncodedRun:
         setting = grid.scaled(grid.settings()[0], self.l1_norm)
         learner = make_agent(grid.agent, self._probes.shape[1], seed=self._seed, **setting)
         times: list[float] = []
-        for step in range(min(2 * CLOCK_SAMPLES, self._checkpoints[-1])):
-            sample = self._steps.between(step, step + 1)
+
+        def learn(sample: Chunk) -> None:
             start = time.thread_time()
-            try:
-                learner._learn(sample)
-                _ = learner.weights
-            except DivergenceError:
-                return None
+            learner._learn(sample)
+            _ = learner.weights
             times.append(time.thread_time() - start)
-            if sum(times[1:]) > 2 * CLOCK_SECONDS:  # the first may have compiled
-                break
+
+        samples = range(1, min(2 * CLOCK_SAMPLES, self._steps.steps) + 1)
+        try:
+            for _ in pauses([self._steps], samples, learn):
+                if sum(times[1:]) > 2 * CLOCK_SECONDS:  # the first may have compiled
+                    break
+        except DivergenceError:
+            return None
         return float(np.mean(times[len(times) // 2 :]))
 
 

@@ -1,13 +1,22 @@
 """A study as checked data: panels, each with one problem and the learners to compare on it."""
 
+import hashlib
 import itertools
+import json
 import math
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeAlias
 
 from sketch_pe.core.seeds import derive_seed
 
 Setting: TypeAlias = dict[str, Any]
+
+
+def digest(value: Any) -> str:
+    """A hash of JSON values and dataclasses that does not depend on the order of keys."""
+    spelled = json.dumps(value, default=asdict, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(spelled.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,16 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Task:
+    """One learner's grid on one run. The fields are all that the result depends on."""
+
+    problem: Problem
+    seed: int
+    grid: Grid
+    measure: Literal["rmse", "clock"] = "rmse"
+
+
+@dataclass(frozen=True)
 class Trend:
     """A panel's point on a plot of error against one option of the features."""
 
@@ -99,6 +118,24 @@ class Study:
     def n_runs(self, stage: str) -> int:
         return self.selection_runs if stage == "selection" else self.runs
 
-    def run_seed(self, stage: str, run: int) -> int:
+    def seeds(self, stage: str) -> list[int]:
         # Twelve digits, which a spreadsheet or a JSON reader keeps exactly.
-        return derive_seed(self.seed, stage, run) % 10**12
+        return [derive_seed(self.seed, stage, run) % 10**12 for run in range(self.n_runs(stage))]
+
+    def whole_grids(self) -> list[tuple[Problem, Grid]]:
+        return [(panel.problem, grid) for panel in self.panels for grid in panel.grids.values()]
+
+    def truths(self) -> list[Truth]:
+        return list(dict.fromkeys(panel.problem.truth for panel in self.panels))
+
+    def tasks(self, stage: str, work: Iterable[tuple[Problem, Grid]]) -> Iterator[list[Task]]:
+        """The tasks of one run of one problem at a time, without repeats.
+
+        Runs are the outer loop, so that cheap and dear tasks mix and the time remaining holds.
+        """
+        grids: dict[str, dict[str, tuple[Problem, Grid]]] = {}
+        for problem, grid in work:
+            grids.setdefault(digest(problem), {})[digest(grid)] = problem, grid
+        for seed in self.seeds(stage):
+            for together in grids.values():
+                yield [Task(problem, seed, grid) for problem, grid in together.values()]

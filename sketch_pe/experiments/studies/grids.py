@@ -5,8 +5,8 @@ from typing import Any
 
 from sketch_pe.agents import AGENTS, make_agent
 from sketch_pe.core import checks
-from sketch_pe.experiments.study import Grid
-from sketch_pe.experiments.values import MAX_SETTINGS, axis, several, table, text, within
+from sketch_pe.experiments.studies.study import Grid
+from sketch_pe.experiments.studies.values import MAX_SETTINGS, axis, several, table, text, within
 
 MAX_AGENTS = 100
 MAX_SCORES = 10**6  # settings × checkpoints, which is the size of one stored task

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sketch_pe.experiments.compact import spelled
-from sketch_pe.experiments.drawing import Chart, Line, draw_charts
-from sketch_pe.experiments.scores import Outcome
-from sketch_pe.experiments.study import Study
+from sketch_pe.experiments.reports.compact import spelled
+from sketch_pe.experiments.reports.drawing import Chart, Line, draw_charts
+from sketch_pe.experiments.studies.study import Study
+from sketch_pe.experiments.work.scores import Outcome
 
 # More curves than this cannot be told apart, so the panel shows each learner's mean alone.
 MAX_CURVES = 10

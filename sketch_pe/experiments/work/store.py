@@ -1,35 +1,31 @@
 """Finished tasks on disk: one JSON file each, named by a hash of all that it depends on."""
 
 import functools
-import hashlib
 import json
 import platform
+from collections.abc import Iterable
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sketch_pe import __version__
 from sketch_pe.core.files import atomic_write
+from sketch_pe.experiments.studies.study import digest
 
 FORMAT = 1
 
 Record: TypeAlias = dict[str, Any]
+Item = TypeVar("Item")
 
 
 @functools.cache
 def versions() -> dict[str, str]:
     libraries = {name: version(name) for name in ("gymnasium", "numba", "numpy", "scipy")}
     return {"sketch_pe": __version__, "python": platform.python_version(), **libraries}
-
-
-def digest(value: Any) -> str:
-    """A hash of JSON values and dataclasses that does not depend on the order of keys."""
-    spelled = json.dumps(value, default=asdict, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(spelled.encode()).hexdigest()[:32]
 
 
 def as_json(array: NDArray[np.float64]) -> list[list[float | None]]:
@@ -68,6 +64,9 @@ class Store:
                 "Upgrade sketch_pe, or use another out folder."
             )
         return dict(whole["result"]) if intact else None
+
+    def missing(self, tasks: Iterable[Item]) -> list[Item]:
+        return [task for task in tasks if self.find(task) is None]
 
     def read(self, task: Any) -> Record:
         record = self.find(task)

@@ -21,6 +21,7 @@ DASHES = ["-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1))]
 MARKERS = "osD^v<>ph*"
 DPI = 150
 MAX_TICKS = 5
+Styles = dict[tuple[str, str], dict[str, Any]]  # by agent and label
 
 
 class Line(NamedTuple):
@@ -51,12 +52,7 @@ def draw_charts(title: str, charts: list[Chart], path: Path) -> None:
     styles = _styles([line for chart in charts for line in chart.lines])
     legend: dict[str, Any] = {}
     for axes, chart in zip(panels, charts, strict=True):
-        axes.set_title(_wrapped(chart.title, 50), fontsize=10)
-        axes.set(xlabel=plain(chart.x_label), ylabel=plain(chart.y_label))
-        if chart.kind == "dots":
-            _draw_dots(axes, chart)
-        else:
-            legend |= _draw_lines(axes, chart, styles)
+        legend |= _draw(axes, chart, styles)
     inches = figure.get_figwidth()
     figure.suptitle(_wrapped(title, int(11 * inches)), fontsize=11)
     if legend:
@@ -69,6 +65,12 @@ def draw_charts(title: str, charts: list[Chart], path: Path) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         _save_small(figure, path)
+
+
+def draw_panel(axes: Axes, chart: Chart) -> None:
+    """One chart with a legend of its own, in a figure that has other things too."""
+    _draw(axes, chart, _styles(chart.lines))
+    axes.legend(frameon=False)
 
 
 def _save_small(figure: Figure, path: Path) -> None:
@@ -84,8 +86,8 @@ def _wrapped(text: str, width: int) -> str:
     return plain(textwrap.fill(text, width))
 
 
-def _styles(lines: list[Line]) -> dict[tuple[str, str], dict[str, Any]]:
-    styles: dict[tuple[str, str], dict[str, Any]] = {}
+def _styles(lines: list[Line]) -> Styles:
+    styles: Styles = {}
     for line in lines:
         variant = sum(agent == line.agent for agent, _ in styles)
         style = {
@@ -97,18 +99,21 @@ def _styles(lines: list[Line]) -> dict[tuple[str, str], dict[str, Any]]:
     return styles
 
 
-def _draw_lines(
-    axes: Axes, chart: Chart, styles: dict[tuple[str, str], dict[str, Any]]
-) -> dict[str, Any]:
+def _draw(axes: Axes, chart: Chart, styles: Styles) -> dict[str, Any]:
+    """Returns the entries that the figure's legend needs."""
+    axes.set_title(_wrapped(chart.title, 50), fontsize=10)
+    axes.set(xlabel=plain(chart.x_label), ylabel=plain(chart.y_label))
+    if chart.kind == "dots":
+        _draw_dots(axes, chart)
+        return {}
     legend, notes = {}, {}
     _scale(axes, chart)
     edge, top = axes.get_xaxis_transform(), axes.get_ylim()[1]
     for index, line in enumerate(chart.lines):
         style = styles[line.agent, line.label]
         every = max(1, len(line.x) // 5) if chart.kind == "curves" else 1
-        (drawn,) = axes.plot(
-            line.x, line.y, markersize=3.5, markevery=(index % every, every), **style
-        )
+        marks: dict[str, Any] = {"markersize": 3.5, "markevery": (index % every, every)}
+        (drawn,) = axes.plot(line.x, line.y, label=plain(line.label), **(style | marks))
         # The band of a point that is off the top would flood the panel.
         spread = np.where(line.y > top, np.nan, line.stderr)
         low, high = line.y - spread, line.y + spread
@@ -118,7 +123,8 @@ def _draw_lines(
             heights = np.full(len(lost), 0.98 - 0.025 * index)
             axes.plot(lost, heights, "x", color=style["color"], markersize=5, transform=edge)
         legend[plain(f"{line.label} ({line.option})" if line.option else line.label)] = drawn
-        if note := ", ".join(filter(None, [line.note, "off the top" * all(line.y > top)])):
+        hidden = "off the top" if len(line.y) and all(line.y > top) else ""
+        if note := ", ".join(filter(None, [line.note, hidden])):
             notes[plain(f"{line.label}: {note}")] = drawn
     if chart.kind == "trend":
         axes.set_xticks(chart.lines[0].x)

@@ -11,9 +11,9 @@ from typing import Any
 from sketch_pe.core import checks
 from sketch_pe.envs import ENVS, builtin, make_env
 from sketch_pe.envs.base import BuiltinEnv
-from sketch_pe.experiments.grids import check_grid, parse_grids, shared_options
-from sketch_pe.experiments.study import Panel, Problem, Study, Trend, Truth
-from sketch_pe.experiments.values import bounded, plain, several, table, text, within
+from sketch_pe.experiments.studies.grids import check_grid, parse_grids, shared_options
+from sketch_pe.experiments.studies.study import Panel, Problem, Study, Trend, Truth
+from sketch_pe.experiments.studies.values import bounded, plain, several, table, text, within
 from sketch_pe.features import FEATURES, make_features
 
 MAX_FILE_BYTES = 2**20

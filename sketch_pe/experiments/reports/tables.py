@@ -1,16 +1,15 @@
 """A study's results as tidy rows, and those rows as CSV."""
 
-import csv
-import io
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from sketch_pe.core.files import atomic_write
-from sketch_pe.experiments.scores import Outcome, Selection, stored_runs
-from sketch_pe.experiments.store import Store
-from sketch_pe.experiments.study import Setting, Study
+from sketch_pe.core.tables import write_csv
+from sketch_pe.experiments.studies.study import Setting, Study
+from sketch_pe.experiments.work.scores import Outcome, Selection, stored_runs
+from sketch_pe.experiments.work.store import Store
 
 Row: TypeAlias = dict[str, Any]
 
@@ -103,24 +102,9 @@ def run_rows(study: Study, outcomes: list[Outcome], store: Store) -> Iterator[Ro
                     }
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.7g}"
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # which a spreadsheet would otherwise run as a formula
-    return value
-
-
-def write_csv(path: Path, rows: Iterable[Row]) -> None:
+def write_rows(path: Path, rows: Iterator[Row]) -> None:
     """Write the rows, or remove an earlier table if there are none."""
-    waiting = iter(rows)
-    first = next(waiting, None)
-    if first is None:
+    if first := next(rows, None):
+        write_csv(path, first, (row.values() for row in chain([first], rows)), style=".7g")
+    else:
         path.unlink(missing_ok=True)
-        return
-    with atomic_write(path) as file:
-        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerows([first, map(_cell, first.values())])
-        writer.writerows(map(_cell, row.values()) for row in waiting)
-        text.detach()

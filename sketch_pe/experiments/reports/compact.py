@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Iterable
 
-from sketch_pe.experiments.study import Panel, Study
-from sketch_pe.experiments.tables import Row
+from sketch_pe.experiments.reports.tables import Row
+from sketch_pe.experiments.studies.study import Panel, Study
 
 COLUMNS = ["Agent", "Chosen", "Mean RMSE", "Final RMSE", "Diverged runs", "Diverged settings"]
 

@@ -4,8 +4,9 @@ Differences and sketched rows serve every λ. One pass over the system serves ev
 one factorisation serves every ξ.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,12 @@ from sketch_pe.agents.engine.stream import Stream
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import DivergenceError, choose
 from sketch_pe.core.experience import IndexedChunk
-from sketch_pe.core.rows import Rows, SparseRows, dense_rows
+from sketch_pe.core.rows import Rows, SparseRows, dense_rows, take_columns, visited_columns
 from sketch_pe.core.transitions import Chunk
+from sketch_pe.evaluation.curve import pauses
+from sketch_pe.experiments.studies.study import Setting
 
 Data = Chunk | IndexedChunk
-Setting = Mapping[str, Any]
 
 # Learners that advance side by side hold about this many bytes between them.
 SIDE_BY_SIDE_BYTES = 2**28
@@ -39,6 +41,8 @@ class SharedRun:
     ) -> None:
         self._chunk, self._probes, self._seed = chunk, probes, seed
         self._checkpoints = [int(step) for step in checkpoints]
+        names = ("rows",) if isinstance(chunk, IndexedChunk) else ("x", "x_next")
+        self._tables = {name: getattr(chunk, name) for name in names}
 
     def predictions(self, name: str, settings: Sequence[Setting]) -> Iterator[tuple[int, Matrix]]:
         """Each setting's index with its (checkpoints, probes) values, NaN once it has diverged."""
@@ -56,10 +60,8 @@ class SharedRun:
         for start in range(0, len(groups), at_once):
             batch = groups[start : start + at_once]
             learners = [self._learner(kind, d, [settings[i] for i in group]) for group in batch]
-            for group, values in zip(
-                batch, self._follow(learners, batch, chunk, probes), strict=True
-            ):
-                yield from zip(group, values, strict=True)
+            results = self._follow(learners, batch, chunk, probes)
+            yield from zip(chain(*batch), chain(*results), strict=True)
 
     def _learner(self, kind: type[Learner], d: int, settings: Sequence[Setting]) -> Learner:
         shared = kind._shared_option
@@ -76,15 +78,17 @@ class SharedRun:
             np.full((len(group), len(self._checkpoints), len(probes)), np.nan) for group in groups
         ]
         alive, stream = dict(enumerate(learners)), Stream()
+
+        def learn(steps: Chunk) -> None:
+            block = stream.prepare(steps)
+            for index, learner in list(alive.items()):
+                try:
+                    learner._absorb(block)
+                except DivergenceError:
+                    del alive[index]
+
         size = learners[0]._block_size(probes)
-        for position, checkpoint in enumerate(self._checkpoints):
-            for start in range(stream.steps, checkpoint, size):
-                block = stream.prepare(chunk.between(start, min(start + size, checkpoint)))
-                for index, learner in list(alive.items()):
-                    try:
-                        learner._absorb(block)
-                    except DivergenceError:
-                        del alive[index]
+        for position, _ in enumerate(pauses([chunk], self._checkpoints, learn, size)):
             if not alive:
                 break
             with np.errstate(over="ignore", invalid="ignore"):
@@ -96,35 +100,24 @@ class SharedRun:
             result[np.logical_or.accumulate(~np.isfinite(result).all(axis=2), axis=1)] = np.nan
         return results
 
-    def _tables(self) -> dict[str, Any]:
-        names = ("rows",) if isinstance(self._chunk, IndexedChunk) else ("x", "x_next")
-        return {name: getattr(self._chunk, name) for name in names}
+    def _through(self, change: Callable[[Any], Rows]) -> tuple[Data, Rows]:
+        changed: dict[str, Any] = {name: change(rows) for name, rows in self._tables.items()}
+        return self._chunk._replace(**changed), change(self._probes)
 
     @cached_property
     def _on_visited_features(self) -> tuple[Data, Rows]:
-        """Renumber the features. All those never visited share the last column, and weight 0."""
-        assert isinstance(self._probes, SparseRows)
-        tables = self._tables()
-        visited = np.unique(np.concatenate([rows.parts[1] for rows in tables.values()]))
-        column = np.full(self._probes.shape[1], len(visited), np.uint32)
-        column[visited] = np.arange(len(visited))
-
-        def renumbered(rows: SparseRows) -> SparseRows:
-            data, indices, start, stop = rows.parts
-            return SparseRows(data, column[indices], start, stop, len(visited) + 1)
-
-        changes: dict[str, Any] = {name: renumbered(rows) for name, rows in tables.items()}
-        return self._chunk._replace(**changes), renumbered(self._probes)
+        """Features that are never visited keep the weight 0. The first is kept, so that one is."""
+        columns = np.union1d(visited_columns(*self._tables.values()), [0])
+        return self._through(lambda rows: take_columns(rows, columns))
 
     @cached_property
     def _in_row_space(self) -> tuple[Data, Rows]:
         """Rotate into the span of the rows, which is small for smooth features."""
-        tables = self._tables()
-        gram: Any = sum(rows.T @ rows for rows in [*tables.values(), dense_rows(self._probes)])
+        tables = [*self._tables.values(), dense_rows(self._probes)]
+        gram: Any = sum(rows.T @ rows for rows in tables)
         energy, directions = eigh(gram, driver="evd")
         basis = directions[:, energy >= NULL_ENERGY * energy[-1]]
-        changes = {name: rows @ basis for name, rows in tables.items()}
-        return self._chunk._replace(**changes), self._probes @ basis
+        return self._through(lambda rows: rows @ basis)
 
 
 def _ignores_basis(kind: type[Learner], setting: Setting) -> bool:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
-from sketch_pe.experiments.store import Record, Store
-from sketch_pe.experiments.study import Grid, Panel, Setting, Study
-from sketch_pe.experiments.tasks import Task
+from sketch_pe.experiments.studies.study import Grid, Panel, Setting, Study, Task
+from sketch_pe.experiments.work.store import Record, Store
 
 
 class RunningMeans:
@@ -52,8 +51,7 @@ class StoredRun(NamedTuple):
 def stored_runs(
     store: Store, study: Study, stage: str, panel: Panel, grid: Grid
 ) -> Iterator[StoredRun]:
-    for number in range(study.n_runs(stage)):
-        seed = study.run_seed(stage, number)
+    for number, seed in enumerate(study.seeds(stage)):
         record = store.read(Task(panel.problem, seed, grid))
         rmse = np.array(record["rmse"], dtype=np.float64)
         rmse[np.isnan(rmse).any(axis=1)] = np.nan
@@ -135,4 +133,4 @@ def measure(store: Store, study: Study, selection: Selection) -> Outcome:
 
 
 def clock_task(study: Study, selection: Selection) -> Task:
-    return Task(selection.panel.problem, study.run_seed("report", 0), selection.winner, "clock")
+    return Task(selection.panel.problem, study.seeds("report")[0], selection.winner, "clock")

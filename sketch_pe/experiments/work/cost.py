@@ -1,19 +1,17 @@
 """What is left of a sweep will cost: timed on a slice of each kind of task, then scaled up."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import psutil
 
 from sketch_pe.core.checks import GIB
-from sketch_pe.experiments.plan import SETTINGS_PER_JOB
-from sketch_pe.experiments.scores import select
-from sketch_pe.experiments.store import Record, Store, digest
-from sketch_pe.experiments.study import Grid, Panel, Problem, Study, Truth
-from sketch_pe.experiments.tasks import EncodedRun, Task, compute_truth, one_thread
+from sketch_pe.experiments.studies.study import Grid, Problem, Study, Task, Truth, digest
+from sketch_pe.experiments.work.scores import select
+from sketch_pe.experiments.work.store import Record, Store
+from sketch_pe.experiments.work.tasks import SETTINGS_PER_JOB, EncodedRun, compute_truth, one_thread
 
 SLICE_LAMBDAS = 3
 SLICE_STATES = 200
@@ -22,6 +20,14 @@ SLICE_ROLLOUTS = 10
 
 @dataclass(frozen=True)
 class SweepCost:
+    """What a dry run of `sweep` returns. Print it for a sentence.
+
+    Attributes:
+        tasks: How many the study has, of which `stored` are done.
+        cpu_seconds: An estimate for the rest, which `workers` would share.
+        worker_bytes: An estimate of the memory that each worker needs.
+    """
+
     tasks: int
     stored: int
     cpu_seconds: float
@@ -46,49 +52,34 @@ def _duration(seconds: float) -> str:
 def sweep_cost(studies: list[Study], out: Path, workers: int) -> SweepCost:
     store, timer = Store(out), Timer()
     seen: set[str] = set()
-    tasks, stored, seconds = 0, 0, 0.0
+    stored, seconds = 0, 0.0
     with one_thread():
-        for study in studies:
-            for key, found, cost in _work(study, store, timer):
-                if key not in seen:
-                    seen.add(key)
-                    tasks, stored = tasks + 1, stored + found
-                    seconds += 0.0 if found else cost()
-    return SweepCost(tasks, stored, seconds, timer.peak_bytes, workers)
+        for task, settled, sharing in (each for study in studies for each in _work(study, store)):
+            if (key := digest(task)) in seen:
+                continue
+            seen.add(key)
+            if settled and store.find(task):
+                stored += 1
+            else:
+                seconds += timer.seconds(task, sharing)
+    return SweepCost(len(seen), stored, seconds, timer.peak_bytes, workers)
 
 
-def _work(
-    study: Study, store: Store, timer: "Timer"
-) -> Iterator[tuple[str, bool, Callable[[], float]]]:
-    """Each task's name, whether it is stored, and a function that gives its cost."""
+def _work(study: Study, store: Store) -> Iterator[tuple[Task | Truth, bool, int]]:
+    """Each task, whether it is sure to be the one that runs, and how many share its encoding."""
     for panel in study.panels:
-        problem, truth = panel.problem, panel.problem.truth
-        yield digest(truth), store.find(truth) is not None, partial(timer.truth, truth)
+        problem, sharing = panel.problem, len(panel.grids)
+        yield problem.truth, True, 1
         for label, grid in panel.grids.items():
-            stages, known = {study.first_stage: grid}, True
+            tasks = [Task(problem, seed, grid) for seed in study.seeds(study.first_stage)]
+            yield from ((task, True, sharing) for task in tasks)
             if study.selection_runs:
-                stages["report"], known = _winner(store, study, panel, label)
-            for stage, tried in stages.items():
-                cost = partial(timer.task, problem, tried, len(panel.grids))
-                for run in range(study.n_runs(stage)):
-                    task = Task(problem, study.run_seed(stage, run), tried)
-                    found = (known or tried is grid) and store.find(task) is not None
-                    yield digest(task), found, cost
-
-
-def _winner(store: Store, study: Study, panel: Panel, label: str) -> tuple[Grid, bool]:
-    """The chosen setting if selection is over, or else one from mid-grid to stand in for it."""
-    grid = panel.grids[label]
-    seeds = (study.run_seed("selection", run) for run in range(study.selection_runs))
-    if all(store.find(Task(panel.problem, seed, grid)) for seed in seeds):
-        return select(store, study, panel, label).winner, True
-    return grid.narrowed({name: v[len(v) // 2] for name, v in grid.options.items()}), False
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
+                # Until selection is over, a setting from mid-grid stands in for the winner.
+                middle = grid.narrowed({name: v[len(v) // 2] for name, v in grid.options.items()})
+                over = not store.missing(tasks)
+                winner = select(store, study, panel, label).winner if over else middle
+                for seed in study.seeds("report"):
+                    yield Task(problem, seed, winner), over, sharing
 
 
 class Timer:
@@ -100,22 +91,19 @@ class Timer:
         self._slice: tuple[Problem, EncodedRun, float] | None = None
         self.peak_bytes = 0.0
 
-    def truth(self, truth: Truth) -> float:
-        return self._sample(truth)[1]
-
-    def task(self, problem: Problem, grid: Grid, sharing: int) -> float:
-        key = digest([problem, grid])
+    def seconds(self, task: Task | Truth, sharing: int) -> float:
+        if isinstance(task, Truth):
+            return self._sample(task)[1]
+        key = digest([task.problem, task.grid])
         if key not in self._tasks:
-            self._tasks[key] = self._time_task(problem, grid, sharing)
+            self._tasks[key] = self._time_task(task.problem, task.grid, sharing)
         return self._tasks[key]
 
     def _sample(self, truth: Truth) -> tuple[Record, float]:
         """A stand-in for the true values, and the cost of the real ones."""
         if truth not in self._truths:
-            states, rollouts = (
-                min(truth.n_states, SLICE_STATES),
-                min(truth.n_rollouts, SLICE_ROLLOUTS),
-            )
+            states = min(truth.n_states, SLICE_STATES)
+            rollouts = min(truth.n_rollouts, SLICE_ROLLOUTS)
             # With no seed, the oracle cannot answer from its cache.
             small = replace(truth, n_states=states, n_rollouts=rollouts, seed=None)
             compute_truth(replace(small, n_rollouts=1))
@@ -136,7 +124,9 @@ class Timer:
         few = lambdas[:: -(-len(lambdas) // SLICE_LAMBDAS)] if lambdas else []
         part = replace(grid, options=grid.options | {"lambda_": few}) if few else grid
         run.errors(part)
-        seconds = _seconds(partial(run.errors, part)) * problem.checkpoints * grid.size / part.size
+        start = time.process_time()
+        run.errors(part)
+        seconds = (time.process_time() - start) * problem.checkpoints * grid.size / part.size
         results = 8 * grid.size * problem.checkpoints * problem.truth.n_states
         self.peak_bytes = max(self.peak_bytes, psutil.Process().memory_info().rss + results)
         return seconds + encoding / (1 if grid.size >= SETTINGS_PER_JOB else sharing)
@@ -146,13 +136,9 @@ class Timer:
         if self._slice is None or self._slice[0] != problem:
             self._slice = None  # never two in memory
             truth = self._sample(problem.truth)[0]
-            EncodedRun(replace(problem, steps=1, checkpoints=1), 0, _first_state(truth))
+            EncodedRun(replace(problem, steps=1, checkpoints=1), 0, truth)
             start = time.process_time()
             run = EncodedRun(problem, 0, truth)
             self._slice = problem, run, time.process_time() - start
             run.thin()
         return self._slice[1:]
-
-
-def _first_state(truth: Record) -> Record:
-    return {key: values[:1] for key, values in truth.items()}

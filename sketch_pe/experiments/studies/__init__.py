@@ -1,0 +1,1 @@
+"""What to run: from a study file to checked data."""
