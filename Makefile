@@ -1,12 +1,17 @@
 PYTHON ?= python3
+OUTWARD_TESTS = tests/cli tests/core tests/oracle tests/sb3 tests/sources tests/wrappers tests/test_help.py
 
-.PHONY: demo test lint
+.PHONY: demo test test-oldest lint
 
 demo: .venv-demo/installed
 	.venv-demo/bin/sketch-pe evaluate PuddleWorld-v0 --agent atd-l --agent td --agent lstd --out out/demo
 
 test: .venv/installed
 	.venv/bin/pytest -q -n auto --dist worksteal
+
+# The tests that lean most on other libraries, on the oldest releases that we admit.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -q -n auto --dist worksteal $(OUTWARD_TESTS)
 
 lint: .venv/installed
 	.venv/bin/ruff check
@@ -24,4 +29,10 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install -q torch==2.13.0
 	.venv/bin/pip install -q -e ".[dev]"
+	touch $@
+
+.venv-oldest/installed: pyproject.toml .ci/oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -q torch==2.13.0
+	.venv-oldest/bin/pip install -q -r .ci/oldest.txt -e ".[test]"
 	touch $@

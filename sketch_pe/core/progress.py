@@ -15,8 +15,13 @@ def progress_bar(label: str, total: float, shown: bool = True) -> Iterator[Calla
     from rich.progress import Progress
 
     console = Console(stderr=True)
+    # Pieces of work can differ a thousandfold in cost, so only a long average tells the time left.
     with Progress(
-        console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+        speed_estimate_period=86_400,
     ) as progress:
         task = progress.add_task(escape(label), total=total)
         yield lambda done: progress.advance(task, done)

@@ -13,6 +13,7 @@ from sketch_pe.core.rows import Rows
 from sketch_pe.core.spaces import as_batch, batch_of_one
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk
+from sketch_pe.core.types import Observation, Observations
 from sketch_pe.evaluation.diagnostics import NEVER_ENDS, Observed
 from sketch_pe.evaluation.merging import require_mergeable
 from sketch_pe.evaluation.ratios import Ratios
@@ -29,9 +30,12 @@ class Estimate:
 
     Attributes:
         agent: The learner, with its `weights`.
-        features: The feature map.
         gamma: The discount.
         steps: How many steps it has learned from.
+
+    Example:
+        >>> spe.evaluate(gym.make("PuddleWorld-v0"), features="tiles", steps=300).steps
+        300
     """
 
     def __init__(
@@ -58,6 +62,7 @@ class Estimate:
 
     @property
     def features(self) -> FeatureMap:
+        """The feature map."""
         if isinstance(self._features, CustomFeatures):
             own = self._features.function
             return own if isinstance(own, FeatureMap) else self._features
@@ -68,7 +73,7 @@ class Estimate:
         """(Σρ)²/Σρ² for the importance ratios ρ. On the policy's own data this is `steps`."""
         return self._ratios.effective_size(self.steps)
 
-    def value(self, observation: Any) -> float:
+    def value(self, observation: Observation) -> float:
         """The value of one observation."""
         batch = batch_of_one(self._features.space, observation)
         reached, rows = self._latest
@@ -76,7 +81,7 @@ class Estimate:
             rows = self._features._encode(batch)
         return float(self._learner._predict_rows(rows).item())
 
-    def predict(self, observations: Any) -> Vector:
+    def predict(self, observations: Observations) -> Vector:
         """The values of a sequence of observations, or of a batch in Gymnasium's layout."""
         batch, size = as_batch(self._features.space, observations), self._features._block_rows
         values = np.empty(len(batch))

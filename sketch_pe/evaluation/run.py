@@ -1,27 +1,31 @@
 """`evaluate`: follow a policy, and learn what it is worth."""
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
+from sketch_pe.agents.base import Agent
 from sketch_pe.core.progress import progress_bar
+from sketch_pe.core.types import EnvLike, FeaturesLike, Options, PolicyLike
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.off_policy import off_policy_options
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
 from sketch_pe.sources.opening import open_source
 
+if TYPE_CHECKING:
+    from minari import MinariDataset
+
 
 def evaluate(
-    env: Any,
-    policy: Any = None,
+    env: "EnvLike | MinariDataset",
+    policy: PolicyLike | None = None,
     *,
-    behaviour: Any = None,
+    behaviour: PolicyLike | None = None,
     gamma: float | None = None,
     steps: int | None = None,
-    agent: Any = DEFAULT_AGENT,
-    agent_kwargs: Mapping[str, Any] | None = None,
-    features: Any = None,
+    agent: str | Agent = DEFAULT_AGENT,
+    agent_kwargs: Options | None = None,
+    features: FeaturesLike | None = None,
     seed: int | None = None,
     progress: bool = False,
 ) -> Estimate:
@@ -45,6 +49,14 @@ def evaluate(
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Covers the env, features, sketch, and built-in and SB3 policies.
         progress: Show a progress bar on stderr.
+
+    Returns:
+        The learned value function.
+
+    Example:
+        >>> env = gym.make("FrozenLake-v1", desc=["SG"], is_slippery=False)  # Going right pays 1.
+        >>> round(spe.evaluate(env, lambda state: 2, gamma=0.9, steps=500).value(0), 1)
+        1.0
     """
     source = open_source(env, policy, behaviour, steps, seed)
     source.check_features(features)

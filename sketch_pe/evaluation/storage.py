@@ -5,7 +5,7 @@ import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from sketch_pe.agents.base import Learner
 from sketch_pe.core.checks import choose, require_memory
 from sketch_pe.core.files import atomic_write
 from sketch_pe.core.state import Saved, State
+from sketch_pe.core.types import FeaturesLike
 from sketch_pe.evaluation.auto.result import TunedEstimate
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.features import Features, rebuild_features
@@ -22,6 +23,8 @@ from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 FORMAT = "sketch_pe"
 VERSION = 1
 ARRAY = "$array"
+# Whichever kind the file holds, which no type checker can know.
+Loaded: TypeAlias = "Estimate | Learner | Features | GreedyPolicy | LinearPolicy | Any"
 
 
 class Kind(NamedTuple):
@@ -41,10 +44,15 @@ KINDS = {
 }
 
 
-def save(path: str | os.PathLike[str], item: Any, /) -> None:
+def save(path: str | os.PathLike[str], item: object, /) -> None:
     """Write an estimate, a learner, a feature map or an LSPI policy: whole, or not at all.
 
-    An evaluator stands for its estimate, and the result of `lspi` for its policy.
+    Args:
+        path: The file, under exactly this name.
+        item: What to save. An evaluator stands for its estimate, an `LSPIResult` for its policy.
+
+    Example:
+        >>> spe.save("learner.npz", spe.TD(3))
     """
     if hasattr(item, "_saved_as"):
         item = item._saved_as()
@@ -64,8 +72,21 @@ def save(path: str | os.PathLike[str], item: Any, /) -> None:
         np.savez(file, **arrays)
 
 
-def load(path: str | os.PathLike[str], /, *, features: Any = None) -> Any:
-    """Read what `save` wrote. If it used your own feature map, pass that again as `features`."""
+def load(path: str | os.PathLike[str], /, *, features: FeaturesLike | None = None) -> Loaded:
+    """Read what `save` wrote.
+
+    Args:
+        path: The file.
+        features: Your own feature function again, if what was saved used one.
+
+    Returns:
+        The estimate, learner, feature map or policy.
+
+    Example:
+        >>> spe.save("learner.npz", spe.TD(2, initial_weights=[1, 2]))
+        >>> spe.load("learner.npz").weights
+        array([1., 2.])
+    """
     with Path(path).open("rb") as file:
         try:
             arrays = _read_arrays(file)

@@ -12,6 +12,7 @@ from sketch_pe.core.checks import require_memory
 from sketch_pe.core.rows import PublicRows, Rows, SparseRows, public_rows
 from sketch_pe.core.spaces import Space, as_batch, batch_of_one, export_space, rebuild_space
 from sketch_pe.core.state import Saved, State
+from sketch_pe.core.types import Observations
 
 # A block of this many entries spreads Python's overhead. Larger ones leave the cache, and the
 # allocator hands their pages back to the system each time.
@@ -23,12 +24,18 @@ NUMBERS_PER_FEATURE = 128
 
 @runtime_checkable
 class FeatureMap(Protocol):
-    """Turns a batch of n observations into n rows of `n_features`, dense or SciPy sparse."""
+    """Turns a batch of n observations into n rows of `n_features`, dense or SciPy sparse.
+
+    Example:
+        >>> isinstance(spe.OneHot(gym.spaces.Discrete(3)), spe.FeatureMap)
+        True
+    """
 
     @property
-    def n_features(self) -> int: ...
+    def n_features(self) -> int:
+        """The length of a row."""
 
-    def __call__(self, observations: Any, /) -> Any: ...
+    def __call__(self, observations: Any, /) -> PublicRows: ...
 
 
 class Features(ABC):
@@ -42,7 +49,7 @@ class Features(ABC):
     # The least and the greatest value of a feature.
     _value_range = (-math.inf, math.inf)
 
-    def __call__(self, observations: Any, /) -> PublicRows:
+    def __call__(self, observations: Observations, /) -> PublicRows:
         """The features of a sequence of observations, or of a batch in Gymnasium's layout."""
         batch = as_batch(self.space, observations)
         if len(batch) > self._block_rows:

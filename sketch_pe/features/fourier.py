@@ -1,9 +1,9 @@
 """The Fourier basis (Konidaris, Osentoski & Thomas, 2011)."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.checks import count
 from sketch_pe.core.spaces import Space, n_dimensions
@@ -20,11 +20,17 @@ class Fourier(Cosines):
         order: The highest frequency, for all dimensions or for each. By default it gives about
             256 features.
         bounds: (low, high), in place of the space's.
+
+    Example:
+        >>> spe.Fourier(gym.spaces.Box(0, 1, (1,)), order=2)([[1.0]]).round(6)
+        array([[ 1., -1.,  1.]])
     """
 
     kind = "fourier"
 
-    def __init__(self, space: Space, *, order: Any = None, bounds: Any = None) -> None:
+    def __init__(
+        self, space: Space, *, order: ArrayLike | None = None, bounds: ArrayLike | None = None
+    ) -> None:
         self.space, n = space, n_dimensions(space)
         order = even_split(256, n) - 1 if order is None else order
         counts = one_or_each("order", order, n, lambda name, each: count(name, each, least=0) + 1)

@@ -15,6 +15,13 @@ class OneHot(Features):
     """A table: one feature for each observation of a finite space, as sparse rows.
 
     States are numbered from 0, with the last dimension varying fastest.
+
+    Args:
+        space: The observation space.
+
+    Example:
+        >>> spe.OneHot(gym.spaces.Discrete(3))([2]).toarray()
+        array([[0., 0., 1.]])
     """
 
     kind = "one-hot"

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import count
@@ -26,11 +27,15 @@ class Polynomial(Features):
         space: The observation space.
         degree: The highest total degree.
         bounds: (low, high), in place of the space's.
+
+    Example:
+        >>> spe.Polynomial(gym.spaces.Box(-1, 1, (1,)), degree=2)([[0.5]])
+        array([[1.  , 0.5 , 0.25]])
     """
 
     kind = "polynomial"
 
-    def __init__(self, space: Space, *, degree: int = 2, bounds: Any = None) -> None:
+    def __init__(self, space: Space, *, degree: int = 2, bounds: ArrayLike | None = None) -> None:
         self.space = space
         self._prepare(degree, grid_bounds(space, bounds))
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import finite_array, positive
@@ -21,6 +22,10 @@ class Quadratic(Features):
         space: The observation space.
         offset: Give svec(ssᵀ + offset·I), with no constant. In LQR that holds the value exactly
             when offset = σ²γ/(1 − γ).
+
+    Example:
+        >>> spe.Quadratic(gym.spaces.Box(-9, 9, (1,)))([[3.0]])
+        array([[9., 1.]])
     """
 
     kind = "quadratic"
@@ -46,7 +51,7 @@ class Quadratic(Features):
             rows += self.offset * self._diagonal
         return rows
 
-    def matrix(self, weights: Any) -> Matrix:
+    def matrix(self, weights: ArrayLike) -> Matrix:
         """The symmetric P for which these weights predict sᵀPs plus a constant."""
         given = finite_array("weights", weights)
         if given.shape != (self.n_features,):

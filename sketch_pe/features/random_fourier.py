@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.checks import count, finite_array, positive, require_memory
@@ -31,6 +32,10 @@ class RandomFourier(Cosines):
         mean: One value or one for each dimension. By default the middle of the bounds, or 0.
         scale: Likewise. By default the standard deviation of a uniform draw from the bounds, or 1.
         seed: Draws the frequencies and phases.
+
+    Example:
+        >>> spe.RandomFourier(gym.spaces.Box(0, 1, (20,)), n_features=64)(np.zeros((3, 20))).shape
+        (3, 64)
     """
 
     kind = "random-fourier"
@@ -41,8 +46,8 @@ class RandomFourier(Cosines):
         *,
         n_features: int = 1024,
         length_scale: float | None = None,
-        mean: Any = None,
-        scale: Any = None,
+        mean: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
         seed: int | None = 0,
     ) -> None:
         self.space, n, d = space, n_dimensions(space), count("n_features", n_features, least=2)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import count, positive
@@ -74,6 +75,10 @@ class RBF(RadialGrids):
         l1_norm: In place of `width`: the mean sum of a row, over the box, to choose it for.
         constant: Add a last feature that is always 1.
         bounds: (low, high), in place of the space's.
+
+    Example:
+        >>> spe.RBF(gym.spaces.Box(0, 1, (1,)), centres=2, width=1)([[0.0]]).round(2)
+        array([[1.  , 0.61]])
     """
 
     kind = "rbf"
@@ -82,11 +87,11 @@ class RBF(RadialGrids):
         self,
         space: Space,
         *,
-        centres: Any = None,
-        width: Any = None,
+        centres: ArrayLike | None = None,
+        width: ArrayLike | None = None,
         l1_norm: float | None = None,
         constant: bool = False,
-        bounds: Any = None,
+        bounds: ArrayLike | None = None,
     ) -> None:
         if width is not None and l1_norm is not None:
             raise ValueError(f"width={width} and l1_norm={l1_norm} both set the width. Give one.")

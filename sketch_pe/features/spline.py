@@ -10,7 +10,15 @@ from sketch_pe.features.rbf import RBF
 
 
 class Spline(RBF):
-    """1 for each centre c with ‖s − c‖ < width, else 0, as sparse rows. Options as for `RBF`."""
+    """1 for each centre c with ‖s − c‖ < width, else 0, as sparse rows.
+
+    Args:
+        space, centres, width, l1_norm, constant, bounds: As for `RBF`.
+
+    Example:
+        >>> spe.Spline(gym.spaces.Box(0, 1, (1,)), centres=3, width=0.4)([[0.2]]).toarray()
+        array([[1., 1., 0.]])
+    """
 
     kind = "spline"
 

@@ -1,8 +1,7 @@
 """Radial basis functions on offset grids."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.checks import count
 from sketch_pe.core.seeds import generator
@@ -22,6 +21,10 @@ class TiledRBF(RadialGrids):
         width: σ, on inputs scaled to [0, 1]. By default one cell.
         bounds: (low, high), in place of the space's.
         seed: Draws the offsets.
+
+    Example:
+        >>> spe.TiledRBF(gym.spaces.Box(0, 1, (2,)), tilings=2, tiles=3)([[0.2, 0.7]]).shape
+        (1, 18)
     """
 
     kind = "tiled-rbf"
@@ -31,9 +34,9 @@ class TiledRBF(RadialGrids):
         space: Space,
         *,
         tilings: int = 4,
-        tiles: Any = None,
-        width: Any = None,
-        bounds: Any = None,
+        tiles: ArrayLike | None = None,
+        width: ArrayLike | None = None,
+        bounds: ArrayLike | None = None,
         seed: int | None = 0,
     ) -> None:
         self.space, n, tilings = space, n_dimensions(space), count("tilings", tilings)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
 from sketch_pe.core.checks import count, require_memory
@@ -42,6 +42,10 @@ class TileCoder(Features):
         wrap: Dimensions whose two bounds are the same point, such as angles.
         bounds: (low, high), in place of the space's.
         seed: Draws the offsets and the hash.
+
+    Example:
+        >>> spe.TileCoder(gym.spaces.Box(0, 1, (2,)), tilings=4)([[0.2, 0.7]]).nnz
+        4
     """
 
     kind = "tiles"
@@ -55,7 +59,7 @@ class TileCoder(Features):
         size: int | None = None,
         groups: Sequence[Sequence[int]] | None = None,
         wrap: Sequence[int] = (),
-        bounds: Any = None,
+        bounds: ArrayLike | None = None,
         seed: int | None = 0,
     ) -> None:
         self.space, n, rng = space, n_dimensions(space), generator(seed, "tiles")

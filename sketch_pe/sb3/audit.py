@@ -1,13 +1,17 @@
 """How good is a model's critic? Its values, the sketched ones and the true ones, side by side."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
 
+from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Vector
+from sketch_pe.core.types import FeaturesLike, Options
+from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.run import evaluate
 from sketch_pe.oracle.routing import true_values
@@ -28,6 +32,14 @@ class CriticAudit:
         values: The sketched estimate at those states.
         estimate: That estimate, for any other state.
         notes: What the critic estimates, and where that is not what the other two measure.
+
+    Example:
+        >>> import sketch_pe.sb3, stable_baselines3
+        >>> model = stable_baselines3.PPO("MlpPolicy", "CartPole-v1", n_steps=64)
+        >>> env = gym.make("CartPole-v1")
+        >>> audit = spe.sb3.audit_critic(env, model, steps=999, n_states=9, n_rollouts=4, seed=0)
+        >>> audit.rmse < audit.critic_rmse  # The critic is untrained.
+        True
     """
 
     truth: TrueValues
@@ -38,6 +50,7 @@ class CriticAudit:
 
     @property
     def critic_rmse(self) -> float:
+        """Of the model's critic."""
         return _rms(self.critic_values - self.truth.values)
 
     @property
@@ -69,16 +82,16 @@ class CriticAudit:
 
 
 def audit_critic(
-    env: Any,
-    model: Any,
+    env: Env,
+    model: BaseAlgorithm,
     *,
     gamma: float | None = None,
     deterministic: bool = False,
-    vec_normalize: Any = None,
+    vec_normalize: VecNormalize | None = None,
     steps: int = DEFAULT_STEPS,
-    agent: Any = "auto",
-    agent_kwargs: Mapping[str, Any] | None = None,
-    features: Any = None,
+    agent: str | Agent = "auto",
+    agent_kwargs: Options | None = None,
+    features: FeaturesLike | None = None,
     n_states: int | None = None,
     n_rollouts: int | None = None,
     horizon: int | None = None,
@@ -87,8 +100,22 @@ def audit_critic(
 ) -> CriticAudit:
     """Score a model's critic, and a sketched estimate, against rollouts of its policy.
 
-    `env` is one Gymnasium env with raw rewards, and `gamma` is by default the model's. The other
-    options are those of `policy`, `evaluate` and `true_values`.
+    Args:
+        env: One Gymnasium env, with raw rewards.
+        model, deterministic, vec_normalize: As in `policy`.
+        gamma: The discount. By default the model's.
+        steps, agent, agent_kwargs, features, seed, progress: As in `evaluate`.
+        n_states, n_rollouts, horizon: As in `true_values`.
+
+    Returns:
+        The three opinions of the same states.
+
+    Example:
+        >>> import sketch_pe.sb3, stable_baselines3
+        >>> model = stable_baselines3.PPO("MlpPolicy", "CartPole-v1", n_steps=64)
+        >>> env = gym.make("CartPole-v1")
+        >>> len(spe.sb3.audit_critic(env, model, steps=300, n_states=4, n_rollouts=2).values)
+        4
     """
     actor = policy(model, deterministic=deterministic, vec_normalize=vec_normalize)
     critic = Critic(model, vec_normalize, deterministic)

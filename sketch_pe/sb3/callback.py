@@ -2,17 +2,18 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import DivergenceError, count
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.private_names import last_observations
 from sketch_pe.core.rows import public_rows
+from sketch_pe.core.types import FeaturesLike, Options
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
@@ -31,20 +32,31 @@ class SketchedValueCallback(BaseCallback):
     The policy moves as it trains, so the learner restarts: each entry is learned from one window
     of the model's own experience and nothing older. A window closes at the end of the first
     rollout by which it holds `steps` steps. It takes no env step and does not alter training.
-    Values are in raw reward units, and the other options are those of `evaluate`.
+
+    Args:
+        steps: The least steps in a window.
+        agent, agent_kwargs, features, seed: As in `evaluate`. Values are in raw reward units.
 
     Attributes:
         estimate: The latest window's value function, or None if it gave none.
         history: What was logged for each window, with the model's `steps` at its end.
+
+    Example:
+        >>> import sketch_pe.sb3, stable_baselines3
+        >>> model = stable_baselines3.PPO("MlpPolicy", "CartPole-v1", n_steps=64)
+        >>> callback = spe.sb3.SketchedValueCallback(steps=64)
+        >>> _ = model.learn(128, callback=callback)
+        >>> [entry["steps"] for entry in callback.history]
+        [64, 128]
     """
 
     def __init__(
         self,
         *,
         steps: int = 2048,
-        agent: Any = "lstd-l",
-        agent_kwargs: Mapping[str, Any] | None = None,
-        features: Any = None,
+        agent: str | Agent = "lstd-l",
+        agent_kwargs: Options | None = None,
+        features: FeaturesLike | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__()

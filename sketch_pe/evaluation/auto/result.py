@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.core.state import Saved, State
+from sketch_pe.core.types import Observations
 from sketch_pe.evaluation.auto.table import mean_row
 from sketch_pe.evaluation.estimate import Estimate
 
@@ -44,6 +45,11 @@ class TunedEstimate(Estimate):
 
     Attributes:
         choice: The `agent`, its `agent_kwargs` and the features' `length_scale`.
+
+    Example:
+        >>> env = gym.make("sketch_pe/ChainWalk-v0")
+        >>> spe.evaluate(env, agent="auto", steps=300).choice.agent
+        'lstd'
     """
 
     choice: Choice
@@ -72,7 +78,7 @@ class TunedEstimate(Estimate):
         """A 95% interval for `start_value`. It does not cover the features' bias."""
         return self._interval(self._evidence.start_row, self._evidence.start_stderr)
 
-    def interval_at(self, observations: Any) -> Interval | None:
+    def interval_at(self, observations: Observations) -> Interval | None:
         """A 95% interval for the mean value of a batch. It does not cover the features' bias."""
         batch = as_batch(self._features.space, observations)
         if not len(batch):
@@ -92,6 +98,7 @@ class TunedEstimate(Estimate):
         return min(centre - reach, value), max(centre + reach, value)
 
     def merge(self, other: Self) -> Self:
+        """Always refused."""
         raise ValueError(
             "Results of agent='auto' cannot be merged, as each chose its own settings. Tune on one "
             "shard, and give every shard its choice.agent, choice.agent_kwargs and features."
