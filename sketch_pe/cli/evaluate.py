@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from sketch_pe.cli.output import complain, figure, note, print_json, print_table
-from sketch_pe.core.tables import write_csv
+from sketch_pe.cli.output import complain, note, print_json, print_table
+from sketch_pe.core.tables import figure, write_csv
 
 if TYPE_CHECKING:
     from sketch_pe.evaluation.curve import Curve

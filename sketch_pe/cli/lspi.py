@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from sketch_pe.cli.output import figure, note, print_json, print_table, write_csv
+from sketch_pe.cli.output import note, print_json, print_table
+from sketch_pe.core.tables import figure, write_csv
 
 
 def lspi(

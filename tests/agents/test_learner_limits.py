@@ -102,7 +102,7 @@ def test_bad_transitions_are_refused_with_the_value(change, message):
 OTHER_PROCESSOR = """
 import pickle, sys
 from sketch_pe.agents import make_agent
-from tests.streams import explicit_options, learned, part, random_stream
+from tests.support.streams import explicit_options, learned, part, random_stream
 agent = make_agent("atd-l", 61, **explicit_options("atd-l", 61, k=50))
 learned(agent, part(random_stream("dense", d=61), 0, 40))
 sys.stdout.buffer.write(pickle.dumps(agent))

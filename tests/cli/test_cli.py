@@ -13,7 +13,8 @@ from matplotlib.image import imread
 import sketch_pe as spe
 from sketch_pe.agents import AGENTS
 from sketch_pe.cli import main
-from sketch_pe.cli.output import figure, print_table, write_csv
+from sketch_pe.cli.output import print_table
+from sketch_pe.core.tables import figure, write_csv
 from sketch_pe.envs import ENVS
 
 SMALL = ["--steps", "600", "--n-states", "20", "--n-rollouts", "5"]

@@ -62,7 +62,7 @@ def test_entries_reach_the_log_in_raw_units(tmp_path):
     learner = ppo(env, n_steps=30, batch_size=30, learning_rate=0)
     learner.set_logger(configure(str(tmp_path), ["csv"]))
     callback = sb3.SketchedValueCallback(steps=30, **EXACT)
-    learner._learn(60, callback)
+    learner.learn(60, callback)
     *_, row = csv.DictReader((tmp_path / "progress.csv").read_text().splitlines())
 
     exact = np.array([271, 190, 100])
@@ -101,7 +101,7 @@ def test_it_does_not_alter_training(name):
 
 def test_training_can_go_on_where_it_stopped():
     learner, callback = ppo(counter(9)), sb3.SketchedValueCallback(steps=32, agent=Spy())
-    learner._learn(32, callback).learn(32, callback, reset_num_timesteps=False)
+    learner.learn(32, callback).learn(32, callback, reset_num_timesteps=False)
     assert [entry["steps"] for entry in callback.history] == [32, 64]
     assert callback.estimate.agent.steps[0] == (5, 6, 0.9, True)
 
@@ -130,7 +130,7 @@ def test_a_window_that_fails_costs_one_entry_and_not_the_run():
 def test_bad_options_fail_before_any_training(name, options, message):
     learner = untrained(name)
     with pytest.raises(ValueError, match=message):
-        learner._learn(32, sb3.SketchedValueCallback(**options))
+        learner.learn(32, sb3.SketchedValueCallback(**options))
     assert learner.num_timesteps == 0
 
 
@@ -138,7 +138,7 @@ def test_bad_options_fail_before_any_training(name, options, message):
 def test_ppo_trains_on_every_built_in_env(env_id):
     learner, callback = ppo(env_id), sb3.SketchedValueCallback(steps=64, seed=0)
     before = learner.policy.parameters_to_vector()
-    after = learner._learn(64, callback).policy.parameters_to_vector()
+    after = learner.learn(64, callback).policy.parameters_to_vector()
     assert np.isfinite(after).all()
     assert (after != before).any()
     assert callback.estimate.steps == 64
