@@ -101,9 +101,12 @@ class LSTDQ:
     def __init__(self, samples: Samples, solver: Solver) -> None:
         self._samples, self._solver = samples, solver
         self._last: tuple[Learner, NDArray[Any]] | None = None
-        self._blocks = None
-        if solver.name == "lstd" and isinstance(samples.basis, Blocks):
-            self._blocks = _BlockSums(samples, samples.basis.n_actions, solver.options.get("xi"))
+        self._blocks = self._taken = None
+        rows, source, action, _, _, basis = samples
+        if not isinstance(basis, Blocks):
+            self._taken = basis(rows[source], action)
+        elif solver.name == "lstd":
+            self._blocks = _BlockSums(samples, basis.n_actions, solver.options.get("xi"))
 
     def solve(self, following: NDArray[Any]) -> Vector:
         """θ for the policy that takes `following[t]` after step t."""
@@ -124,8 +127,9 @@ class LSTDQ:
 
     def _feed(self, learner: Learner, steps: Indices, following: NDArray[Any], rho: float) -> None:
         rows, source, action, reward, discount, basis = self._samples
-        for piece in _pieces(steps, _piece_steps(rows)):
-            x = basis(rows[source[piece]], action[piece])
+        taken = self._taken
+        for piece in _pieces(steps, _piece_steps(rows if taken is None else taken)):
+            x = basis(rows[source[piece]], action[piece]) if taken is None else taken[piece]
             x_next = basis(rows[source[piece] + 1], following[piece])
             first, weight = np.ones(len(x), bool), np.full(len(x), rho)
             learner._learn(Chunk(x, reward[piece], discount[piece], x_next, first, weight))
