@@ -19,7 +19,12 @@ GIB = 2**30
 
 
 class DivergenceError(ValueError):
-    """A learner's weights became non-finite or grew without bound."""
+    """A learner's weights became non-finite or grew without bound.
+
+    Example:
+        >>> issubclass(spe.DivergenceError, ValueError)
+        True
+    """
 
 
 def _is_number(value: object) -> bool:

@@ -2,12 +2,19 @@
 
 from typing import Any
 
+from gymnasium.utils import RecordConstructorArgs
+
 # Attributes of Gymnasium's envs and wrappers that are no part of an episode's state.
 ENV_BOOKKEEPING = {"_cached_spec", "_saved_kwargs", "_np_random", "_np_random_seed"}
 # Where a Gymnasium space keeps its generator. The public property would seed it.
 SPACE_GENERATOR = "_np_random"
 # The method by which an SB3 policy chooses its actions.
 POLICY_PREDICT = "_predict"
+
+
+def record_arguments(wrapper: RecordConstructorArgs, **arguments: Any) -> None:
+    """Keep a wrapper's arguments for its spec as they are, since a feature map may be large."""
+    RecordConstructorArgs.__init__(wrapper, _disable_deepcopy=True, **arguments)
 
 
 def max_episode_steps(time_limit: Any) -> int:

@@ -22,7 +22,6 @@ BYSTANDERS = {
         *("RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"),
     },
     "stable_baselines3": {"Monitor"},
-    "sketch_pe": {"SketchedEvaluator"},
 }
 PLAIN = (bool, int, float, str, np.generic, np.ndarray)
 RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
@@ -40,7 +39,8 @@ def package_of(thing: object) -> str:
 
 
 def is_bystander(wrapper: Env) -> bool:
-    return type(wrapper).__name__ in BYSTANDERS.get(package_of(wrapper), ())
+    kind = type(wrapper)
+    return "_only_watches" in vars(kind) or kind.__name__ in BYSTANDERS.get(package_of(wrapper), ())
 
 
 def layers(env: Env) -> list[Env]:

@@ -16,12 +16,13 @@ from sketch_pe.core.types import PolicyLike
 from sketch_pe.envs import builtin, discount_of, plain_builtin, time_limit, wrappers_of
 from sketch_pe.envs.base import Env, ValueFunction
 from sketch_pe.oracle.compiled import cached_roll_out, roll_out
-from sketch_pe.oracle.copies import CannotCopy, clone, is_bystander, package_of, streams_put_back
+from sketch_pe.oracle.copies import CannotCopy, clone, is_bystander, streams_put_back
 from sketch_pe.oracle.foreign import THINNING, StateSelection, stepped_values
 from sketch_pe.oracle.restoring import Restorer
 from sketch_pe.oracle.stepping import Actor
 from sketch_pe.oracle.truth import RolloutSettings, TrueValues, default_horizon
 from sketch_pe.sources.collect import collect
+from sketch_pe.sources.encoded import own_encoder
 from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import FunctionPolicy, Policy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
@@ -155,13 +156,13 @@ def _require_room(n_states: int, n_rollouts: int, *, all_at_once: bool) -> None:
 def _beneath_features(env: Env, policy: Policy) -> tuple[Env, Actor]:
     """Look under a `FeatureObservation`, since learners predict from raw observations."""
     top: Any = next((each for each in wrappers_of(env) if not is_bystander(each)), None)
-    encoded = (package_of(top), type(top).__name__) == ("sketch_pe", "FeatureObservation")
+    encoded = own_encoder(top) is not None
     inner = top.env if encoded else env
     if isinstance(policy, BehaviourPolicy) and policy.watched:
         # It must watch whichever copy it is acting in, and not the caller's env.
-        changed = policy.acting_in(inner).watched
+        changed = policy._acting_in(inner).watched
         view: Any = (lambda copy, _: copy.unwrapped.observe()) if changed else None
-        return inner, Actor(policy.acting_in(env.unwrapped), view, env.unwrapped.observation_space)
+        return inner, Actor(policy._acting_in(env.unwrapped), view, env.unwrapped.observation_space)
     view = (lambda _, observation: top.observation(observation)) if encoded else None
     return inner, Actor(policy, view, env.observation_space)
 
@@ -177,7 +178,7 @@ def _plain_copy(env: Env) -> Env | None:
 def _exact(env: Env, policy: Policy, gamma: float) -> ValueFunction | None:
     core = builtin(env)
     assert core is not None
-    if type(policy) is BehaviourPolicy and policy.suits(env):
+    if type(policy) is BehaviourPolicy and policy._suits(env):
         own = policy.core
         if own.epsilon == core.epsilon and np.array_equal(
             own.policy_parameters, core.policy_parameters

@@ -100,7 +100,7 @@ class SketchedValueCallback(BaseCallback):
         held, self._held = self._held, []
         for step in held:
             self._recorder.add(step)
-        window, self.estimate = Experience.concatenate(self._recorder.drain()), None
+        window, self.estimate = Experience.concatenate(self._recorder.segments()), None
         try:
             estimate = self._learned_from(window)
             problem = estimate._find_problem()

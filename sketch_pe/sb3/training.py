@@ -8,7 +8,6 @@ from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -56,21 +55,12 @@ def untrained(name: str, env_id: str, gamma: float, seed: int) -> BaseAlgorithm:
     return model
 
 
-class _Advancing(BaseCallback):
-    def __init__(self, advance: Any) -> None:
-        super().__init__()
-        self._advance = advance
-
-    def _on_step(self) -> bool:
-        self._advance(1)
-        return True
-
-
 def train(model: BaseAlgorithm, steps: int, out: Path | None) -> list[Path]:
     """Train the model, and return the files under `out` that then hold it and its statistics."""
     name = type(model).__name__.lower()
     with progress_bar(f"Training {name}", steps) as advance:
-        model.learn(steps, callback=_Advancing(advance))
+        # Training stops if a callback's result is false.
+        model.learn(steps, callback=lambda *_: cast(Any, advance)(1) or True)
     if out is None:
         return []
     paths = [out / f"{name}.zip", out / f"{name}-vec-normalize.pkl"]

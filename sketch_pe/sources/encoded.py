@@ -42,11 +42,16 @@ class Encoder:
         return indicator_rows(columns, len(observations), self._active, d)
 
 
+def own_encoder(wrapper: object) -> Encoder | None:
+    """What marks a `FeatureObservation`."""
+    encoder = getattr(wrapper, "__dict__", {}).get("_encoder")
+    return encoder if isinstance(encoder, Encoder) else None
+
+
 def encoder_of(env: Any, space: Space) -> Encoder | None:
     """The encoder whose output `env` passes on untouched, as observations from `space`."""
     for wrapper in wrappers_of(env):
-        encoder = vars(wrapper).get("encoder")
-        if isinstance(encoder, Encoder):
+        if encoder := own_encoder(wrapper):
             return encoder if encoder.space == space else None
         if isinstance(wrapper, gym.ObservationWrapper):
             break

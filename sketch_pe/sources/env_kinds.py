@@ -9,11 +9,16 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from sketch_pe.core.spaces import Space
 from sketch_pe.envs import ENVS
 
+VEC_ENVS = "stable_baselines3.common.vec_env"
+
+
+def is_instance(thing: object, module: str, name: str) -> bool:
+    """`isinstance` for a class of a heavy library, which is loaded only by those who use it."""
+    return isinstance(thing, getattr(sys.modules.get(module), name, ()))
+
 
 def is_vec_env(env: Any) -> bool:
-    """Whether `env` is an SB3 VecEnv, told without importing SB3."""
-    module = sys.modules.get("stable_baselines3.common.vec_env")
-    return module is not None and isinstance(env, module.VecEnv)
+    return is_instance(env, VEC_ENVS, "VecEnv")
 
 
 def is_vector(env: Any) -> bool:
@@ -27,6 +32,10 @@ def single_space(env: Any) -> Space:
             "Make one with gymnasium.make(id)."
         )
     return env.single_observation_space if isinstance(env, VectorEnv) else env.observation_space
+
+
+def single_action_space(env: Any) -> Space:
+    return env.single_action_space if isinstance(env, VectorEnv) else env.action_space
 
 
 def representative_env(env: Any) -> Any:
@@ -44,9 +53,7 @@ def representative_env(env: Any) -> Any:
 
 def normaliser_of(env: Any) -> Any:
     """The VecNormalize among the wrappers of a VecEnv, if there is one."""
-    if not is_vec_env(env):
-        return None
-    return sys.modules["stable_baselines3.common.vec_env"].unwrap_vec_normalize(env)
+    return sys.modules[VEC_ENVS].unwrap_vec_normalize(env) if is_vec_env(env) else None
 
 
 def autoreset_mode(env: Any) -> AutoresetMode:

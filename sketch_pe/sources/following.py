@@ -18,6 +18,7 @@ from sketch_pe.sources.env_kinds import (
     is_vector,
     normaliser_of,
     representative_env,
+    single_action_space,
     single_space,
 )
 from sketch_pe.sources.policies.adapting import as_policy
@@ -81,10 +82,13 @@ def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
 
 def _segments(env: Any, policy: Policy, steps: int, seed: int | None) -> Iterator[Experience]:
     recorder = VectorRecorder(env, single_space(env))
-    action_space = env.action_space if is_vec_env(env) else env.single_action_space
+    action_space = single_action_space(env)
     action_space.seed(derive_seed(seed, "action space"))
     resets_itself = is_vec_env(env) or autoreset_mode(env) is not AutoresetMode.DISABLED
-    observations = _reset(env, derive_seed(seed, "env") % 2**31)
+    first_seed = derive_seed(seed, "env") % 2**31
+    if is_vec_env(env):
+        env.seed(first_seed)
+    observations = env.reset() if is_vec_env(env) else env.reset(seed=first_seed)[0]
     recorder.begin(observations)
     while steps > 0:
         actions = policy.actions(recorder.each(observations))
@@ -96,14 +100,7 @@ def _segments(env: Any, policy: Policy, steps: int, seed: int | None) -> Iterato
             recorder.begin(observations, ended)
         if recorder.full or recorder.steps >= steps:
             steps -= recorder.steps
-            yield from recorder.drain()
-
-
-def _reset(env: Any, seed: int) -> Any:
-    if is_vec_env(env):
-        env.seed(seed)
-        return env.reset()
-    return env.reset(seed=seed)[0]
+            yield from recorder.segments()
 
 
 def _stacked(space: Space, actions: Any, n: int) -> Any:

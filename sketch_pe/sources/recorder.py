@@ -102,6 +102,9 @@ class Recorder:
         self._reward, self._actions, self.steps = [], [], 0
         return experience
 
+    def segments(self) -> list[Experience]:
+        return [self.drain()] if self.steps else []
+
 
 def as_reward(reward: Any) -> float:
     """A reward given as any real number or a one-element array."""

@@ -70,8 +70,8 @@ class VectorRecorder:
         self._rounds += 1
         _for_all([*zip(adds, reached, *columns, taken, strict=False), *restarts])
 
-    def drain(self) -> list[Experience]:
-        segments = [recorder.drain() for recorder in self._recorders if recorder.steps]
+    def segments(self) -> list[Experience]:
+        segments = [each for recorder in self._recorders for each in recorder.segments()]
         for segment in segments:
             segment.first[0] = True
         self._rounds = 0

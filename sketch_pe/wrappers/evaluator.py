@@ -1,20 +1,22 @@
 """Learning values from whoever steps the env."""
 
 import copy
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat, cast
 
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 
-from sketch_pe.core.experience import Experience
+from sketch_pe.agents.base import Agent
+from sketch_pe.core.private_names import record_arguments
 from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.types import Action, EnvLike, FeaturesLike, Observation, Options
+from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
 from sketch_pe.sources.env_kinds import is_vec_env
 from sketch_pe.sources.recorder import Recorder
+from sketch_pe.sources.vector import VectorRecorder
 from sketch_pe.wrappers.reading import Evaluator
-from sketch_pe.wrappers.vector import VectorEvaluator
 
 BUFFER_STEPS = 512
 
@@ -39,7 +41,17 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         agent_kwargs: Options for a learner given by name.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Draws the features and the sketch.
+
+    Example:
+        >>> env = spe.SketchedEvaluator(gym.make("CliffWalking-v1"), gamma=0.5, agent="lstd")
+        >>> start, _ = env.reset()
+        >>> steps = [env.step(3) for _ in range(500)]  # Into the wall, at a cost of 1 each.
+        >>> round(env.value(start), 1)
+        -2.0
     """
+
+    # The oracle may leave this wrapper out of its copies.
+    _only_watches = True
 
     def __new__(cls, env: Any = None, **options: Any) -> Any:
         if isinstance(env, VectorEnv):
@@ -52,12 +64,12 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
 
     def __init__(
         self,
-        env: Any,
+        env: EnvLike,
         *,
         gamma: float | None = None,
-        agent: Any = DEFAULT_AGENT,
-        agent_kwargs: Mapping[str, Any] | None = None,
-        features: Any = None,
+        agent: str | Agent = DEFAULT_AGENT,
+        agent_kwargs: Options | None = None,
+        features: FeaturesLike | None = None,
         seed: int | None = None,
     ) -> None:
         if isinstance(agent, Pristine):
@@ -71,19 +83,18 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         }
         recipe = Recipe(env, agent=agent, **options)
         kept = agent if isinstance(agent, str) else Pristine(copy.deepcopy(agent))
-        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, agent=kept, **options)
-        gym.Wrapper.__init__(self, env)
-        self._set_up(recipe)
-        self._recorder = Recorder(recipe.space)
+        record_arguments(self, agent=kept, **options)
+        gym.Wrapper.__init__(self, cast(Env, env))
+        self._set_up(recipe, Recorder(recipe.space))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    ) -> tuple[Observation, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._recorder.begin(observation)
         return observation, info
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Action) -> tuple[Observation, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, _ = result = self.env.step(action)
         recorder = self._recorder
         recorder.add(observation, reward, terminated, truncated)
@@ -91,11 +102,18 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
             self._flush()
         return result
 
-    def close(self) -> None:
-        try:
-            self._finish()
-        finally:
-            self.env.close()
 
-    def _drain(self) -> list[Experience]:
-        return [self._recorder.drain()] if self._recorder.steps else []
+class VectorEvaluator(Evaluator, VectorWrapper):
+    def __init__(self, env: Any, recipe: Recipe) -> None:
+        VectorWrapper.__init__(self, env)
+        self._set_up(recipe, VectorRecorder(env, recipe.space))
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        # Read first, as the env takes the mask out of the options.
+        mask = (options or {}).get("reset_mask")
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self._recorder.begin(observations, mask)
+        return observations, infos
+
+    def step(self, actions: Any) -> Any:
+        return self._record(self.env.step(actions))

@@ -5,6 +5,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
+from sketch_pe.core.private_names import record_arguments
+from sketch_pe.core.types import FeaturesLike
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.recipe import named_options
@@ -22,23 +24,27 @@ class FeatureObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructo
         env: A single env. For a vector env, wrap each sub-environment.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         dense: Give a vector in every case, as a neural network wants.
+
+    Example:
+        >>> spe.FeatureObservation(gym.make("FrozenLake-v1"), "one-hot").reset()[0]
+        array([0])
     """
 
-    def __init__(self, env: Env, features: Any, *, dense: bool = False) -> None:
+    def __init__(self, env: Env, features: FeaturesLike, *, dense: bool = False) -> None:
         if not isinstance(env, gym.Env):
             raise ValueError(
                 f"FeatureObservation takes a single Gymnasium env, not {env!r}. "
                 "For a vector env, wrap each sub-environment."
             )
-        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, features=features, dense=dense)
+        record_arguments(self, features=features, dense=dense)
         gym.ObservationWrapper.__init__(self, env)
         space = env.observation_space
         if isinstance(features, str):
             options = named_options(features, builtin(env), space) or {}
             features = make_features(space=space, seed=0, **options)
-        self.features = features
-        self.encoder = Encoder(features, as_features(features, space), dense)
-        self.observation_space = self.encoder.space
+        self.features: Any = features
+        self._encoder = Encoder(features, as_features(features, space), dense)
+        self.observation_space = self._encoder.space
 
     def observation(self, observation: Any) -> Any:
-        return self.encoder.encode(observation)
+        return self._encoder.encode(observation)

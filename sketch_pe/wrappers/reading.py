@@ -1,11 +1,11 @@
 """What an evaluator offers, whichever kind of env it wraps."""
 
 import warnings
-from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, cast
 
+from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.experience import Experience
+from sketch_pe.core.types import Observation, Observations
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
@@ -15,24 +15,31 @@ from sketch_pe.features import FeatureMap
 FIRST_CHECK_STEPS = 1000
 
 
-class Evaluator(ABC):
+class Evaluator:
     """Steps wait in a buffer, and every read learns from them first."""
 
-    def _set_up(self, recipe: Recipe) -> None:
+    def _set_up(self, recipe: Recipe, recorder: Any) -> None:
         self._warm_up, self._next_check = WarmUp(recipe), FIRST_CHECK_STEPS
-        self.gamma = recipe.gamma
+        self.gamma, self._recorder = recipe.gamma, recorder
 
-    @abstractmethod
-    def _drain(self) -> list[Experience]: ...
+    def _record(self, step: tuple[Any, ...]) -> Any:
+        """Pass on what a vector env's `step` returned."""
+        self._recorder.add(step)
+        if self._recorder.full:
+            self._flush()
+        return step
 
     def _flush(self) -> None:
-        for experience in self._drain():
+        for experience in self._recorder.segments():
             self._warm_up.learn(experience)
 
-    def _finish(self) -> None:
-        """Leave nothing unlearned in an agent that the user holds."""
-        self._flush()
-        self._warm_up.finish()
+    def close(self, **options: object) -> None:
+        """Leave nothing unlearned in an agent that the user holds, and close the env."""
+        try:
+            self._flush()
+            self._warm_up.finish()
+        finally:
+            cast(Any, super()).close(**options)
 
     def _saved_as(self) -> Estimate:
         return self.estimate
@@ -50,17 +57,19 @@ class Evaluator(ABC):
         return estimate
 
     @property
-    def agent(self) -> Any:
-        return self.estimate.agent
+    def agent(self) -> Agent:
+        """The learner, with its `weights`."""
+        return cast(Agent, self.estimate.agent)
 
     @property
     def features(self) -> FeatureMap:
+        """The feature map."""
         return self.estimate.features
 
-    def value(self, observation: Any) -> float:
-        """The value of one raw observation."""
+    def value(self, observation: Observation) -> float:
+        """The value of one raw observation, as `Estimate.value` gives it."""
         return self.estimate.value(observation)
 
-    def predict(self, observations: Any) -> Vector:
-        """The values of a sequence of raw observations, or of a batch in Gymnasium's layout."""
+    def predict(self, observations: Observations) -> Vector:
+        """The values of a sequence of raw observations, as `Estimate.predict` gives them."""
         return self.estimate.predict(observations)

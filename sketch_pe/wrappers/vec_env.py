@@ -4,7 +4,6 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
-from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.sources.env_kinds import normaliser_of
 from sketch_pe.sources.vector import VectorRecorder
@@ -20,8 +19,7 @@ class VecEnvEvaluator(Evaluator, VecEnvWrapper):
                 "VecNormalize(SketchedEvaluator(venv, gamma=...))."
             )
         VecEnvWrapper.__init__(self, env)
-        self._set_up(recipe)
-        self._recorder = VectorRecorder(env, recipe.space)
+        self._set_up(recipe, VectorRecorder(env, recipe.space))
 
     def reset(self) -> Any:
         observations = self.venv.reset()
@@ -29,17 +27,4 @@ class VecEnvEvaluator(Evaluator, VecEnvWrapper):
         return observations
 
     def step_wait(self) -> Any:
-        result = self.venv.step_wait()
-        self._recorder.add(result)
-        if self._recorder.full:
-            self._flush()
-        return result
-
-    def close(self) -> None:
-        try:
-            self._finish()
-        finally:
-            self.venv.close()
-
-    def _drain(self) -> list[Experience]:
-        return self._recorder.drain()
+        return self._record(self.venv.step_wait())

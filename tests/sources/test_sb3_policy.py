@@ -97,7 +97,7 @@ def test_a_policy_is_a_snapshot(name):
     learner, observations = untrained(name).learn(32), observations_for(name, 50)
     policy = sb3.policy(learner)
     before = policy._seeded(0).actions(observations)
-    learner._learn(64)
+    learner.learn(64)
     assert_array_equal(policy._seeded(0).actions(observations), before)
     assert (sb3.policy(learner)._seeded(0).actions(observations) != before).any()
 

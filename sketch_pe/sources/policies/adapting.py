@@ -4,6 +4,7 @@ from typing import Any
 
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs.base import Env
+from sketch_pe.sources.env_kinds import is_instance, single_action_space
 from sketch_pe.sources.policies.base import FunctionPolicy, Policy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, behaviour_policy
 
@@ -13,8 +14,8 @@ def as_policy(policy: Any, env: Env, seed: int | None) -> Policy:
     if policy is None:
         policy = behaviour_policy(env)
     elif isinstance(policy, BehaviourPolicy):
-        policy = policy.acting_in(env)
-    elif not isinstance(policy, Policy) and _is_sb3_model(policy):
+        policy = policy._acting_in(env)
+    elif is_instance(policy, "stable_baselines3.common.base_class", "BaseAlgorithm"):
         from sketch_pe.sources.policies.sb3 import acting
 
         policy = acting.policy(policy)
@@ -25,9 +26,4 @@ def as_policy(policy: Any, env: Env, seed: int | None) -> Policy:
         raise ValueError(
             f"A policy is a function from observation to action, or an SB3 model, not {policy!r}."
         )
-    return FunctionPolicy(policy, getattr(env, "single_action_space", env.action_space))
-
-
-def _is_sb3_model(policy: object) -> bool:
-    """Told by name, so that torch is loaded only by those who use it."""
-    return any(kind.__module__.startswith("stable_baselines3.") for kind in type(policy).__mro__)
+    return FunctionPolicy(policy, single_action_space(env))

@@ -1,5 +1,6 @@
 """What every policy offers, and a user's function as one."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from gymnasium.spaces import Discrete
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import finite_array
+from sketch_pe.core.types import Observations
 from sketch_pe.envs.base import Env
 
 
@@ -16,13 +18,14 @@ class Policy:
     """`policy(observation) -> action`. A batch is laid out as `Experience.observations` is."""
 
     def __call__(self, observation: Any) -> Any:
+        """The action at one raw observation."""
         raise NotImplementedError
 
     def actions(self, observations: Any) -> Any:
-        """One action for each observation. Override it where a batch is cheaper than its parts."""
+        """One action for each of a sequence of observations."""
         return [self(observation) for observation in observations]
 
-    def probabilities(self, observations: Any) -> Matrix:
+    def probabilities(self, observations: Observations) -> Matrix:
         """The chance of each Discrete action at each observation, as (n, n_actions)."""
         raise ValueError(
             "This policy does not say how likely its actions are. Give it a method "
@@ -30,8 +33,13 @@ class Policy:
         )
 
     def _seeded(self, seed: int) -> Self:
-        """A copy with its own random stream. A policy that draws nothing may return itself."""
-        return self
+        """A copy with its own random stream."""
+        twin = copy.copy(self)
+        twin._seed(seed)
+        return twin
+
+    def _seed(self, seed: int | None) -> None:
+        """Start a new random stream, in objects that no copy shares."""
 
     def _check_fits(self, env: Env) -> None:
         """Raise ValueError if this policy is known not to suit `env`."""

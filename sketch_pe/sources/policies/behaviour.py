@@ -6,10 +6,12 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.seeds import generator
+from sketch_pe.core.types import Action, Observation, Observations
 from sketch_pe.envs import builtin, plain_builtin, wrappers_of
 from sketch_pe.envs.base import BuiltinEnv, Env, as_members
 from sketch_pe.envs.simulation import Model, explored
@@ -29,7 +31,7 @@ class BehaviourPolicy(Policy):
         self._n_actions = int(getattr(core.action_space, "n", 0))
         self._action_shape = core.action_space.shape or (1,)
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Observation) -> Action:
         core = self.core
         seen = np.array(self.watched.observe() if self.watched else observation, float, ndmin=1)
         if seen.shape != core.state.shape or not math.isfinite(sum(seen.tolist())):
@@ -42,32 +44,30 @@ class BehaviourPolicy(Policy):
             return int(explored(action[0], self.rng.random(), core.epsilon, self._n_actions))
         return int(action[0])
 
-    def actions(self, observations: Any) -> Any:
+    def actions(self, observations: Observations) -> NDArray[Any]:
         choices, epsilon = self._choices(observations), self.core.epsilon
         if epsilon > 0:
             for choice in choices:
                 choice[0] = explored(choice[0], self.rng.random(), epsilon, self._n_actions)
         return as_members(self.core.action_space, choices)
 
-    def probabilities(self, observations: Any) -> Matrix:
+    def probabilities(self, observations: Observations) -> Matrix:
         if not self._n_actions:
             raise ValueError(f"Probabilities need Discrete actions, not {self.core.action_space}.")
         chosen = self._choices(observations) == np.arange(self._n_actions)
         chances: Matrix = (1 - self.core.epsilon) * chosen + self.core.epsilon / self._n_actions
         return chances
 
-    def _seeded(self, seed: int) -> Self:
-        twin = copy.copy(self)
-        twin.rng = generator(seed, "behaviour")
-        return twin
+    def _seed(self, seed: int | None) -> None:
+        self.rng = generator(seed, "behaviour")
 
-    def acting_in(self, env: Env) -> Self:
+    def _acting_in(self, env: Env) -> Self:
         """This policy and its random stream, looking beneath `env`'s wrappers if it must."""
         twin = copy.copy(self)
-        twin.watched = builtin(env) if self.suits(env) and _changes_observations(env) else None
+        twin.watched = builtin(env) if self._suits(env) and _changes_observations(env) else None
         return twin
 
-    def suits(self, env: Env) -> bool:
+    def _suits(self, env: Env) -> bool:
         core = builtin(env)
         return (
             type(core) is type(self.core)
@@ -75,7 +75,7 @@ class BehaviourPolicy(Policy):
             and core.action_space == self.core.action_space
         )
 
-    def _choices(self, observations: Any) -> Matrix:
+    def _choices(self, observations: Observations) -> Matrix:
         core, seen = self.core, finite_array("observations", observations)
         if seen.ndim == 0 or seen.shape[1:] != core.observation_space.shape:
             raise self._misfit(f"a batch of shape {seen.shape}")
@@ -92,20 +92,33 @@ class BehaviourPolicy(Policy):
 
 
 def behaviour_policy(env: Env, *, seed: int | None = None) -> BehaviourPolicy:
-    """The policy that the paper evaluates in a built-in env: `policy(observation) -> action`."""
+    """The policy that the paper evaluates in a built-in env.
+
+    Args:
+        env: A built-in env, under any wrappers.
+        seed: For its own draws. `evaluate` and the like use their `seed` instead.
+
+    Returns:
+        A callable from observation to action. Its `actions` and `probabilities` take a batch.
+
+    Example:
+        >>> policy = spe.behaviour_policy(gym.make("sketch_pe/MountainCar-v0"))
+        >>> policy.probabilities([[-0.5, 0.01]]).round(3)  # The way it moves, with ε = 0.2.
+        array([[0.067, 0.067, 0.867]])
+    """
     core = builtin(env)
     if core is None:
         raise ValueError(
             f"{env} is not a sketch_pe env, so it has no behaviour policy. "
             "Pass a policy: a function from observation to action, or an SB3 model."
         )
-    return BehaviourPolicy(core, seed).acting_in(env)
+    return BehaviourPolicy(core, seed)._acting_in(env)
 
 
 def compiled_model(env: Env, policy: Policy) -> Model | None:
     """What the compiled loops need, if they would do just what stepping `env` does."""
     core = plain_builtin(env)
-    if core is None or type(policy) is not BehaviourPolicy or not policy.suits(env):
+    if core is None or type(policy) is not BehaviourPolicy or not policy._suits(env):
         return None
     if not all(hasattr(each, "py_func") for each in (core.start, core.advance, core.behave)):
         return None

@@ -1,7 +1,7 @@
 """The policy for an env that has none of its own."""
 
 import copy
-from typing import Any, Self
+from typing import Any
 
 from sketch_pe.core.spaces import Space
 from sketch_pe.sources.policies.base import Policy
@@ -16,7 +16,6 @@ class RandomPolicy(Policy):
     def __call__(self, observation: Any) -> Any:
         return self._space.sample()
 
-    def _seeded(self, seed: int) -> Self:
-        twin = type(self)(self._space)
-        twin._space.seed(seed)
-        return twin
+    def _seed(self, seed: int | None) -> None:
+        self._space = copy.deepcopy(self._space)
+        self._space.seed(seed)

@@ -1,14 +1,18 @@
 """An SB3 model as a `Policy`."""
 
-import copy
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Dict
+from numpy.typing import NDArray
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.seeds import generator
+from sketch_pe.core.types import Action, Observation, Observations
+from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.policies.base import Policy
 from sketch_pe.sources.policies.sb3.families import family_of
 from sketch_pe.sources.policies.sb3.heads import Categorical
@@ -36,11 +40,10 @@ class ModelPolicy(Policy):
         self._block, self._used = np.empty((0, 0)), NOISE_ROWS
 
     def _noise(self, n: int) -> Matrix:
-        if self.deterministic:
-            return np.zeros((n, self._head.width))
-        return self._head.noise(self._rng, n)
+        head = self._head
+        return np.zeros((n, head.width)) if self.deterministic else head.noise(self._rng, n)
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Observation) -> Action:
         row = self._used
         if row == NOISE_ROWS:
             self._block, row = self._noise(NOISE_ROWS), 0
@@ -59,15 +62,15 @@ class ModelPolicy(Policy):
                 if action != NOT_FINITE:
                     return action
             elif len(outputs := forward(observation, scaling, numbers, plan)):
-                return self._head.act(outputs, self._block[row])
+                return np.asarray(self._head.act(outputs, self._block[row]))
         actions = self._head.act(self._outputs([observation])[0], self._block[row])
         return int(actions) if self._chooses else actions
 
-    def actions(self, observations: Any) -> Any:
+    def actions(self, observations: Observations) -> NDArray[Any]:
         outputs = self._outputs(observations)
-        return self._head.act(outputs, self._noise(len(outputs)))
+        return np.asarray(self._head.act(outputs, self._noise(len(outputs))))
 
-    def probabilities(self, observations: Any) -> Matrix:
+    def probabilities(self, observations: Observations) -> Matrix:
         head = self._head
         if not isinstance(head, Categorical):
             raise ValueError(f"Probabilities need Discrete actions, not {head.space}.")
@@ -77,16 +80,10 @@ class ModelPolicy(Policy):
     def _outputs(self, observations: Any) -> Matrix:
         return finite_array("The model's output", self._network(observations))
 
-    def _seeded(self, seed: int) -> Self:
-        twin = copy.copy(self)
-        twin._seed(seed)
-        return twin
-
     def _check_fits(self, env: Any) -> None:
         """Arrays are checked as they come, since a vector env's wrappers may reshape them."""
         observes, acts = self._observation_space, self._head.space
-        shown = getattr(env, "single_observation_space", env.observation_space)
-        takes = getattr(env, "single_action_space", env.action_space)
+        shown, takes = single_space(env), single_action_space(env)
         if not (
             same_shape(acts, takes) and (isinstance(observes, Box | Dict) or observes == shown)
         ):
@@ -97,11 +94,13 @@ class ModelPolicy(Policy):
 
 
 def policy(
-    model: Any, *, deterministic: bool = False, vec_normalize: Any = None, seed: int | None = None
+    model: BaseAlgorithm,
+    *,
+    deterministic: bool = False,
+    vec_normalize: VecNormalize | None = None,
+    seed: int | None = None,
 ) -> ModelPolicy:
     """A snapshot of a PPO, A2C, DQN, SAC, TD3 or DDPG model's policy, on raw observations.
-
-    It is called on one observation. `actions` and `probabilities` take a batch.
 
     Args:
         model: The model. It is not changed, and neither is any global random stream.
@@ -109,6 +108,14 @@ def policy(
         vec_normalize: The VecNormalize that it was trained under. By default the model's own,
             which a model loaded from a file does not have.
         seed: For its own draws. `evaluate` and the like use their `seed` instead.
+
+    Returns:
+        A callable from observation to action. Its `actions` and `probabilities` take a batch.
+
+    Example:
+        >>> from stable_baselines3 import PPO
+        >>> spe.sb3.policy(PPO("MlpPolicy", "CartPole-v1")).probabilities([[0, 0, 0, 0]])
+        array([[0.5, 0.5]])
     """
     if not isinstance(deterministic, bool | np.bool_):
         raise ValueError(f"deterministic must be True or False, but is {deterministic!r}.")

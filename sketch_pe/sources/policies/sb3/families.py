@@ -36,7 +36,7 @@ class Family:
     def head(self, model: Any) -> Head:
         raise NotImplementedError
 
-    def outputs(self, observations: Any) -> Tensor:
+    def outputs(self, observations: Any) -> Any:
         """What the head turns into actions."""
         raise NotImplementedError
 
@@ -50,8 +50,7 @@ class Family:
 
     def values(self, observations: Any, actions: Tensor | None) -> Tensor:
         """The critic's opinion. `actions` are scaled to [−1, 1], for the critics that take them."""
-        least: Tensor = torch.cat(self.policy.critic(observations, actions), dim=1).amin(dim=1)
-        return least
+        return torch.cat(self.policy.critic(observations, actions), dim=1).amin(dim=1)
 
 
 class ActorCritic(Family):
@@ -68,22 +67,19 @@ class ActorCritic(Family):
             return MultiCategorical(space, int(space.nvec.sum()))
         return Bits(space, space.shape[0])
 
-    def outputs(self, observations: Any) -> Tensor:
+    def outputs(self, observations: Any) -> Any:
         return _parameters(self.policy.get_distribution(observations).distribution)
 
     def modules(self) -> list[Any]:
-        policy = self.policy
-        extractor = policy.mlp_extractor
-        standard = is_standard(extractor)
-        middle = extractor.policy_net if standard else extractor
+        policy, extractor = self.policy, self.policy.mlp_extractor
+        middle = extractor.policy_net if is_standard(extractor) else extractor
         return [policy.pi_features_extractor, middle, policy.action_net]
 
     def log_deviation(self) -> Any:
         return getattr(self.policy, "log_std", None)
 
-    def values(self, observations: Any, actions: Tensor | None) -> Tensor:
-        values: Tensor = self.policy.predict_values(observations)[:, 0]
-        return values
+    def values(self, observations: Any, actions: Tensor | None) -> Any:
+        return self.policy.predict_values(observations)[:, 0]
 
 
 class QLearning(Family):
@@ -93,14 +89,13 @@ class QLearning(Family):
     def head(self, model: Any) -> Head:
         return EpsilonGreedy(model.action_space, float(model.exploration_rate))
 
-    def outputs(self, observations: Any) -> Tensor:
-        outputs: Tensor = self.policy.q_net(observations)
-        return outputs
+    def outputs(self, observations: Any) -> Any:
+        return self.policy.q_net(observations)
 
     def modules(self) -> list[Any]:
         return [self.policy.q_net.features_extractor, self.policy.q_net.q_net]
 
-    def values(self, observations: Any, actions: Tensor | None) -> Tensor:
+    def values(self, observations: Any, actions: Tensor | None) -> Any:
         return self.outputs(observations).amax(dim=1)
 
 
@@ -115,7 +110,7 @@ class SoftActorCritic(Family):
         limits = None if model.use_sde else (LOG_STD_MIN, LOG_STD_MAX)
         return Gaussian(model.action_space, True, limits)
 
-    def outputs(self, observations: Any) -> Tensor:
+    def outputs(self, observations: Any) -> Any:
         actor = self.policy.actor
         mean, log_std, more = actor.get_action_dist_params(observations)
         return _parameters(actor.action_dist.proba_distribution(mean, log_std, **more).distribution)
@@ -136,9 +131,8 @@ class TwinDelayed(Family):
     def head(self, model: Any) -> Head:
         return Squashed(model.action_space)
 
-    def outputs(self, observations: Any) -> Tensor:
-        outputs: Tensor = self.policy.actor(observations)
-        return outputs
+    def outputs(self, observations: Any) -> Any:
+        return self.policy.actor(observations)
 
     def modules(self) -> list[Any]:
         return [self.policy.actor.features_extractor, self.policy.actor.mu]

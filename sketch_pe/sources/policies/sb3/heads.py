@@ -3,7 +3,7 @@
 Each `act` takes one row of outputs and of noise, or a batch of them. Zero noise gives the mode.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -15,12 +15,15 @@ Rng = np.random.Generator
 
 
 class Head:
+    # The method of a generator that draws the noise.
+    distribution: ClassVar[str]
+
     def __init__(self, space: Any, width: int) -> None:
         """`width` is how many noise values an action takes."""
         self.space, self.width = space, width
 
     def noise(self, rng: Rng, n: int) -> Matrix:
-        raise NotImplementedError
+        return np.asarray(getattr(rng, self.distribution)(size=(n, self.width)))
 
     def act(self, outputs: Any, noise: Any) -> Any:
         raise NotImplementedError
@@ -32,8 +35,7 @@ class Head:
 class Categorical(Head):
     """A draw from softmax(outputs), as the largest of the outputs plus Gumbel noise."""
 
-    def noise(self, rng: Rng, n: int) -> Matrix:
-        return rng.gumbel(size=(n, self.width))
+    distribution = "gumbel"
 
     def act(self, outputs: Any, noise: Any) -> Any:
         return (outputs + noise).argmax(axis=-1)
@@ -63,8 +65,7 @@ class EpsilonGreedy(Categorical):
 class MultiCategorical(Head):
     """A `Categorical` for each part of a MultiDiscrete action."""
 
-    def noise(self, rng: Rng, n: int) -> Matrix:
-        return rng.gumbel(size=(n, self.width))
+    distribution = "gumbel"
 
     def act(self, outputs: Any, noise: Any) -> Any:
         parts = np.split(outputs + noise, np.cumsum(self.space.nvec)[:-1], axis=-1)
@@ -74,22 +75,20 @@ class MultiCategorical(Head):
 class Bits(Head):
     """Each bit is set with chance sigmoid(output)."""
 
-    def noise(self, rng: Rng, n: int) -> Matrix:
-        return rng.logistic(size=(n, self.width))
+    distribution = "logistic"
 
     def act(self, outputs: Any, noise: Any) -> Any:
         return self._shaped(outputs + noise > 0)
 
 
 class Squashed(Head):
-    """The outputs are the action, scaled to [−1, 1]. There is nothing to draw."""
+    """The outputs are the action, scaled to [−1, 1]. It ignores the noise."""
+
+    distribution = "standard_normal"
 
     def __init__(self, space: Box) -> None:
         super().__init__(space, space.low.size)
         self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-
-    def noise(self, rng: Rng, n: int) -> Matrix:
-        return np.zeros((n, self.width))
 
     def act(self, outputs: Any, noise: Any) -> Any:
         return self._clipped(self.low + (outputs + 1) * ((self.high - self.low) / 2))
@@ -104,9 +103,6 @@ class Gaussian(Squashed):
     def __init__(self, space: Box, squash: bool, log_limits: tuple[float, float] | None) -> None:
         super().__init__(space)
         self.squash, self.log_limits = squash, log_limits
-
-    def noise(self, rng: Rng, n: int) -> Matrix:
-        return rng.standard_normal((n, self.width))
 
     def act(self, outputs: Any, noise: Any) -> Any:
         mean, log_deviation = outputs[..., : self.width], outputs[..., self.width :]

@@ -1,0 +1,76 @@
+"""The private names of other libraries that we use still mean what we take them to mean."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.utils import RecordConstructorArgs
+from numpy.testing import assert_array_equal
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sketch_pe.core import private_names as names
+
+
+def test_gymnasiums_bookkeeping_is_all_that_is_private_in_a_plain_env_and_wrapper():
+    env = gym.wrappers.ClipAction(gym.make("Pendulum-v1").unwrapped)
+    env.reset(seed=0)
+    private = {name for each in (env, env.unwrapped) for name in vars(each) if name[0] == "_"}
+    spaces = {"_action_space", "_observation_space", "_metadata"}
+    assert private - spaces == names.ENV_BOOKKEEPING
+
+
+def test_a_space_keeps_its_generator_where_we_look():
+    space = gym.spaces.Discrete(3)
+    assert getattr(space, names.SPACE_GENERATOR) is None
+    assert space.np_random is getattr(space, names.SPACE_GENERATOR)
+
+
+def test_a_time_limit_shows_its_steps():
+    assert names.max_episode_steps(gym.wrappers.TimeLimit(gym.make("CartPole-v1"), 7)) == 7
+
+
+def test_recorded_arguments_reach_the_spec_uncopied():
+    class Keeps(gym.Wrapper, RecordConstructorArgs):
+        pass
+
+    env, large = Keeps(gym.make("CartPole-v1")), []
+    names.record_arguments(env, large=large)
+    (spec,) = env.spec.additional_wrappers
+    assert list(spec.kwargs) == ["large"]
+    assert spec.kwargs["large"] is large
+
+
+def test_a_walker_with_a_new_world_repeats_a_fresh_one():
+    pytest.importorskip("Box2D")
+    walker = gym.make("BipedalWalker-v3").unwrapped
+    first, world = walker.reset(seed=0)[0], walker.world
+    names.renew_box2d_world(walker)
+    assert (world.bodyCount, walker.world.bodyCount) == (0, 0)
+    assert_array_equal(walker.reset(seed=0)[0], first)
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+def test_a_model_keeps_its_last_observations(normalised):
+    env = make_vec_env("CartPole-v1")
+    model = PPO("MlpPolicy", VecNormalize(env) if normalised else env, n_steps=2, batch_size=2)
+    model.learn(2)
+    raw = np.float32([env.envs[0].unwrapped.state])
+    shown = model.env.normalize_obs(raw) if normalised else raw
+    assert_array_equal(names.last_observations(model), shown)
+    assert names.kept_raw_observations(model) == normalised
+
+
+def test_a_policy_predicts_through_the_method_that_we_check():
+    model = PPO("MlpPolicy", "Pendulum-v1")
+    setattr(model.policy, names.POLICY_PREDICT, lambda *_, **__: torch.tensor([[0.25]]))
+    assert model.predict(np.zeros(3))[0] == 0.25
+
+
+@pytest.mark.parametrize("register", ["register_forward_hook", "register_forward_pre_hook"])
+def test_forward_hooks_are_seen(register):
+    module = torch.nn.Linear(1, 1)
+    assert not names.has_forward_hooks(module)
+    getattr(module, register)(print)
+    assert names.has_forward_hooks(module)
