@@ -8,7 +8,7 @@ import scipy.linalg
 from scipy import sparse
 
 import sketch_pe as spe
-from benchmarks.baseline import plain_atd_l
+from benchmarks.baseline import indexed_atd_l, plain_atd_l
 from benchmarks.harness import Figure, best_times
 from benchmarks.workloads import domain, encoded, feed, fine_tiles, preset, user_arrays
 from sketch_pe.agents.sketches import gaussian
@@ -37,6 +37,24 @@ class Work:
         sketch = np.ascontiguousarray(gaussian(K, self.d, seed=0))
         return partial(plain_atd_l, rows, sketch, LAMBDA, ETA), steps
 
+    def indexed_baseline(self, steps):
+        x, reward, discount, x_next = (column[:steps] for column in self.arrays[:4])
+        rows = list(zip(entries(x), reward, discount, entries(x_next), strict=True))
+        return partial(indexed_atd_l, rows, gaussian(K, self.d, seed=0), LAMBDA, ETA), steps
+
+
+def entries(rows):
+    """Each sparse row's distinct columns, and its values in them."""
+    rows = rows.copy()
+    rows.sum_duplicates()
+    cuts = rows.indptr[1:-1]
+    return zip(np.split(rows.indices, cuts), np.split(rows.data, cuts), strict=True)
+
+
+def over_indexed(ours, indexed):
+    detail = f"{ours:.2f} against {indexed:,.0f} µs"
+    return Figure("Over a baseline that indexes sparse rows", indexed / ours, "×", detail=detail)
+
 
 def microseconds(*counted_jobs):
     jobs, counts = zip(*counted_jobs, strict=True)
@@ -50,14 +68,20 @@ def square_product(side=1500):
 
 def on_tiles(car):
     small = Work(car, preset(car, "tiles"), 50_000)
-    ours, plain = microseconds(small.atd_l(), small.baseline(500))
+    ours, plain, indexed = microseconds(
+        small.atd_l(), small.baseline(500), small.indexed_baseline(500)
+    )
     detail = f"{ours:.2f} against {plain:,.0f} µs"
     yield Figure("ATD-L over baseline, tiles, d = 1,024", plain / ours, "×", 150, detail=detail)
+    yield over_indexed(ours, indexed)
 
     middle, large = (Work(car, fine_tiles(car, d), 50_000) for d in (2**15, 2**20))
-    ours, at_million, plain = microseconds(middle.atd_l(), large.atd_l(), middle.baseline(30))
+    ours, at_million, plain, indexed = microseconds(
+        middle.atd_l(), large.atd_l(), middle.baseline(30), middle.indexed_baseline(60)
+    )
     detail = f"{ours:.2f} against {plain:,.0f} µs"
     yield Figure("The same, d = 32,768, 48 active", plain / ours, "×", 1000, detail=detail)
+    yield over_indexed(ours, indexed)
     yield Figure(
         "A step at d = 2²⁰ over one at 32,768",
         at_million / ours,

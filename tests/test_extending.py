@@ -9,39 +9,30 @@ from gymnasium.spaces import Discrete
 
 import sketch_pe as spe
 from sketch_pe.agents import AGENTS
-from sketch_pe.agents.base import Learner
-from sketch_pe.agents.engine.stream import REWARD
+from sketch_pe.agents.engine.descent import Stepping, step_rule
+from sketch_pe.agents.engine.lazy import add, dot
 from sketch_pe.core.numerics.jit import kernel
-from sketch_pe.core.rows import dense_rows
 from sketch_pe.envs import ENVS, Entry
 from sketch_pe.envs.base import BuiltinEnv, box
 from sketch_pe.evaluation import recipe
 from sketch_pe.features import FEATURES, Features
+from tests.support import textbook
+from tests.support.streams import learned, random_stream
 
 
-class PlainTD(Learner):
+@step_rule
+def plain_step(learned, step):
+    delta = step.reward + step.discount * dot(learned.w, step.x_next) - dot(learned.w, step.x)
+    add(learned.w, step.alpha * delta, step.x)
+    return delta
+
+
+class PlainTD(Stepping):
     name = "plain-td"
+    _rule = plain_step
 
-    def __init__(self, n_features, *, alpha=0.5):
-        super().__init__(n_features, lambda_=0)
-        self.alpha, self.w = alpha, np.zeros(n_features)
-
-    def _absorb(self, block):
-        rows = dense_rows(block.x), dense_rows(block.difference)[:, : self.n_features]
-        for x, difference, reward in zip(*rows, block.scalars[:, REWARD], strict=True):
-            self.w += self.alpha * (reward - difference @ self.w) * x
-
-    def _weights(self):
-        return self.w
-
-    def _options(self):
-        return {"alpha": self.alpha}
-
-    def _state(self):
-        return {"weights": self.w}
-
-    def _restore(self, saved):
-        self.w = saved.array("weights", (self.n_features,))
+    def __init__(self, n_features, *, alpha=0.5, lambda_=0.0):
+        super().__init__(n_features, lambda_, None, alpha)
 
 
 class Affine(Features):
@@ -83,6 +74,13 @@ class Walk(BuiltinEnv):
     @kernel
     def behave(observation, action, parameters):
         action[0] = 0
+
+
+@pytest.mark.parametrize("layout", ["dense", "sparse"])
+def test_a_step_rule_runs_on_both_layouts(layout):
+    stream = random_stream(layout)
+    expected = textbook.td(stream, alpha=0.05, lambda_=0)
+    assert learned(PlainTD(13, alpha=0.05), stream).weights == pytest.approx(expected)
 
 
 def test_they_work_with_the_oracle_saved_files_and_sweeps(monkeypatch, tmp_path):

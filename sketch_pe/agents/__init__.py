@@ -5,9 +5,9 @@ from typing import Any
 from sketch_pe.agents.atd_l import LeftSketchedATD
 from sketch_pe.agents.atd_p import ProjectedATD
 from sketch_pe.agents.atd_svd import LowRankATD
-from sketch_pe.agents.base import Agent, Learner
+from sketch_pe.agents.base import Agent, CustomLearner, Learner
 from sketch_pe.agents.brm import BellmanResidual
-from sketch_pe.agents.engine.custom import CustomLearner
+from sketch_pe.agents.engine.described import described
 from sketch_pe.agents.lstd import LSTD
 from sketch_pe.agents.lstd_krylov import MatrixFreeLSTD
 from sketch_pe.agents.lstd_l import LeftSketchedLSTD
@@ -32,6 +32,8 @@ _LEARNERS: list[type[Learner]] = [
     BellmanResidual,
 ]
 AGENTS = {learner.name: learner for learner in _LEARNERS}
+for _learner in _LEARNERS:
+    _learner.__doc__ = described(_learner)
 
 
 def make_agent(name: str, n_features: int, *, seed: int | None = None, **options: Any) -> Learner:

@@ -1,16 +1,24 @@
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sketch_pe.agents.engine.descent import Curvature
-from sketch_pe.agents.engine.gram import inverse_root, triangle, update_root
-from sketch_pe.agents.engine.online import sparse_steps, sparse_value
-from sketch_pe.agents.engine.sketched_atd import SketchedATD
-from sketch_pe.agents.engine.sketching import DenseSketch, make_sketch
-from sketch_pe.agents.engine.stream import Block, scratch_zeros
+from sketch_pe.agents.engine.curvature import Curvature, SketchedATD, accelerated_step
+from sketch_pe.agents.engine.descent import LAMBDA
+from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
+from sketch_pe.agents.engine.lazy import OFFSET, TRACE, WEIGHTS
+from sketch_pe.agents.engine.sketching import DenseSketch, SketchLike, make_sketch
+from sketch_pe.agents.engine.stream import (
+    Block,
+    scan_traces,
+    scratch_zeros,
+    sparse_differences,
+    step_scalars,
+)  # fmt: skip
 from sketch_pe.agents.engine.system import Ridge, System
-from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.numerics.products import dot, gather, gather_and_scatter
 from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.transitions import Chunk
 
@@ -18,8 +26,8 @@ from sketch_pe.core.transitions import Chunk
 class LeftSketchedATD(SketchedATD):
     """ATD-L (Pan, Azer and White, 2017, section 5): w += δ(MᵀG⁻¹Se + ηe).
 
-    M = SA and G = I/ξ + MMᵀ already hold the step. It costs 6dk flops on dense rows, and
-    O(k·active + k²) on sparse ones whatever d is, because w is held as u + MᵀFc with G⁻¹ = FFᵀ.
+    S is a random sketch of k rows. M = SA and G = I/ξ + MMᵀ already hold the step. It costs
+    O(k·active + k²), because w is held as u + MᵀFc with G⁻¹ = FFᵀ.
     """
 
     name = "atd-l"
@@ -32,14 +40,13 @@ class LeftSketchedATD(SketchedATD):
         lambda_: float = 0.95,
         eta: float | None = None,
         xi: float | None = None,
-        sketch: Any = "gaussian",
+        sketch: SketchLike = "gaussian",
         seed: int | None = None,
-        initial_weights: Any = None,
+        initial_weights: ArrayLike | None = None,
     ) -> None:
-        super().__init__(n_features, lambda_, eta, initial_weights)
-        left = make_sketch(sketch, k, self.n_features, seed)
-        system = System(left, self.n_features, self.name, "Use a smaller k, fewer features, or td.")
-        self._begin_with(system, Ridge(xi, scale=100, power=2))
+        left = make_sketch(sketch, k, n_features, seed)
+        system = System(left, left.n_features, self.name, "Use a smaller k, fewer features, or td.")
+        super().__init__(system, Ridge(xi, scale=100, power=2), lambda_, initial_weights, eta)
 
     def _learn(self, chunk: Chunk) -> None:
         x, reward, discount, x_next, first, rho = chunk
@@ -53,10 +60,11 @@ class LeftSketchedATD(SketchedATD):
         ):  # fmt: skip
             super()._learn(chunk)
             return
-        descent.run_sparse(
-            sparse_steps, *x.parts, *x_next.parts, reward, discount, first, rho,
-            scratch_zeros(d), self._stream.memory, system.left.columns, system.trace,
-            system.transposed, system.is_touched, self._root, system.k, descent.rule(self.lambda_),
+        descent.diverged = _sparse_steps(
+            *x.parts, *x_next.parts, reward, discount, first, rho, scratch_zeros(d),
+            self._stream.memory, system.left.columns, system.trace, system.transposed,
+            system.is_touched, self._root, system.k, descent.settings, descent.own,
+            *descent.lazy.parts(x),
         )  # fmt: skip
         self._stream.steps += 1
         self._until_refresh -= 1
@@ -66,7 +74,8 @@ class LeftSketchedATD(SketchedATD):
         if not (isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)):
             return super()._predict_rows(rows)
         descent = self._descents[0]
-        value = sparse_value(*rows.parts, self._system.transposed, self._root, *descent.parts())
+        held = (descent.lazy.vectors, descent.lazy.factors, descent.own)
+        value = _sparse_value(*rows.parts, self._system.transposed, self._root, *held)
         if descent.diverged or not math.isfinite(value):
             raise self._divergence()
         return np.array([value])
@@ -80,10 +89,45 @@ class LeftSketchedATD(SketchedATD):
     def _curvature(self, block: Block) -> Curvature:
         traces = self._system.traces(block, self.lambda_)
         products = self._system.read_and_add(traces, block.difference)
-        return update_root(self._root, self._system.k, traces, products, block.scalars)
+        gain, turn = advance_root(self._root, self._system.k, traces, products, block.scalars)
+        return Curvature(products, traces, gain, turn)
 
     def _expand(self, coefficients: Matrix) -> Matrix:
         return self._system.expand(self._root @ coefficients)
 
-    def _basis_values(self, rows: SparseRows, coefficients: Vector) -> Vector:
+    def _basis_values(self, rows: Rows, coefficients: Vector) -> Vector:
         return self._system.apply(rows) @ (self._root @ coefficients)
+
+
+@kernel
+def _sparse_steps(
+    data: Vector, indices: Columns, start: Indices, stop: Indices,
+    next_data: Vector, next_indices: Columns, next_start: Indices, next_stop: Indices,
+    reward: Vector, discount: Vector, first: Mask, rho: Vector, scratch: Vector, memory: Vector,
+    sketch: Matrix, sketched_trace: Matrix, system: Matrix, touched: Mask, root: Matrix, k: int,
+    settings: Vector, c: Matrix, vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask,
+) -> bool:  # fmt: skip
+    """A step's kernels in one call. On one row, entering each from Python outweighs its work."""
+    x, x_next = (data, indices, start, stop), (next_data, next_indices, next_start, next_stop)
+    d, norms = sparse_differences(x, discount, x_next, scratch)
+    scalars, _ = step_scalars(reward, discount, first, rho, norms, memory)
+    traces = scan_traces(gather(x, sketch), scalars, settings[LAMBDA], sketched_trace)
+    products = gather_and_scatter(system, touched, d, traces)
+    own = (c, products, traces, *advance_root(root, k, traces, products, scalars))
+    held = (vectors, factors, live, is_live)
+    return bool(accelerated_step(x, x_next, d, scalars, settings, own, *held))
+
+
+@kernel
+def _sparse_value(
+    data: Vector, indices: Columns, start: Indices, stop: Indices,
+    system: Matrix, root: Matrix, vectors: Matrix, factors: Matrix, c: Matrix,
+) -> float:  # fmt: skip
+    """x·(u + oy + MᵀFc) for the one row x."""
+    value, product = 0.0, gather((data, indices, start, stop), system)
+    for entry in range(start[0], stop[0]):
+        u, y = vectors[WEIGHTS, indices[entry]], vectors[TRACE, indices[entry]]
+        value += data[entry] * (u + factors[WEIGHTS, OFFSET] * y)
+    for j in range(len(root)):
+        value += product[0, j] * dot(root, j, c, 0)
+    return value

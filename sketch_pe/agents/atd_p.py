@@ -1,18 +1,16 @@
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import pinv
 
-from sketch_pe.agents.engine.descent import NO_TURN, Curvature
-from sketch_pe.agents.engine.sketched_atd import SketchedATD
-from sketch_pe.agents.engine.sketching import make_sketch
+from sketch_pe.agents.engine.curvature import Curvature, SketchedATD
+from sketch_pe.agents.engine.sketching import SketchLike, make_sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.jit import inline, kernel
 from sketch_pe.core.numerics.products import ROW_TILE, add_row, dot, dot_four_rows, tile_ends
 from sketch_pe.core.numerics.simd import LANES, aligned_empty, fma, load, pad, padded, store, zeros
-from sketch_pe.core.rows import SparseRows
+from sketch_pe.core.rows import Rows
 
 
 class ProjectedATD(SketchedATD):
@@ -32,15 +30,13 @@ class ProjectedATD(SketchedATD):
         lambda_: float = 0.9,
         eta: float | None = None,
         xi: float | None = None,
-        sketch: Any = "gaussian",
+        sketch: SketchLike = "gaussian",
         seed: int | None = None,
-        initial_weights: Any = None,
+        initial_weights: ArrayLike | None = None,
     ) -> None:
-        super().__init__(n_features, lambda_, eta, initial_weights)
-        both = make_sketch(sketch, k, self.n_features, seed)
-        self._begin_with(
-            System(both, both.k, self.name, "Use a smaller k."), Ridge(xi, scale=1, power=1)
-        )
+        both = make_sketch(sketch, k, n_features, seed)
+        system = System(both, both.k, self.name, "Use a smaller k.")
+        super().__init__(system, Ridge(xi, scale=1, power=1), lambda_, initial_weights, eta)
 
     def _invert(self) -> None:
         shifted = self._system.matrix + np.eye(self._system.k) / self._ridge.xi
@@ -52,12 +48,12 @@ class ProjectedATD(SketchedATD):
         differences = block.sketched_difference(self._system.left)
         self._system.add(traces, differences)
         columns, gain = _sherman_morrison(self._inverse, self._system.k, traces, differences)
-        return Curvature(differences, columns, gain, NO_TURN)
+        return Curvature(differences, columns, gain)
 
     def _expand(self, coefficients: Matrix) -> Matrix:
         return self._system.left.expand(coefficients)
 
-    def _basis_values(self, rows: SparseRows, coefficients: Vector) -> Vector:
+    def _basis_values(self, rows: Rows, coefficients: Vector) -> Vector:
         return self._system.left.apply(rows) @ coefficients
 
 

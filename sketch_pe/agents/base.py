@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, NoReturn, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from sketch_pe.agents.engine.stream import Block, Stream
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import DivergenceError, count, known_options, unit_interval
 from sketch_pe.core.numerics.simd import LANES
-from sketch_pe.core.rows import Rows, SparseRows, as_rows
+from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, public_rows
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk, Transitions, as_chunk
 
@@ -20,17 +20,26 @@ SPARSE_BLOCK = 512
 
 @runtime_checkable
 class Agent(Protocol):
-    """Learns linear weights from a stream. Any split of the stream must give the same weights."""
+    """Any learner of linear weights, yours too. Any split of a stream must give the same weights.
+
+    Example:
+        >>> isinstance(spe.TD(3), spe.Agent)
+        True
+    """
 
     @property
-    def n_features(self) -> int: ...
+    def n_features(self) -> int:
+        """The length of a row of features."""
 
     @property
-    def weights(self) -> Vector: ...
+    def weights(self) -> Vector:
+        """The w for which xᵀw is the value of the state with features x."""
 
-    def update(self, transitions: Transitions) -> None: ...
+    def update(self, transitions: Transitions) -> None:
+        """Learn from `transitions`, which follow on from those of the last call."""
 
-    def predict(self, x: Any) -> Vector: ...
+    def predict(self, x: PublicRows) -> Vector:
+        """Return the value of each row of `x`, which is a dense array or SciPy sparse rows."""
 
 
 class Learner(ABC):
@@ -57,7 +66,11 @@ class Learner(ABC):
             vars(self).update(vars(self._rebuild(Saved(self._export()))))
 
     def update(self, transitions: Transitions) -> None:
-        """Learn from more transitions. Bad input raises ValueError and changes nothing."""
+        """Learn from more steps. Bad input raises ValueError and changes nothing.
+
+        Args:
+            transitions: Steps that follow on from those of the last call.
+        """
         self._learn(as_chunk(transitions))
 
     @property
@@ -65,17 +78,23 @@ class Learner(ABC):
         """A copy of the current weights."""
         return self._finite(self._weights()).copy()
 
-    def predict(self, x: Any) -> Vector:
-        """The value of each row of features, dense or sparse."""
+    def predict(self, x: RowsLike) -> Vector:
+        """The values of states.
+
+        Args:
+            x: A row of features for each state, dense or sparse.
+
+        Returns:
+            xᵀw for each row.
+        """
         return self._predict_rows(as_rows("x", x))
 
     def _learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
         size, steps = self._block_size(chunk.x), chunk.steps
         for start in range(0, steps, size):
-            self._absorb(
-                self._stream.prepare(chunk if steps <= size else chunk.between(start, start + size))
-            )
+            part = chunk if steps <= size else chunk.between(start, start + size)
+            self._absorb(self._stream.prepare(part))
         self._check_stable()
 
     def _predict_rows(self, rows: Rows) -> Vector:
@@ -168,3 +187,26 @@ class Learner(ABC):
         options = {"k": k} | self._options()
         given = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
         return f"{type(self).__name__}({self.n_features}{given})"
+
+
+class CustomLearner:
+    """A user's own agent, behind the calls that the library makes on its built-in ones."""
+
+    def __init__(self, agent: Agent) -> None:
+        if isinstance(agent, type) or not (hasattr(agent, "update") and hasattr(agent, "predict")):
+            raise ValueError(
+                f"agent must be a name, or an object with update and predict, but is {agent!r}."
+            )
+        self.agent, self.name = agent, type(agent).__name__
+
+    def _learn(self, chunk: Chunk) -> None:
+        self.agent.update(chunk.public())
+
+    def _predict_rows(self, rows: Rows) -> Vector:
+        values = np.asarray(self.agent.predict(public_rows(rows)), dtype=float).reshape(len(rows))
+        if not np.isfinite(values).all():
+            raise DivergenceError(f"{self.name} diverged: it predicts NaN or infinity.")
+        return values
+
+    def _export(self) -> NoReturn:
+        raise ValueError(f"Only built-in agents can be saved, not a {self.name}.")

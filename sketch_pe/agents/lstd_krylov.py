@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.engine.history import History
-from sketch_pe.agents.engine.stream import CARRY, DIFFERENCE_NORM, REWARD, RHO, Block
+from sketch_pe.agents.engine.history import History, weighted_errors
+from sketch_pe.agents.engine.stream import DIFFERENCE_NORM, Block
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import count, positive, require_memory
-from sketch_pe.core.rows import Rows, SparseRows, as_rows, public_rows
+from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk
 
@@ -37,18 +37,10 @@ class MatrixFreeLSTD(Learner):
 
     Memory grows with the data: 12 bytes for each sparse entry, or 8 for each dense one. A read
     after new data starts from the last weights, and each of its passes costs O(entries stored).
-
-    Args:
-        n_features: d.
-        lambda_: The trace's decay.
-        xi: The inverse of the ridge. By default 5 over the mean of ‖x − γx′‖² so far.
-        tolerance: A read stops once ‖b − (A + I/ξ)w‖ is this share of ‖b‖,
-        max_passes: or after this many passes through the data.
     """
 
     name = "lstd-krylov"
     _shared_option = "xi"
-    _dense_block = 256
 
     def __init__(
         self,
@@ -84,17 +76,16 @@ class MatrixFreeLSTD(Learner):
     def _learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
         self._require_room(chunk.x)
-        size = 4096 if isinstance(chunk.x, SparseRows) else self._dense_block
-        for start in range(0, chunk.steps, size):
-            part = chunk.between(start, start + size)
-            self._keep(self._stream.prepare(part), part.x_next, part.discount)
+        super()._learn(chunk)
+
+    def _block_size(self, rows: Rows) -> int:
+        return 4096 if isinstance(rows, SparseRows) else 256
 
     def _absorb(self, block: Block) -> None:
-        # A block holds d in place of x′ and γ′. Their product, x − d, is all that matters.
         self._require_room(block.x)
-        difference = public_rows(block.difference)[:, : self.n_features]
-        x_next = as_rows("x_next", public_rows(block.x) - difference)
-        self._keep(block, x_next, np.ones(len(x_next)))
+        self._squared_differences += float(block.scalars[:, DIFFERENCE_NORM].sum())
+        self._history.add(block)
+        self._current = None
 
     def _require_room(self, x: Rows) -> None:
         needed = self._history.bytes_with(x)
@@ -107,12 +98,6 @@ class MatrixFreeLSTD(Learner):
                 "Use fewer steps, or atd-l, whose memory does not grow with them.",
             )
             self._checked_bytes = needed
-
-    def _keep(self, block: Block, x_next: Rows, discount: Vector) -> None:
-        self._squared_differences += float(block.scalars[:, DIFFERENCE_NORM].sum())
-        reward, carry, rho = block.scalars[:, [REWARD, CARRY, RHO]].T
-        self._history.add(block.x, x_next, np.column_stack([reward, discount, carry, rho]))
-        self._current = None
 
     def _branch(self, values: Sequence[float | None]) -> None:
         self._branches = [None if value is None else positive("xi", value) for value in values]
@@ -153,11 +138,12 @@ class MatrixFreeLSTD(Learner):
 
     def _solve(self, xi: float, last: Vector) -> Solution:
         history, start = self._history, np.zeros(len(self._history.table.visited))
-        target = history.weighted_errors(start, self.lambda_, 1.0)
+        steps = (history.table.rows, history.source, history.scalars)
+        target = weighted_errors(*steps, start, self.lambda_, 1.0)
         start[: len(last)] = last
 
         def product(weights: Vector) -> Vector:
-            return weights / xi - history.weighted_errors(weights, self.lambda_, 0.0)
+            return weights / xi - weighted_errors(*steps, weights, self.lambda_, 0.0)
 
         weights, residual, passes = solve(
             product, target, start, self.tolerance, self.max_passes - 1

@@ -1,11 +1,11 @@
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from sketch_pe.agents.engine.gram import inverse_root, triangle, update_root
+from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
 from sketch_pe.agents.engine.least_squares import LeastSquares
-from sketch_pe.agents.engine.sketching import Sketch, make_sketch
+from sketch_pe.agents.engine.sketching import Sketch, SketchLike, make_sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
@@ -31,7 +31,7 @@ class LeftSketchedLSTD(LeastSquares):
         k: int | None = None,
         lambda_: float = 1.0,
         xi: float | None = None,
-        sketch: Any = "gaussian",
+        sketch: SketchLike = "gaussian",
         seed: int | None = None,
     ) -> None:
         super().__init__(n_features, lambda_)
@@ -49,7 +49,7 @@ class LeftSketchedLSTD(LeastSquares):
             super()._add(traces, block)
         else:
             products = self._system.read_and_add(traces, block.difference)
-            update_root(self._root, self._system.k, traces, products, block.scalars)
+            advance_root(self._root, self._system.k, traces, products, block.scalars)
 
     def _roots(self, xis: Sequence[float]) -> list[Matrix]:
         shared = triangle(self._system.transposed, self._system.touched(), self._system.k)
@@ -77,10 +77,9 @@ class LeftSketchedLSTD(LeastSquares):
             return self._system.apply(rows) @ self._coefficients()
         return super()._values(rows)
 
-    def merge(self, other: Self) -> Self:
-        super().merge(other)
+    def _merge(self, other: Self) -> None:
+        super()._merge(other)
         self._root = None
-        return self
 
     def _sketches(self) -> dict[str, Sketch]:
         return {"sketch": self._system.left}

@@ -1,8 +1,7 @@
 from collections.abc import Sequence
-from typing import Any
 
 from sketch_pe.agents.engine.least_squares import LeastSquares
-from sketch_pe.agents.engine.sketching import Sketch, make_sketch
+from sketch_pe.agents.engine.sketching import Sketch, SketchLike, make_sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix
@@ -27,9 +26,9 @@ class ProjectedLSTD(LeastSquares):
         k: int | None = None,
         lambda_: float = 0.95,
         xi: float | None = None,
-        sketch: Any = "gaussian",
-        left_sketch: Any = None,
-        right_sketch: Any = None,
+        sketch: SketchLike = "gaussian",
+        left_sketch: "SketchLike | None" = None,
+        right_sketch: "SketchLike | None" = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(n_features, lambda_)

@@ -1,16 +1,25 @@
-from typing import Any
+from numpy.typing import ArrayLike
 
-from sketch_pe.agents.engine.iterative import Iterative
+from sketch_pe.agents.engine.descent import Learned, Step, Stepping, step_rule
+from sketch_pe.agents.engine.lazy import accumulate, add_trace, dot
 
 
-class TD(Iterative):
-    """TD(λ) with accumulating traces (Sutton, 1988): w += αδe.
+@step_rule
+def td_step(learned: Learned, step: Step) -> float:
+    """Sutton (1988)."""
+    w, e, _, _ = learned
+    delta = step.reward - dot(w, step.d)
+    accumulate(e, step.rho * step.c * step.lambda_, step.rho, step.x)
+    add_trace(w, step.alpha * delta)
+    return delta
 
-    A step costs O(d) on dense rows, and O(active features) on sparse ones.
-    """
+
+class TD(Stepping):
+    """TD(λ) (Sutton, 1988): w += αδe. A step costs O(active features)."""
 
     name = "td"
-    _shared_option = "alpha"
+    _rule = td_step
+    _default_alpha = 0.15
     _remedy = (
         "Use a smaller alpha, or leave it out to have it chosen. "
         "Off-policy, TD can diverge at any alpha: use tdc or lstd."
@@ -22,10 +31,6 @@ class TD(Iterative):
         *,
         alpha: float | None = None,
         lambda_: float = 0.95,
-        initial_weights: Any = None,
+        initial_weights: ArrayLike | None = None,
     ) -> None:
-        super().__init__(n_features, lambda_, alpha, initial_weights)
-        self._begin(rank=0)
-
-    def _default_step(self, active: float) -> float:
-        return 0.15
+        super().__init__(n_features, lambda_, initial_weights, alpha)

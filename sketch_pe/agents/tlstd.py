@@ -38,11 +38,11 @@ class TruncatedLSTD(Learner):
             self._target += (piece.scalars[:, REWARD] @ traces)[: self.n_features]
             svd.append(traces, piece.sketched_difference(self._identity))
             if svd.room == 0:
-                svd.cut(svd.triplets(svd.k))
+                svd.cut()
 
     def _weights(self) -> Vector:
         svd = self._svd
-        return svd.solve(svd.triplets(), self._target) @ svd.right
+        return svd.solve(self._target) @ svd.right
 
     def _options(self) -> dict[str, Any]:
         return {"k": self._svd.k} | super()._options()

@@ -10,6 +10,8 @@ ENV_BOOKKEEPING = {"_cached_spec", "_saved_kwargs", "_np_random", "_np_random_se
 SPACE_GENERATOR = "_np_random"
 # The method by which an SB3 policy chooses its actions.
 POLICY_PREDICT = "_predict"
+# The option that has Numba count no references, in a kernel that makes no array.
+NUMBA_UNCOUNTED: dict[str, Any] = {"_nrt": False}
 
 
 def record_arguments(wrapper: RecordConstructorArgs, **arguments: Any) -> None:

@@ -4,10 +4,19 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Mask, Vector
 from sketch_pe.core.checks import finite_array
-from sketch_pe.core.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
+from sketch_pe.core.rows import (
+    PublicRows,
+    Rows,
+    RowsLike,
+    SparseRows,
+    as_rows,
+    dense_rows,
+    public_rows,
+)
 
 
 class Chunk(NamedTuple):
@@ -34,7 +43,7 @@ class Chunk(NamedTuple):
         return Transitions(x, self.reward, self.discount, x_next, first=self.first, rho=self.rho)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Transitions:
     """T transitions, which follow on from each other and from the last update unless `first`.
 
@@ -45,38 +54,51 @@ class Transitions:
         x_next: Features of the states reached.
         first: True where no trace may carry in: after a reset, or on shuffled data.
         rho: Importance ratios π(a|s)/μ(a|s), for data that another policy made.
+
+    Example:
+        >>> steps = spe.Transitions(np.eye(2), 1.0, [0.9, 0.0], [[0, 1], [0, 0]])
+        >>> len(steps), steps.reward
+        (2, array([1., 1.]))
     """
 
-    x: Any
-    reward: Any
-    discount: Any
-    x_next: Any
+    x: PublicRows
+    reward: Vector
+    discount: Vector
+    x_next: PublicRows
     _: KW_ONLY
-    first: Any = None
-    rho: Any = None
+    first: Mask
+    rho: Vector
     _chunk: Chunk = field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
-        x, x_next = as_rows("x", self.x), as_rows("x_next", self.x_next)
-        if x.shape != x_next.shape:
-            raise ValueError(f"x has shape {x.shape} and x_next {x_next.shape}; they must match.")
-        if isinstance(x, SparseRows) != isinstance(x_next, SparseRows):
-            x, x_next = dense_rows(x), dense_rows(x_next)
-        steps = len(x)
-        reward = _column("reward", self.reward, steps)
-        discount = _column("discount", self.discount, steps)
-        first = _column("first", False if self.first is None else self.first, steps)
-        rho = _column("rho", 1.0 if self.rho is None else self.rho, steps)
+    def __init__(
+        self,
+        x: RowsLike,
+        reward: ArrayLike,
+        discount: ArrayLike,
+        x_next: RowsLike,
+        *,
+        first: ArrayLike | None = None,
+        rho: ArrayLike | None = None,
+    ) -> None:
+        rows, next_rows = as_rows("x", x), as_rows("x_next", x_next)
+        if rows.shape != next_rows.shape:
+            raise ValueError(
+                f"x has shape {rows.shape} and x_next {next_rows.shape}; they must match."
+            )
+        if isinstance(rows, SparseRows) != isinstance(next_rows, SparseRows):
+            rows, next_rows = dense_rows(rows), dense_rows(next_rows)
+        steps = len(rows)
+        reward, discount = _column("reward", reward, steps), _column("discount", discount, steps)
+        first = _column("first", False if first is None else first, steps)
+        rho = _column("rho", 1.0 if rho is None else rho, steps)
         _require("discount", discount, (discount >= 0) & (discount <= 1), "be from 0 to 1")
         _require("first", first, (first == 0) | (first == 1), "be True or False")
         _require("rho", rho, rho >= 0, "be 0 or more, as a ratio of probabilities")
 
-        chunk = Chunk(x, reward, discount, x_next, first.astype(bool), rho)
-        checked = chunk._asdict()
-        if isinstance(x, SparseRows):
-            checked |= {"x": self.x.tocsr(), "x_next": self.x_next.tocsr()}
-        for name, value in (checked | {"_chunk": chunk}).items():
-            object.__setattr__(self, name, value)
+        chunk = Chunk(rows, reward, discount, next_rows, first.astype(bool), rho)
+        vars(self).update(chunk._asdict(), _chunk=chunk)
+        if isinstance(rows, SparseRows):
+            vars(self).update(x=x.tocsr(), x_next=x_next.tocsr())  # type: ignore[union-attr]
 
     def __len__(self) -> int:
         return self._chunk.steps

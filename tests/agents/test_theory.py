@@ -6,9 +6,7 @@ from numpy.testing import assert_allclose
 
 import sketch_pe as spe
 from sketch_pe.agents.engine.incremental_svd import CUTOFF, IncrementalSVD
-from sketch_pe.agents.engine.spectrum import pseudo_inverse_steps
 from sketch_pe.agents.sketches import gaussian
-from sketch_pe.core.numerics.simd import pad, padded
 from tests.support import textbook
 from tests.support.streams import learned, random_stream
 
@@ -72,15 +70,12 @@ def incremental(left, right, k):
         stop = start + svd.room
         svd.append(left[start:stop], right[start:stop])
         if svd.room == 0:
-            svd.cut(svd.triplets(k))
+            svd.cut()
         start = stop
-    to_left, values, to_right = svd.triplets()
+    svd.cut()
+    values = np.linalg.norm(svd.right, axis=1)
     kept = values > 1e-4 * values[0]
-    return (
-        svd.left.T @ to_left[:, kept],
-        values[kept],
-        svd.right.T @ to_right[:, kept] / values[kept],
-    )
+    return svd.left[kept].T, values[kept], svd.right[kept].T / values[kept]
 
 
 @pytest.mark.parametrize("k", [6, 9])
@@ -107,6 +102,8 @@ def test_the_pseudo_inverse_cuts_sharply(beside_cutoff):
     u, v = (np.linalg.qr(rng.normal(size=(n, n)))[0] for _ in range(2))
     a = u * [1, 1, 0.3, CUTOFF * beside_cutoff, 1e-3, 0] @ v.T
     # A = LᵀR with L = I, so that the last term's trace is the last unit vector.
-    coordinates, gram, square = (pad(m, padded(n)) for m in (np.eye(n), a @ a.T, np.zeros((n, n))))
-    steps = pseudo_inverse_steps(coordinates, gram, square, 0, np.zeros(n))
-    assert_allclose(a.T @ steps[-1, :n], np.linalg.pinv(a, rcond=CUTOFF)[:, -1], atol=1e-6)
+    svd = IncrementalSVD(n, n, "test")
+    svd.append(np.eye(n), a)
+    expected = np.linalg.pinv(a, rcond=CUTOFF)[:, -1]
+    assert_allclose(a.T @ svd.solve_terms(0)[-1], expected, atol=1e-6)
+    assert_allclose(a.T @ svd.solve(np.eye(n)[-1]), expected, atol=1e-6)

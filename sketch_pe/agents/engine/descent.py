@@ -1,239 +1,213 @@
-"""The weight update that TD and every ATD share: w += δ(curvature step + ηe).
+"""The base of learners that step their weights. One supplies a `step_rule`, and gets the rest."""
 
-The weights are held as w = u + Bᵀc. The learner owns the k×d basis B and says, for each step, how
-c moves; nothing here depends on B's size. On sparse rows the trace is lazy too, e = σy and
-w = u + oy + Bᵀc, so a step costs O(active features + k) whatever d is.
-"""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sketch_pe.agents.engine.stream import CARRY, PEAK_NORM, PEAK_RETURN, REWARD, RHO, Block
+from sketch_pe.agents.base import Learner
+from sketch_pe.agents.engine.lazy import (
+    BOOKS,
+    FLOOR,
+    SECONDARY,
+    TRACE,
+    WEIGHTS,
+    Lazy,
+    LazyVectors,
+    Row,
+    in_place,
+    row_of,
+)
+from sketch_pe.agents.engine.stream import (
+    DISCOUNT,
+    ENTERING,
+    PEAK_NORM,
+    PEAK_RETURN,
+    REWARD,
+    RHO,
+    Block,
+)
 from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
-from sketch_pe.core.numerics.jit import inline, kernel, scalar_kernel
-from sketch_pe.core.numerics.products import add_row, dot
-from sketch_pe.core.numerics.simd import padded
-from sketch_pe.core.rows import Rows, SparseParts, SparseRows
+from sketch_pe.core.checks import finite_array, positive, require_memory
+from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.state import Saved, State
 
 # A TD error this many times any return seen, or any initial value, means runaway growth.
 RUNAWAY = 1e5
-# σ stays within this factor of 1, which bounds the digits that u + oy loses.
-SCALE_RANGE = 1e4
 # Trace entries this small beside the features are below rounding.
 NEGLIGIBLE = 1e-17
+# Entries of `Descent.settings`. A step size is a given part plus a default part over the peak ‖x‖².
+LAMBDA, ALPHA, DEFAULT_ALPHA, BETA, DEFAULT_BETA, INITIAL_NORM = range(6)
+VECTORS = ("trace", "weights", "secondary_weights")
 
 
-class Curvature(NamedTuple):
-    """How c moves on each step of a block: c += gain·δ·direction, where dᵀBᵀc = probe·c.
+class Learned(NamedTuple):
+    """The weights, the trace, the secondary weights, and the numbers that the learner names."""
 
-    A basis that itself learns gives `turn`: with κ = direction·c, c += κ·turn and u −= κd.
-    """
-
-    probe: Matrix
-    direction: Matrix
-    gain: Vector
-    turn: Matrix
+    w: Lazy
+    e: Lazy
+    h: Lazy
+    own: Any
 
 
-NO_TURN = np.zeros((0, 0))
-FLAT = Curvature(NO_TURN, NO_TURN, np.zeros(0), NO_TURN)
+class Step(NamedTuple):
+    """Step t of a block. d = x − γ′x′, `discount` is γ′, and c is the discount on entering x."""
+
+    t: int
+    x: Row
+    x_next: Row
+    d: Row
+    reward: float
+    discount: float
+    c: float
+    rho: float
+    lambda_: float
+    alpha: float
+    beta: float
 
 
-class Descent:
-    """The weights that one step size leads to. A `relative` one is divided by the peak ‖x‖²."""
-
-    def __init__(self, weights: Vector, rank: int, step_size: float, relative: bool) -> None:
-        self.step_size, self.relative = step_size, relative
-        self.initial_norm = float(np.linalg.norm(weights))
-        self.diverged = False
-        self.base = weights.copy()
-        self.coefficients = np.zeros((1, padded(rank)))
-        self._trace = np.zeros(len(weights))
-        self._scale, self._offset = 1.0, 0.0
-        self._live = np.empty(len(weights) + 1, np.uint32)
-        self._is_live = np.zeros(len(weights), bool)
-        self._n_live: int | None = 0  # None when dense rows have left the list out of date
-
-    def advance(self, block: Block, lambda_: float, curvature: Curvature = FLAT) -> None:
-        if self.diverged:
-            return
-        x, difference, scalars = block[:3]
-        rule = self.rule(lambda_)
-        if isinstance(x, SparseRows):
-            assert isinstance(difference, SparseRows)
-            arguments = (x.parts, difference.parts, scalars, rule, *curvature)
-            self.run_sparse(descend_sparse, *arguments)
-        else:
-            assert isinstance(difference, np.ndarray)
-            if self._n_live is not None:
-                self.reset(self.direct_weights(), self.trace())
-            state = (self.base, self._trace, self.coefficients)
-            self.diverged = _descend_dense(x, difference, scalars, rule, *curvature, *state)
-
-    def rule(self, lambda_: float) -> "Rule":
-        return lambda_, self.step_size, float(self.relative), self.initial_norm
-
-    def run_sparse(self, descend: Callable[..., Any], *arguments: Any) -> None:
-        """Call a kernel whose last arguments and whose results are those of `descend_sparse`."""
-        n_live = self._count_live()
-        self.diverged, self._scale, self._offset, self._n_live = descend(
-            *arguments, self.base, self._trace, self.coefficients,
-            self._scale, self._offset, n_live, self._live, self._is_live,
-        )  # fmt: skip
-
-    def parts(self) -> tuple[Vector, float, Vector, Matrix]:
-        """u, o, y and c."""
-        return self.base, self._offset, self._trace, self.coefficients
-
-    def direct_weights(self) -> Vector:
-        """u + oy: the part of the weights that is outside the basis."""
-        return self.base + self._offset * self._trace
-
-    def direct_values(self, rows: Rows) -> Vector:
-        return rows @ self.base + self._offset * (rows @ self._trace)
-
-    def trace(self) -> Vector:
-        return self._scale * self._trace
-
-    def reset(self, base: Vector, trace: Vector) -> None:
-        self.base, self._trace = base, trace
-        self._scale, self._offset, self._n_live = 1.0, 0.0, None
-
-    def rebase(self, weights: Vector) -> None:
-        """Hold these weights with c = 0."""
-        if not self.diverged:
-            self.base = weights - self._offset * self._trace
-            self.coefficients[:] = 0
-
-    def _count_live(self) -> int:
-        if self._n_live is None:
-            self._is_live = self._trace != 0
-            live = np.flatnonzero(self._is_live)
-            self._live[: len(live)] = live
-            return len(live)
-        return self._n_live
+def step_rule(rule: Callable[[Learned, Step], float]) -> Any:
+    """Compile a loop over a block around `rule`, which returns the error that it corrected."""
+    # Numba caches no function that takes or encloses another. So each rule gets a copy of the
+    # loop, which finds it as a global and is cached as if it stood in the rule's file.
+    code = _loop.__code__.replace(co_filename=rule.__code__.co_filename)
+    loop = FunctionType(code, globals() | {"_rule": in_place(rule)})
+    loop.__qualname__, loop.__doc__ = f"{rule.__name__}_loop", rule.__doc__
+    return in_place(loop)
 
 
-Rule = tuple[float, float, float, float]
+_rule: Callable[[Learned, Step], float]
 
 
-@inline
-def current_step(rule: Rule, peak_norm: float) -> float:
-    _, step_size, relative, _ = rule
-    return step_size / peak_norm if relative and peak_norm > 0 else step_size
-
-
-@inline
-def runs_away(error: float, step_size: float, rule: Rule, scalars: Matrix, t: int) -> bool:
-    peak_norm = scalars[t, PEAK_NORM]
-    limit = RUNAWAY * (scalars[t, PEAK_RETURN] + rule[3] * np.sqrt(peak_norm))
-    return not abs(error) * max(1.0, step_size * peak_norm) <= limit
-
-
-@inline
-def _move_coefficients(
-    error: float, c: Matrix, probe: Matrix, direction: Matrix, gain: Vector, turn: Matrix, t: int
-) -> tuple[float, float]:
-    """Finish the TD error, move c, and return the error and κ."""
-    shift = 0.0
-    if len(gain):
-        error -= dot(probe, t, c, 0)
-        if len(turn):
-            shift = dot(direction, t, c, 0)
-            add_row(c, 0, shift, turn, t)
-        add_row(c, 0, error * gain[t], direction, t)
-    return error, shift
-
-
-@kernel
-def _descend_dense(
-    x: Matrix, difference: Matrix, scalars: Matrix, rule: Rule,
-    probe: Matrix, direction: Matrix, gain: Vector, turn: Matrix,
-    base: Vector, trace: Vector, c: Matrix,
+def _loop(
+    x: Any, x_next: Any, difference: Any, scalars: Matrix, settings: Vector, own: Any,
+    vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask,
 ) -> bool:  # fmt: skip
-    predicted = 0.0
-    for j in range(len(base)):
-        predicted += difference[0, j] * base[j]
-        # Arithmetic on subnormal numbers is slow, and an unvisited feature's trace gets there.
-        trace[j] = trace[j] if abs(trace[j]) > 1e-200 else 0.0
-    for t in range(len(x)):
-        error = scalars[t, REWARD] - predicted
-        error, shift = _move_coefficients(error, c, probe, direction, gain, turn, t)
-        step_size = current_step(rule, scalars[t, PEAK_NORM])
-        if runs_away(error, step_size, rule, scalars, t):
+    """Return whether the weights ran away."""
+    held = (vectors, factors, live, is_live)
+    learned = Learned(Lazy(WEIGHTS, *held), Lazy(TRACE, *held), Lazy(SECONDARY, *held), own)
+    for t in range(len(scalars)):
+        now, peak = scalars[t], scalars[t, PEAK_NORM]
+        unit, size = 1 / peak if peak > 0 else 0.0, np.sqrt(peak)
+        alpha = settings[ALPHA] + unit * settings[DEFAULT_ALPHA]
+        factors[BOOKS, FLOOR] = NEGLIGIBLE * size
+        step = Step(
+            t, row_of(x, t), row_of(x_next, t), row_of(difference, t),
+            now[REWARD], now[DISCOUNT], now[ENTERING], now[RHO],
+            settings[LAMBDA], alpha, settings[BETA] + unit * settings[DEFAULT_BETA],
+        )  # fmt: skip
+        error = abs(_rule(learned, step)) * max(1.0, alpha * peak)  # noqa: F821
+        if not error <= RUNAWAY * (now[PEAK_RETURN] + settings[INITIAL_NORM] * size):
             return True
-        decay, rho, step = rule[0] * scalars[t, CARRY], scalars[t, RHO], step_size * error
-        now, ahead, predicted = np.uint64(t), np.uint64(min(t + 1, len(x) - 1)), 0.0
-        for j in range(len(base)):
-            trace[j] = entry = decay * trace[j] + rho * x[now, j]
-            base[j] = weight = base[j] + step * entry - shift * difference[now, j]
-            predicted += difference[ahead, j] * weight
     return False
 
 
-@inline
-def mark_live(j: int, n_live: int, live: Columns, is_live: Mask) -> int:
-    """Add entry j to the live ones, if it is new, and return how many there are.
+@dataclass
+class Descent:
+    """What one step size leads to."""
 
-    New tiles would keep mispredicting a branch, so it always writes, and `live` has a spare slot.
-    """
-    live[np.uint64(n_live)] = j
-    n_live += not is_live[j]
-    is_live[j] = True
-    return n_live
+    lazy: LazyVectors
+    settings: Vector
+    own: Vector
+    diverged: bool = False
 
 
-@kernel
-def rescale(
-    base: Vector, trace: Vector, scale: float, offset: float,
-    n_live: int, live: Columns, is_live: Mask, floor: float,
-) -> int:  # fmt: skip
-    """Make o = 0 and σ = 1, and return how many trace entries still matter."""
-    kept = 0
-    for position in range(n_live):
-        j = live[position]
-        base[j] += offset * trace[j]
-        matters = abs(scale * trace[j]) > floor
-        trace[j], is_live[j] = (scale * trace[j] if matters else 0.0), matters
-        live[kept] = j
-        kept += matters
-    return kept
+class Stepping(Learner):
+    """Supplies the loop, branches for many step sizes, the check for divergence, and saving."""
+
+    _rule: ClassVar[Any]
+    _shared_option: ClassVar[str] = "alpha"
+    _remedy = "Use a smaller alpha or lambda_, or leave alpha out to have it chosen."
+    # α and β when none is given, to be divided by the largest max(1, ρ)‖x‖² so far.
+    # Only a learner with a default β has secondary weights.
+    _default_alpha: float
+    _default_beta: ClassVar[float] = 0.0
+    # The names of the numbers in `Learned.own`, which start at 0.
+    _own: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        n_features: int,
+        lambda_: float,
+        initial_weights: ArrayLike | None,
+        alpha: float | None,
+        beta: float | None = None,
+    ) -> None:
+        super().__init__(n_features, lambda_)
+        d = self.n_features
+        require_memory(48 * d, f"{d:,} weights", "Hash into fewer features.")
+        start = np.zeros(d) if initial_weights is None else initial_weights
+        self._start = finite_array("initial_weights", start).copy()
+        if self._start.shape != (d,):
+            raise ValueError(f"initial_weights has shape {self._start.shape}, not ({d},).")
+        self._alpha, self._beta = _step_size(self._shared_option, alpha), _step_size("beta", beta)
+        self._branch([alpha])
+
+    def _branch(self, values: Sequence[float | None]) -> None:
+        self._descents = [self._descent(_step_size(self._shared_option, each)) for each in values]
+
+    def _descent(self, alpha: float | None) -> Descent:
+        lazy = LazyVectors(self.n_features, 3 if self._default_beta else 2)
+        lazy[WEIGHTS] = self._start
+        alphas = (0.0, self._default_alpha) if alpha is None else (alpha, 0.0)
+        betas = (0.0, self._default_beta) if self._beta is None else (self._beta, 0.0)
+        settings = np.array([self.lambda_, *alphas, *betas, np.linalg.norm(self._start)])
+        return Descent(lazy, settings, np.zeros(len(self._own)))
+
+    def _absorb(self, block: Block) -> None:
+        for descent in self._descents:
+            self._advance(descent, block, descent.own)
+
+    def _advance(self, descent: Descent, block: Block, own: Any) -> None:
+        if not descent.diverged:
+            rows = (each.parts if isinstance(each, SparseRows) else each for each in block[:3])
+            held = descent.lazy.parts(block.x)
+            descent.diverged = type(self)._rule(*rows, block.scalars, descent.settings, own, *held)
+
+    def _branch_weights(self) -> Matrix:
+        with np.errstate(over="ignore", invalid="ignore"):
+            weights = np.array([descent.lazy[WEIGHTS] for descent in self._descents]).T
+        weights[:, [descent.diverged for descent in self._descents]] = np.nan
+        return weights
+
+    def _weights(self) -> Vector:
+        return self._branch_weights()[:, 0]
+
+    def _values(self, rows: Rows) -> Vector:
+        self._check_stable()
+        few = isinstance(rows, SparseRows) and len(rows) <= 1 + self.n_features // 64
+        return self._lazy_values(rows) if few else super()._values(rows)
+
+    def _lazy_values(self, rows: Rows) -> Vector:
+        """The values of sparse rows, at a cost that does not grow with d."""
+        return self._descents[0].lazy.values(rows)
+
+    def _check_stable(self) -> None:
+        if self._descents[0].diverged:
+            raise self._divergence()
+
+    def _options(self) -> dict[str, Any]:
+        beta = {"beta": self._beta} if self._default_beta else {}
+        return super()._options() | {self._shared_option: self._alpha} | beta
+
+    def _state(self) -> State:
+        descent = self._descents[0]
+        state: State = {"weights": self.weights, "trace": descent.lazy[TRACE]}
+        if self._default_beta:
+            state["secondary_weights"] = self._finite(descent.lazy[SECONDARY])
+        own = dict(zip(self._own, descent.own.tolist(), strict=False))
+        return state | own | {"initial_norm": descent.settings.item(INITIAL_NORM)}
+
+    def _restore(self, saved: Saved) -> None:
+        descent = self._descents[0]
+        for which, name in enumerate(VECTORS[: len(descent.lazy.vectors)]):
+            descent.lazy[which] = saved.array(name, (self.n_features,))
+        descent.own[: len(self._own)] = [saved.number(name) for name in self._own]
+        descent.settings[INITIAL_NORM] = saved.number("initial_norm", least=0)
 
 
-@scalar_kernel
-def descend_sparse(
-    x: SparseParts, difference: SparseParts, scalars: Matrix, rule: Rule,
-    probe: Matrix, direction: Matrix, gain: Vector, turn: Matrix,
-    base: Vector, trace: Vector, c: Matrix,
-    scale: float, offset: float, n_live: int, live: Columns, is_live: Mask,
-) -> tuple[bool, float, float, int]:  # fmt: skip
-    data, indices, start, stop = x
-    changes, changed, first_change, last_change = difference
-    for t in range(len(start)):
-        entries = range(np.uint64(first_change[t]), np.uint64(last_change[t]))
-        error = scalars[t, REWARD]
-        for entry in entries:
-            error -= changes[entry] * (base[changed[entry]] + offset * trace[changed[entry]])
-        error, shift = _move_coefficients(error, c, probe, direction, gain, turn, t)
-        if shift != 0:
-            for entry in entries:
-                base[changed[entry]] -= shift * changes[entry]
-        step_size = current_step(rule, scalars[t, PEAK_NORM])
-        if runs_away(error, step_size, rule, scalars, t):
-            return True, scale, offset, n_live
-
-        scale *= rule[0] * scalars[t, CARRY]
-        if not 1 / SCALE_RANGE < scale < SCALE_RANGE:
-            floor = NEGLIGIBLE * np.sqrt(scalars[t, PEAK_NORM])
-            n_live = rescale(base, trace, scale, offset, n_live, live, is_live, floor)
-            scale, offset = 1.0, 0.0
-        weight = scalars[t, RHO] / scale
-        for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
-            j, value = indices[entry], weight * data[entry]
-            trace[j] += value
-            base[j] -= offset * value
-            n_live = mark_live(j, n_live, live, is_live)
-        offset += step_size * error * scale
-    return False, scale, offset, n_live
+def _step_size(name: str, value: float | None) -> float | None:
+    return None if value is None else positive(name, value, or_zero=True)

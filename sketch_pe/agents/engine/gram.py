@@ -12,7 +12,6 @@ import math
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from sketch_pe.agents.engine.descent import Curvature
 from sketch_pe.agents.engine.stream import DIFFERENCE_NORM
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.numerics.jit import inline, kernel
@@ -52,17 +51,6 @@ def _triangle(top: Matrix, bottom: Matrix) -> Matrix:
     return np.asarray(result)
 
 
-def update_root(
-    root: Matrix, k: int, traces: Matrix, products: Matrix, scalars: Matrix
-) -> Curvature:
-    """Take in each step's z and Md, which are overwritten with p and q.
-
-    For weights w = u + MᵀFc, the result keeps w still while M and F change, and adds δMᵀG⁻¹z.
-    """
-    gain, turn = advance_root(root, k, traces, products, scalars)
-    return Curvature(products, traces, gain, turn)
-
-
 @inline
 def _sweep_tile(
     root: Matrix, change: Vector, z: Matrix, h: Matrix, t: int, pair: Matrix, at: int, n: int
@@ -90,6 +78,10 @@ def _overlaps(pair: Matrix) -> tuple[float, float, float]:
 def advance_root(
     root: Matrix, k: int, z: Matrix, h: Matrix, scalars: Matrix
 ) -> tuple[Vector, Matrix]:
+    """Take in each step's z and h = Md, which are overwritten with p and q.
+
+    Returns the gain and turn that keep w = u + MᵀFc still while M and F change, and add δMᵀG⁻¹z.
+    """
     steps, width = z.shape
     gain, turn, pair = np.empty(steps), aligned_empty(steps, width), aligned_empty(2, width)
     change = np.zeros(width)

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sketch_pe.agents.engine.stream import ENTERING, RHO, Block
 from sketch_pe.agents.engine.tables import DenseTable, Growing, SparseTable
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.numerics.products import add_outer, multiply
+from sketch_pe.core.numerics.simd import aligned_zeros, pad
 from sketch_pe.core.rows import Rows, SparseParts, SparseRows, as_rows
 from sketch_pe.core.state import Saved, State
 
-# The columns of `History.scalars`. CARRY is ρc.
+# The columns of `History.scalars`: a block's first four, with ρc in place of c.
 SCALARS = ("reward", "discount", "carry", "rho")
-REWARD, DISCOUNT, CARRY, RHO = range(4)
 # A pass takes about this many entries at a time, so that its second product finds them in cache.
 BLOCK_ENTRIES = 2**17
 
@@ -49,32 +51,14 @@ class History:
             return 48 * steps + 12 * (self.table.n_entries + int(more))
         return 40 * steps + 8 * (self.table.n_entries + len(x) * self.n_features)
 
-    def add(self, x: Rows, x_next: Rows, scalars: Matrix) -> None:
+    def add(self, block: Block) -> None:
+        x, x_next, scalars = block.x, block.x_next, block.scalars[:, : len(SCALARS)].copy()
+        scalars[:, ENTERING] *= scalars[:, RHO]
         if not len(self.source) and not isinstance(x, SparseRows):
             self.table = DenseTable(self.n_features)
         last_row = len(self.table.rows) - 1
         self._source.append(last_row + np.arange(len(x)) + self.table.add(x, x_next).cumsum())
         self._scalars.append(scalars)
-
-    def weighted_errors(self, weights: Vector, lambda_: float, reward_scale: float) -> Vector:
-        """reward_scale·b − Aw, over the visited features: one pass through the data."""
-        rows, source, scalars = self.table.rows, self.source, self.scalars
-        size = max(16, BLOCK_ENTRIES * len(source) // max(self.table.n_entries, 1))
-        total, later = np.zeros(len(weights)), 0.0
-        for start in reversed(range(0, len(source), size)):
-            steps = slice(start, start + size)
-            block = rows[source[start] : source[steps][-1] + 2]
-            values = (
-                _gather(block.parts, weights) if isinstance(block, SparseRows) else block @ weights
-            )
-            shares, later = _scan_back(
-                values, source[steps], scalars[steps], lambda_, reward_scale, later
-            )
-            if isinstance(block, SparseRows):
-                _scatter(block.parts, shares, total)
-            else:
-                total += shares @ block
-        return total
 
     def export(self) -> State:
         columns = dict(zip(SCALARS, self.scalars.T, strict=True))
@@ -100,16 +84,33 @@ class History:
         return as_rows("The saved table", sparse.csr_array((data, indices, bounds), shape=shape))
 
 
-@kernel
-def _gather(rows: SparseParts, weights: Vector) -> Vector:
-    data, columns, start, stop = rows
-    values = np.empty(len(start))
-    for t in range(len(start)):
-        total = 0.0
-        for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
-            total += data[entry] * weights[columns[entry]]
-        values[t] = total
-    return values
+def weighted_errors(
+    rows: Rows, source: Indices, scalars: Matrix, weights: Matrix, lambda_: float,
+    reward_scale: float, left_out: Indices | None = None,
+) -> Matrix:  # fmt: skip
+    """reward_scale·b − Aw in one pass through the steps, for a vector w or for each column.
+
+    `left_out` names for each step a column whose sums omit it. No trace may cross a change in it.
+    """
+    several = weights.ndim == 2
+    total = aligned_zeros(*weights.shape) if several else np.zeros(len(weights))
+    weights, later = pad(weights) if several else weights, np.zeros(total.shape[1:] or 1)
+    entries = len(rows.parts[0]) if isinstance(rows, SparseRows) else rows.size
+    size = max(256 if several else 16, BLOCK_ENTRIES * len(source) // max(entries, 1))
+    for start in reversed(range(0, len(source), size)):
+        steps = slice(start, start + size)
+        block = rows[source[start] : source[steps][-1] + 2]
+        values = multiply(block, weights) if several else (block @ weights)[:, None]
+        shares = _scan_back(values, source[steps], scalars[steps], lambda_, reward_scale, later)
+        if left_out is not None:
+            shares[source[steps] - source[start], left_out[steps]] = 0.0
+        if several:
+            add_outer(total, np.zeros(len(total), bool), block, shares)
+        elif isinstance(block, SparseRows):
+            _scatter(block.parts, shares[:, 0], total)
+        else:
+            total += shares[:, 0] @ block
+    return total
 
 
 @kernel
@@ -123,13 +124,14 @@ def _scatter(rows: SparseParts, shares: Vector, total: Vector) -> None:
 
 @kernel
 def _scan_back(
-    values: Vector, source: Indices, scalars: Matrix, lambda_: float, scale: float, later: float
-) -> tuple[Vector, float]:
-    """Each row's share of Σ δe. `later` is what the following steps hand back."""
-    shares = np.zeros(len(values))
+    values: Matrix, source: Indices, scalars: Matrix, lambda_: float, scale: float, later: Vector
+) -> Matrix:
+    """Each row's share of Σ δe. `later` holds what the following steps hand back."""
+    shares = np.zeros(values.shape)
     for t in range(len(source) - 1, -1, -1):
-        row = source[t] - source[0]
-        later += scale * scalars[t, REWARD] + scalars[t, DISCOUNT] * values[row + 1] - values[row]
-        shares[row] = scalars[t, RHO] * later
-        later *= lambda_ * scalars[t, CARRY]
-    return shares, later
+        row, (reward, discount, carry, rho) = np.uint64(source[t] - source[0]), scalars[t]
+        here, there = values[row], values[row + np.uint64(1)]
+        for j in range(len(later)):
+            total = later[j] + (scale * reward + discount * there[j] - here[j])
+            shares[row, j], later[j] = rho * total, lambda_ * carry * total
+    return shares

@@ -69,29 +69,41 @@ class IncrementalSVD:
         jittered = gram + np.diag(JITTER * gram.diagonal() + 1e-280)
         return np.ascontiguousarray(cholesky(jittered, lower=True, check_finite=False))
 
-    def triplets(self, limit: int | None = None) -> tuple[Matrix, Vector, Matrix]:
-        """P, s and Q, largest first, where U = LᵀP and V·diag(s) = RᵀQ."""
-        coordinates = self.coordinates()
-        squares, vectors = eigh(
-            coordinates.T @ self.right_gram @ coordinates, driver="evd", check_finite=False
-        )
-        squares, vectors = squares[::-1][:limit], vectors[:, ::-1][:, :limit]
-        left = solve_triangular(coordinates, vectors, lower=True, trans="T", check_finite=False)
-        return left, np.sqrt(np.maximum(squares, 0)), coordinates @ vectors
+    def _singular(self, coordinates: Matrix) -> tuple[Vector, Matrix]:
+        """s², largest first, and U in the basis, for as many terms as `coordinates` has."""
+        n = len(coordinates)
+        square = coordinates.T @ self._grams[1, :n, :n] @ coordinates
+        squares, vectors = eigh(square, driver="evd", overwrite_a=True, check_finite=False)
+        limit = self.k if n == 2 * self.k else n  # The term that fills Â already sees it cut.
+        return squares[::-1][:limit], vectors[:, ::-1][:, :limit]
 
-    def noise(self) -> Vector:
-        """After each term, the squared singular value that the jitter alone could account for."""
-        left, right = (gram.diagonal()[: self.width] for gram in self._grams)
-        return np.cumsum(10 * JITTER * left * right) + 1e-200
+    def _solve(self, coordinates: Matrix, vector: Vector) -> Vector:
+        """The c with Â⁺·vector = Rᵀc, for a vector in the basis."""
+        squares, vectors = self._singular(coordinates)
+        left, right = (gram.diagonal()[: len(vector)] for gram in self._grams)
+        noise = 10 * JITTER * left @ right + 1e-200  # What the jitter alone could account for.
+        kept = (squares > CUTOFF**2 * squares[:1]) & (squares > noise)
+        return coordinates @ (vectors[:, kept] @ (vector @ vectors[:, kept] / squares[kept]))
 
-    def solve(self, triplets: tuple[Matrix, Vector, Matrix], vector: Vector) -> Vector:
+    def solve(self, vector: Vector) -> Vector:
         """The c with Â⁺·vector = Rᵀc."""
-        left, values, right = triplets
-        kept = (values > CUTOFF * values[:1]) & (values**2 > self.noise()[-1:])
-        return right[:, kept] @ (self.left @ vector @ left[:, kept] / values[kept] ** 2)
+        known = self.coordinates()
+        inside = solve_triangular(known, self.left @ vector, lower=True, check_finite=False)
+        return self._solve(known, inside)
 
-    def cut(self, triplets: tuple[Matrix, Vector, Matrix]) -> None:
-        left, right = triplets[0].T @ self.left, triplets[2].T @ self.right
+    def solve_terms(self, start: int) -> Matrix:
+        """For each term from `start` on, the c with Â⁺e = Rᵀc, where Â ends with that term."""
+        known, solutions = self.coordinates(), np.zeros((self.width - start, self.width))
+        for n, solution in enumerate(solutions, start + 1):
+            solution[:n] = self._solve(known[:n, :n], known[n - 1, :n])
+        return solutions
+
+    def cut(self) -> None:
+        """Make the terms the singular triplets: L = Uᵀ and R = diag(s)·Vᵀ."""
+        known = self.coordinates()
+        _, vectors = self._singular(known)
+        to_left = solve_triangular(known, vectors, lower=True, trans="T", check_finite=False)
+        left, right = to_left.T @ self.left, (known @ vectors).T @ self.right
         self.width = 0
         self.append(left, right)
 

@@ -53,18 +53,25 @@ class LeastSquares(Learner):
         return self._solution
 
     def merge(self, other: Self) -> Self:
-        """Add what `other` has learned, as if its data had followed this agent's. Returns self.
+        """Add what `other` has learned, as if its data had followed this agent's.
 
-        The result equals learning from one stream when the shards split at episode ends.
+        Args:
+            other: An agent built with the same arguments.
+
+        Returns:
+            This agent. It equals one that saw both shards, if they split at an episode's end.
         """
         self._check_mergeable(other)
         if other._stream.steps:
-            self._system.merge(other._system)
-            self._target += other._target
-            self._stream.append(other._stream)
-            self._ridge.chosen = self._ridge.chosen or other._ridge.chosen
-            self._solution = None
+            self._merge(other)
         return self
+
+    def _merge(self, other: Self) -> None:
+        self._system.merge(other._system)
+        self._target += other._target
+        self._stream.append(other._stream)
+        self._ridge.chosen = self._ridge.chosen or other._ridge.chosen
+        self._solution = None
 
     def _check_mergeable(self, other: Self) -> None:
         if other is self:

@@ -1,7 +1,7 @@
 """A sketch as learners hold it: checked, transposed, and ready to apply to blocks of rows."""
 
 import weakref
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -12,10 +12,11 @@ from sketch_pe.core.checks import canonical_name, count, require_memory
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.numerics.products import multiply
 from sketch_pe.core.numerics.simd import pad, padded
-from sketch_pe.core.rows import Rows, SparseParts, SparseRows, as_rows
+from sketch_pe.core.rows import Rows, RowsLike, SparseParts, SparseRows, as_rows
 from sketch_pe.core.state import Saved, State
 
 DEFAULT_K = 50
+SketchLike: TypeAlias = "str | RowsLike"
 
 
 class Sketch:
@@ -91,6 +92,7 @@ _in_use: weakref.WeakValueDictionary[tuple[str, int, int, int], Sketch] = (
 
 def make_sketch(sketch: Any, k: int | None, n_features: int, seed: int | None) -> Sketch:
     """A sketch from a family's name or from a (k, d) matrix, dense or sparse."""
+    n_features = count("n_features", n_features)
     k = None if k is None else count("k", k)
     seed = None if seed is None else count("seed", seed, least=0)
     if isinstance(sketch, str):

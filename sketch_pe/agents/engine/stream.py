@@ -25,10 +25,10 @@ from sketch_pe.core.transitions import Chunk
 if TYPE_CHECKING:
     from sketch_pe.agents.engine.sketching import Sketch
 
-# Columns of Block.scalars. CARRY is ρc, so that e ← λ·CARRY·e + ρx. PEAK_NORM is the largest
-# max(1, ρ)‖x‖² so far, and PEAK_RETURN the largest discounted sum of |r| so far.
-REWARD, CARRY, RHO, DIFFERENCE_NORM, PEAK_NORM, PEAK_RETURN = range(6)
-N_SCALARS = 6
+# Columns of Block.scalars. ENTERING is c, the discount on entering x, so that e ← ρ(cλe + x).
+# PEAK_NORM is the largest max(1, ρ)‖x‖² so far, and PEAK_RETURN the largest discounted sum of |r|.
+N_SCALARS = 7
+REWARD, DISCOUNT, ENTERING, RHO, DIFFERENCE_NORM, PEAK_NORM, PEAK_RETURN = range(N_SCALARS)
 
 MEMORY = ("discount", "first_norm", "peak_norm", "running_return", "peak_return")
 
@@ -44,6 +44,7 @@ class Block(NamedTuple):
     """
 
     x: Rows
+    x_next: Rows
     difference: Rows
     scalars: Matrix
     first_norm: float
@@ -64,8 +65,8 @@ class Block(NamedTuple):
             yield self
             return
         for start, stop in pairwise([0, *range(first, steps, later), steps]):
-            x, difference, scalars = (part[start:stop] for part in self[:3])
-            yield Block(x, difference, scalars, self.first_norm, self.first_active, {})  # type: ignore[arg-type]
+            parts: list[Any] = [part[start:stop] for part in self[:4]]
+            yield Block._make([*parts, self.first_norm, self.first_active, {}])
 
     def _sketched(self, sketch: "Sketch", rows: str) -> Matrix:
         # Remembered, because learners in a sweep share their blocks and their sketch.
@@ -98,7 +99,7 @@ class Stream:
             row = int(np.argmax(scalars[:, PEAK_NORM] > 0))
             sizes = np.abs(dense_rows(x[row : row + 1]))
             self.first_active = float(1 / np.square(sizes / sizes.sum()).sum())
-        return Block(x, difference, scalars, first_norm, self.first_active, {})
+        return Block(x, x_next, difference, scalars, first_norm, self.first_active, {})
 
     def append(self, later: "Stream") -> None:
         """Stand where this stream would, had `later` followed it."""
@@ -195,7 +196,7 @@ def step_scalars(
         peak_norm = max(peak_norm, max(rho[t], 1.0) * norms[t, 0])
         running_return = carry * running_return + abs(reward[t])
         peak_return = max(peak_return, running_return)
-        row = (reward[t], rho[t] * carry, rho[t], norms[t, 1], peak_norm, peak_return)
+        row = (reward[t], discount[t], carry, rho[t], norms[t, 1], peak_norm, peak_return)
         for column in range(N_SCALARS):
             scalars[t, column] = row[column]
         carry = discount[t]
@@ -209,7 +210,7 @@ def scan_traces(rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix) ->
     """The eligibility trace of each row: e ← ρ(cλe + x). O(width) a row."""
     traces = aligned_empty(*rows.shape)
     for t in range(len(rows)):
-        decay, rho = lambda_ * scalars[t, CARRY], scalars[t, RHO]
+        decay, rho = lambda_ * scalars[t, ENTERING] * scalars[t, RHO], scalars[t, RHO]
         for at in range(0, rows.shape[1], LANES):
             value = fma(decay, load(trace, 0, at, 1), fma(rho, load(rows, t, at, 1), zeros(1)))
             store(trace, 0, at, value)

@@ -8,7 +8,7 @@ from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.checks import positive, require_memory
 from sketch_pe.core.numerics.products import add_outer, multiply, read_and_add_outer
 from sketch_pe.core.numerics.simd import aligned_zeros, padded
-from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.rows import Rows
 from sketch_pe.core.state import Saved, State
 
 # Solving holds a few more matrices with a row and a column for each equation.
@@ -68,7 +68,7 @@ class System:
         """As `add`, and return Md for each step, with M as it was just before that step."""
         return read_and_add_outer(self.transposed, self.is_touched, differences, traces)
 
-    def apply(self, rows: SparseRows) -> Matrix:
+    def apply(self, rows: Rows) -> Matrix:
         """Mx for each row x, padded."""
         return multiply(rows, self.transposed)
 

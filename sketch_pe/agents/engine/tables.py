@@ -99,7 +99,7 @@ class SparseTable:
         data, columns, bounds = self._data.array, self._columns.array, self._bounds.array
         last = bounds[-2] if len(bounds) > 1 else 0
         previous = (data[last:], self.visited[columns[last:]])
-        added = _interleave(_parts(x), _parts(x_next), *previous, len(bounds) == 1)
+        added = _interleave(_sparse(x).parts, _sparse(x_next).parts, *previous, len(bounds) == 1)
         self._append(*added[:3])
         return added[3]
 
@@ -114,9 +114,8 @@ class SparseTable:
         return {"data": self._data.array, "indices": indices, "indptr": self._bounds.array}
 
 
-def _parts(rows: Rows) -> SparseParts:
-    checked: Any = rows if isinstance(rows, SparseRows) else as_rows("x", sparse.csr_array(rows))
-    return checked.parts  # type: ignore[no-any-return]
+def _sparse(rows: Rows) -> Any:
+    return rows if isinstance(rows, SparseRows) else as_rows("x", sparse.csr_array(rows))
 
 
 @kernel

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.core.arrays import Indices, Matrix, Vector
-from sketch_pe.core.numerics.jit import kernel
-from sketch_pe.core.numerics.products import add_outer, multiply
-from sketch_pe.core.numerics.simd import aligned_zeros, pad
-from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.agents.engine.history import weighted_errors
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.rows import take_columns, visited_columns
 from sketch_pe.evaluation.auto.folds import Folds
 
 TOLERANCE, MAX_PASSES = 1e-3, 256
@@ -23,8 +21,11 @@ class Arnoldi:
     """The basis stays within `room` bytes."""
 
     def __init__(self, folds: Folds, lambda_: float, room: float) -> None:
-        self._rows, self._visited = _on_visited_features(folds.table.hold())
-        self._folds, self._decay, self._used = folds, lambda_ * folds.carry, 0
+        rows, (_, source, reward, discount, _, _) = folds.table.hold(), folds.data
+        self._folds, self._lambda, self._used = folds, lambda_, 0
+        self._visited = visited_columns(rows)
+        scalars = np.column_stack([reward, discount, folds.carry, np.ones(len(reward))])
+        self._steps = (take_columns(rows, self._visited), source, scalars)
         n = len(self._visited)
         # Fewer folds get fewer passes, so that the jackknife can solve whatever tuning could.
         self._most = int(min(MAX_PASSES, room / (32 * max(n, 1))) * (len(folds) + 8) / 16)
@@ -78,25 +79,9 @@ class Arnoldi:
 
     def _weighted_errors(self, weights: Any, reward_scale: float) -> Matrix:
         """reward_scale·b − Aw for each fold's row of weights, summed over the other folds."""
-        _, source, reward, discount, _, _ = self._folds.data
-        values = multiply(self._rows, pad(weights.T))
-        shares = _scan_back(
-            values, source, reward_scale * reward, discount, self._decay, self._folds.fold
-        )
-        total = aligned_zeros(*weights.T.shape)
-        add_outer(total, np.zeros(len(total), bool), self._rows, shares)
+        fold = self._folds.fold
+        total = weighted_errors(*self._steps, weights.T, self._lambda, reward_scale, fold)
         return np.ascontiguousarray(total.T[: len(weights)])
-
-
-def _on_visited_features(rows: Rows) -> tuple[Rows, Indices]:
-    """Renumbered, so that no work grows with the features that were never visited."""
-    if not isinstance(rows, SparseRows):
-        return rows, np.arange(rows.shape[1])
-    data, columns, start, stop = rows.parts
-    is_visited = np.zeros(rows.shape[1], bool)
-    is_visited[columns] = True
-    visited, numbers = np.flatnonzero(is_visited), is_visited.cumsum(dtype=np.uint32) - 1
-    return SparseRows(data, numbers[columns], start, stop, len(visited)), visited
 
 
 def _sweep(vectors: Any, basis: Any) -> Any:
@@ -111,18 +96,3 @@ def _normalise(vectors: Any, floor: float) -> Vector:
     sizes[sizes <= floor] = 0.0
     vectors /= np.where(sizes == 0, np.inf, sizes)[:, None]
     return np.asarray(sizes)
-
-
-@kernel
-def _scan_back(
-    values: Matrix, source: Indices, reward: Vector, discount: Vector, decay: Vector, fold: Indices
-) -> Matrix:
-    shares, later = np.zeros(values.shape), np.zeros(values.shape[1])
-    for t in range(len(source) - 1, -1, -1):
-        row = source[t]
-        for j in range(len(later)):
-            later[j] += reward[t] + discount[t] * values[row + 1, j] - values[row, j]
-            shares[row, j] = later[j]
-            later[j] *= decay[t]
-        shares[row, fold[t]] = 0.0
-    return shares

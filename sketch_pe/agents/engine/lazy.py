@@ -1,0 +1,208 @@
+"""The vectors that step rules work on, at a cost of O(active features) for each operation.
+
+The trace is held as e = σy, and the weights and secondary weights as τu + oy, each with its own
+τ, u and o. So scaling a vector, or adding the trace to it, changes one number.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
+from sketch_pe.core.numerics.jit import Function, compiled
+from sketch_pe.core.numerics.simd import aligned_zeros
+from sketch_pe.core.private_names import NUMBA_UNCOUNTED
+from sketch_pe.core.rows import Rows, SparseRows
+
+# Rows of `vectors` and of `factors`.
+TRACE, WEIGHTS, SECONDARY, BOOKS = range(4)
+# A vector's factors: σ or τ, o, and for eᵀh the running yᵀy or yᵀh.
+SCALE, OFFSET, OVERLAP = range(3)
+# The last row: the length of `live`, or ALL after dense rows, and the size of a trace's rounding.
+N_LIVE, FLOOR, ALL = 0, 1, -1
+# σ stays within this factor of 1, which bounds the digits that u + oy loses. τ loses none.
+SCALE_RANGE, LEAST_SCALE = 1e4, 1e-150
+
+# Values, their columns (None in a dense row), and the first and last position.
+Row = tuple[Vector, Columns | None, int, int]
+# Counting references to the arrays that these functions pass around would take most of a step.
+INLINED = {"forceinline": True} | NUMBA_UNCOUNTED
+
+
+def in_place(function: Function) -> Function:
+    """Compile a function that makes no array into its callers."""
+    return compiled(function, **INLINED)
+
+
+class Lazy(NamedTuple):
+    """One of the vectors. `live` lists the entries of y that may not be zero."""
+
+    which: int
+    vectors: Matrix
+    factors: Matrix
+    live: Columns
+    is_live: Mask
+
+
+class LazyVectors:
+    """The arrays behind each `Lazy`, as Python sees them."""
+
+    def __init__(self, n_features: int, count: int) -> None:
+        # As wide as a block's dense differences: an odd number of cache lines.
+        self.vectors = aligned_zeros(count, ((n_features + 7) // 8 | 1) * 8)
+        self.factors = np.array([[1.0, 0.0, 0.0]] * BOOKS + [[0.0] * 3])
+        self._live, self._is_live = np.empty(n_features + 1, np.uint32), np.zeros(n_features, bool)
+
+    def _stored(self, which: int) -> Vector:
+        return self.vectors[which, : len(self._is_live)]
+
+    def __getitem__(self, which: int) -> Vector:
+        scale, offset, _ = self.factors[which].tolist()
+        return np.asarray(scale * self._stored(which) + offset * self._stored(TRACE))
+
+    def __setitem__(self, which: int, vector: Vector) -> None:
+        """Set the trace before the others, which ride on it."""
+        self._stored(which)[:] = vector
+        self.factors[which] = 1.0, 0.0, self._stored(TRACE) @ vector
+        if which == TRACE:
+            self.factors[BOOKS, N_LIVE] = ALL
+
+    def values(self, rows: Rows) -> Vector:
+        offset = self.factors.item(WEIGHTS, OFFSET)
+        return rows @ self._stored(WEIGHTS) + offset * (rows @ self._stored(TRACE))
+
+    def parts(self, rows: Rows) -> tuple[Matrix, Matrix, Columns, Mask]:
+        """The arrays, for a kernel that will learn from these rows."""
+        if not isinstance(rows, SparseRows):
+            self.factors[BOOKS, N_LIVE] = ALL
+        elif self.factors.item(BOOKS, N_LIVE) == ALL:
+            self._is_live = self._stored(TRACE) != 0
+            live = np.flatnonzero(self._is_live)
+            self._live[: len(live)], self.factors[BOOKS, N_LIVE] = live, len(live)
+        return self.vectors, self.factors, self._live, self._is_live
+
+
+def row_of(rows: Any, t: int) -> Row:
+    """In an `in_place` function only, row t of a matrix or of the parts of sparse rows."""
+    raise NotImplementedError
+
+
+@overload(row_of, jit_options=INLINED)  # type: ignore[untyped-decorator]
+def _row_of(rows, t):  # type: ignore[no-untyped-def]
+    if isinstance(rows, types.Array):
+        return lambda rows, t: (rows[t], None, 0, rows.shape[1])
+    return lambda rows, t: (rows[0], rows[1], rows[2][t], rows[3][t])
+
+
+@in_place
+def _column(columns: Columns | None, entry: Any) -> Any:
+    return entry if columns is None else columns[entry]
+
+
+@in_place
+def dot(v: Lazy, x: Row) -> float:
+    """vᵀx."""
+    (values, columns, start, stop), (scale, offset, _) = x, v.factors[v.which]
+    total = 0.0
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        j = _column(columns, entry)
+        total += values[entry] * (scale * v.vectors[v.which, j] + offset * v.vectors[TRACE, j])
+    return total
+
+
+@in_place
+def add(v: Lazy, factor: float, x: Row) -> None:
+    """v += factor·x, for weights or secondary weights."""
+    values, columns, start, stop = x
+    weight, overlap = factor / v.factors[v.which, SCALE], 0.0
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        j = _column(columns, entry)
+        v.vectors[v.which, j] += weight * values[entry]
+        overlap += values[entry] * v.vectors[TRACE, j]
+    if v.which == SECONDARY:
+        v.factors[SECONDARY, OVERLAP] += factor * overlap
+
+
+@in_place
+def add_trace(v: Lazy, factor: float) -> None:
+    """v += factor·e."""
+    change = factor * v.factors[TRACE, SCALE]
+    v.factors[v.which, OFFSET] += change
+    v.factors[v.which, OVERLAP] += change * v.factors[TRACE, OVERLAP]
+
+
+@in_place
+def dot_trace(h: Lazy) -> float:
+    """hᵀe, for the secondary weights."""
+    return float(h.factors[TRACE, SCALE] * h.factors[SECONDARY, OVERLAP])
+
+
+@in_place
+def shrink(h: Lazy, factor: float) -> None:
+    """h ← factor·h, for the secondary weights."""
+    for column in (SCALE, OFFSET, OVERLAP):
+        h.factors[SECONDARY, column] *= factor
+    if (scale := h.factors[SECONDARY, SCALE]) ** 2 < LEAST_SCALE**2:
+        for j in range(h.vectors.shape[1]):
+            h.vectors[SECONDARY, j] *= scale
+        h.factors[SECONDARY, SCALE] = 1.0
+
+
+@in_place
+def accumulate(e: Lazy, decay: float, factor: float, x: Row) -> None:
+    """e ← decay·e + factor·x."""
+    (_, vectors, factors, live, is_live), (values, columns, start, stop) = e, x
+    factors[TRACE, SCALE] *= decay
+    if not 1 / SCALE_RANGE < factors[TRACE, SCALE] < SCALE_RANGE:
+        _rescale(vectors, factors, live, is_live)
+    weight, offset = factor / factors[TRACE, SCALE], factors[WEIGHTS, OFFSET]
+    (tau, p, y_h), y_y = factors[SECONDARY], factors[TRACE, OVERLAP]
+    n_live, p_over_tau = int(factors[BOOKS, N_LIVE]), p / tau
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        j, change = _column(columns, entry), weight * values[entry]
+        y = vectors[TRACE, j]
+        vectors[TRACE, j] = y + change
+        vectors[WEIGHTS, j] -= offset * change
+        if len(vectors) > SECONDARY:
+            y_y += change * (2 * y + change)
+            y_h += change * (tau * vectors[SECONDARY, j] + p * y)
+            vectors[SECONDARY, j] -= p_over_tau * change
+        if columns is not None:
+            # New tiles would keep mispredicting a branch, so this always writes, to a spare slot.
+            live[np.uint64(n_live)] = j
+            n_live += not is_live[j]
+            is_live[j] = True
+    factors[TRACE, OVERLAP], factors[SECONDARY, OVERLAP], factors[BOOKS, N_LIVE] = y_y, y_h, n_live
+
+
+@in_place
+def _rescale(vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask) -> None:
+    """Make σ = 1 and each o = 0, and forget the entries of the trace that are below rounding."""
+    n_live, kept = int(factors[BOOKS, N_LIVE]), 0
+    if n_live == ALL:
+        _settle(vectors, factors, None, vectors.shape[1])
+        return
+    _settle(vectors, factors, live, n_live)
+    for position in range(n_live):
+        live[np.uint64(kept)] = j = live[position]
+        is_live[j] = matters = vectors[TRACE, j] != 0
+        kept += matters
+    factors[BOOKS, N_LIVE] = kept
+
+
+@in_place
+def _settle(vectors: Matrix, factors: Matrix, columns: Columns | None, count: int) -> None:
+    scale, floor = factors[TRACE, SCALE], factors[BOOKS, FLOOR]
+    for which in range(WEIGHTS, len(vectors)):
+        own, offset, overlap = factors[which]
+        for entry in range(np.uint64(count)):
+            j = _column(columns, entry)
+            vectors[which, j] += offset / own * vectors[TRACE, j]
+        factors[which, OFFSET], factors[which, OVERLAP] = 0.0, scale * overlap
+    for entry in range(np.uint64(count)):
+        j = _column(columns, entry)
+        y = scale * vectors[TRACE, j]
+        vectors[TRACE, j] = y if abs(y) > floor else 0.0
+    factors[TRACE, SCALE], factors[TRACE, OVERLAP] = 1.0, scale**2 * factors[TRACE, OVERLAP]
