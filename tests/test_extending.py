@@ -30,8 +30,9 @@ def plain_step(learned, step):
 class PlainTD(Stepping):
     name = "plain-td"
     _rule = plain_step
+    _default_alpha = 0.5
 
-    def __init__(self, n_features, *, alpha=0.5, lambda_=0.0):
+    def __init__(self, n_features, *, alpha=None, lambda_=0.0):
         super().__init__(n_features, lambda_, None, alpha)
 
 

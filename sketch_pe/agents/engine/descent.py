@@ -205,7 +205,8 @@ class Stepping(Learner):
         descent = self._descents[0]
         for which, name in enumerate(VECTORS[: len(descent.lazy.vectors)]):
             descent.lazy[which] = saved.array(name, (self.n_features,))
-        descent.own[: len(self._own)] = [saved.number(name) for name in self._own]
+        for index, name in enumerate(self._own):
+            descent.own[index] = saved.number(name)
         descent.settings[INITIAL_NORM] = saved.number("initial_norm", least=0)
 
 

@@ -70,7 +70,7 @@ class LazyVectors:
             self.factors[BOOKS, N_LIVE] = ALL
 
     def values(self, rows: Rows) -> Vector:
-        offset = self.factors.item(WEIGHTS, OFFSET)
+        offset: float = self.factors.item(WEIGHTS, OFFSET)
         return rows @ self._stored(WEIGHTS) + offset * (rows @ self._stored(TRACE))
 
     def parts(self, rows: Rows) -> tuple[Matrix, Matrix, Columns, Mask]:
@@ -89,7 +89,7 @@ def row_of(rows: Any, t: int) -> Row:
     raise NotImplementedError
 
 
-@overload(row_of, jit_options=INLINED)  # type: ignore[untyped-decorator]
+@overload(row_of, jit_options=INLINED)
 def _row_of(rows, t):  # type: ignore[no-untyped-def]
     if isinstance(rows, types.Array):
         return lambda rows, t: (rows[t], None, 0, rows.shape[1])
