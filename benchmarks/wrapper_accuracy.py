@@ -19,7 +19,7 @@ from benchmarks.yardstick.replay import drive, members, stage
 from benchmarks.yardstick.rivals import tabular_lstd
 
 TABULAR_STEPS, TABULAR_SEEDS = 100_000, 10
-PLANES, PLANE_STEPS, PLANE_SEEDS = ("mountain-car", "puddle-world"), 200_000, 3
+PLANES, PLANE_STEPS, PLANE_SEEDS = ("mountain-car", "puddle-world"), 200_000, 5
 
 
 def tabular_errors(task: Task, seed: int) -> tuple[float, float]:

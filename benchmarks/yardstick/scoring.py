@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
 
 def run(task: Task, seed: int, **options) -> Run:
-    """A learner that diverges has said so, and is infinitely wrong."""
+    """A learner that diverges or refuses has said so, and is infinitely wrong."""
     true, steps, (env, policy) = truth(task), recording(task, seed), stage(task, seed)
     space, began = env.observation_space, time.process_time()
     try:
@@ -46,7 +46,7 @@ def run(task: Task, seed: int, **options) -> Run:
         seconds = time.process_time() - began
         rmse = true.rmse(result.predict(members(space, true.observations)))
         answer = result.start_value, result.interval, getattr(result, "problem", None), rmse
-    except spe.DivergenceError as error:
+    except ValueError as error:
         answer, seconds = (math.inf, None, str(error), math.inf), time.process_time() - began
     has_trees = isinstance(space, Box) and (seed < CHEAP_TREE_SEEDS or not task.cheap)
     trees = trees_rmse(task, seed) if has_trees else math.nan
