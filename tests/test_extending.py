@@ -15,7 +15,8 @@ from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.envs import ENVS, Entry
 from sketch_pe.envs.base import BuiltinEnv, box
 from sketch_pe.evaluation import recipe
-from sketch_pe.features import FEATURES, Features
+from sketch_pe.features import FEATURES
+from sketch_pe.features.base import Features
 from tests.support import textbook
 from tests.support.streams import learned, random_stream
 

@@ -17,7 +17,7 @@ from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.seeds import generator
 from sketch_pe.envs.lqr import LQR
 from sketch_pe.evaluation.action_values.lstdq import LSTDQ, Samples, Solver
-from sketch_pe.features import Quadratic
+from sketch_pe.features.quadratic import Quadratic
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
 from sketch_pe.sources.policies.fitted import LinearPolicy
 

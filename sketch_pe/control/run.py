@@ -24,7 +24,7 @@ from sketch_pe.envs import builtin, time_limit, wrappers_of
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.lqr import LQR, gain_of
 from sketch_pe.evaluation.action_values.lstdq import Blocks, Samples, Solver, require_square
-from sketch_pe.features import Features
+from sketch_pe.features.base import Features
 from sketch_pe.oracle.copies import is_bystander
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.policies.adapting import as_policy

@@ -15,7 +15,7 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
 from sketch_pe.core.seeds import generator
 from sketch_pe.envs.base import Env
-from sketch_pe.features import Features
+from sketch_pe.features.base import Features
 from sketch_pe.sources.following import follow
 from sketch_pe.sources.policies.base import Policy
 

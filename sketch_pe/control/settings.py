@@ -6,9 +6,10 @@ from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.recipe import Recipe
-from sketch_pe.features import Features, OneHot, RandomFourier
+from sketch_pe.features.base import Features
 from sketch_pe.features.defaults import moments, needs_sample
-from sketch_pe.features.random_fourier import default_length_scale
+from sketch_pe.features.one_hot import OneHot
+from sketch_pe.features.random_fourier import RandomFourier, default_length_scale
 
 # A small basis or a table needs a ridge only against singularity, and more of one biases it.
 FEW_FEATURES, NEARLY_EXACT = 100, 1e6

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -54,10 +54,3 @@ class Saved:
 
     def error(self, name: str, problem: str) -> ValueError:
         return ValueError(f"The saved entry '{self._path}{name}' {problem}.")
-
-
-class Savable(Protocol):
-    def export(self) -> State: ...
-
-    @classmethod
-    def rebuild(cls, saved: Saved) -> Self: ...

@@ -17,7 +17,8 @@ from sketch_pe.core.types import Observation, Observations
 from sketch_pe.evaluation.diagnostics import NEVER_ENDS, Observed
 from sketch_pe.evaluation.merging import require_mergeable
 from sketch_pe.evaluation.ratios import Ratios
-from sketch_pe.features import FeatureMap, Features, rebuild_features
+from sketch_pe.features import rebuild_features
+from sketch_pe.features.base import FeatureMap, Features
 from sketch_pe.features.custom import CustomFeatures
 
 Encode = Callable[[Any], Rows]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.agents import AGENTS
-from sketch_pe.features import Features
+from sketch_pe.features.base import Features
 
 
 def require_mergeable(mine: Any, theirs: Any) -> None:

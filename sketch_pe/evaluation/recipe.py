@@ -16,15 +16,9 @@ from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs import builtin, discount_of
 from sketch_pe.evaluation.estimate import Encode, Estimate
-from sketch_pe.features import (
-    FEATURES,
-    Features,
-    as_features,
-    default_features,
-    kind_needs_sample,
-    make_features,
-    needs_sample,
-)
+from sketch_pe.features import FEATURES, as_features, kind_needs_sample, make_features
+from sketch_pe.features.base import Features
+from sketch_pe.features.defaults import default_features, needs_sample
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import representative_env, single_space
 

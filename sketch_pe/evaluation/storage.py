@@ -17,7 +17,8 @@ from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
 from sketch_pe.evaluation.auto.result import TunedEstimate
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.features import Features, rebuild_features
+from sketch_pe.features import rebuild_features
+from sketch_pe.features.base import Features
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 
 FORMAT = "sketch_pe"

@@ -5,9 +5,9 @@ from typing import Any
 from sketch_pe.core.checks import choose, keyword_options, known_options
 from sketch_pe.core.spaces import Space, n_dimensions, points
 from sketch_pe.core.state import Saved
-from sketch_pe.features.base import FeatureMap, Features
+from sketch_pe.features.base import Features
 from sketch_pe.features.custom import CustomFeatures
-from sketch_pe.features.defaults import default_features, moments, needs_sample
+from sketch_pe.features.defaults import moments
 from sketch_pe.features.fourier import Fourier
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.features.polynomial import Polynomial
@@ -18,27 +18,6 @@ from sketch_pe.features.scaling import fitted_bounds, unbounded_dimensions
 from sketch_pe.features.spline import Spline
 from sketch_pe.features.tiled_rbf import TiledRBF
 from sketch_pe.features.tiles import TileCoder
-
-__all__ = [
-    "FEATURES",
-    "RBF",
-    "FeatureMap",
-    "Features",
-    "Fourier",
-    "OneHot",
-    "Polynomial",
-    "Quadratic",
-    "RandomFourier",
-    "Spline",
-    "TileCoder",
-    "TiledRBF",
-    "as_features",
-    "default_features",
-    "kind_needs_sample",
-    "make_features",
-    "needs_sample",
-    "rebuild_features",
-]
 
 _MAPS = (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier, Polynomial, Quadratic)
 FEATURES: dict[str, Any] = {each.kind: each for each in _MAPS}

@@ -9,8 +9,7 @@ from gymnasium.spaces import Box, MultiDiscrete
 from sketch_pe.core.rows import Rows, dense_rows
 from sketch_pe.core.spaces import Space, batch_of_one, require_whole
 from sketch_pe.envs import wrappers_of
-from sketch_pe.features import Features
-from sketch_pe.features.base import indicator_rows
+from sketch_pe.features.base import Features, indicator_rows
 
 
 class Encoder:

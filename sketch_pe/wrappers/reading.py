@@ -9,7 +9,7 @@ from sketch_pe.core.types import Observation, Observations
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
-from sketch_pe.features import FeatureMap
+from sketch_pe.features.base import FeatureMap
 
 # Earlier than this, an estimate is expected to be wild and an episode to be unfinished.
 FIRST_CHECK_STEPS = 1000

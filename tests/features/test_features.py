@@ -14,8 +14,9 @@ from scipy.spatial.distance import cdist
 
 from sketch_pe import RBF, Fourier, OneHot, RandomFourier, Spline, TileCoder, TiledRBF
 from sketch_pe.core.state import Saved
-from sketch_pe.features import FEATURES, as_features, default_features, make_features
+from sketch_pe.features import FEATURES, as_features, make_features
 from sketch_pe.features import rebuild_features as rebuild
+from sketch_pe.features.defaults import default_features
 
 LOW, HIGH = np.array([-1.0, 0.0, 5.0]), np.array([1.0, 20.0, 6.0])
 CUBE = Box(LOW, HIGH, dtype=np.float64)

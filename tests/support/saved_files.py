@@ -11,7 +11,8 @@ from scipy import sparse
 
 import sketch_pe as spe
 from sketch_pe.agents import make_agent
-from sketch_pe.features import Polynomial, Quadratic
+from sketch_pe.features.polynomial import Polynomial
+from sketch_pe.features.quadratic import Quadratic
 from tests.support.streams import learned, part
 from tests.support.textbook import dense
 from tests.support.toy_envs import counter, stay

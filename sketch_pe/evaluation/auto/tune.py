@@ -21,7 +21,7 @@ from sketch_pe.evaluation.auto.search import (
 )
 from sketch_pe.evaluation.auto.table import Table, mean_row, pieces
 from sketch_pe.evaluation.recipe import Recipe
-from sketch_pe.features import Features
+from sketch_pe.features.base import Features
 from sketch_pe.features.random_fourier import default_length_scale
 
 N_FOLDS, N_REPLICATES = 4, 8

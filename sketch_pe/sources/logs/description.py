@@ -9,7 +9,7 @@ import numpy as np
 from sketch_pe.core.spaces import Space, leaves, limits
 from sketch_pe.envs import ENVS, make_env
 from sketch_pe.envs.base import Env
-from sketch_pe.features import Features
+from sketch_pe.features.base import Features
 from sketch_pe.features.custom import CustomFeatures
 
 # The entry of an episode's infos that holds μ(a|s). Minari gives the reset an entry too.

@@ -12,7 +12,8 @@ from sketch_pe.core.spaces import Space, as_batch, batch_of_one, leaves
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import Observation, Observations
 from sketch_pe.envs.base import Env
-from sketch_pe.features import Features, rebuild_features
+from sketch_pe.features import rebuild_features
+from sketch_pe.features.base import Features
 from sketch_pe.sources.env_kinds import single_space
 from sketch_pe.sources.policies.base import Policy
 
