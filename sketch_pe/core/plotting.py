@@ -1,6 +1,8 @@
 """One look for every plot: each learner's colour, the figure, and how it is saved."""
 
+import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,20 +42,72 @@ def plain(text: object) -> str:
     return f" {shown}" if shown.startswith("_") else shown
 
 
+class ShownFigure(Figure):
+    """A figure that a notebook shows once, whether or not pyplot has it."""
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, bytes]:
+        from matplotlib import pyplot
+
+        # The inline backend shows every open figure again when the cell ends.
+        if "inline" in pyplot.get_backend():
+            pyplot.close(self)
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
+        return {"image/png": picture.getvalue()}
+
+
 def new_figure(
-    n_panels: int = 1, *, columns: int = 3, size: tuple[float, float] = (4.6, 3.5), **axes: Any
+    n_panels: int = 1,
+    *,
+    columns: int = 3,
+    size: tuple[float, float] = (4.6, 3.5),
+    shown: bool = False,
+    **axes: Any,
 ) -> tuple[Figure, list[Axes]]:
-    """A figure that pyplot knows nothing of, and its panels, each `size` inches, row by row."""
+    """A figure and its panels, each `size` inches, row by row. Pyplot keeps it only if `shown`."""
     columns = min(columns, n_panels)
     rows = -(-n_panels // columns)
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
-    FigureCanvasAgg(figure)
+    inches = size[0] * columns, size[1] * rows
+    if shown:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(figsize=inches, layout="constrained", FigureClass=ShownFigure)
+    else:
+        figure = ShownFigure(figsize=inches, layout="constrained")
+        FigureCanvasAgg(figure)
     panels = [figure.add_subplot(rows, columns, index + 1, **axes) for index in range(n_panels)]
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(color="#E6E6E6", linewidth=0.6)
         panel.set_axisbelow(True)
     return figure, panels
+
+
+def figure_of(ax: Axes) -> Figure:
+    """The whole figure that a user's axes are in."""
+    if not isinstance(ax, Axes):
+        raise ValueError(f"ax must be one matplotlib Axes, as pyplot.subplots() gives, not {ax!r}.")
+    assert ax.figure is not None
+    return ax.figure.figure
+
+
+def label_rows(panel: Axes, names: Sequence[str]) -> None:
+    """Name rows 0, 1, ... from the top down."""
+    panel.set_yticks(range(len(names)), map(plain, names))
+    panel.set_ylim(len(names) - 0.5, -0.5)
+
+
+def draw_interval(
+    panel: Axes, row: float, value: float | None, interval: tuple[float, float] | None, ink: str
+) -> None:
+    """A dot for the value, on a line for its interval."""
+    if value is None:
+        edge = panel.get_yaxis_transform()
+        panel.text(0.02, row, "no value", color=ink, va="center", transform=edge)
+        return
+    panel.plot(value, row, "o", color=ink)
+    if interval is not None:
+        panel.plot(interval, [row, row], color=ink)
 
 
 def save_figure(figure: Figure, path: str | os.PathLike[str]) -> Path:
