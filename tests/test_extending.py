@@ -9,8 +9,9 @@ from gymnasium.spaces import Discrete
 
 import sketch_pe as spe
 from sketch_pe.agents import AGENTS
-from sketch_pe.agents.engine.descent import Stepping, step_rule
+from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import add, dot
+from sketch_pe.agents.engine.rules import step_rule
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.envs import ENVS, Entry
 from sketch_pe.envs.base import BuiltinEnv, box

@@ -7,20 +7,28 @@ from sketch_pe.agents.atd_p import ProjectedATD
 from sketch_pe.agents.atd_svd import LowRankATD
 from sketch_pe.agents.base import Agent, CustomLearner, Learner
 from sketch_pe.agents.brm import BellmanResidual
+from sketch_pe.agents.emphatic_td import EmphaticTD
 from sketch_pe.agents.engine.described import described
+from sketch_pe.agents.gtd2 import GTD2
 from sketch_pe.agents.lstd import LSTD
 from sketch_pe.agents.lstd_krylov import MatrixFreeLSTD
 from sketch_pe.agents.lstd_l import LeftSketchedLSTD
 from sketch_pe.agents.lstd_p import ProjectedLSTD
 from sketch_pe.agents.td import TD
 from sketch_pe.agents.tdc import TDC
+from sketch_pe.agents.tdrc import TDRC
 from sketch_pe.agents.tlstd import TruncatedLSTD
+from sketch_pe.agents.true_online_td import TrueOnlineTD
 from sketch_pe.core.checks import choose, keyword_options, known_options
 from sketch_pe.core.state import Saved
 
 _LEARNERS: list[type[Learner]] = [
     TD,
+    TrueOnlineTD,
+    EmphaticTD,
     TDC,
+    GTD2,
+    TDRC,
     LSTD,
     ProjectedLSTD,
     LeftSketchedLSTD,

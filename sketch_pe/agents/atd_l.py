@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.curvature import Curvature, SketchedATD, accelerated_step
-from sketch_pe.agents.engine.descent import LAMBDA
 from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
 from sketch_pe.agents.engine.lazy import OFFSET, TRACE, WEIGHTS
+from sketch_pe.agents.engine.rules import LAMBDA
 from sketch_pe.agents.engine.sketching import DenseSketch, SketchLike, make_sketch
 from sketch_pe.agents.engine.stream import (
     Block,
@@ -38,6 +38,7 @@ class LeftSketchedATD(SketchedATD):
         *,
         k: int | None = None,
         lambda_: float = 0.95,
+        trace: str = "accumulating",
         eta: float | None = None,
         xi: float | None = None,
         sketch: SketchLike = "gaussian",
@@ -46,28 +47,31 @@ class LeftSketchedATD(SketchedATD):
     ) -> None:
         left = make_sketch(sketch, k, n_features, seed)
         system = System(left, left.n_features, self.name, "Use a smaller k, fewer features, or td.")
-        super().__init__(system, Ridge(xi, scale=100, power=2), lambda_, initial_weights, eta)
+        super().__init__(
+            system, Ridge(xi, scale=100, power=2), lambda_, initial_weights, eta, trace=trace
+        )
 
     def _learn(self, chunk: Chunk) -> None:
         x, reward, discount, x_next, first, rho = chunk
         system, descent, d = self._system, self._descents[0], self.n_features
         # Once the defaults are chosen, and between refreshes, a step has nothing to decide.
         routine = self._default_chosen and self._ridge.chosen and self._until_refresh > 0
-        alone = len(self._descents) == 1 and not descent.diverged
+        alone = len(self._descents) == 1 and not (descent.diverged or self._replacing)
         if not (
             routine and alone and x.shape == (1, d) and isinstance(system.left, DenseSketch)
             and isinstance(x, SparseRows) and isinstance(x_next, SparseRows)
         ):  # fmt: skip
             super()._learn(chunk)
             return
-        descent.diverged = _sparse_steps(
-            *x.parts, *x_next.parts, reward, discount, first, rho, scratch_zeros(d),
-            self._stream.memory, system.left.columns, system.trace, system.transposed,
-            system.is_touched, self._root, system.k, descent.settings, descent.own,
-            *descent.lazy.parts(x),
-        )  # fmt: skip
-        self._stream.steps += 1
-        self._until_refresh -= 1
+        with self._lock:
+            descent.diverged = _sparse_steps(
+                *x.parts, *x_next.parts, reward, discount, first, rho, scratch_zeros(d),
+                self._stream.memory, system.left.columns, system.trace, system.transposed,
+                system.is_touched, self._root, system.k, descent.settings, descent.own,
+                *descent.lazy.parts(x),
+            )  # fmt: skip
+            self._stream.steps += 1
+            self._until_refresh -= 1
         self._check_stable()
 
     def _predict_rows(self, rows: Rows) -> Vector:
@@ -75,7 +79,8 @@ class LeftSketchedATD(SketchedATD):
             return super()._predict_rows(rows)
         descent = self._descents[0]
         held = (descent.lazy.vectors, descent.lazy.factors, descent.own)
-        value = _sparse_value(*rows.parts, self._system.transposed, self._root, *held)
+        with self._lock:
+            value = _sparse_value(*rows.parts, self._system.transposed, self._root, *held)
         if descent.diverged or not math.isfinite(value):
             raise self._divergence()
         return np.array([value])

@@ -28,6 +28,7 @@ class ProjectedATD(SketchedATD):
         *,
         k: int | None = None,
         lambda_: float = 0.9,
+        trace: str = "accumulating",
         eta: float | None = None,
         xi: float | None = None,
         sketch: SketchLike = "gaussian",
@@ -36,7 +37,9 @@ class ProjectedATD(SketchedATD):
     ) -> None:
         both = make_sketch(sketch, k, n_features, seed)
         system = System(both, both.k, self.name, "Use a smaller k.")
-        super().__init__(system, Ridge(xi, scale=1, power=1), lambda_, initial_weights, eta)
+        super().__init__(
+            system, Ridge(xi, scale=1, power=1), lambda_, initial_weights, eta, trace=trace
+        )
 
     def _invert(self) -> None:
         shifted = self._system.matrix + np.eye(self._system.k) / self._ridge.xi

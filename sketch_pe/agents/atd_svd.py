@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.curvature import Accelerated, Curvature
-from sketch_pe.agents.engine.incremental_svd import IncrementalSVD
+from sketch_pe.agents.engine.incremental_svd import CUTOFF, IncrementalSVD
 from sketch_pe.agents.engine.lazy import TRACE
 from sketch_pe.agents.engine.sketching import DEFAULT_K, Sketch
 from sketch_pe.agents.engine.stream import Block
@@ -34,19 +34,21 @@ class LowRankATD(Accelerated):
         *,
         k: int = DEFAULT_K,
         lambda_: float = 0.95,
+        trace: str = "accumulating",
         eta: float | None = None,
+        cutoff: float = CUTOFF,
         initial_weights: ArrayLike | None = None,
     ) -> None:
         d = count("n_features", n_features)
-        self._svd = IncrementalSVD(d, k, self.name)
+        self._svd = IncrementalSVD(d, k, self.name, cutoff)
         self._k, self._rank = self._svd.k, 2 * self._svd.k
-        super().__init__(d, lambda_, initial_weights, eta)
+        super().__init__(d, lambda_, initial_weights, eta, trace=trace)
         self._identity, self._trace = Sketch(d, d), aligned_zeros(1, d)
 
     def _block_size(self, rows: Rows) -> int:
         return min(self._svd.k, 1 + WORK_A_BLOCK // self._svd.k**3)
 
-    def _absorb(self, block: Block) -> None:
+    def _apply(self, block: Block) -> None:
         svd = self._svd
         for piece in block.split(svd.room, svd.k):
             start, steps = svd.width, len(piece.scalars)
@@ -67,7 +69,7 @@ class LowRankATD(Accelerated):
         return rows @ (coefficients[: self._svd.width] @ self._svd.right)
 
     def _options(self) -> dict[str, Any]:
-        return {"k": self._svd.k} | super()._options()
+        return self._svd.options() | super()._options()
 
     def _state(self) -> State:
         return super()._state() | self._svd.export()

@@ -1,21 +1,31 @@
 """What a learner is: the public protocol, and the base of the built-in ones."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from sketch_pe.agents.engine.replacing import ReplacingTrace
 from sketch_pe.agents.engine.sketching import Sketch, rebuild_sketch
 from sketch_pe.agents.engine.stream import Block, Stream
 from sketch_pe.core.arrays import Matrix, Vector
-from sketch_pe.core.checks import DivergenceError, count, known_options, unit_interval
+from sketch_pe.core.checks import (
+    DivergenceError,
+    canonical_name,
+    count,
+    known_options,
+    require_memory,
+    unit_interval,
+)
 from sketch_pe.core.numerics.simd import LANES
 from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, public_rows
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk, Transitions, as_chunk
 
 SPARSE_BLOCK = 512
+TRACES = ("accumulating", "replacing")
 
 
 @runtime_checkable
@@ -53,15 +63,26 @@ class Learner(ABC):
     # As many steps' sketched rows as the first-level cache holds.
     _dense_block: ClassVar[int] = 40
     _remedy: ClassVar[str] = "Rescale the features or the rewards, or use a smaller xi."
+    # The discounts that it is known to have learned under.
+    _gammas: tuple[float, ...] = ()
 
-    def __init__(self, n_features: int, lambda_: float) -> None:
+    def __init__(self, n_features: int, lambda_: float, trace: str = "accumulating") -> None:
         self.n_features = count("n_features", n_features)
         self.lambda_ = unit_interval("lambda_", lambda_)
-        self._stream, self._lanes = Stream(), LANES
+        self._stream, self._lanes, self._replacing = Stream(), LANES, None
+        if canonical_name("trace", trace, TRACES) == "replacing":
+            d = self.n_features
+            require_memory(24 * d, f"A trace of {d:,} features", "Hash into fewer features.")
+            self._replacing = ReplacingTrace(d, self.lambda_)
+        # Kernels check no bounds and release the GIL, so two threads must never be in one learner.
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A learner sent by a worker with another processor has its arrays padded otherwise."""
-        vars(self).update(state)
+        vars(self).update(state, _lock=threading.RLock())
         if self._lanes != LANES:
             vars(self).update(vars(self._rebuild(Saved(self._export()))))
 
@@ -76,7 +97,8 @@ class Learner(ABC):
     @property
     def weights(self) -> Vector:
         """A copy of the current weights."""
-        return self._finite(self._weights()).copy()
+        with self._lock:
+            return self._finite(self._weights()).copy()
 
     def predict(self, x: RowsLike) -> Vector:
         """The values of states.
@@ -92,20 +114,26 @@ class Learner(ABC):
     def _learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
         size, steps = self._block_size(chunk.x), chunk.steps
-        for start in range(0, steps, size):
-            part = chunk if steps <= size else chunk.between(start, start + size)
-            self._absorb(self._stream.prepare(part))
+        with self._lock:
+            for start in range(0, steps, size):
+                part = chunk if steps <= size else chunk.between(start, start + size)
+                self._absorb(self._stream.prepare(part))
         self._check_stable()
 
     def _predict_rows(self, rows: Rows) -> Vector:
         self._check_width(rows)
-        return self._finite(self._values(rows))
+        with self._lock:
+            return self._finite(self._values(rows))
 
     def _block_size(self, rows: Rows) -> int:
         return SPARSE_BLOCK if isinstance(rows, SparseRows) else self._dense_block
 
-    @abstractmethod
     def _absorb(self, block: Block) -> None:
+        """Learn from a block, which other learners may share."""
+        self._apply(self._replacing.replaced(block) if self._replacing else block)
+
+    @abstractmethod
+    def _apply(self, block: Block) -> None:
         """Apply the update rule to each step of the block."""
 
     @abstractmethod
@@ -145,7 +173,7 @@ class Learner(ABC):
 
     def _options(self) -> dict[str, Any]:
         """The constructor's options that are plain values. None stands for a default."""
-        return {"lambda_": self.lambda_}
+        return {"lambda_": self.lambda_} | ({"trace": "replacing"} if self._replacing else {})
 
     def _sketches(self) -> dict[str, Sketch]:
         """The constructor's options that are sketches."""
@@ -159,15 +187,19 @@ class Learner(ABC):
     def _restore(self, saved: Saved) -> None: ...
 
     def _export(self) -> State:
-        self._check_stable()
-        return {
-            "name": self.name,
-            "n_features": self.n_features,
-            "options": self._options(),
-            "sketches": {name: sketch.export() for name, sketch in self._sketches().items()},
-            "stream": self._stream.export(),
-            "state": self._state(),
-        }
+        with self._lock:
+            state = {"weights": self.weights} | self._state()
+            if self._replacing:
+                state["replacing_trace"] = self._replacing.vector
+            return {
+                "name": self.name,
+                "n_features": self.n_features,
+                "options": self._options(),
+                "sketches": {name: sketch.export() for name, sketch in self._sketches().items()},
+                "stream": self._stream.export(),
+                "gammas": np.array(self._gammas, float),
+                "state": state,
+            }
 
     @classmethod
     def _rebuild(cls, saved: Saved) -> Self:
@@ -180,12 +212,18 @@ class Learner(ABC):
         learner = cls(n_features, **options)
         learner._stream.restore(saved.part("stream"))
         learner._restore(saved.part("state"))
+        if learner._replacing:
+            learner._replacing.vector = saved.part("state").array("replacing_trace", (n_features,))
+        if saved.has("gammas"):
+            learner._gammas = tuple(saved.array("gammas", (None,)).tolist())
         return learner
 
     def __repr__(self) -> str:
         k = min((sketch.k for sketch in self._sketches().values()), default=None)
         options = {"k": k} | self._options()
-        given = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
+        given = "".join(
+            f", {name}={value!r}" for name, value in options.items() if value is not None
+        )
         return f"{type(self).__name__}({self.n_features}{given})"
 
 
@@ -203,7 +241,7 @@ class CustomLearner:
         self.agent.update(chunk.public())
 
     def _predict_rows(self, rows: Rows) -> Vector:
-        values = np.asarray(self.agent.predict(public_rows(rows)), dtype=float).reshape(len(rows))
+        values = np.asarray(self.agent.predict(public_rows(rows).copy()), float).reshape(len(rows))
         if not np.isfinite(values).all():
             raise DivergenceError(f"{self.name} diverged: it predicts NaN or infinity.")
         return values

@@ -8,10 +8,10 @@ from scipy.sparse.linalg import LinearOperator, gmres
 
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.history import History, weighted_errors
-from sketch_pe.agents.engine.stream import DIFFERENCE_NORM, Block
+from sketch_pe.agents.engine.stream import DIFFERENCE_NORM, DISCOUNT, Block
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import count, positive, require_memory
-from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.rows import Rows, SparseRows, as_rows, public_rows
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk
 
@@ -47,11 +47,12 @@ class MatrixFreeLSTD(Learner):
         n_features: int,
         *,
         lambda_: float = 0.7,
+        trace: str = "accumulating",
         xi: float | None = None,
         tolerance: float = 1e-3,
         max_passes: int = 300,
     ) -> None:
-        super().__init__(n_features, lambda_)
+        super().__init__(n_features, lambda_, trace)
         require_memory(24 * self.n_features, f"{n_features:,} weights", "Hash into fewer features.")
         self.tolerance = positive("tolerance", tolerance)
         self.max_passes = count("max_passes", max_passes, least=4)
@@ -64,14 +65,16 @@ class MatrixFreeLSTD(Learner):
     @property
     def residual(self) -> float:
         """‖b − (A + I/ξ)w‖/‖b‖ for the current weights."""
-        self._weights()
-        return self._solutions[0].residual
+        with self._lock:
+            self._weights()
+            return self._solutions[0].residual
 
     @property
     def passes(self) -> int:
         """The passes through the data that the latest solve took."""
-        self._weights()
-        return self._solutions[0].passes
+        with self._lock:
+            self._weights()
+            return self._solutions[0].passes
 
     def _learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
@@ -81,10 +84,10 @@ class MatrixFreeLSTD(Learner):
     def _block_size(self, rows: Rows) -> int:
         return 4096 if isinstance(rows, SparseRows) else 256
 
-    def _absorb(self, block: Block) -> None:
+    def _apply(self, block: Block) -> None:
         self._require_room(block.x)
         self._squared_differences += float(block.scalars[:, DIFFERENCE_NORM].sum())
-        self._history.add(block)
+        self._history.add(_as_accumulating(block) if self._replacing else block)
         self._current = None
 
     def _require_room(self, x: Rows) -> None:
@@ -155,7 +158,7 @@ class MatrixFreeLSTD(Learner):
         return super()._options() | {"xi": self._xi} | limits
 
     def _state(self) -> State:
-        solved = {"weights": self.weights, "residual": self.residual, "passes": self.passes}
+        solved = {"residual": self.residual, "passes": self.passes}
         return solved | {
             "squared_differences": self._squared_differences,
             "transitions": self._history.export(),
@@ -168,6 +171,15 @@ class MatrixFreeLSTD(Learner):
         residual, passes = (saved.number(name, least=0) for name in ("residual", "passes"))
         self._solutions = [Solution(weights, residual, int(passes))]
         self._current = self._expanded()
+
+
+def _as_accumulating(block: Block) -> Block:
+    """The history finds d from x and γ′x′, so rows that replace x need γ′x′ = x − d to match."""
+    difference = public_rows(block.difference)[:, : block.x.shape[1]]
+    scalars = block.scalars.copy()
+    scalars[:, DISCOUNT] = 1.0
+    x_next = as_rows("x_next", public_rows(block.x) - difference)
+    return block._replace(x_next=x_next, scalars=scalars)
 
 
 def solve(

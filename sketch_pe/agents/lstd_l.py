@@ -30,11 +30,12 @@ class LeftSketchedLSTD(LeastSquares):
         *,
         k: int | None = None,
         lambda_: float = 1.0,
+        trace: str = "accumulating",
         xi: float | None = None,
         sketch: SketchLike = "gaussian",
         seed: int | None = None,
     ) -> None:
-        super().__init__(n_features, lambda_)
+        super().__init__(n_features, lambda_, trace)
         left = make_sketch(sketch, k, self.n_features, seed)
         system = System(left, self.n_features, self.name, "Use a smaller k or fewer features.")
         self._begin(system, Ridge(xi, scale=100, power=2))

@@ -25,13 +25,14 @@ class ProjectedLSTD(LeastSquares):
         *,
         k: int | None = None,
         lambda_: float = 0.95,
+        trace: str = "accumulating",
         xi: float | None = None,
         sketch: SketchLike = "gaussian",
         left_sketch: "SketchLike | None" = None,
         right_sketch: "SketchLike | None" = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(n_features, lambda_)
+        super().__init__(n_features, lambda_, trace)
         d = self.n_features
         left = right = make_sketch(sketch if left_sketch is None else left_sketch, k, d, seed)
         if left_sketch is not None or right_sketch is not None:

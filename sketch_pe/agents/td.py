@@ -1,7 +1,8 @@
 from numpy.typing import ArrayLike
 
-from sketch_pe.agents.engine.descent import Learned, Step, Stepping, step_rule
+from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import accumulate, add_trace, dot
+from sketch_pe.agents.engine.rules import Learned, Step, step_rule
 
 
 @step_rule
@@ -31,6 +32,7 @@ class TD(Stepping):
         *,
         alpha: float | None = None,
         lambda_: float = 0.95,
+        trace: str = "accumulating",
         initial_weights: ArrayLike | None = None,
     ) -> None:
-        super().__init__(n_features, lambda_, initial_weights, alpha)
+        super().__init__(n_features, lambda_, initial_weights, alpha, trace=trace)

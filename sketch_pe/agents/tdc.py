@@ -1,7 +1,8 @@
 from numpy.typing import ArrayLike
 
-from sketch_pe.agents.engine.descent import Learned, Step, Stepping, step_rule
+from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import accumulate, add, add_trace, dot, dot_trace
+from sketch_pe.agents.engine.rules import Learned, Step, step_rule
 
 
 @step_rule

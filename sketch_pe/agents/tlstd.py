@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.engine.incremental_svd import IncrementalSVD
+from sketch_pe.agents.engine.incremental_svd import CUTOFF, IncrementalSVD
 from sketch_pe.agents.engine.sketching import DEFAULT_K, Sketch
 from sketch_pe.agents.engine.stream import REWARD, Block
 from sketch_pe.core.arrays import Vector
@@ -22,16 +22,24 @@ class TruncatedLSTD(Learner):
     _gains_by_confining = True
     _remedy = "Rescale the features or the rewards."
 
-    def __init__(self, n_features: int, *, k: int = DEFAULT_K, lambda_: float = 1.0) -> None:
-        super().__init__(n_features, lambda_)
+    def __init__(
+        self,
+        n_features: int,
+        *,
+        k: int = DEFAULT_K,
+        lambda_: float = 1.0,
+        trace: str = "accumulating",
+        cutoff: float = CUTOFF,
+    ) -> None:
+        super().__init__(n_features, lambda_, trace)
         d = self.n_features
-        self._svd = IncrementalSVD(d, k, self.name)
+        self._svd = IncrementalSVD(d, k, self.name, cutoff)
         self._identity, self._trace, self._target = Sketch(d, d), aligned_zeros(1, d), np.zeros(d)
 
     def _block_size(self, rows: Rows) -> int:
         return self._svd.k
 
-    def _absorb(self, block: Block) -> None:
+    def _apply(self, block: Block) -> None:
         svd = self._svd
         for piece in block.split(svd.room, svd.k):
             traces = piece.traces(self._identity, self.lambda_, self._trace)
@@ -45,7 +53,7 @@ class TruncatedLSTD(Learner):
         return svd.solve(self._target) @ svd.right
 
     def _options(self) -> dict[str, Any]:
-        return {"k": self._svd.k} | super()._options()
+        return self._svd.options() | super()._options()
 
     def _state(self) -> State:
         trace = self._trace[0, : self.n_features]

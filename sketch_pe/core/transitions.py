@@ -8,15 +8,7 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Mask, Vector
 from sketch_pe.core.checks import finite_array
-from sketch_pe.core.rows import (
-    PublicRows,
-    Rows,
-    RowsLike,
-    SparseRows,
-    as_rows,
-    dense_rows,
-    public_rows,
-)
+from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, dense_rows
 
 
 class Chunk(NamedTuple):
@@ -39,8 +31,13 @@ class Chunk(NamedTuple):
         return Chunk(x[part], reward[part], discount[part], x_next[part], first[part], rho[part])
 
     def public(self) -> "Transitions":
-        x, x_next = public_rows(self.x), public_rows(self.x_next)
-        return Transitions(x, self.reward, self.discount, x_next, first=self.first, rho=self.rho)
+        """Arrays of the receiver's own. Here x and x_next may be two views of one array."""
+        x, x_next = (
+            each.tocsr() if isinstance(each, SparseRows) else each.copy()
+            for each in (self.x, self.x_next)
+        )
+        reward, discount, rho = self.reward.copy(), self.discount.copy(), self.rho.copy()
+        return Transitions(x, reward, discount, x_next, first=self.first, rho=rho)
 
 
 @dataclass(frozen=True, eq=False, init=False)

@@ -10,15 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sketch_pe.agents.engine.descent import (
-    DEFAULT_ALPHA,
-    Descent,
-    Learned,
-    Step,
-    Stepping,
-    step_rule,
-)  # fmt: skip
+from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import WEIGHTS, accumulate, add, add_trace, dot
+from sketch_pe.agents.engine.rules import DEFAULT_ALPHA, Descent, Learned, Step, step_rule
 from sketch_pe.agents.engine.sketching import Sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
@@ -73,7 +67,6 @@ def default_eta(n_features: int, active: float, k: int) -> float:
 class Accelerated(Stepping):
     """A subclass sets the curvature's rank `_k` and the basis's `_rank` before it calls this."""
 
-    _rule = accelerated_step
     _shared_option: ClassVar[str] = "eta"
     _remedy = "Use a smaller eta or lambda_, or leave eta and xi out to have them chosen."
     _default_alpha = 1.0  # Until a row has shown how many features are active.
@@ -90,7 +83,7 @@ class Accelerated(Stepping):
             if not self._default_chosen and block.first_active:
                 eta = default_eta(self.n_features, block.first_active, self._k)
                 descent.settings[DEFAULT_ALPHA] *= eta
-            self._advance(descent, block, (descent.own, *curvature))
+            descent.advance(accelerated_step, block, (descent.own, *curvature))
         self._default_chosen = block.first_active > 0
 
     @abstractmethod
@@ -119,10 +112,16 @@ class SketchedATD(Accelerated):
     """ATD whose curvature is the inverse of a sketched system."""
 
     def __init__(
-        self, system: System, ridge: Ridge, lambda_: float, start: ArrayLike | None, eta: Any
+        self,
+        system: System,
+        ridge: Ridge,
+        lambda_: float,
+        start: ArrayLike | None,
+        eta: Any,
+        trace: str,
     ) -> None:
         self._system, self._ridge, self._k, self._rank = system, ridge, system.k, system.k
-        super().__init__(system.left.n_features, lambda_, start, eta)
+        super().__init__(system.left.n_features, lambda_, start, eta, trace=trace)
         self._invert()
         self._until_refresh = REFRESH_STEPS
 
@@ -134,7 +133,7 @@ class SketchedATD(Accelerated):
     def _curvature(self, block: Block) -> Curvature:
         """Add the block to the sums and to the inverse."""
 
-    def _absorb(self, block: Block) -> None:
+    def _apply(self, block: Block) -> None:
         if self._ridge.settle(block):
             self._invert()
         if self._until_refresh <= 0:

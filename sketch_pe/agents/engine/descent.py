@@ -1,118 +1,21 @@
 """The base of learners that step their weights. One supplies a `step_rule`, and gets the rest."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import FunctionType
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.engine.lazy import (
-    BOOKS,
-    FLOOR,
-    SECONDARY,
-    TRACE,
-    WEIGHTS,
-    Lazy,
-    LazyVectors,
-    Row,
-    in_place,
-    row_of,
-)
-from sketch_pe.agents.engine.stream import (
-    DISCOUNT,
-    ENTERING,
-    PEAK_NORM,
-    PEAK_RETURN,
-    REWARD,
-    RHO,
-    Block,
-)
-from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
+from sketch_pe.agents.engine.lazy import SECONDARY, TRACE, WEIGHTS, LazyVectors
+from sketch_pe.agents.engine.rules import INITIAL_NORM, Descent
+from sketch_pe.agents.engine.stream import Block
+from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import finite_array, positive, require_memory
 from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.state import Saved, State
 
-# A TD error this many times any return seen, or any initial value, means runaway growth.
-RUNAWAY = 1e5
-# Trace entries this small beside the features are below rounding.
-NEGLIGIBLE = 1e-17
-# Entries of `Descent.settings`. A step size is a given part plus a default part over the peak ‖x‖².
-LAMBDA, ALPHA, DEFAULT_ALPHA, BETA, DEFAULT_BETA, INITIAL_NORM = range(6)
 VECTORS = ("trace", "weights", "secondary_weights")
-
-
-class Learned(NamedTuple):
-    """The weights, the trace, the secondary weights, and the numbers that the learner names."""
-
-    w: Lazy
-    e: Lazy
-    h: Lazy
-    own: Any
-
-
-class Step(NamedTuple):
-    """Step t of a block. d = x − γ′x′, `discount` is γ′, and c is the discount on entering x."""
-
-    t: int
-    x: Row
-    x_next: Row
-    d: Row
-    reward: float
-    discount: float
-    c: float
-    rho: float
-    lambda_: float
-    alpha: float
-    beta: float
-
-
-def step_rule(rule: Callable[[Learned, Step], float]) -> Any:
-    """Compile a loop over a block around `rule`, which returns the error that it corrected."""
-    # Numba caches no function that takes or encloses another. So each rule gets a copy of the
-    # loop, which finds it as a global and is cached as if it stood in the rule's file.
-    code = _loop.__code__.replace(co_filename=rule.__code__.co_filename)
-    loop = FunctionType(code, globals() | {"_rule": in_place(rule)})
-    loop.__qualname__, loop.__doc__ = f"{rule.__name__}_loop", rule.__doc__
-    return in_place(loop)
-
-
-_rule: Callable[[Learned, Step], float]
-
-
-def _loop(
-    x: Any, x_next: Any, difference: Any, scalars: Matrix, settings: Vector, own: Any,
-    vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask,
-) -> bool:  # fmt: skip
-    """Return whether the weights ran away."""
-    held = (vectors, factors, live, is_live)
-    learned = Learned(Lazy(WEIGHTS, *held), Lazy(TRACE, *held), Lazy(SECONDARY, *held), own)
-    for t in range(len(scalars)):
-        now, peak = scalars[t], scalars[t, PEAK_NORM]
-        unit, size = 1 / peak if peak > 0 else 0.0, np.sqrt(peak)
-        alpha = settings[ALPHA] + unit * settings[DEFAULT_ALPHA]
-        factors[BOOKS, FLOOR] = NEGLIGIBLE * size
-        step = Step(
-            t, row_of(x, t), row_of(x_next, t), row_of(difference, t),
-            now[REWARD], now[DISCOUNT], now[ENTERING], now[RHO],
-            settings[LAMBDA], alpha, settings[BETA] + unit * settings[DEFAULT_BETA],
-        )  # fmt: skip
-        error = abs(_rule(learned, step)) * max(1.0, alpha * peak)  # noqa: F821
-        if not error <= RUNAWAY * (now[PEAK_RETURN] + settings[INITIAL_NORM] * size):
-            return True
-    return False
-
-
-@dataclass
-class Descent:
-    """What one step size leads to."""
-
-    lazy: LazyVectors
-    settings: Vector
-    own: Vector
-    diverged: bool = False
 
 
 class Stepping(Learner):
@@ -135,8 +38,9 @@ class Stepping(Learner):
         initial_weights: ArrayLike | None,
         alpha: float | None,
         beta: float | None = None,
+        trace: str = "accumulating",
     ) -> None:
-        super().__init__(n_features, lambda_)
+        super().__init__(n_features, lambda_, trace)
         d = self.n_features
         require_memory(48 * d, f"{d:,} weights", "Hash into fewer features.")
         start = np.zeros(d) if initial_weights is None else initial_weights
@@ -157,15 +61,9 @@ class Stepping(Learner):
         settings = np.array([self.lambda_, *alphas, *betas, np.linalg.norm(self._start)])
         return Descent(lazy, settings, np.zeros(len(self._own)))
 
-    def _absorb(self, block: Block) -> None:
+    def _apply(self, block: Block) -> None:
         for descent in self._descents:
-            self._advance(descent, block, descent.own)
-
-    def _advance(self, descent: Descent, block: Block, own: Any) -> None:
-        if not descent.diverged:
-            rows = (each.parts if isinstance(each, SparseRows) else each for each in block[:3])
-            held = descent.lazy.parts(block.x)
-            descent.diverged = type(self)._rule(*rows, block.scalars, descent.settings, own, *held)
+            descent.advance(type(self)._rule, block)
 
     def _branch_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -195,7 +93,7 @@ class Stepping(Learner):
 
     def _state(self) -> State:
         descent = self._descents[0]
-        state: State = {"weights": self.weights, "trace": descent.lazy[TRACE]}
+        state: State = {"trace": descent.lazy[TRACE]}
         if self._default_beta:
             state["secondary_weights"] = self._finite(descent.lazy[SECONDARY])
         own = dict(zip(self._own, descent.own.tolist(), strict=False))

@@ -6,6 +6,8 @@ OPTIONS = {
     "n_features": "The length of a row of features.",
     "k": "The rank of the sketch or SVD, by default 50. A larger one is slower and more accurate.",
     "lambda_": "The trace's decay λ, from 0 for one-step targets to 1 for whole returns.",
+    "trace": "'accumulating', e ← ρ(cλe + x), or 'replacing', e ← ρ·max(cλe, x).",
+    "cutoff": "Â⁺ leaves out singular values below this share of the largest.",
     "alpha": "The step size α. By default it follows the scale of the features.",
     "beta": "The secondary weights' step size β. By default it follows the scale of the features.",
     "eta": "The first-order step size η. By default it is chosen from the features.",
@@ -22,7 +24,8 @@ OPTIONS = {
 TEMPLATE = """{summary}
 
 A step goes from x to x′ with discount γ′, and d = x − γ′x′. Its error is δ = r − dᵀw, e is the
-trace, A = Σ e dᵀ and b = Σ r e. `update` learns, and `weights` and `predict` give the result.
+trace, c the discount on entering x, ρ the importance ratio, A = Σ e dᵀ and b = Σ r e.
+`update` learns, and `weights` and `predict` give the result.
 
 Args:
 {options}

@@ -11,19 +11,22 @@ import numpy as np
 from scipy.linalg import cholesky, eigh, solve_triangular
 
 from sketch_pe.core.arrays import Matrix, Vector
-from sketch_pe.core.checks import DivergenceError, count, require_memory
+from sketch_pe.core.checks import DivergenceError, count, require_memory, unit_interval
 from sketch_pe.core.state import Saved, State
 
-# The pseudo-inverse leaves out singular values below this share of the largest.
+# By default the pseudo-inverse leaves out singular values below this share of the largest.
 CUTOFF = 0.01
+# Whatever the cutoff, squared singular values below this share of the largest are only rounding.
+ROUNDING = 1e-14
 # Each row of L gets a direction of its own, this long beside itself, squared. That keeps the
 # Cholesky factor defined when rows depend on each other.
 JITTER = 1e-12
 
 
 class IncrementalSVD:
-    def __init__(self, n_features: int, k: int, owner: str) -> None:
+    def __init__(self, n_features: int, k: int, owner: str, cutoff: float = CUTOFF) -> None:
         self.k = k = count("k", k)
+        self._cutoff = unit_interval("cutoff", cutoff)
         require_memory(
             8 * (7 * k * n_features + 40 * k * k),
             f"{owner} with {n_features:,} features and k = {k:,}",
@@ -82,7 +85,7 @@ class IncrementalSVD:
         squares, vectors = self._singular(coordinates)
         left, right = (gram.diagonal()[: len(vector)] for gram in self._grams)
         noise = 10 * JITTER * left @ right + 1e-200  # What the jitter alone could account for.
-        kept = (squares > CUTOFF**2 * squares[:1]) & (squares > noise)
+        kept = (squares > max(self._cutoff**2, ROUNDING) * squares[:1]) & (squares > noise)
         return coordinates @ (vectors[:, kept] @ (vector @ vectors[:, kept] / squares[kept]))
 
     def solve(self, vector: Vector) -> Vector:
@@ -106,6 +109,9 @@ class IncrementalSVD:
         left, right = to_left.T @ self.left, (known @ vectors).T @ self.right
         self.width = 0
         self.append(left, right)
+
+    def options(self) -> State:
+        return {"k": self.k} | ({} if self._cutoff == CUTOFF else {"cutoff": self._cutoff})
 
     def export(self) -> State:
         return {"left": self.left, "right": self.right}

@@ -142,12 +142,22 @@ def dot_trace(h: Lazy) -> float:
 @in_place
 def shrink(h: Lazy, factor: float) -> None:
     """h ← factor·h, for the secondary weights."""
-    for column in (SCALE, OFFSET, OVERLAP):
-        h.factors[SECONDARY, column] *= factor
-    if (scale := h.factors[SECONDARY, SCALE]) ** 2 < LEAST_SCALE**2:
+    scale, offset, overlap = h.factors[SECONDARY]
+    h.factors[SECONDARY, SCALE] = scale = factor * scale
+    h.factors[SECONDARY, OFFSET], h.factors[SECONDARY, OVERLAP] = factor * offset, factor * overlap
+    if abs(scale) < LEAST_SCALE:
         for j in range(h.vectors.shape[1]):
             h.vectors[SECONDARY, j] *= scale
         h.factors[SECONDARY, SCALE] = 1.0
+
+
+@in_place
+def excess(x: Row, decay: float, e: Lazy) -> None:
+    """x ← max(decay·e, x) − decay·e, where the larger is the one further from zero."""
+    (values, columns, start, stop), scale = x, decay * e.factors[TRACE, SCALE]
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        kept = scale * e.vectors[TRACE, _column(columns, entry)]
+        values[entry] = values[entry] - kept if abs(values[entry]) >= abs(kept) else 0.0
 
 
 @in_place

@@ -24,7 +24,7 @@ class LeastSquares(Learner):
         self._branches = [ridge.given]
         self._solution: Vector | None = None
 
-    def _absorb(self, block: Block) -> None:
+    def _apply(self, block: Block) -> None:
         self._ridge.settle(block)
         traces = self._traces(block)
         self._target += block.scalars[:, REWARD] @ traces
@@ -63,13 +63,17 @@ class LeastSquares(Learner):
         """
         self._check_mergeable(other)
         if other._stream.steps:
-            self._merge(other)
+            with self._lock:
+                self._merge(other)
         return self
 
     def _merge(self, other: Self) -> None:
         self._system.merge(other._system)
         self._target += other._target
         self._stream.append(other._stream)
+        self._gammas = tuple(dict.fromkeys(self._gammas + other._gammas))
+        if self._replacing and other._replacing:
+            self._replacing.vector = other._replacing.vector
         self._ridge.chosen = self._ridge.chosen or other._ridge.chosen
         self._solution = None
 
@@ -78,7 +82,10 @@ class LeastSquares(Learner):
             raise ValueError("Cannot merge an agent with itself. Give each shard its own agent.")
         if type(other) is not type(self):
             raise ValueError(f"Cannot merge a {type(other).__name__} into a {type(self).__name__}.")
-        mine, theirs = ({"n_features": each.n_features} | each._options() for each in (self, other))
+        mine, theirs = (
+            {"n_features": each.n_features, "trace": "accumulating"} | each._options()
+            for each in (self, other)
+        )
         for name in mine:
             if mine[name] != theirs[name]:
                 raise ValueError(

@@ -28,7 +28,7 @@ def _sums(folds: Folds, fold: int, lambda_: float) -> tuple[Any, Any]:
     learner = LSTD(folds.table.n_features, lambda_=lambda_)
     for chunk in folds.chunks(fold):
         learner._learn(chunk)
-    state = learner._export()["state"]
+    state = learner._state()
     return state["matrix"], state["target"]
 
 

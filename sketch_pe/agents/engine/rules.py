@@ -1,0 +1,122 @@
+"""What a step rule sees, and the compiled loop that applies one to a block of steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sketch_pe.agents.engine.lazy import (
+    BOOKS,
+    FLOOR,
+    SECONDARY,
+    TRACE,
+    WEIGHTS,
+    Lazy,
+    LazyVectors,
+    Row,
+    in_place,
+    row_of,
+)
+from sketch_pe.agents.engine.stream import (
+    DISCOUNT,
+    ENTERING,
+    PEAK_NORM,
+    PEAK_RETURN,
+    REWARD,
+    RHO,
+    Block,
+)
+from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
+from sketch_pe.core.rows import SparseRows
+
+# A TD error this many times any return seen, or any initial value, means runaway growth.
+RUNAWAY = 1e5
+# Trace entries this small beside the features are below rounding.
+NEGLIGIBLE = 1e-17
+# Entries of `Descent.settings`. A step size is a given part plus a default part over the peak ‖x‖².
+N_SETTINGS = 6
+LAMBDA, ALPHA, DEFAULT_ALPHA, BETA, DEFAULT_BETA, INITIAL_NORM = range(N_SETTINGS)
+
+
+class Learned(NamedTuple):
+    """The weights, the trace, the secondary weights, and the numbers that the learner names."""
+
+    w: Lazy
+    e: Lazy
+    h: Lazy
+    own: Any
+
+
+class Step(NamedTuple):
+    """Step t of a block. d = x − γ′x′, `discount` is γ′, and c is the discount on entering x.
+
+    `bare_beta` is β before a default is divided by the scale of the features.
+    """
+
+    t: int
+    x: Row
+    x_next: Row
+    d: Row
+    reward: float
+    discount: float
+    c: float
+    rho: float
+    lambda_: float
+    alpha: float
+    beta: float
+    bare_beta: float
+
+
+def step_rule(rule: Callable[[Learned, Step], float]) -> Any:
+    """Compile a loop over a block around `rule`, which returns the error that it corrected."""
+    # Numba caches no function that takes or encloses another. So each rule gets a copy of the
+    # loop, which finds it as a global and is cached as if it stood in the rule's file.
+    code = _loop.__code__.replace(co_filename=rule.__code__.co_filename)
+    loop = FunctionType(code, globals() | {"_rule": in_place(rule)})
+    loop.__qualname__, loop.__doc__ = f"{rule.__name__}_loop", rule.__doc__
+    return in_place(loop)
+
+
+_rule: Callable[[Learned, Step], float]
+
+
+def _loop(
+    x: Any, x_next: Any, difference: Any, scalars: Matrix, settings: Vector, own: Any,
+    vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask,
+) -> bool:  # fmt: skip
+    """Return whether the weights ran away."""
+    held = (vectors, factors, live, is_live)
+    learned = Learned(Lazy(WEIGHTS, *held), Lazy(TRACE, *held), Lazy(SECONDARY, *held), own)
+    for t in range(len(scalars)):
+        now, peak = scalars[t], scalars[t, PEAK_NORM]
+        unit, size = 1 / peak if peak > 0 else 0.0, np.sqrt(peak)
+        alpha = settings[ALPHA] + unit * settings[DEFAULT_ALPHA]
+        factors[BOOKS, FLOOR] = NEGLIGIBLE * size
+        step = Step(
+            t, row_of(x, t), row_of(x_next, t), row_of(difference, t),
+            now[REWARD], now[DISCOUNT], now[ENTERING], now[RHO],
+            settings[LAMBDA], alpha, settings[BETA] + unit * settings[DEFAULT_BETA],
+            settings[BETA] + settings[DEFAULT_BETA],
+        )  # fmt: skip
+        error = abs(_rule(learned, step)) * max(1.0, alpha * peak)  # noqa: F821
+        if not error <= RUNAWAY * (now[PEAK_RETURN] + settings[INITIAL_NORM] * size):
+            return True
+    return False
+
+
+@dataclass
+class Descent:
+    """What one step size leads to."""
+
+    lazy: LazyVectors
+    settings: Vector
+    own: Vector
+    diverged: bool = False
+
+    def advance(self, rule: Any, block: Block, own: Any = None) -> None:
+        if not self.diverged:
+            rows = (each.parts if isinstance(each, SparseRows) else each for each in block[:3])
+            own, held = self.own if own is None else own, self.lazy.parts(block.x)
+            self.diverged = rule(*rows, block.scalars, self.settings, own, *held)
