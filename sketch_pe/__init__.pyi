@@ -3,13 +3,17 @@ from .agents.atd_p import ProjectedATD as ProjectedATD
 from .agents.atd_svd import LowRankATD as LowRankATD
 from .agents.base import Agent as Agent
 from .agents.brm import BellmanResidual as BellmanResidual
+from .agents.emphatic_td import EmphaticTD as EmphaticTD
+from .agents.gtd2 import GTD2 as GTD2
 from .agents.lstd import LSTD as LSTD
 from .agents.lstd_krylov import MatrixFreeLSTD as MatrixFreeLSTD
 from .agents.lstd_l import LeftSketchedLSTD as LeftSketchedLSTD
 from .agents.lstd_p import ProjectedLSTD as ProjectedLSTD
 from .agents.td import TD as TD
 from .agents.tdc import TDC as TDC
+from .agents.tdrc import TDRC as TDRC
 from .agents.tlstd import TruncatedLSTD as TruncatedLSTD
+from .agents.true_online_td import TrueOnlineTD as TrueOnlineTD
 from .control.result import LSPIResult as LSPIResult
 from .control.run import lspi as lspi
 from .core.checks import DivergenceError as DivergenceError
