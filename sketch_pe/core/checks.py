@@ -9,9 +9,9 @@ from inspect import Parameter, signature
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 
 from sketch_pe.core.arrays import Vector
+from sketch_pe.core.memory import memory_share
 
 Option = TypeVar("Option")
 
@@ -114,10 +114,10 @@ def known_options(owner: str, function: Callable[..., Any], options: Iterable[st
 
 
 def memory_limit() -> float:
-    """The bytes that one job may take: SKETCH_PE_MAX_GIB, or else half the machine's memory."""
+    """The bytes that one job may take: SKETCH_PE_MAX_GIB, or else half of what it can have."""
     stated = os.environ.get("SKETCH_PE_MAX_GIB")
     if not stated:
-        return float(psutil.virtual_memory().total) / 2
+        return memory_share()
     try:
         return positive("SKETCH_PE_MAX_GIB", float(stated)) * GIB
     except ValueError:

@@ -1,9 +1,10 @@
 """Where caches live, and writing a file so that it is either whole or absent."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,11 +24,17 @@ def cache_folder(*parts: str) -> Path | None:
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Open a file that replaces `path` only if the block ends without an error."""
-    target = Path(path)
+    """Open a file that replaces `path` only if the block ends without an error.
+
+    A file that was there keeps its mode, and a link stays a link to the file that is replaced.
+    """
+    target = Path(os.path.realpath(path))
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
+            # Before anything is written, so that a private file is never open to others.
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -6,6 +6,10 @@ from gymnasium.utils import RecordConstructorArgs
 
 # Attributes of Gymnasium's envs and wrappers that are no part of an episode's state.
 ENV_BOOKKEEPING = {"_cached_spec", "_saved_kwargs", "_np_random", "_np_random_seed"}
+# Those that record how an env or a wrapper was made.
+CONSTRUCTOR_RECORDS = {"_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"}
+# A TimeLimit's count of steps, and its limit.
+ELAPSED_STEPS, MAX_EPISODE_STEPS = "_elapsed_steps", "_max_episode_steps"
 # Where a Gymnasium space keeps its generator. The public property would seed it.
 SPACE_GENERATOR = "_np_random"
 # The method by which an SB3 policy chooses its actions.
@@ -20,7 +24,7 @@ def record_arguments(wrapper: RecordConstructorArgs, **arguments: Any) -> None:
 
 
 def max_episode_steps(time_limit: Any) -> int:
-    return int(time_limit._max_episode_steps)
+    return int(getattr(time_limit, MAX_EPISODE_STEPS))
 
 
 def renew_box2d_world(walker: Any) -> None:
@@ -33,9 +37,9 @@ def last_observations(model: Any) -> Any:
     return model._last_obs
 
 
-def kept_raw_observations(model: Any) -> bool:
-    """An on-policy SB3 model keeps them only under VecNormalize, and saves them in its file."""
-    return model._last_original_obs is not None
+def raw_observations(model: Any) -> Any:
+    """Saved in an SB3 model's file. An on-policy model has them only under VecNormalize."""
+    return model._last_original_obs
 
 
 def has_forward_hooks(module: Any) -> bool:

@@ -1,6 +1,7 @@
 """Independent random streams from one seed, named so that no order of use can change them."""
 
 import zlib
+from typing import Self
 
 import numpy as np
 
@@ -19,5 +20,22 @@ def generator(seed: int | None, *path: str | int) -> np.random.Generator:
 
 
 def derive_seed(seed: int | None, *path: str | int) -> int:
-    """An integer seed for whatever takes one, such as `env.reset`."""
+    """An integer seed for whatever takes one of 63 bits."""
     return int(seed_sequence(seed, *path).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+class EnvSeed(int):
+    """A seed small enough for any env. Built-in envs use the `wide` one that it was cut from."""
+
+    wide: int
+
+    def __new__(cls, wide: int) -> Self:
+        # A vector env adds each sub-environment's index, and the sum must still fit in 32 bits.
+        seed = super().__new__(cls, wide % 2**31)
+        seed.wide = wide
+        return seed
+
+
+def env_seed(seed: int | None, *path: str | int) -> EnvSeed:
+    """A seed for `env.reset`."""
+    return EnvSeed(derive_seed(seed, *path))

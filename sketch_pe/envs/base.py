@@ -86,7 +86,7 @@ class BuiltinEnv(gym.Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         given = self.checked_state(options["state"]) if options and "state" in options else None
-        super().reset(seed=seed)
+        super().reset(seed=getattr(seed, "wide", seed))
         if given is None:
             interpreted(self.start)(self.state, self.parameters, self.np_random)
         else:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from sketch_pe.core.arrays import Vector
-from sketch_pe.sources.policies.sb3.acting import ModelPolicy
+from sketch_pe.sources.policies.sb3.acting import policy_of
 from sketch_pe.sources.policies.sb3.families import family_of
 from sketch_pe.sources.policies.sb3.inputs import Inputs
 from sketch_pe.sources.policies.sb3.networks import in_blocks
@@ -26,7 +26,7 @@ class Critic:
             return [
                 f"Its values are multiplied by {inputs.reward_scale:.4g}, to undo VecNormalize."
             ]
-        if inputs.moments:
+        if inputs.statistics:
             return ["VecNormalize has norm_reward=False. If training had it on, turn it back on."]
         return []
 
@@ -43,7 +43,7 @@ class Critic:
     def _draws(self, observations: Any) -> list[Any]:
         if not self._family.critic_draws:
             return [None]
-        actor = ModelPolicy(self._model, self._deterministic, self._inputs, seed=0)
+        actor = policy_of(self._model, self._deterministic, self._inputs, seed=0)
         policy, draws = self._family.policy, range(self._family.critic_draws)
         scaled = (policy.scale_action(actor.actions(observations)) for _ in draws)
         return [torch.as_tensor(each).float().flatten(1).to(policy.device) for each in scaled]

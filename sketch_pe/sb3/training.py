@@ -1,5 +1,8 @@
 """Training models by an algorithm's name, and loading saved ones, for the command line."""
 
+import glob
+import re
+import sys
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +26,9 @@ from sketch_pe.sources.policies.sb3.inputs import is_image
 ALGORITHMS: dict[str, Any] = {
     each.__name__.lower(): each for each in (PPO, A2C, DQN, SAC, TD3, DDPG)
 }
+CONTRIB_ALGORITHMS = ("RecurrentPPO", "MaskablePPO", "TQC", "QRDQN", "CrossQ", "ARS")
+# After a model's own name: as `train` writes it, and as people commonly do.
+STATISTICS_ENDINGS = ("-vec-normalize.pkl", "_vecnormalize.pkl", "_vec_normalize.pkl")
 # SB3's algorithms need some discount, even where the values to be reported have none.
 TRAINING_GAMMA = 0.99
 # In long episodes PPO learns to shun the puddles and never finds the goal. Restarts land near it.
@@ -81,17 +87,52 @@ def load_model(path: Path) -> BaseAlgorithm:
         except Exception as error:
             raise ValueError(
                 f"{path} cannot be loaded: {error!r}. Give a file that `save` wrote for a model of "
-                f"one of: {', '.join(ALGORITHMS)}."
+                f"one of: {', '.join(ALGORITHMS)}; or of sb3-contrib, which must then be installed."
             ) from error
     return model
 
 
 def _algorithm_of(saved: Any) -> Any:
     """A file names its policy's class but not its algorithm. TD3 reads DDPG's files too."""
-    for algorithm in (PPO if "clip_range" in saved else A2C, DQN, SAC, TD3):
-        if issubclass(saved["policy_class"], algorithm.policy_aliases["MlpPolicy"]):
+    algorithms = [PPO if "clip_range" in saved else A2C, DQN, SAC, TD3]
+    # Reading the policy's class has loaded sb3-contrib, if the model is one of its own.
+    if contrib := sys.modules.get("sb3_contrib"):
+        # First, since a recurrent policy is also one of PPO's.
+        algorithms[:0] = [getattr(contrib, name) for name in CONTRIB_ALGORITHMS]
+    for algorithm in algorithms:
+        if issubclass(saved["policy_class"], tuple(algorithm.policy_aliases.values())):
             return algorithm
     raise TypeError(f"its policy is a {saved['policy_class'].__name__}")
+
+
+def find_statistics(path: Path) -> Path | None:
+    """The VecNormalize file that was saved with a model, if there is one."""
+    folder, checkpoint = path.parent, re.fullmatch(r"(.*)_(\d+_steps)", path.stem)
+    own = [folder / f"{path.stem}{ending}" for ending in STATISTICS_ENDINGS]
+    if checkpoint:
+        own.insert(0, folder / "{}_vecnormalize_{}.pkl".format(*checkpoint.groups()))
+    if found := next((each for each in own if each.is_file()), None):
+        return found
+    # The RL Zoo keeps one for the run, in a folder named after the env.
+    shared = [*folder.glob("vecnormalize.pkl"), *folder.glob("*/vecnormalize.pkl")]
+    shared = [
+        each for each in shared if each.parent == folder or not any(each.parent.glob("*.zip"))
+    ]
+    if len(shared) > 1:
+        raise ValueError(
+            f"{path} may go with any of {', '.join(map(str, sorted(shared)))}. "
+            "Name one with --vec-normalize."
+        )
+    if (
+        checkpoint
+        and not shared
+        and any(folder.glob(f"{glob.escape(checkpoint[1])}_vecnormalize_*.pkl"))
+    ):
+        raise ValueError(
+            f"The checkpoints beside {path} have VecNormalize files, but {own[0].name} is missing. "
+            "Leave this one out, or name its file with --vec-normalize."
+        )
+    return shared[0] if shared else None
 
 
 def load_statistics(path: Path, env: Env) -> VecNormalize:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -9,42 +10,74 @@ from gymnasium.spaces import Discrete
 
 from sketch_pe.core.checks import count, require_memory
 from sketch_pe.core.experience import Experience
-from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.seeds import derive_seed, env_seed
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs import builtin, time_limit
 from sketch_pe.envs.base import Env, as_members
 from sketch_pe.envs.simulation import Model, walk_kernel
+from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.base import Players
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
 from sketch_pe.sources.recorder import Recorder
 
 
 def collect(
-    env: Env, policy: Any = None, *, steps: int, seed: int | None = None, chunk_steps: int = 4096
+    env: Env,
+    policy: Any = None,
+    *,
+    steps: int,
+    seed: int | None = None,
+    chunk_steps: int = 4096,
+    salvage: bool = False,
 ) -> Iterator[Experience]:
     """Reset `env` and follow `policy` for `steps` steps, yielding `chunk_steps` at a time.
 
-    The trajectory depends on `seed` alone, and is the same whether or not it is compiled.
+    The trajectory depends on `seed` alone, and is the same whether or not it is compiled. With
+    `salvage`, the steps that came before an error are yielded, and the error is raised after them.
     """
     steps, chunk_steps = count("steps", steps), count("chunk_steps", chunk_steps)
     actor = as_policy(policy, env, seed)
     env.action_space.seed(derive_seed(seed, "action space"))
-    observation, _ = env.reset(seed=derive_seed(seed, "env"))
+    players, contexts = actor._players([env]), (normalisers_held(env), actor._drawing())
+    with contexts[0], contexts[1]:
+        observation, _ = env.reset(seed=env_seed(seed, "env"))
     sizes = (min(chunk_steps, steps - done) for done in range(0, steps, chunk_steps))
     model = compiled_model(env, actor)
     if model is None:
-        return _stepped(env, actor, observation, sizes)
+        recorder = Recorder(env.observation_space)
+        steps_taken = within(*contexts, _stepped(env, players, recorder, observation, sizes))
+        return _salvaged(steps_taken, recorder) if salvage else steps_taken
     assert isinstance(actor, BehaviourPolicy)
     return _compiled(env, model, actor.rng, sizes)
 
 
+def within(
+    outer: AbstractContextManager[None], inner: AbstractContextManager[None], steps: Iterator[Any]
+) -> Iterator[Any]:
+    """Take each piece inside both contexts, so that neither is left open if no more is read."""
+    while True:
+        with outer, inner:
+            piece = next(steps, None)
+        if piece is None:
+            return
+        yield piece
+
+
+def _salvaged(pieces: Iterator[Experience], recorder: Recorder) -> Iterator[Experience]:
+    try:
+        yield from pieces
+    except (Exception, KeyboardInterrupt):
+        yield from recorder.segments()
+        raise
+
+
 def _stepped(
-    env: Env, policy: Policy, observation: Any, sizes: Iterator[int]
+    env: Env, players: Players, recorder: Recorder, observation: Any, sizes: Iterator[int]
 ) -> Iterator[Experience]:
-    recorder = Recorder(env.observation_space)
     recorder.begin(observation)
-    step, add, act = env.step, recorder.add, policy.__call__
+    players.begin()
+    step, add, act = env.step, recorder.add, players.act
     discrete = isinstance(env.action_space, Discrete)
     for size in sizes:
         for _ in range(size):
@@ -55,6 +88,7 @@ def _stepped(
             if terminated or truncated:
                 observation, _ = env.reset()
                 recorder.begin(observation)
+                players.begin()
         yield recorder.drain()
 
 

@@ -4,10 +4,9 @@ import sys
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv, VectorWrapper
 
 from sketch_pe.core.spaces import Space
-from sketch_pe.envs import ENVS
 
 VEC_ENVS = "stable_baselines3.common.vec_env"
 
@@ -44,11 +43,28 @@ def representative_env(env: Any) -> Any:
         return env
     if inner := getattr(env.unwrapped, "envs", None):
         return inner[0]
-    spec = getattr(env.unwrapped, "spec", None) if isinstance(env, VectorEnv) else None
-    if spec is not None and {spec.id, f"sketch_pe/{spec.id}"} & set(ENVS):
-        own = str(spec.entry_point).startswith("sketch_pe.")
-        return gym.make(spec.id) if own else env
+    core = env.unwrapped
+    # Only a built-in env has more to show, and is sure to be cheap to make again.
+    if isinstance(core, AsyncVectorEnv) and all(core.call("has_wrapper_attr", "policy_parameters")):
+        return core.env_fns[0]()
     return env
+
+
+def layers(env: Any) -> list[Any]:
+    """The wrappers of any kind of env, outermost first, and then the env within."""
+    if is_instance(env, VEC_ENVS, "VecEnvWrapper"):
+        return [env, *layers(env.venv)]
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper | VectorWrapper) else [env]
+
+
+def in_workers(env: Any) -> bool:
+    """Whether this unwrapped env keeps its sub-environments in other processes."""
+    return isinstance(env, AsyncVectorEnv) or is_instance(env, VEC_ENVS, "SubprocVecEnv")
+
+
+def ask_each(env: Any, method: str, *arguments: Any) -> list[Any]:
+    """Call a method of each sub-environment of a vector env or a VecEnv."""
+    return list((env.env_method if is_vec_env(env) else env.unwrapped.call)(method, *arguments))
 
 
 def normaliser_of(env: Any) -> Any:

@@ -5,7 +5,8 @@ from typing import Any
 
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
-from sketch_pe.sources.following import below_normaliser, follow, require_raw_observations
+from sketch_pe.sources.following import follow, require_raw_observations
+from sketch_pe.sources.vec_normalize import below_normaliser
 from sketch_pe.sources.weighting import ActionProbabilities, placed, weighted
 
 

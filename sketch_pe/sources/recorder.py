@@ -15,6 +15,10 @@ from sketch_pe.core.spaces import ARRAY_SPACES, as_batch, limits
 
 # Up to this many entries, an observation is checked and copied fastest as a Python list.
 SHORT = 64
+# A step's entries: where from and to, reward, three flags, episode, age and action.
+FIELDS = 9
+# A recorder that holds this many entries is worth draining.
+FULL = 512 * FIELDS
 
 
 class Recorder:
@@ -22,21 +26,22 @@ class Recorder:
 
     A bad step raises ValueError and is left out. The steps before it are kept, and no trace will
     cross the gap. A step with no known origin, as after an episode's end, serves as a `begin`.
+
+    One thread may drain while another adds: a step goes in by a single operation on a list.
     """
 
     def __init__(self, space: gym.Space[Any], episodes: Iterator[int] | None = None) -> None:
         """The recorders of one vector env take their episodes' numbers from one counter."""
-        self.space, self.steps = space, 0
+        self.space = space
         self._checked_copy, self._dtype = _copier(space)
         self._current: Any = None
         self._episodes = episodes or iter(range(sys.maxsize))
         self._first, self._episode, self._age = True, -1, UNKNOWN_AGE
-        self._observations: list[Any] = []
-        # Each step's entries, end to end: its source, episode and age; and its three flags.
-        self._indices: list[int] = []
-        self._flags: list[bool] = []
-        self._reward: list[float] = []
-        self._actions: list[Any] = []
+        self._entries: list[Any] = []
+
+    @property
+    def steps(self) -> int:
+        return len(self._entries) // FIELDS
 
     def __getstate__(self) -> dict[str, Any]:
         """A closure cannot be pickled, and envs are sent between processes."""
@@ -52,8 +57,8 @@ class Recorder:
 
     def add(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, action: Any = None
-    ) -> None:
-        """Record a step. Give `action`, which is not copied, on every step or on none."""
+    ) -> bool:
+        """Record a step, and say if it is time to drain. Give `action` always or never."""
         origin, first, episode, age = self._current, self._first, self._episode, self._age
         # Whichever check fails, the next step starts afresh from what is still known.
         self._current, self._first, self._age = None, True, age + 1
@@ -70,40 +75,37 @@ class Recorder:
         if not (isinstance(reward, float) and isfinite(reward)):
             reward = as_reward(reward)
         if origin is None:
-            return
-        observations = self._observations
-        if first or not observations:
-            observations.append(origin)
-        self._indices += len(observations) - 1, episode, age
-        observations.append(reached)
-        self._reward.append(reward)
-        self._flags += terminated, truncated, first
-        if action is not None:
-            self._actions.append(action)
+            return False
+        entries = self._entries
+        entries += origin, reached, reward, terminated, truncated, first, episode, age, action
         self._first = terminated or truncated
-        self.steps += 1
+        return len(entries) >= FULL
 
     def drain(self) -> Experience:
         """Hand over the steps so far. The next step follows on from the last of them."""
-        dtype, array = self._dtype, np.array
-        indices, flags = array(self._indices, np.int64), array(self._flags, np.bool_)
-        experience = Experience(
-            self._observations if dtype is None else array(self._observations, dtype),
-            indices[::3].copy(),
-            array(self._reward, np.float64),
-            flags[::3],
-            flags[1::3],
-            flags[2::3].copy(),
-            indices[1::3],
-            indices[2::3],
-            array(self._actions) if self._actions else None,
+        entries, array = self._entries[:], np.array
+        del self._entries[: len(entries)]
+        observations: list[Any] = []
+        source = []
+        for at in range(0, len(entries), FIELDS):
+            if entries[at + 5] or not at:
+                observations.append(entries[at])
+            source.append(len(observations) - 1)
+            observations.append(entries[at + 1])
+        return Experience(
+            observations if self._dtype is None else array(observations, self._dtype),
+            array(source, np.int64),
+            array(entries[2::FIELDS], np.float64),
+            array(entries[3::FIELDS], np.bool_),
+            array(entries[4::FIELDS], np.bool_),
+            array(entries[5::FIELDS], np.bool_),
+            array(entries[6::FIELDS], np.int64),
+            array(entries[7::FIELDS], np.int64),
+            array(entries[8::FIELDS]) if entries and entries[8] is not None else None,
         )
-        self._observations, self._indices, self._flags = [], [], []
-        self._reward, self._actions, self.steps = [], [], 0
-        return experience
 
     def segments(self) -> list[Experience]:
-        return [self.drain()] if self.steps else []
+        return [self.drain()] if self._entries else []
 
 
 def as_reward(reward: Any) -> float:

@@ -59,7 +59,9 @@ class VectorRecorder:
         else:
             _, rewards, terminated, truncated, infos = step
             ended = np.flatnonzero(np.logical_or(terminated, truncated)) if self._same_step else ()
-            final = {i: infos["final_obs"][i] for i in ended}
+            # DictInfoToList gives each sub-environment its own.
+            listed = isinstance(infos, list)
+            final = {i: infos[i]["final_obs"] if listed else infos["final_obs"][i] for i in ended}
         reached = list(observations)
         restarts = [(self._recorders[i].begin, reached[i]) for i in final]
         for index, observation in final.items():

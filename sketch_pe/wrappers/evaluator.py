@@ -18,8 +18,6 @@ from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.vector import VectorRecorder
 from sketch_pe.wrappers.reading import Evaluator
 
-BUFFER_STEPS = 512
-
 
 class Pristine(NamedTuple):
     """An agent as it was given. Envs rebuilt from one spec share this, so each takes a copy."""
@@ -96,9 +94,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
 
     def step(self, action: Action) -> tuple[Observation, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, _ = result = self.env.step(action)
-        recorder = self._recorder
-        recorder.add(observation, reward, terminated, truncated)
-        if recorder.steps >= BUFFER_STEPS:
+        if self._recorder.add(observation, reward, terminated, truncated):
             self._flush()
         return result
 

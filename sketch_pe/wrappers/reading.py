@@ -5,22 +5,33 @@ from typing import Any, cast
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Vector
+from sketch_pe.core.locks import Lock
 from sketch_pe.core.types import Observation, Observations
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
 from sketch_pe.features.base import FeatureMap
+from sketch_pe.sources.normalisers import moving_normalisers
 
 # Earlier than this, an estimate is expected to be wild and an episode to be unfinished.
 FIRST_CHECK_STEPS = 1000
 
 
 class Evaluator:
-    """Steps wait in a buffer, and every read learns from them first."""
+    """Steps wait in a buffer, and every read learns from them first. Any thread may read."""
 
     def _set_up(self, recipe: Recipe, recorder: Any) -> None:
         self._warm_up, self._next_check = WarmUp(recipe), FIRST_CHECK_STEPS
         self.gamma, self._recorder = recipe.gamma, recorder
+        # A step takes it only when the buffer is full.
+        self._lock = Lock()
+        if names := " and ".join(moving_normalisers(self)):
+            warnings.warn(
+                f"SketchedEvaluator is above {names}, so it learns from a scale that may keep "
+                "changing, and not in the env's own units. For those, wrap below it.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def _record(self, step: tuple[Any, ...]) -> Any:
         """Pass on what a vector env's `step` returned."""
@@ -30,14 +41,16 @@ class Evaluator:
         return step
 
     def _flush(self) -> None:
-        for experience in self._recorder.segments():
-            self._warm_up.learn(experience)
+        with self._lock:
+            for experience in self._recorder.segments():
+                self._warm_up.learn(experience)
 
     def close(self, **options: object) -> None:
         """Leave nothing unlearned in an agent that the user holds, and close the env."""
         try:
-            self._flush()
-            self._warm_up.finish()
+            with self._lock:
+                self._flush()
+                self._warm_up.finish()
         finally:
             cast(Any, super()).close(**options)
 
@@ -47,13 +60,14 @@ class Evaluator:
     @property
     def estimate(self) -> Estimate:
         """What has been learned from every step so far."""
-        self._flush()
-        estimate = self._warm_up.current()
-        if estimate.steps >= self._next_check:
-            # Only as the steps double, so that reading after each one stays cheap.
-            self._next_check = 2 * estimate.steps
-            if problem := estimate._find_problem():
-                warnings.warn(problem, RuntimeWarning, stacklevel=3)
+        with self._lock:
+            self._flush()
+            estimate = self._warm_up.current()
+            if estimate.steps >= self._next_check:
+                # Only as the steps double, so that reading after each one stays cheap.
+                self._next_check = 2 * estimate.steps
+                if problem := estimate._find_problem():
+                    warnings.warn(problem, RuntimeWarning, stacklevel=3)
         return estimate
 
     @property

@@ -31,6 +31,18 @@ def test_a_time_limit_shows_its_steps():
     assert names.max_episode_steps(gym.wrappers.TimeLimit(gym.make("CartPole-v1"), 7)) == 7
 
 
+def test_a_time_limit_goes_by_the_count_that_we_set():
+    env = gym.wrappers.TimeLimit(gym.make("CartPole-v1").unwrapped, 7)
+    env.reset(seed=0)
+    setattr(env, names.ELAPSED_STEPS, 5)
+    assert [env.step(0)[3] for _ in range(2)] == [False, True]
+
+
+def test_constructors_are_recorded_where_we_look():
+    wrapper = gym.wrappers.ClipAction(gym.make("Pendulum-v1"))
+    assert {*vars(wrapper), *vars(gym.utils.EzPickle())} >= names.CONSTRUCTOR_RECORDS
+
+
 def test_recorded_arguments_reach_the_spec_uncopied():
     class Keeps(gym.Wrapper, RecordConstructorArgs):
         pass
@@ -59,7 +71,7 @@ def test_a_model_keeps_its_last_observations(normalised):
     raw = np.float32([env.envs[0].unwrapped.state])
     shown = model.env.normalize_obs(raw) if normalised else raw
     assert_array_equal(names.last_observations(model), shown)
-    assert names.kept_raw_observations(model) == normalised
+    assert (names.raw_observations(model) is not None) == normalised
 
 
 def test_a_policy_predicts_through_the_method_that_we_check():

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chi2_contingency, ks_2samp
 from stable_baselines3 import PPO
-from stable_baselines3.common.policies import ActorCriticPolicy
 
 import sketch_pe as spe
 from sketch_pe import sb3
@@ -158,11 +157,6 @@ def test_a_bad_observation_is_refused(name):
             policy(bad)
 
 
-class Contrary(ActorCriticPolicy):
-    def _predict(self, observation, deterministic=False):
-        return 1 - super()._predict(observation, deterministic)
-
-
 def test_mistakes_are_named():
     other = model("ppo-normalised").get_vec_normalize_env()
     diverged = untrained("ppo")
@@ -173,7 +167,7 @@ def test_mistakes_are_named():
         "has statistics for": lambda: sb3.policy(model("ppo"), vec_normalize=other),
         "True or False": lambda: sb3.policy(model("ppo"), deterministic="no"),
         "need Discrete actions": lambda: sb3.policy(model("td3")).probabilities([[0, 0]]),
-        "Contrary does not act": lambda: sb3.policy(PPO(Contrary, "CartPole-v1")),
+        "model itself": lambda: spe.evaluate(env_for("ppo"), model("ppo").predict, gamma=0.5),
         "not all finite": lambda: sb3.policy(diverged),
     }.items():
         with pytest.raises(ValueError, match=message):

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TransformReward
+from gymnasium.wrappers.vector import DictInfoToList
 from numpy.testing import assert_allclose, assert_array_equal
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 import sketch_pe as spe
+from sketch_pe.sources.following import follow
 from sketch_pe.sources.vector import SEGMENT_STEPS
 from tests.support.toy_envs import Drift, Spy, counter, stay
 
@@ -100,6 +102,20 @@ def test_a_built_in_env_keeps_its_policy_gamma_and_features(mode):
     env.close()
     assert isinstance(result.features, spe.RBF)
     assert result.value([0.8, 0.8]) == pytest.approx(-7.27, abs=1.5)
+
+
+def test_an_async_env_keeps_its_options():
+    gain = -0.8 * np.eye(3)
+    env = gym.make_vec("sketch_pe/LQR-v0", 2, vectorization_mode="async", gain=gain)
+    steps = next(follow(env, None, steps=10, seed=0))
+    env.close()
+    assert_allclose(steps.actions, steps.origins() @ gain.T, rtol=1e-5)
+
+
+def test_infos_may_be_a_list():
+    env = SyncVectorEnv(COUNTERS, autoreset_mode=AutoresetMode.SAME_STEP)
+    spe.evaluate(DictInfoToList(env), stay, gamma=0.9, steps=60, agent=(agent := Spy()))
+    assert {step[:3] for step in agent.steps} == LEGAL
 
 
 def test_a_bad_sub_environment_costs_the_others_nothing():

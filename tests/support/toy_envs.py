@@ -71,3 +71,24 @@ def drive(env, steps, policy=stay, *, seed=0, after_step=lambda step, observatio
         if terminated or truncated:
             observation, _ = env.reset()
     return env
+
+
+class Walk(gym.Env):
+    """Three steps from 0, each paying `pay`, or −100 for action 1. Only action 0 is allowed."""
+
+    def __init__(self, pay=1.0, length=3):
+        self.observation_space, self.action_space = Box(0, 9, (1,)), Discrete(2)
+        self.pay, self.length = pay, length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.count += 1
+        reward = -100.0 if action else self.pay
+        return np.float32([self.count]), reward, self.count == self.length, False, {}
+
+    def action_masks(self):
+        return np.array([True, False])

@@ -1,29 +1,63 @@
 """From whatever a user gives as a policy to a `Policy`."""
 
+from types import MethodType
 from typing import Any
 
 from sketch_pe.core.seeds import derive_seed
-from sketch_pe.envs.base import Env
-from sketch_pe.sources.env_kinds import is_instance, single_action_space
+from sketch_pe.sources.env_kinds import (
+    is_instance,
+    representative_env,
+    single_action_space,
+    single_space,
+)
 from sketch_pe.sources.policies.base import FunctionPolicy, Policy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, behaviour_policy
+from sketch_pe.sources.policies.calling import is_module
+from sketch_pe.sources.policies.copying import out_of_training
+from sketch_pe.sources.policies.predicting import predicting, predicts_with_state
 
 
-def as_policy(policy: Any, env: Env, seed: int | None) -> Policy:
-    """Whatever a user may give as a policy. Given a seed, it draws nothing from the original."""
+def as_policy(policy: Any, env: Any, seed: int | None, *, check: bool = True) -> Policy:
+    """Whatever a user may give as a policy, for any kind of env.
+
+    Given a seed, it draws nothing from the original's generators, unless they are the user's own.
+    Without `check`, the env's spaces are only a guess, and need not be the policy's.
+    """
     if policy is None:
-        policy = behaviour_policy(env)
+        policy = behaviour_policy(representative_env(env))
     elif isinstance(policy, BehaviourPolicy):
-        policy = policy._acting_in(env)
-    elif is_instance(policy, "stable_baselines3.common.base_class", "BaseAlgorithm"):
+        policy = policy._acting_in(representative_env(env))
+    elif not isinstance(policy, Policy):
+        policy = _adapted(policy, env)
+    assert isinstance(policy, Policy)
+    if check:
+        policy._check_fits(env)
+    return policy if seed is None else policy._seeded(derive_seed(seed, "policy"))
+
+
+def is_model(policy: object) -> bool:
+    return is_instance(policy, "stable_baselines3.common.base_class", "BaseAlgorithm")
+
+
+def _adapted(given: Any, env: Any) -> Policy:
+    if is_model(given):
         from sketch_pe.sources.policies.sb3 import acting
 
-        policy = acting.policy(policy)
-    if isinstance(policy, Policy):
-        policy._check_fits(env)
-        return policy if seed is None else policy._seeded(derive_seed(seed, "policy"))
-    if not callable(policy):
+        return acting.policy(given)
+    owner = given.__self__ if isinstance(given, MethodType) else given
+    if is_instance(owner, "stable_baselines3.common.policies", "BasePolicy") or (
+        is_model(owner) and given.__name__ == "predict"
+    ):
         raise ValueError(
-            f"A policy is a function from observation to action, or an SB3 model, not {policy!r}."
+            "Pass the Stable-Baselines3 model itself, and not its `policy` or `predict`: the model "
+            "knows its exploration, its masks and the statistics that it was trained under."
         )
-    return FunctionPolicy(policy, single_action_space(env))
+    if predicts_with_state(given) and (is_module(given) or not callable(given)):
+        return predicting(given, single_space(env), single_action_space(env))
+    if not callable(given):
+        raise ValueError(
+            "A policy is a function from observation to action, a torch module, an SB3 model, or "
+            f"an object with SB3's predict(observation, state, episode_start), not {given!r}."
+        )
+    function = out_of_training(given) if is_module(given) else given
+    return FunctionPolicy(function, single_action_space(env))

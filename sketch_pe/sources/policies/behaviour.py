@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import gymnasium as gym
@@ -15,7 +16,7 @@ from sketch_pe.core.types import Action, Observation, Observations
 from sketch_pe.envs import builtin, plain_builtin, wrappers_of
 from sketch_pe.envs.base import BuiltinEnv, Env, as_members
 from sketch_pe.envs.simulation import Model, explored
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.base import Players, Policy
 
 
 class BehaviourPolicy(Policy):
@@ -58,6 +59,13 @@ class BehaviourPolicy(Policy):
         chances: Matrix = (1 - self.core.epsilon) * chosen + self.core.epsilon / self._n_actions
         return chances
 
+    @property
+    def _gives_probabilities(self) -> bool:
+        return bool(self._n_actions)
+
+    def _players(self, envs: Any) -> Players:
+        return Watchers(self, envs) if self.watched else Players(self, envs)
+
     def _seed(self, seed: int | None) -> None:
         self.rng = generator(seed, "behaviour")
 
@@ -89,6 +97,18 @@ class BehaviourPolicy(Policy):
             f"The policy of {type(self.core).__name__} takes finite observations from "
             f"{self.core.observation_space}, not {given}."
         )
+
+
+class Watchers(Players):
+    """Where wrappers change the observations, each slot reads its own env."""
+
+    def __init__(self, policy: BehaviourPolicy, envs: Sequence[Env]) -> None:
+        super().__init__(policy, envs)
+        self._twins = [policy._acting_in(env) for env in envs]
+        self.act = self._twins[0].__call__
+
+    def _actions(self, observations: Any, slots: Sequence[int]) -> Any:
+        return [self._twins[slot](each) for slot, each in zip(slots, observations, strict=True)]
 
 
 def behaviour_policy(env: Env, *, seed: int | None = None) -> BehaviourPolicy:

@@ -1,24 +1,27 @@
 """An SB3 model as a `Policy`."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box
 from numpy.typing import NDArray
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.types import Action, Observation, Observations
-from sketch_pe.sources.env_kinds import single_action_space, single_space
-from sketch_pe.sources.policies.base import Policy
-from sketch_pe.sources.policies.sb3.families import family_of
-from sketch_pe.sources.policies.sb3.heads import Categorical
-from sketch_pe.sources.policies.sb3.inputs import Inputs, same_shape
+from sketch_pe.sources.policies.base import Players, Policy
+from sketch_pe.sources.policies.normalised import Normalised
+from sketch_pe.sources.policies.sb3.families import family_of, find_family, has_standard
+from sketch_pe.sources.policies.sb3.heads import Categorical, Gaussian
+from sketch_pe.sources.policies.sb3.inputs import Inputs, require_fit
+from sketch_pe.sources.policies.sb3.masks import MASKED_OUT, NEEDS_MASKS, WithMasks, takes_masks
 from sketch_pe.sources.policies.sb3.mlp import NOT_FINITE, best_output, forward
 from sketch_pe.sources.policies.sb3.networks import network
+from sketch_pe.sources.policies.sb3.through_model import ThroughModel, modes, probes
 
 # Drawing costs by the call, so single actions take their noise from a block of this many rows.
 NOISE_ROWS = 256
@@ -32,7 +35,8 @@ class ModelPolicy(Policy):
         family = family_of(model)
         self.deterministic, self._observation_space = deterministic, inputs.space
         self._network, self._head = network(family, inputs), family.head(model)
-        self._direct, self._chooses = self._network.direct, isinstance(self._head, Categorical)
+        self._masked, self._chooses = takes_masks(model), isinstance(self._head, Categorical)
+        self._direct = None if self._masked else self._network.direct
         self._seed(seed)
 
     def _seed(self, seed: int | None) -> None:
@@ -77,20 +81,70 @@ class ModelPolicy(Policy):
         outputs = self._outputs(observations)
         return head.greedy(outputs) if self.deterministic else head.probabilities(outputs)
 
-    def _outputs(self, observations: Any) -> Matrix:
-        return finite_array("The model's output", self._network(observations))
+    def _masked_actions(self, observations: Any, masks: Any) -> Any:
+        outputs = self._outputs(observations, masks)
+        return self._head.act(outputs, self._noise(len(outputs)))
+
+    def _log_probabilities(self, observations: Any, actions: Any) -> Vector | None:
+        head = self._head
+        is_point = isinstance(head.space, Box) and (
+            self.deterministic or type(head) is not Gaussian
+        )
+        if self._masked or is_point:
+            return None
+        outputs = self._outputs(observations)
+        rows = np.reshape(actions, (len(outputs), -1))
+        if self.deterministic:
+            return np.where((head.mode(outputs).reshape(rows.shape) == rows).all(1), 0.0, -np.inf)
+        return head.log_probabilities(outputs, rows)
+
+    def _outputs(self, observations: Any, masks: Any = None) -> Matrix:
+        if self._masked and masks is None:
+            raise ValueError(NEEDS_MASKS)
+        outputs = finite_array("The model's output", self._network(observations))
+        return outputs if masks is None else np.where(masks, outputs, MASKED_OUT)
+
+    def _acts_as(self, model: Any) -> bool:
+        """Whether it chooses as `model.predict` does, on probes. It must have no statistics."""
+        batch = probes(self._observation_space)
+        expected = modes(model, self._network.inputs.prepare(batch))
+        return self._head.has_modes(self._network(batch), expected)
+
+    def _players(self, envs: Any) -> Players:
+        return WithMasks(self, envs) if self._masked else Players(self, envs)
+
+    def _as_trained(self) -> Self:
+        if self._network.inputs.statistics is None:
+            return self
+        twin = copy.copy(self)
+        twin._network, twin._direct = copy.copy(self._network), None
+        twin._network.inputs = self._network.inputs.without_statistics()
+        return twin
 
     def _check_fits(self, env: Any) -> None:
-        """Arrays are checked as they come, since a vector env's wrappers may reshape them."""
-        observes, acts = self._observation_space, self._head.space
-        shown, takes = single_space(env), single_action_space(env)
-        if not (
-            same_shape(acts, takes) and (isinstance(observes, Box | Dict) or observes == shown)
-        ):
-            raise ValueError(
-                f"The model observes {observes} and acts in {acts}, but the env has {shown} and "
-                f"{takes}. Use the env, and the wrappers, that it was trained with."
-            )
+        require_fit(self._observation_space, self._head.space, env)
+
+    @property
+    def _gives_probabilities(self) -> bool:
+        return self._chooses and not self._masked
+
+
+def policy_of(model: Any, deterministic: bool, inputs: Inputs, seed: int | None) -> Policy:
+    """Our fast copy of the model's policy if it is a true one, and otherwise the model's own."""
+    family, statistics, fast = find_family(model), inputs.statistics, None
+    if family and family.acts_as_usual():
+        fast = ModelPolicy(model, deterministic, inputs, seed)
+        if not fast._as_trained()._acts_as(model):
+            fast = None
+    plain: Policy
+    if fast is None or not has_standard(model, "predict"):
+        # An algorithm's own `predict` may differ just where no probe falls.
+        plain = ThroughModel(model, deterministic, seed, fast and fast._as_trained())
+    elif statistics and statistics.lags:
+        plain = fast._as_trained()
+    else:
+        return fast
+    return Normalised(plain, statistics) if statistics else plain
 
 
 def policy(
@@ -99,8 +153,8 @@ def policy(
     deterministic: bool = False,
     vec_normalize: VecNormalize | None = None,
     seed: int | None = None,
-) -> ModelPolicy:
-    """A snapshot of a PPO, A2C, DQN, SAC, TD3 or DDPG model's policy, on raw observations.
+) -> Policy:
+    """A snapshot of the policy of any SB3 or sb3-contrib model, on raw observations.
 
     Args:
         model: The model. It is not changed, and neither is any global random stream.
@@ -111,6 +165,7 @@ def policy(
 
     Returns:
         A callable from observation to action. Its `actions` and `probabilities` take a batch.
+        One with memory has `reset()`, which `evaluate` and the like call at each episode's start.
 
     Example:
         >>> from stable_baselines3 import PPO
@@ -119,4 +174,4 @@ def policy(
     """
     if not isinstance(deterministic, bool | np.bool_):
         raise ValueError(f"deterministic must be True or False, but is {deterministic!r}.")
-    return ModelPolicy(model, bool(deterministic), Inputs(model, vec_normalize), seed)
+    return policy_of(model, bool(deterministic), Inputs(model, vec_normalize), seed)

@@ -4,13 +4,12 @@ from typing import Any, ClassVar
 
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.dqn.policies import DQNPolicy
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, SACPolicy
-from stable_baselines3.td3.policies import TD3Policy
-from torch import Tensor, nn
+from stable_baselines3.common.distributions import SquashedDiagGaussianDistribution
+from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
+from torch import Tensor
 
-from sketch_pe.core.private_names import POLICY_PREDICT
+from sketch_pe.core.private_names import POLICY_PREDICT, has_forward_hooks
+from sketch_pe.sources.env_kinds import is_instance
 from sketch_pe.sources.policies.sb3.heads import (
     Bits,
     Categorical,
@@ -21,17 +20,41 @@ from sketch_pe.sources.policies.sb3.heads import (
     Squashed,
 )
 
+LIBRARIES = ("stable_baselines3.", "sb3_contrib.", "torch.nn.")
+
 
 class Family:
     """A view of one `model.policy`, whose tensors are batches."""
 
-    base: ClassVar[Any]
+    # The module and name of the policy's class. sb3-contrib need not be installed.
+    base: ClassVar[tuple[str, str]]
     critic_estimates: ClassVar[str]
     # How many of the policy's actions to average the critic over, if it takes one.
     critic_draws: ClassVar[int] = 0
 
     def __init__(self, policy: Any) -> None:
         self.policy = policy
+
+    @property
+    def averaged(self) -> int:
+        """How many sets of outputs the last layer gives, whose mean is what the head takes."""
+        return 1
+
+    def acts_as_usual(self) -> bool:
+        """Whether the library's own code leads from `outputs` to an action."""
+        policy = self.policy
+        inner = [getattr(policy, name, None) for name in ("actor", "q_net", "quantile_net")]
+        actor = next((each for each in inner if each is not None), policy)
+        if not all(has_standard(each, "predict", POLICY_PREDICT) for each in (policy, actor)):
+            return False
+        # With nothing to sample from, the outputs are just what the actor's `forward` gives.
+        if not hasattr(actor, "action_dist"):
+            return True
+        if actor is policy:
+            squashes = isinstance(policy.action_dist, SquashedDiagGaussianDistribution)
+            return is_standard(policy.action_dist) and not squashes
+        unchanged = has_standard(actor, "forward") and not has_forward_hooks(actor)
+        return is_standard(actor.action_dist) and unchanged
 
     def head(self, model: Any) -> Head:
         raise NotImplementedError
@@ -54,7 +77,7 @@ class Family:
 
 
 class ActorCritic(Family):
-    base = ActorCriticPolicy
+    base = "stable_baselines3.common.policies", "ActorCriticPolicy"
     critic_estimates = "the value of the stochastic policy"
 
     def head(self, model: Any) -> Head:
@@ -64,7 +87,7 @@ class ActorCritic(Family):
         if isinstance(space, Discrete):
             return Categorical(space, int(space.n))
         if isinstance(space, MultiDiscrete):
-            return MultiCategorical(space, int(space.nvec.sum()))
+            return MultiCategorical(space, space.nvec)
         return Bits(space, space.shape[0])
 
     def outputs(self, observations: Any) -> Any:
@@ -82,8 +105,22 @@ class ActorCritic(Family):
         return self.policy.predict_values(observations)[:, 0]
 
 
+class Maskable(ActorCritic):
+    """Its outputs are the logits before any mask."""
+
+    base = "sb3_contrib.common.maskable.policies", "MaskableActorCriticPolicy"
+
+    def head(self, model: Any) -> Head:
+        head = super().head(model)
+        return MultiCategorical(head.space, [2] * head.width) if isinstance(head, Bits) else head
+
+    def outputs(self, observations: Any) -> Any:
+        whole = self.policy.get_distribution(observations)
+        return _parameters(getattr(whole, "distributions", None) or whole.distribution)
+
+
 class QLearning(Family):
-    base = DQNPolicy
+    base = "stable_baselines3.dqn.policies", "DQNPolicy"
     critic_estimates = "max Q*, the value of the best policy, which need not be this one"
 
     def head(self, model: Any) -> Head:
@@ -99,8 +136,22 @@ class QLearning(Family):
         return self.outputs(observations).amax(dim=1)
 
 
+class QuantileQLearning(QLearning):
+    base = "sb3_contrib.qrdqn.policies", "QRDQNPolicy"
+
+    @property
+    def averaged(self) -> int:
+        return int(self.policy.n_quantiles)
+
+    def outputs(self, observations: Any) -> Any:
+        return self.policy.quantile_net(observations).mean(dim=1)
+
+    def modules(self) -> list[Any]:
+        return [self.policy.quantile_net.features_extractor, self.policy.quantile_net.quantile_net]
+
+
 class SoftActorCritic(Family):
-    base = SACPolicy
+    base = "stable_baselines3.sac.policies", "SACPolicy"
     critic_estimates = (
         "the value of the stochastic policy plus its entropy bonus, as the least of its Qs"
     )
@@ -123,8 +174,22 @@ class SoftActorCritic(Family):
         return self.policy.actor.log_std
 
 
+class CrossQ(SoftActorCritic):
+    base = "sb3_contrib.crossq.policies", "CrossQPolicy"
+
+
+class TruncatedQuantiles(SoftActorCritic):
+    base = "sb3_contrib.tqc.policies", "TQCPolicy"
+    critic_estimates = (
+        "the value of the stochastic policy plus its entropy bonus, as the mean of its quantiles"
+    )
+
+    def values(self, observations: Any, actions: Tensor | None) -> Any:
+        return self.policy.critic(observations, actions).mean(dim=(1, 2))
+
+
 class TwinDelayed(Family):
-    base = TD3Policy
+    base = "stable_baselines3.td3.policies", "TD3Policy"
     critic_estimates = "the value of the policy under target noise, as the least of its Qs"
     critic_draws = 1
 
@@ -138,23 +203,39 @@ class TwinDelayed(Family):
         return [self.policy.actor.features_extractor, self.policy.actor.mu]
 
 
+FAMILIES = (
+    *(ActorCritic, Maskable, QLearning, QuantileQLearning),
+    *(SoftActorCritic, CrossQ, TruncatedQuantiles, TwinDelayed),
+)
+
+
+def find_family(model: Any) -> Family | None:
+    found = (family(model.policy) for family in FAMILIES if is_instance(model.policy, *family.base))
+    return None if is_recurrent(model) else next(found, None)
+
+
 def family_of(model: Any) -> Family:
-    policy = model.policy
-    for family in ActorCritic, QLearning, SoftActorCritic, TwinDelayed:
-        # A subclass that chooses actions in its own way would be taken for another policy.
-        if isinstance(policy, family.base) and all(
-            getattr(type(policy), name) is getattr(family.base, name)
-            for name in ("predict", POLICY_PREDICT)
-        ):
-            return family(policy)
+    if family := find_family(model):
+        return family
     raise ValueError(
-        f"{type(policy).__name__} does not act as a policy of PPO, A2C, DQN, SAC, TD3 or DDPG "
-        "does. If it keeps no memory, pass `lambda observation: model.predict(observation)[0]`."
+        f"The critic and hidden layer of a {type(model.policy).__name__} cannot be read: it has "
+        "memory, or is laid out in a way of its own. The model still serves as a policy."
     )
 
 
-def is_standard(module: nn.Module) -> bool:
-    return type(module).__module__.startswith(("stable_baselines3.", "torch.nn."))
+def is_recurrent(model: Any) -> bool:
+    recurrent = "sb3_contrib.common.recurrent.policies", "RecurrentActorCriticPolicy"
+    return is_instance(model.policy, *recurrent)
+
+
+def is_standard(thing: object) -> bool:
+    return type(thing).__module__.startswith(LIBRARIES)
+
+
+def has_standard(thing: object, *methods: str) -> bool:
+    """Whether neither a subclass nor the object itself puts its own in place of these."""
+    owners = (getattr(getattr(thing, name), "__module__", "") for name in methods)
+    return not vars(thing).keys() & methods and all(each.startswith(LIBRARIES) for each in owners)
 
 
 def _parameters(distribution: Any) -> Tensor:

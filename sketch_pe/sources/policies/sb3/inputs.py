@@ -1,7 +1,8 @@
 """From an env's raw observations to what a model's networks were trained on."""
 
+import copy
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Dict
@@ -10,20 +11,24 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sketch_pe.core.private_names import kept_raw_observations
+from sketch_pe.core.private_names import last_observations, raw_observations
 from sketch_pe.core.spaces import Space, as_batch
+from sketch_pe.sources.env_kinds import single_action_space, single_space
+from sketch_pe.sources.policies.normalised import Statistics
 
 STATISTICS_MISSING = (
     "This model was trained under VecNormalize, whose statistics are not in its file, and without "
     "them it may act and value wrongly. Pass them as vec_normalize= (or --vec-normalize)."
 )
+# For `vec_normalize`, where the observations that will be given are normalised already.
+NO_STATISTICS = object()
 
 
 class Inputs:
     """A model's observation space, and a frozen copy of the statistics it was trained under.
 
     Attributes:
-        moments: The mean and deviation of each normalised part, by its key, or None for the whole.
+        statistics: What normalises its observations, if anything does.
         reward_scale: What one of the critic's units is worth in raw reward.
     """
 
@@ -33,33 +38,27 @@ class Inputs:
                 f"model must be a Stable-Baselines3 model, such as PPO.load(path), not {model!r}."
             )
         self.space: Any = model.observation_space
-        self.moments: dict[str | None, tuple[Any, Any]] = {}
-        self.clip, self.reward_scale = np.inf, 1.0
+        self.statistics: Statistics | None = None
+        self.reward_scale = 1.0
         normaliser = model.get_vec_normalize_env() if vec_normalize is None else vec_normalize
-        if normaliser is not None:
-            self._copy_statistics(normaliser)
-        # Off-policy models keep this with or without VecNormalize, so for them it tells nothing.
-        elif isinstance(model, OnPolicyAlgorithm) and kept_raw_observations(model):
+        if normaliser is None and _was_normalised(model):
             warnings.warn(STATISTICS_MISSING, UserWarning, stacklevel=1)
-
-    def _copy_statistics(self, normaliser: Any) -> None:
+        if normaliser is None or normaliser is NO_STATISTICS:
+            return
         if not isinstance(normaliser, VecNormalize):
             raise ValueError(
                 "vec_normalize must be a VecNormalize, such as VecNormalize.load(path, venv), "
                 f"not {normaliser!r}."
             )
-        if not same_shape(self.space, normaliser.observation_space):
-            raise ValueError(
-                f"vec_normalize has statistics for {normaliser.observation_space}, but the model "
-                f"observes {self.space}. Pass the VecNormalize that it was trained under."
-            )
         if normaliser.norm_reward:
             self.reward_scale = float(np.sqrt(normaliser.ret_rms.var + normaliser.epsilon))
         if normaliser.norm_obs:
-            running: Any = normaliser.obs_rms
-            self.clip = normaliser.clip_obs
-            for key, each in (running if isinstance(running, dict) else {None: running}).items():
-                self.moments[key] = each.mean.copy(), np.sqrt(each.var + normaliser.epsilon)
+            self.statistics = Statistics(normaliser, self.space)
+
+    def without_statistics(self) -> Self:
+        twin = copy.copy(self)
+        twin.statistics = None
+        return twin
 
     def prepare(self, observations: Any) -> Any:
         """Check and normalise a batch, and stack it as SB3 does: an array, or a dict of them."""
@@ -80,10 +79,25 @@ class Inputs:
             batch = as_batch(space, observations)
         except ValueError as error:
             raise ValueError(f"The model observes {space}. {error}") from error
-        if key not in self.moments:
-            return batch
-        mean, deviation = self.moments[key]
-        return np.clip((batch - mean) / deviation, -self.clip, self.clip)
+        if self.statistics and key in self.statistics.moments:
+            return self.statistics.normalise_part(key, batch)
+        return batch
+
+
+def _was_normalised(model: BaseAlgorithm) -> bool:
+    """Whether a model's file shows that it was trained under VecNormalize."""
+    if isinstance(model, OnPolicyAlgorithm):
+        return raw_observations(model) is not None
+    # The others keep raw observations in any case, so only the last that they saw can tell.
+    space, seen = model.observation_space, last_observations(model)
+    if not (isinstance(space, Box) and isinstance(seen, np.ndarray)):
+        return False
+    # VecNormalize gives float32, and pays no heed to the space's bounds.
+    raw = raw_observations(model)
+    if raw is None or raw.shape != seen.shape:
+        return raw is not None
+    outside = [bool(((each < space.low) | (each > space.high)).any()) for each in (seen, raw)]
+    return seen.dtype != raw.dtype or outside == [True, False]
 
 
 def is_image(space: Space) -> bool:
@@ -93,6 +107,16 @@ def is_image(space: Space) -> bool:
 def _channels_last(space: Any) -> tuple[int, ...]:
     """SB3 moves an image's channels to the front, so the env's own shape may be this one."""
     return (*space.shape[1:], space.shape[0])
+
+
+def require_fit(observes: Space, acts: Space, env: Any) -> None:
+    """Arrays are checked as they come, since a vector env's wrappers may reshape them."""
+    shown, takes = single_space(env), single_action_space(env)
+    if not (same_shape(acts, takes) and (isinstance(observes, Box | Dict) or observes == shown)):
+        raise ValueError(
+            f"The model observes {observes} and acts in {acts}, but the env has {shown} and "
+            f"{takes}. Use the env, and the wrappers, that it was trained with."
+        )
 
 
 def same_shape(seen: Space, given: Space) -> bool:

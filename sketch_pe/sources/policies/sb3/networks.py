@@ -28,14 +28,16 @@ class Compiled:
     """`direct` takes a flat Box's raw observations, and scales them itself; else it is None."""
 
     def __init__(self, layers: list[Layer], inputs: Inputs) -> None:
-        self._inputs, self._width = inputs, len(layers[-1].bias)
+        self.inputs, self._width = inputs, len(layers[-1].bias)
         self._packed = mlp.pack(layers, 0, 1, np.inf)
         self.direct = None
         if isinstance(inputs.space, Box) and len(inputs.space.shape) == 1:
-            self.direct = mlp.pack(layers, *inputs.moments.get(None, (0, 1)), inputs.clip)
+            self.direct = self._packed
+            if statistics := inputs.statistics:
+                self.direct = mlp.pack(layers, *statistics.moments[None], statistics.clip)
 
     def __call__(self, observations: Any) -> Matrix:
-        rows = _flat(self._inputs.space, self._inputs.prepare(observations))
+        rows = _flat(self.inputs.space, self.inputs.prepare(observations))
         out = np.full((len(rows), self._width), np.nan)
         for start in range(0, len(rows), BLOCK_ROWS):
             part = slice(start, start + BLOCK_ROWS)
@@ -47,12 +49,12 @@ class InTorch:
     direct = None
 
     def __init__(self, family: Family, inputs: Inputs, hidden: bool) -> None:
-        self._family = type(family)(_frozen_copy(family.policy))
-        self._inputs, self._hidden = inputs, hidden
+        self._family = type(family)(frozen_copy(family.policy, {}))
+        self.inputs, self._hidden = inputs, hidden
 
     def __call__(self, observations: Any) -> Matrix:
         function = self._last_hidden if self._hidden else self._family.outputs
-        batch = self._inputs.prepare(observations)
+        batch = self.inputs.prepare(observations)
         return in_blocks(lambda tensors, _: function(tensors), self._family.policy, batch)
 
     def _last_hidden(self, observations: Any) -> Any:
@@ -65,13 +67,16 @@ class InTorch:
 
 def network(family: Family, inputs: Inputs, *, hidden: bool = False) -> Compiled | InTorch:
     """From a batch of raw observations to the actor's outputs, or to its last hidden layer."""
-    parameters = family.policy.parameters()
-    if not all(torch.isfinite(each).all() for each in parameters):
-        raise ValueError("The model's weights are not all finite. Its training has diverged.")
+    require_finite(family.policy)
     layers = _layers(family, inputs.space)
     if layers and hidden:
         layers.pop()
     return Compiled(layers, inputs) if layers else InTorch(family, inputs, hidden)
+
+
+def require_finite(policy: nn.Module) -> None:
+    if not all(torch.isfinite(each).all() for each in policy.parameters()):
+        raise ValueError("The model's weights are not all finite. Its training has diverged.")
 
 
 def last_linear(family: Family) -> nn.Linear:
@@ -102,11 +107,13 @@ def _layers(family: Family, space: Space) -> list[Layer] | None:
         not all(is_standard(each) and not has_forward_hooks(each) for each in policy.modules())
         or type(extractor) not in (FlattenExtractor, CombinedExtractor)
         or any(map(is_image, leaves(space)))
+        or any(True for _ in extractor.parameters())
         or getattr(getattr(policy, "actor", policy), "use_sde", False)
     ):
         return None
     layers: list[Layer] = []
-    for module in (each for part in parts for each in part.modules()):
+    # One activation may serve in several places.
+    for _, module in nn.Sequential(*parts).named_modules(remove_duplicate=False):
         kind = type(module)
         if kind is nn.Linear:
             layers.append(_layer(module))
@@ -114,6 +121,11 @@ def _layers(family: Family, space: Space) -> list[Layer] | None:
             layers[-1] = layers[-1]._replace(activation=ACTIVATIONS[kind])
         elif kind is not nn.Sequential:
             return None
+    if family.averaged > 1:
+        weights, bias = (
+            part.reshape(*part.shape[:-1], family.averaged, -1) for part in layers[-1][:2]
+        )
+        layers[-1] = Layer(weights.mean(axis=-2), bias.mean(axis=-2))
     if (beside := family.log_deviation()) is not None:
         weights, bias, _ = layers[-1]
         more = _layer(beside) if isinstance(beside, nn.Linear) else (0 * weights, _array(beside))
@@ -141,13 +153,13 @@ def _flat(space: Space, batch: Any) -> Matrix:
     return np.ascontiguousarray(rows, np.float64)
 
 
-def _frozen_copy(policy: Any) -> Any:
+def frozen_copy(policy: Any, memo: dict[int, Any]) -> Any:
     """A deep copy, less the optimisers and the last step's graph, which cannot be copied."""
-    memo: dict[int, Any] = {}
     values = [value for module in policy.modules() for value in vars(module).values()]
     for each in [value for value in values if isinstance(value, Distribution)]:
         values += vars(each).values()
-        memo[id(getattr(each, "distribution", None))] = None
+        for name in "distribution", "distributions":
+            memo[id(getattr(each, name, None))] = None
     for value in values:
         if isinstance(value, torch.optim.Optimizer | torch.distributions.Distribution):
             memo[id(value)] = None

@@ -1,0 +1,154 @@
+"""Stepping an env without moving its normalisers' statistics, and with its rewards raw."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.wrappers import vector
+
+from sketch_pe.sources.env_kinds import VEC_ENVS, ask_each, in_workers, is_instance, layers
+
+OF_OBSERVATIONS = (wrappers.NormalizeObservation, vector.NormalizeObservation)
+OF_REWARDS = (wrappers.NormalizeReward, vector.NormalizeReward)
+REWARD_WRAPPERS = (gym.RewardWrapper, gym.vector.VectorRewardWrapper)
+# What Gymnasium adds to a variance, unless told otherwise.
+EPSILON = 1e-8
+
+# Makes a change, and returns what undoes it.
+Change = Callable[[], Callable[[], object]]
+
+
+class Still(NamedTuple):
+    """Stands in for running statistics."""
+
+    mean: Any
+    var: Any
+
+    def update(self, batch: Any) -> None:
+        pass
+
+
+class normalisers_held:
+    """A context, which may be entered many times, in which every normaliser of `env` is held.
+
+    Observations are normalised by the statistics as they were. Rewards are as they entered the
+    normaliser, so a reward wrapper above it, which was meant for normalised ones, is left out.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._changes, self._undo = list(_changes(env, [])), ExitStack()
+
+    def __enter__(self) -> None:
+        with ExitStack() as undo:
+            for change in self._changes:
+                undo.callback(change())
+            self._undo = undo.pop_all()
+
+    def __exit__(self, *error: object) -> None:
+        self._undo.close()
+
+
+def moving_normalisers(env: Any) -> list[str]:
+    """The names of Gymnasium's normalisers that keep `env`'s values from being fixed and raw."""
+    names = set()
+    for layer in layers(env):
+        moves = isinstance(layer, OF_OBSERVATIONS) and layer.update_running_mean
+        if moves or isinstance(layer, OF_REWARDS):
+            names.add(type(layer).__name__)
+    for part in getattr(env.unwrapped, "envs", ()) if hasattr(env, "num_envs") else ():
+        names.update(moving_normalisers(part))
+    for name, statistics in ("NormalizeObservation", "obs_rms"), ("NormalizeReward", "return_rms"):
+        if _workers_have(env.unwrapped, statistics):
+            names.add(name)
+    return sorted(names)
+
+
+def _changes(env: Any, above: list[Any]) -> Iterator[Change]:
+    """`above` holds the reward wrappers that were passed on the way down."""
+    *outer, core = layers(env)
+    for layer in outer:
+        if isinstance(layer, OF_OBSERVATIONS):
+            yield partial(_set, layer, obs_rms=Still(layer.obs_rms.mean, layer.obs_rms.var))
+        elif isinstance(layer, OF_REWARDS):
+            names = vars(layer).keys() & {"discounted_reward", "accumulated_reward"}
+            sums = {name: copy.copy(getattr(layer, name)) for name in names}
+            yield partial(_set, layer, return_rms=Still(0.0, 1 - layer.epsilon), **sums)
+            yield from _left_out(above)
+        elif is_instance(layer, VEC_ENVS, "VecNormalize"):
+            yield partial(_set, layer, training=False, norm_reward=False)
+        elif isinstance(layer, REWARD_WRAPPERS):
+            above.append(layer)
+    for part in getattr(core, "envs", ()) if hasattr(core, "num_envs") else ():
+        if isinstance(part, gym.Env):
+            yield from _changes(part, above.copy())
+    if _workers_have(core, "obs_rms"):
+        held = [Still(each.mean, each.var) for each in core.get_attr("obs_rms")]
+        yield partial(_set_in_workers, core, "obs_rms", held)
+    if _workers_have(core, "return_rms"):
+        yield partial(
+            _set_in_workers, core, "return_rms", [Still(0.0, 1 - EPSILON)] * core.num_envs
+        )
+        yield from _left_out(above)
+        if "Reward" in ask_each(core, "__str__")[0].partition("NormalizeReward")[0]:
+            _warn(
+                "A reward wrapper above NormalizeReward is in another process, out of reach, and "
+                "now acts on raw rewards. To leave it out, use a single or a synchronous env."
+            )
+
+
+def _left_out(reward_wrappers: list[Any]) -> Iterator[Change]:
+    while reward_wrappers:
+        wrapper = reward_wrappers.pop()
+        if not _only_clips(wrapper):
+            _warn(
+                f"Values are in the units that enter NormalizeReward, so {type(wrapper).__name__}, "
+                "which is above it, is left out. To have it count, put it beneath."
+            )
+        yield partial(_set, wrapper, step=partial(_step_beneath, wrapper))
+
+
+def _only_clips(wrapper: Any) -> bool:
+    with suppress(Exception):
+        return all(wrapper.func(small) == small for small in np.array([-0.25, 0.25]))
+    return False
+
+
+def _step_beneath(wrapper: Any, action: Any) -> Any:
+    return wrapper.env.step(action)
+
+
+def _set(layer: Any, **attributes: Any) -> Callable[[], None]:
+    own = vars(layer)
+    before = {name: own[name] for name in attributes.keys() & own.keys()}
+    own.update(attributes)
+
+    def undo() -> None:
+        for name in attributes.keys() - before.keys():
+            del own[name]
+        own.update(before)
+
+    return undo
+
+
+def _workers_have(env: Any, name: str) -> bool:
+    return in_workers(env) and all(ask_each(env, "has_wrapper_attr", name))
+
+
+def _set_in_workers(env: Any, name: str, values: Any) -> Callable[[], object]:
+    before = env.get_attr(name)
+    if isinstance(env, gym.vector.VectorEnv):
+        env.set_attr(name, values)  # type: ignore[attr-defined]
+    else:
+        for index, value in enumerate(values):
+            env.env_method("set_wrapper_attr", name, value, indices=index)
+    return partial(_set_in_workers, env, name, before)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)

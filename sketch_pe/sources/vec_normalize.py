@@ -1,0 +1,74 @@
+"""Stepping beneath a VecNormalize at any depth, while the policy sees what it was trained on."""
+
+import warnings
+from typing import Any
+
+from sketch_pe.sources.env_kinds import layers, normaliser_of
+from sketch_pe.sources.policies.adapting import as_policy, is_model
+from sketch_pe.sources.policies.normalised import Normalised, Statistics
+
+# SB3's wrappers that pass observations on, or only stack or transpose them.
+KNOWN_WRAPPERS = {
+    "VecMonitor",
+    "VecCheckNan",
+    "VecVideoRecorder",
+    "VecFrameStack",
+    "VecTransposeImage",
+}
+
+
+def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
+    """An env that gives raw observations, and the policy on those.
+
+    The env keeps a normaliser that cannot or need not be taken out. `follow` holds it still.
+    """
+    normaliser = normaliser_of(env)
+    if normaliser is None:
+        return env, policy
+    above = layers(env)[: layers(env).index(normaliser)]
+    if not normaliser.norm_obs:
+        knows_its_own = is_model(policy) and policy.get_vec_normalize_env() is not None
+        return env if above else env.venv, policy if knows_its_own else _model_as_given(policy)
+    if unknown := [type(each).__name__ for each in above if not _is_known(each)]:
+        warnings.warn(
+            f"{unknown[0]} is above VecNormalize, and may need normalised observations. So `value` "
+            "takes observations as this env returns them, and not raw ones.",
+            UserWarning,
+            stacklevel=1,
+        )
+        return env, _on_normalised(env, _model_as_given(policy))
+    raw = normaliser.venv
+    for wrapper in reversed(above):
+        # Not copy.copy, which a wrapper's __getattr__ sends round in circles.
+        twin = object.__new__(type(wrapper))
+        vars(twin).update(vars(wrapper), venv=raw)
+        raw = twin
+    if is_model(policy):
+        from sketch_pe.sources.policies.sb3 import acting
+
+        return raw, acting.policy(policy, vec_normalize=normaliser)
+    actor = as_policy(policy, raw, None)
+    if actor._as_trained() is actor:
+        actor = Normalised(actor, Statistics(normaliser, raw.observation_space))
+    return raw, actor
+
+
+def _is_known(wrapper: Any) -> bool:
+    kind = type(wrapper)
+    return kind.__module__.startswith("stable_baselines3.") and kind.__name__ in KNOWN_WRAPPERS
+
+
+def _model_as_given(policy: Any) -> Any:
+    """A model is shown just what the env returns, as `evaluate_policy` shows it."""
+    if not is_model(policy):
+        return policy
+    from sketch_pe.sources.policies.sb3 import acting, inputs
+
+    return acting.policy_of(policy, False, inputs.Inputs(policy, inputs.NO_STATISTICS), None)
+
+
+def _on_normalised(env: Any, policy: Any) -> Any:
+    actor = as_policy(policy, env, None)._as_trained()
+    if actor is None:
+        raise ValueError("This policy needs raw observations. Pass the env beneath VecNormalize.")
+    return actor
