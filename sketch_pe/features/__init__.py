@@ -9,6 +9,7 @@ from sketch_pe.features.base import Features
 from sketch_pe.features.custom import CustomFeatures
 from sketch_pe.features.defaults import moments
 from sketch_pe.features.fourier import Fourier
+from sketch_pe.features.landmarks import Landmarks
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.features.polynomial import Polynomial
 from sketch_pe.features.quadratic import Quadratic
@@ -21,6 +22,8 @@ from sketch_pe.features.tiles import TileCoder
 
 _MAPS = (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier, Polynomial, Quadratic)
 FEATURES: dict[str, Any] = {each.kind: each for each in _MAPS}
+# These are made only from data, so a file may name them but a user may not.
+FITTED: dict[str, Any] = {each.kind: each for each in (Landmarks,)}
 
 
 def make_features(
@@ -69,7 +72,7 @@ def rebuild_features(saved: Saved, function: Any = None) -> Features:
     if kind != CustomFeatures.kind:
         if function is not None:
             raise ValueError(f"The file holds its own features ({kind}). Leave features= out.")
-        features: Features = choose("kind of features", kind, FEATURES)._rebuild(saved)
+        features: Features = choose("kind of features", kind, FEATURES | FITTED)._rebuild(saved)
         return features
     if not callable(function):
         raise ValueError("It was saved with your own features. Pass them again, as features=.")

@@ -1,6 +1,7 @@
 """Features that are cosines of linear functions of the observation."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import count
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import Rows
-from sketch_pe.core.spaces import n_dimensions, points
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
+from sketch_pe.features.inputs import Inputs
 
 # Taylor's series for sin(2πx)/x, highest power first. It is exact to rounding for |x| ≤ ¼.
 SINE = tuple(
@@ -30,11 +31,9 @@ class Cosines(Features):
         self._phase, self._amplitude = phase, amplitude
         self.n_features = len(phase)
 
-    def _n_inputs(self) -> int:
-        return n_dimensions(self.space)
-
-    def _inputs(self, observations: Any) -> Matrix:
-        return points(self.space, observations)
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.space, most_categories=0)
 
     def _encode(self, observations: Any) -> Rows:
         rows = (self._inputs(observations) - self._origin) @ self._frequency
@@ -50,7 +49,7 @@ class Cosines(Features):
         }
 
     def _restore(self, saved: Saved) -> None:
-        n, phase = self._n_inputs(), saved.array("phase", (None,))
+        n, phase = len(self._inputs), saved.array("phase", (None,))
         d = count("The number of features", len(phase))
         origin, frequency = saved.array("origin", (n,)), saved.array("frequency", (n, d))
         self._hold(origin, frequency, phase, saved.array("amplitude", (d,)))

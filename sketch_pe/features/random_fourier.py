@@ -1,22 +1,18 @@
 """Random Fourier features (Rahimi & Recht, 2007)."""
 
 import math
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
-from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.checks import count, finite_array, positive, require_memory
 from sketch_pe.core.seeds import generator
-from sketch_pe.core.spaces import Space, leaves, limits, n_dimensions, points
-from sketch_pe.core.state import Saved
+from sketch_pe.core.spaces import Space, limits, n_dimensions
 from sketch_pe.features.base import require_room
 from sketch_pe.features.cosines import Cosines
+from sketch_pe.features.inputs import Inputs
 from sketch_pe.features.scaling import one_or_each
-
-MAX_CATEGORIES = 256
 
 
 class RandomFourier(Cosines):
@@ -51,17 +47,17 @@ class RandomFourier(Cosines):
         seed: int | None = 0,
     ) -> None:
         self.space, n, d = space, n_dimensions(space), count("n_features", n_features, least=2)
-        self._find_categories()
+        inputs = self._inputs
         require_room(d, "random Fourier features", "Lower n_features.")
-        require_memory(16 * self._n_inputs() * d, "The frequencies", "Lower n_features.")
+        require_memory(16 * len(inputs) * d, "The frequencies", "Lower n_features.")
         length = default_length_scale(space) if length_scale is None else length_scale
         low, high = np.where(np.isfinite(limits(space)).all(axis=0), limits(space), 0.0)
         mean = (low + high) / 2 if mean is None else mean
         scale = np.where(high > low, (high - low) / math.sqrt(12), 1) if scale is None else scale
-        origin = np.array(one_or_each("mean", mean, n, finite_array))[self._dimension]
-        spread = np.array(one_or_each("scale", scale, n, positive))[self._dimension]
+        origin = np.array(one_or_each("mean", mean, n, finite_array))[inputs.dimension]
+        spread = np.array(one_or_each("scale", scale, n, positive))[inputs.dimension]
         # Half a unit, so that two categories are as far apart as the ends of an ordered range.
-        origin[self._is_category], spread[self._is_category] = 0.0, 0.5
+        origin[inputs.is_category], spread[inputs.is_category] = 0.0, 0.5
 
         rng = generator(seed, "random fourier")
         frequency = rng.normal(size=(len(origin), d)) / spread[:, None]
@@ -70,32 +66,9 @@ class RandomFourier(Cosines):
         frequency[:, 0], phase[0], amplitude[0] = 0.0, 0.0, 0.5
         self._hold(origin, frequency, phase, amplitude)
 
-    def _find_categories(self) -> None:
-        """For each input: its dimension, and the value that it indicates (NaN for a number)."""
-        values: list[Any] = []
-        for leaf in leaves(self.space):
-            if isinstance(leaf, Discrete) and leaf.n <= MAX_CATEGORIES:
-                values.append(leaf.start + np.arange(leaf.n))
-            else:
-                values += [[np.nan]] * n_dimensions(leaf)
-        self._dimension: Indices = np.repeat(np.arange(len(values)), [len(v) for v in values])
-        self._category = np.concatenate(values, dtype=float)
-        self._is_category = ~np.isnan(self._category)
-        self._has_categories = bool(self._is_category.any())
-
-    def _n_inputs(self) -> int:
-        return len(self._dimension)
-
-    def _inputs(self, observations: Any) -> Matrix:
-        at = points(self.space, observations)
-        if not self._has_categories:
-            return at
-        at = np.take(at, self._dimension, axis=1)
-        return np.where(self._is_category, at == self._category, at)
-
-    def _restore(self, saved: Saved) -> None:
-        self._find_categories()
-        super()._restore(saved)
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.space)
 
 
 def default_length_scale(space: Space) -> float:

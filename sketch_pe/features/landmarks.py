@@ -1,0 +1,195 @@
+"""Kernel features fitted to the states that were seen (Williams and Seeger, 2001)."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import blas, cholesky, eigh, lapack
+from scipy.spatial.distance import cdist
+
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import Space
+from sketch_pe.core.state import Saved, State
+from sketch_pe.features.base import Features
+from sketch_pe.features.inputs import Inputs, tamed
+
+# Scales, centres and gradients come from this many of the sample's states.
+CANDIDATES = 4096
+MAX_DIRECTIONS = 192
+# No reading counts for more than this many standard deviations.
+REACH = 6.0
+JITTER = 1e-6
+# The least scale of a direction, beside the largest: a value that seemed flat along it may not be.
+LEAST_SCALE = 0.02
+
+
+class Landmarks(Features):
+    """A constant, then K^(−½)k(s) for the Matérn kernel k(r) = (1 + r)exp(−r): dense rows.
+
+    k(s) holds the kernel between s and each centre, and K that among the centres. The distance r
+    is taken after standardising, bounding each reading, and a linear map, the metric.
+    """
+
+    kind = "landmarks"
+
+    def __init__(
+        self,
+        space: Space,
+        mean: Vector,
+        scale: Vector,
+        metric: Matrix,
+        centres: Matrix,
+        constant: float,
+    ) -> None:
+        self.space, self._inputs = space, Inputs(space)
+        self._mean, self._scale, self._metric = mean, scale, metric
+        self._centres, self._constant, self.n_features = centres, constant, 1 + len(centres)
+        distances = cdist(centres, centres)
+        gram = (1 + distances) * np.exp(-distances) + JITTER * np.eye(len(centres))
+        # Lower triangular, with the constant as its first row and column.
+        self._whitening = np.zeros((self.n_features, self.n_features), order="F")
+        self._whitening[0, 0] = constant
+        self._whitening[1:, 1:] = lapack.dtrtri(cholesky(gram, lower=True), lower=True)[0]
+
+    def _standardised(self, observations: Any) -> Matrix:
+        return _bounded((self._inputs(observations) - self._mean) * self._scale)
+
+    def _squared_distances(self, at: Matrix) -> Matrix:
+        """With a spare first column, for the constant."""
+        left = np.column_stack([-2 * at, np.vecdot(at, at), np.ones(len(at))])
+        centres = self._centres
+        right = np.column_stack([centres, np.ones(len(centres)), np.vecdot(centres, centres)])
+        return left @ np.vstack([np.zeros(right.shape[1]), right]).T
+
+    def _encode(self, observations: Any) -> Matrix:
+        rows = self._squared_distances(self._standardised(observations) @ self._metric)
+        _matern(rows, rows)
+        whitened = blas.dtrmm(1.0, self._whitening, rows.T, lower=True, overwrite_b=True)
+        return np.asarray(whitened).T
+
+    def encode_roughly(self, observations: Any) -> NDArray[np.float32]:
+        """In single precision: twice as fast, and good to about 1e-4."""
+        squares = self._squared_distances(self._standardised(observations) @ self._metric)
+        rows, whitening = np.empty(squares.shape, np.float32), self._whitening.astype(np.float32)
+        _matern(squares, rows)
+        return np.asarray(blas.strmm(1.0, whitening, rows.T, lower=True, overwrite_b=True)).T
+
+    def gradients(self, observations: Any, weights: Vector) -> Matrix:
+        """Of the value that `weights` give, with respect to each standardised observation."""
+        at = self._standardised(observations) @ self._metric
+        distances = np.sqrt(np.maximum(self._squared_distances(at)[:, 1:], 0))
+        pulls = np.exp(-distances) * (weights @ self._whitening)[1:]
+        return np.asarray(
+            (pulls @ self._centres - pulls.sum(axis=1)[:, None] * at) @ self._metric.T
+        )
+
+    def _state(self) -> State:
+        names = ("mean", "scale", "metric", "centres", "constant")
+        return {name: getattr(self, f"_{name}") for name in names}
+
+    def _restore(self, saved: Saved) -> None:
+        n = len(Inputs(self.space))
+        metric = saved.array("metric", (n, None))
+        centres = saved.array("centres", (None, metric.shape[1]))
+        if not 0 < len(centres) <= CANDIDATES:
+            raise saved.error("centres", f"has {len(centres):,} rows")
+        scaling = saved.array("mean", (n,)), saved.array("scale", (n,))
+        Landmarks.__init__(self, self.space, *scaling, metric, centres, saved.number("constant"))
+
+
+class LandmarkSample:
+    """Some states that were seen, from which to make `Landmarks` of any size and metric."""
+
+    def __init__(self, space: Space, observations: Any, seed: int | None) -> None:
+        order = generator(seed, "landmarks").permutation(len(observations))[:CANDIDATES]
+        self.observations = [observations[index] for index in order]
+        self._space, self._seed, inputs = space, seed, Inputs(space)(self.observations)
+        calm, width = tamed(inputs)
+        # The floor keeps an input that is seldom on, such as a pixel, from drowning the others.
+        deviation = np.maximum(calm.std(axis=0), width / 4)
+        self._mean, self._scale = calm.mean(axis=0), 1 / np.where(width > 0, deviation, np.inf)
+        self._points = _bounded((inputs - self._mean) * self._scale)
+        self.even_metric = _principal_directions(self._points)
+
+    def metric_along(self, gradients: Matrix, power: float) -> Matrix:
+        """Long in the directions in which a value changes fast (Radhakrishnan et al., 2024)."""
+        slopes = gradients @ self.even_metric
+        energy, directions = eigh(slopes.T @ slopes)
+        scales = (np.maximum(energy, 0) / max(energy[-1], 1e-300)) ** power
+        return np.asarray(self.even_metric @ directions * np.maximum(scales, LEAST_SCALE))
+
+    def features(
+        self,
+        n_centres: int,
+        metric: Matrix | None = None,
+        length_scale: float = 1.0,
+        constant: float = 1.0,
+    ) -> Landmarks:
+        """At a `length_scale` of 1, two random states are about √3 apart."""
+        metric = self.even_metric if metric is None else metric
+        spread = math.sqrt(2 * (self._points @ metric).var(axis=0).sum()) or 1.0
+        metric = metric * (math.sqrt(3) / (spread * length_scale))
+        at = self._points @ metric
+        centres = at[_spread_out(at, generator(self._seed, "centres").random(n_centres))]
+        return Landmarks(self._space, self._mean, self._scale, metric, centres, constant)
+
+
+def fit_landmarks(
+    space: Space, sample: Any, n_centres: int, *, seed: int | None, constant: float = 1.0
+) -> Landmarks:
+    """Features for a batch of observations, with fewer centres if it has fewer distinct ones."""
+    return LandmarkSample(space, sample, seed).features(n_centres, constant=constant)
+
+
+def _bounded(readings: Matrix) -> Matrix:
+    readings = np.clip(readings, -1e100, 1e100)
+    return np.asarray(readings / np.sqrt(1 + np.square(readings / REACH)))
+
+
+def _principal_directions(at: Matrix) -> Matrix:
+    """Orthonormal columns that span the points, or as much of them as MAX_DIRECTIONS can."""
+    centred = at - at.mean(axis=0)
+    if at.shape[1] > len(at):
+        return np.asarray(np.linalg.svd(centred, full_matrices=False)[2][:MAX_DIRECTIONS].T)
+    energy, directions = eigh(centred.T @ centred)
+    kept = np.clip((energy > 1e-10 * energy[-1]).sum(), 1, MAX_DIRECTIONS)
+    return np.asarray(directions[:, -kept:])
+
+
+@kernel
+def _spread_out(at: Matrix, draws: Vector) -> NDArray[np.int64]:
+    """Points drawn one by one, each in proportion to its distance from those before it."""
+    chosen, distances = np.zeros(len(draws), np.int64), np.full(len(at), np.inf)
+    for count in range(1, len(draws)):
+        last, total = at[chosen[count - 1]], 0.0
+        for i in range(len(at)):
+            square = 0.0
+            for j in range(len(last)):
+                square += (at[i, j] - last[j]) ** 2
+            distances[i] = min(distances[i], math.sqrt(square) if square > 1e-12 else 0.0)
+            total += distances[i]
+        if total == 0:
+            return chosen[:count]
+        index, left = 0, draws[count] * total - distances[0]
+        while left >= 0 and index < len(at) - 1:
+            index += 1
+            left -= distances[index]
+        chosen[count] = index
+    return chosen
+
+
+@kernel
+def _matern(squares: Matrix, rows: Any) -> None:
+    """exp(−r) is taken as a power of a short series: that vectorises, and libm's exp does not."""
+    flat, out = squares.reshape(-1), rows.reshape(-1)
+    for i in range(len(flat)):
+        square = flat[i] if flat[i] > 0 else 0.0
+        r = math.sqrt(square if square < 900 else 900.0)
+        x = r / 256
+        decay = 1 - x * (1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x * (1 / 120)))))
+        for _ in range(8):
+            decay *= decay
+        out[i] = (1 + r) * decay
