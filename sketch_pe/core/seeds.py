@@ -1,7 +1,7 @@
 """Independent random streams from one seed, named so that no order of use can change them."""
 
 import zlib
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -34,6 +34,12 @@ class EnvSeed(int):
         seed = super().__new__(cls, wide % 2**31)
         seed.wide = wide
         return seed
+
+
+def seed_space(space: Any, seed: int | None) -> None:
+    """Gymnasium's own spaces take a seed of any size. One of an env's making may not."""
+    is_gymnasiums = type(space).__module__.startswith("gymnasium.")
+    space.seed(seed if is_gymnasiums or seed is None else seed % 2**32)
 
 
 def env_seed(seed: int | None, *path: str | int) -> EnvSeed:

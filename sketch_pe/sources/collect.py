@@ -10,7 +10,7 @@ from gymnasium.spaces import Discrete
 
 from sketch_pe.core.checks import count, require_memory
 from sketch_pe.core.experience import Experience
-from sketch_pe.core.seeds import derive_seed, env_seed
+from sketch_pe.core.seeds import derive_seed, env_seed, seed_space
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs import builtin, time_limit
 from sketch_pe.envs.base import Env, as_members
@@ -38,7 +38,7 @@ def collect(
     """
     steps, chunk_steps = count("steps", steps), count("chunk_steps", chunk_steps)
     actor = as_policy(policy, env, seed)
-    env.action_space.seed(derive_seed(seed, "action space"))
+    seed_space(env.action_space, derive_seed(seed, "action space"))
     players, contexts = actor._players([env]), (normalisers_held(env), actor._drawing())
     with contexts[0], contexts[1]:
         observation, _ = env.reset(seed=env_seed(seed, "env"))

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorObservationWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from sketch_pe.core.experience import Experience, first_steps
-from sketch_pe.core.seeds import derive_seed, env_seed
+from sketch_pe.core.seeds import derive_seed, env_seed, seed_space
 from sketch_pe.core.spaces import ARRAY_SPACES, Space
 from sketch_pe.envs import builtin
 from sketch_pe.sources.collect import collect, within
@@ -59,7 +59,7 @@ def require_raw_observations(env: Any, actor: Policy) -> None:
 def _segments(env: Any, policy: Policy, steps: int, seed: int | None) -> Iterator[list[Experience]]:
     recorder, players = VectorRecorder(env, single_space(env)), policy._players(env)
     action_space = single_action_space(env)
-    action_space.seed(derive_seed(seed, "action space"))
+    seed_space(action_space, derive_seed(seed, "action space"))
     mode = AutoresetMode.SAME_STEP if is_vec_env(env) else autoreset_mode(env)
     first_seed = int(env_seed(seed, "env"))
     if is_vec_env(env):

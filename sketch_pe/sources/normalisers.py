@@ -1,6 +1,7 @@
 """Stepping an env without moving its normalisers' statistics, and with its rewards raw."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -12,7 +13,14 @@ import numpy as np
 from gymnasium import wrappers
 from gymnasium.wrappers import vector
 
-from sketch_pe.sources.env_kinds import VEC_ENVS, ask_each, in_workers, is_instance, layers
+from sketch_pe.sources.env_kinds import (
+    VEC_ENVS,
+    ask_each,
+    in_workers,
+    is_instance,
+    is_vector,
+    layers,
+)
 
 OF_OBSERVATIONS = (wrappers.NormalizeObservation, vector.NormalizeObservation)
 OF_REWARDS = (wrappers.NormalizeReward, vector.NormalizeReward)
@@ -56,17 +64,37 @@ class normalisers_held:
 
 def moving_normalisers(env: Any) -> list[str]:
     """The names of Gymnasium's normalisers that keep `env`'s values from being fixed and raw."""
-    names = set()
-    for layer in layers(env):
-        moves = isinstance(layer, OF_OBSERVATIONS) and layer.update_running_mean
-        if moves or isinstance(layer, OF_REWARDS):
-            names.add(type(layer).__name__)
-    for part in getattr(env.unwrapped, "envs", ()) if hasattr(env, "num_envs") else ():
-        names.update(moving_normalisers(part))
-    for name, statistics in ("NormalizeObservation", "obs_rms"), ("NormalizeReward", "return_rms"):
-        if _workers_have(env.unwrapped, statistics):
-            names.add(name)
-    return sorted(names)
+    names = {
+        type(layer).__name__
+        for layer in _all_layers(env)
+        if isinstance(layer, OF_REWARDS)
+        or (isinstance(layer, OF_OBSERVATIONS) and layer.update_running_mean)
+    }
+    remote = {"NormalizeObservation": "obs_rms", "NormalizeReward": "return_rms"}
+    return sorted(names | {name for name in remote if _workers_have(layers(env)[-1], remote[name])})
+
+
+def normalises_observations(env: Any) -> bool | None:
+    """Whether Gymnasium's NormalizeObservation is in `env`. None if it could be, out of sight."""
+    found = any(isinstance(layer, OF_OBSERVATIONS) for layer in _all_layers(env))
+    return found or (None if in_workers(layers(env)[-1]) else False)
+
+
+def reward_scale(env: Any) -> float:
+    """What one unit of a single env's normalised reward is now worth in raw reward."""
+    found = (layer for layer in layers(env) if isinstance(layer, OF_REWARDS))
+    return math.prod(math.sqrt(each.return_rms.var + each.epsilon) for each in found)
+
+
+def _all_layers(env: Any) -> list[Any]:
+    own = layers(env)
+    return own + [layer for part in _sub_environments(own[-1]) for layer in layers(part)]
+
+
+def _sub_environments(core: Any) -> list[Any]:
+    """Those that are in this process."""
+    parts = getattr(core, "envs", ()) if is_vector(core) else ()
+    return [part for part in parts if isinstance(part, gym.Env)]
 
 
 def _changes(env: Any, above: list[Any]) -> Iterator[Change]:
@@ -84,9 +112,8 @@ def _changes(env: Any, above: list[Any]) -> Iterator[Change]:
             yield partial(_set, layer, training=False, norm_reward=False)
         elif isinstance(layer, REWARD_WRAPPERS):
             above.append(layer)
-    for part in getattr(core, "envs", ()) if hasattr(core, "num_envs") else ():
-        if isinstance(part, gym.Env):
-            yield from _changes(part, above.copy())
+    for part in _sub_environments(core):
+        yield from _changes(part, above.copy())
     if _workers_have(core, "obs_rms"):
         held = [Still(each.mean, each.var) for each in core.get_attr("obs_rms")]
         yield partial(_set_in_workers, core, "obs_rms", held)

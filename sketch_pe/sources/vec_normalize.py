@@ -1,8 +1,10 @@
 """Stepping beneath a VecNormalize at any depth, while the policy sees what it was trained on."""
 
+import copy
 import warnings
 from typing import Any
 
+from sketch_pe.core.spaces import Space
 from sketch_pe.sources.env_kinds import layers, normaliser_of
 from sketch_pe.sources.policies.adapting import as_policy, is_model
 from sketch_pe.sources.policies.normalised import Normalised, Statistics
@@ -51,6 +53,13 @@ def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
     if actor._as_trained() is actor:
         actor = Normalised(actor, Statistics(normaliser, raw.observation_space))
     return raw, actor
+
+
+def unnormalised(normaliser: Any, space: Space, observations: Any) -> Any:
+    """A raw copy of what an env with this `space` returned, anywhere above `normaliser`."""
+    if normaliser is None or not normaliser.norm_obs:
+        return copy.deepcopy(observations)
+    return Statistics(normaliser, space).restore(copy.deepcopy(observations))
 
 
 def _is_known(wrapper: Any) -> bool:

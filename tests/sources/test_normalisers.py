@@ -25,6 +25,7 @@ import sketch_pe as spe
 from sketch_pe import sb3
 from sketch_pe.core.experience import Experience
 from sketch_pe.sources.live import LiveSource
+from sketch_pe.sources.normalisers import reward_scale
 from sketch_pe.sources.policies.normalised import Statistics
 from tests.support.models import IMAGE, Noise
 from tests.support.toy_envs import Walk, stay
@@ -180,6 +181,18 @@ def test_a_model_acts_as_in_its_env_whether_or_not_its_policy_has_statistics(out
         assert_allclose(
             run(env, sb3.policy(each, deterministic=True), 6).actions, expected, atol=1e-4
         )
+
+
+def test_a_model_that_was_trained_under_gymnasiums_normaliser_misses_it():
+    model = PPO("MlpPolicy", NormalizeObservation(Walk()))
+    run(NormalizeObservation(Walk()), model)
+    with pytest.warns(UserWarning, match="shown raw observations"):
+        run(Walk(), model)
+
+
+def test_the_reward_scale_undoes_the_normaliser():
+    step_twice(env := both(rich()))
+    assert env.step(0)[1] * reward_scale(env) == pytest.approx(50)
 
 
 def test_images_are_transposed_above_a_normaliser_of_other_parts():

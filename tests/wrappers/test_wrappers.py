@@ -1,6 +1,9 @@
 """The wrappers on single envs."""
 
 import copy
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import numpy as np
@@ -200,6 +203,29 @@ def test_a_rebuilt_wrapper_has_the_same_features_and_sketch_and_its_own_learner(
     assert learned.any()
     assert not second.predict(PROBES).any()
     assert_array_equal(env.predict(PROBES), learned)
+
+
+@pytest.mark.parametrize("agent", ["atd-l", "lstd-l"])
+@pytest.mark.parametrize("held", [False, True], ids=["wrapper", "held estimate"])
+def test_reading_from_a_second_thread_changes_nothing(agent, held):
+    quiet, env = (SketchedEvaluator(puddle(), features="tiles", agent=agent, seed=0) for _ in "ab")
+    reader, interval, reads = env.estimate if held else env, sys.getswitchinterval(), 0
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            stepping = pool.submit(walked, env, 2000)
+            while not stepping.done():
+                reads += np.isfinite(reader.value([0.5, 0.5]) + reader.agent.weights.sum())
+    finally:
+        sys.setswitchinterval(interval)
+    assert reads > 1
+    assert stepping.result().estimate.steps == 2000
+    assert_allclose(env.predict(PROBES), walked(quiet, 2000).predict(PROBES), rtol=1e-3, atol=1e-3)
+
+
+def test_it_can_be_sent_to_another_process():
+    env = drive(SketchedEvaluator(counter(3, end=3), gamma=0.9, agent="td"), 4)
+    assert drive(pickle.loads(pickle.dumps(env)), 5).estimate.steps == 9
 
 
 def test_a_copy_goes_on_by_itself():

@@ -62,7 +62,7 @@ class Statistics:
         return np.where(self._padding(key, raw, ages), 0, batch) if key in self.lags else batch
 
     def restore(self, batch: Any) -> Any:
-        """Undo `normalise`, but for its clipping, on an array or a dict of arrays."""
+        """Undo `normalise`, but for its clipping, on an array or a dict of them, batched or not."""
         parts = dict(batch) if isinstance(batch, dict) else {None: batch}
         for key, (mean, deviation) in self.moments.items():
             padding = key in self.lags and self._padding(key, parts[key], 0)
@@ -72,8 +72,8 @@ class Statistics:
     def _padding(self, key: str | None, batch: Any, ages: Any) -> Any:
         """VecFrameStack fills the time before a reset with zeros, which nothing normalises."""
         lags = self.lags[key]
-        oldest = np.maximum(((batch != 0) * lags).reshape(len(batch), -1).max(axis=1), ages)
-        return lags > oldest.reshape(-1, *[1] * lags.ndim)
+        oldest = ((batch != 0) * lags).max(axis=tuple(range(-lags.ndim, 0)), keepdims=True)
+        return lags > np.maximum(oldest, np.reshape(ages, np.shape(ages) + (1,) * lags.ndim))
 
 
 def _part(space: Space, key: str | None) -> Any:

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from sketch_pe.core.seeds import seed_space
 from sketch_pe.core.spaces import Space
 from sketch_pe.sources.policies.base import Policy
 
@@ -18,4 +19,4 @@ class RandomPolicy(Policy):
 
     def _seed(self, seed: int | None) -> None:
         self._space = copy.deepcopy(self._space)
-        self._space.seed(seed)
+        seed_space(self._space, seed)

@@ -17,7 +17,7 @@ from sketch_pe.sources.policies.base import Players, Policy
 from sketch_pe.sources.policies.normalised import Normalised
 from sketch_pe.sources.policies.sb3.families import family_of, find_family, has_standard
 from sketch_pe.sources.policies.sb3.heads import Categorical, Gaussian
-from sketch_pe.sources.policies.sb3.inputs import Inputs, require_fit
+from sketch_pe.sources.policies.sb3.inputs import Inputs
 from sketch_pe.sources.policies.sb3.masks import MASKED_OUT, NEEDS_MASKS, WithMasks, takes_masks
 from sketch_pe.sources.policies.sb3.mlp import NOT_FINITE, best_output, forward
 from sketch_pe.sources.policies.sb3.networks import network
@@ -33,7 +33,7 @@ class ModelPolicy(Policy):
 
     def __init__(self, model: Any, deterministic: bool, inputs: Inputs, seed: int | None) -> None:
         family = family_of(model)
-        self.deterministic, self._observation_space = deterministic, inputs.space
+        self.deterministic = deterministic
         self._network, self._head = network(family, inputs), family.head(model)
         self._masked, self._chooses = takes_masks(model), isinstance(self._head, Categorical)
         self._direct = None if self._masked else self._network.direct
@@ -106,7 +106,7 @@ class ModelPolicy(Policy):
 
     def _acts_as(self, model: Any) -> bool:
         """Whether it chooses as `model.predict` does, on probes. It must have no statistics."""
-        batch = probes(self._observation_space)
+        batch = probes(self._network.inputs.space)
         expected = modes(model, self._network.inputs.prepare(batch))
         return self._head.has_modes(self._network(batch), expected)
 
@@ -122,7 +122,7 @@ class ModelPolicy(Policy):
         return twin
 
     def _check_fits(self, env: Any) -> None:
-        require_fit(self._observation_space, self._head.space, env)
+        self._network.inputs.require_fit(env)
 
     @property
     def _gives_probabilities(self) -> bool:

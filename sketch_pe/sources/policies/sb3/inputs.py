@@ -14,11 +14,16 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sketch_pe.core.private_names import last_observations, raw_observations
 from sketch_pe.core.spaces import Space, as_batch
 from sketch_pe.sources.env_kinds import single_action_space, single_space
+from sketch_pe.sources.normalisers import normalises_observations
 from sketch_pe.sources.policies.normalised import Statistics
 
 STATISTICS_MISSING = (
     "This model was trained under VecNormalize, whose statistics are not in its file, and without "
     "them it may act and value wrongly. Pass them as vec_normalize= (or --vec-normalize)."
+)
+WRAPPER_MISSING = (
+    "This model's own env has Gymnasium's NormalizeObservation, and this env has none, so the "
+    "model is shown raw observations. Wrap the env in it, and give that the trained one's obs_rms."
 )
 # For `vec_normalize`, where the observations that will be given are normalised already.
 NO_STATISTICS = object()
@@ -39,7 +44,8 @@ class Inputs:
             )
         self.space: Any = model.observation_space
         self.statistics: Statistics | None = None
-        self.reward_scale = 1.0
+        self.reward_scale, self._action_space = 1.0, model.action_space
+        self._needs_wrapper = normalises_observations(model.env)
         normaliser = model.get_vec_normalize_env() if vec_normalize is None else vec_normalize
         if normaliser is None and _was_normalised(model):
             warnings.warn(STATISTICS_MISSING, UserWarning, stacklevel=1)
@@ -54,6 +60,20 @@ class Inputs:
             self.reward_scale = float(np.sqrt(normaliser.ret_rms.var + normaliser.epsilon))
         if normaliser.norm_obs:
             self.statistics = Statistics(normaliser, self.space)
+
+    def require_fit(self, env: Any) -> None:
+        """Arrays are checked as they come, since a vector env's wrappers may reshape them."""
+        observes, acts = self.space, self._action_space
+        shown, takes = single_space(env), single_action_space(env)
+        if not (
+            same_shape(acts, takes) and (isinstance(observes, Box | Dict) or observes == shown)
+        ):
+            raise ValueError(
+                f"The model observes {observes} and acts in {acts}, but the env has {shown} and "
+                f"{takes}. Use the env, and the wrappers, that it was trained with."
+            )
+        if self._needs_wrapper and normalises_observations(env) is False:
+            warnings.warn(WRAPPER_MISSING, UserWarning, stacklevel=1)
 
     def without_statistics(self) -> Self:
         twin = copy.copy(self)
@@ -107,16 +127,6 @@ def is_image(space: Space) -> bool:
 def _channels_last(space: Any) -> tuple[int, ...]:
     """SB3 moves an image's channels to the front, so the env's own shape may be this one."""
     return (*space.shape[1:], space.shape[0])
-
-
-def require_fit(observes: Space, acts: Space, env: Any) -> None:
-    """Arrays are checked as they come, since a vector env's wrappers may reshape them."""
-    shown, takes = single_space(env), single_action_space(env)
-    if not (same_shape(acts, takes) and (isinstance(observes, Box | Dict) or observes == shown)):
-        raise ValueError(
-            f"The model observes {observes} and acts in {acts}, but the env has {shown} and "
-            f"{takes}. Use the env, and the wrappers, that it was trained with."
-        )
 
 
 def same_shape(seen: Space, given: Space) -> bool:

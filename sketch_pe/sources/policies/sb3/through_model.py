@@ -17,7 +17,7 @@ from sketch_pe.core.spaces import NO_BOUND, Space, n_dimensions
 from sketch_pe.sources.policies.base import Players, Policy
 from sketch_pe.sources.policies.predicting import PredictingPolicy
 from sketch_pe.sources.policies.sb3.families import LIBRARIES, is_recurrent
-from sketch_pe.sources.policies.sb3.inputs import NO_STATISTICS, Inputs, require_fit
+from sketch_pe.sources.policies.sb3.inputs import NO_STATISTICS, Inputs
 from sketch_pe.sources.policies.sb3.masks import NEEDS_MASKS, WithMasks, takes_masks
 from sketch_pe.sources.policies.sb3.networks import frozen_copy, require_finite
 
@@ -133,7 +133,7 @@ class ThroughModel(PredictingPolicy):
         return WithMasks(self, envs) if self._masked else super()._players(envs)
 
     def _check_fits(self, env: Any) -> None:
-        require_fit(self._inputs.space, self._action_space, env)
+        self._inputs.require_fit(env)
 
     @property
     def _gives_probabilities(self) -> bool:
