@@ -25,6 +25,10 @@ ENVS = {
     "sketch_pe/LQR-v0": Entry("lqr:LQR", 1_000),
     "sketch_pe/ChainWalk-v0": Entry("chain_walk:ChainWalk", 1_000),
     "sketch_pe/InvertedPendulum-v0": Entry("pendulum:InvertedPendulum", 3_000),
+    "sketch_pe/BoyanChain-v0": Entry("small:BoyanChain", 1_000),
+    "sketch_pe/Baird-v0": Entry("small:Baird", 1_000),
+    "sketch_pe/Collision-v0": Entry("small:Collision", 1_000),
+    "sketch_pe/RandomMDP-v0": Entry("small:RandomMDP", 1_000),
 }
 
 
