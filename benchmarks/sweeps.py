@@ -15,7 +15,8 @@ import psutil
 
 from benchmarks.harness import Figure, best_times
 from sketch_pe.experiments.paper import figure_study
-from sketch_pe.experiments.work.tasks import EncodedRun, compute_truth
+from sketch_pe.experiments.work.tasks import EncodedRun
+from sketch_pe.experiments.work.truths import compute_truth
 
 Command = Callable[[Path, int], psutil.Popen]
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sketch_pe.cli.sweep import DryRun, Json, Out, Progress, Scheduler, Workers, carry_out
+from sketch_pe.cli.sweep import DryRun, Format, Json, Out, Progress, Scheduler, Workers, carry_out
 
 
 def reproduce(
@@ -19,9 +19,10 @@ def reproduce(
     dry_run: DryRun = False,
     progress: Progress = True,
     json: Json = False,
+    format: Format = None,
 ) -> None:
     """Reproduce a figure of Pan, Azer and White's paper."""
     from sketch_pe.experiments.paper import figure_names, figure_study
 
     studies = [figure_study(name, protocol) for name in figure_names(figure)]
-    carry_out(studies, out, workers, scheduler, dry_run, progress, json)
+    carry_out(studies, out, workers, scheduler, dry_run, progress, json, format)

@@ -23,6 +23,9 @@ DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Only estimate the time and memory of what is left.")
 ]
 Progress = Annotated[bool, typer.Option(help="Show progress and the time remaining on stderr.")]
+Format = Annotated[
+    list[str] | None, typer.Option(help="Also save the plots as pdf or svg. Repeat it for both.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 
@@ -34,11 +37,12 @@ def sweep(
     dry_run: DryRun = False,
     progress: Progress = True,
     json: Json = False,
+    format: Format = None,
 ) -> None:
     """Compare learners over envs, features, parameter grids and runs."""
     from sketch_pe.experiments.studies.parse import read_study
 
-    carry_out([read_study(study)], out, workers, scheduler, dry_run, progress, json)
+    carry_out([read_study(study)], out, workers, scheduler, dry_run, progress, json, format)
 
 
 def carry_out(
@@ -49,6 +53,7 @@ def carry_out(
     dry_run: bool,
     progress: bool,
     json: bool,
+    format: list[str] | None,
 ) -> None:
     from sketch_pe.experiments.runner import run_study
     from sketch_pe.experiments.work.backends import count_workers
@@ -64,7 +69,7 @@ def carry_out(
     rows = []
     for study in studies:
         try:
-            result = run_study(study, out, workers=workers, scheduler=scheduler, progress=progress)
+            result = run_study(study, out, workers, scheduler, progress, format)
         except (KeyboardInterrupt, OSError):
             note(f"Stopped. Any finished tasks are kept in {out}, and the same command resumes.")
             raise
@@ -81,9 +86,11 @@ def _or_null(value: Any) -> Any:
 
 
 def _print_summary(study: "Study", summary: list[dict[str, Any]]) -> None:
-    from sketch_pe.experiments.reports.compact import COLUMNS, compact_rows
+    from sketch_pe.experiments.reports.compact import panel_report
 
     for panel in study.panels:
-        print(panel.title)
-        rows = [row[:-1] for row in compact_rows(panel, summary)]  # to fit 80 columns
-        print_table(COLUMNS[:-1], rows, text_columns=2)
+        title, columns, rows, notes, n_text = panel_report(panel, summary)
+        print(title)
+        # Without the last column, to fit 80.
+        print_table(columns[:-1], [row[:-1] for row in rows], text_columns=n_text)
+        print(*notes, sep="\n", end="\n\n" if notes else "")

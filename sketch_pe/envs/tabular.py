@@ -102,7 +102,7 @@ class TabularEnv(BuiltinEnv):
         action[0] = parameters[int(min(max(observation[0], 0), len(parameters) - 1))]
 
     @functools.cached_property
-    def P(self) -> list[list[list[Outcome]]]:  # noqa: N802
+    def P(self) -> list[list[list[Outcome]]]:
         """`P[state][action]` lists the outcomes, as in Gymnasium's toy-text envs."""
         return [
             [[(p, int(s), r, bool(end)) for p, s, r, end in each if p] for each in actions]
@@ -139,7 +139,7 @@ class TabularEnv(BuiltinEnv):
         """The long-run share of the steps that leave each state."""
         # The steps of one episode; or of a continuing run that restarts once in 10⁹ steps.
         staying = 1 - 1e-9 * flows.continues.all()
-        visits = splu(self._one_minus(flows, staying)).solve(self.initial_state_distrib, "T")
+        visits = splu(self._one_minus(flows, staying).T.tocsc()).solve(self.initial_state_distrib)
         return np.asarray(visits.clip(0) / visits.sum())
 
     def _one_minus(self, flows: Flows, gamma: float) -> Any:

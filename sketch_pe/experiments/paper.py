@@ -5,9 +5,9 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from sketch_pe.core import checks
-from sketch_pe.experiments.studies.grids import shared_options
 from sketch_pe.experiments.studies.parse import parse_study
 from sketch_pe.experiments.studies.study import Study
+from sketch_pe.experiments.studies.values import axis
 
 FIGURES = {str(number): f"figure-{number}" for number in range(1, 9)} | {"sketches": "sketches"}
 
@@ -47,8 +47,9 @@ def figure_study(figure: str, protocol: str) -> Study:
     keys = tomllib.loads(source.read_text("utf-8"))
     keys |= changes.keys
     keys["title"] += f" ({protocol})"
+    grids = {name: axis(name, value) for name, value in keys["agent_kwargs"].items()}
     keys["agent_kwargs"] = {
         name: (changes.lambdas or values) if name == "lambda_" else values[:: changes.stride]
-        for name, values in shared_options(keys).items()
+        for name, values in grids.items()
     }
     return parse_study(keys, f"{stem}-{protocol}")

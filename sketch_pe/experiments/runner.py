@@ -1,22 +1,25 @@
 """`sweep`: the stages of a study, each of which computes only what the store lacks."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Literal, overload
 
+from sketch_pe.core.checks import canonical_name
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.types import Options
-from sketch_pe.experiments.reports.folder import SweepResult, write_report
+from sketch_pe.experiments.reports.folder import FORMATS, SweepResult, write_report
 from sketch_pe.experiments.studies.parse import read_study
-from sketch_pe.experiments.studies.study import Study, Task, digest
+from sketch_pe.experiments.studies.study import Study, Task, digest, own_parts
+from sketch_pe.experiments.studies.values import several
 from sketch_pe.experiments.work.backends import Backend, Job, count_workers, open_backend
 from sketch_pe.experiments.work.cost import SweepCost, sweep_cost
 from sketch_pe.experiments.work.scores import clock_task, measure, select
 from sketch_pe.experiments.work.store import Store
-from sketch_pe.experiments.work.tasks import SETTINGS_PER_JOB, compute_truth, run_tasks
+from sketch_pe.experiments.work.tasks import SETTINGS_PER_JOB, run_tasks
+from sketch_pe.experiments.work.truths import compute_truth
 
 Source = str | os.PathLike[str] | Options
 
@@ -29,6 +32,7 @@ def sweep(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
+    format: str | Sequence[str] | None = None,
     dry_run: Literal[False] = False,
 ) -> SweepResult: ...
 @overload
@@ -39,6 +43,7 @@ def sweep(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
+    format: str | Sequence[str] | None = None,
     dry_run: Literal[True],
 ) -> SweepCost: ...
 def sweep(
@@ -48,16 +53,18 @@ def sweep(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
+    format: str | Sequence[str] | None = None,
     dry_run: bool = False,
 ) -> SweepResult | SweepCost:
     """Run a study, or resume it, and write its tables and plots under `out`.
 
     Args:
-        study: A TOML file, or the same keys in a dict.
+        study: A TOML file, or the same keys in a dict, which may hold your own objects.
         out: Where tasks and results go. Studies that share a folder share their tasks.
         workers: Local processes; one for each core by default.
         scheduler: The address of a Dask scheduler, to run there instead.
         progress: Show each stage's progress and time remaining on stderr.
+        format: "pdf", "svg" or both, to save the plots so as well as in PNG.
         dry_run: Write nothing, and estimate the time and memory of what is left to do.
 
     Returns:
@@ -72,14 +79,23 @@ def sweep(
     parsed = read_study(study)
     if dry_run:
         return sweep_cost([parsed], Path(out), count_workers(workers))
-    return run_study(parsed, Path(out), workers=workers, scheduler=scheduler, progress=progress)
+    return run_study(parsed, Path(out), workers, scheduler, progress, format)
 
 
 def run_study(
-    study: Study, out: Path, *, workers: int | None, scheduler: str | None, progress: bool
+    study: Study,
+    out: Path,
+    workers: int | None,
+    scheduler: str | None,
+    progress: bool,
+    format: str | Sequence[str] | None,
 ) -> SweepResult:
+    formats = [canonical_name("format", f, FORMATS) for f in several("format", format or "png")]
     if workers is not None and scheduler is not None:
         raise ValueError("workers counts local processes, so leave it out with a scheduler.")
+    if scheduler is not None or count_workers(workers) > 1:
+        for own in own_parts(study):
+            own.pack()
     store = Store(out)
     with open_backend(count_workers(workers), scheduler) as backend:
         out.mkdir(parents=True, exist_ok=True)
@@ -92,7 +108,7 @@ def run_study(
         timed = [clock_task(study, each) for each in chosen if each.panel.samples_per_second]
         stages.run("clocks", {digest(task): [task] for task in timed}.values)
     outcomes = [measure(store, study, selection) for selection in chosen]
-    return write_report(study, outcomes, store, out, computed=stages.computed)
+    return write_report(study, outcomes, store, out, formats, computed=stages.computed)
 
 
 class Stages:

@@ -1,5 +1,6 @@
 """Feature maps: a batch of observations in, dense or sparse rows out."""
 
+from collections import ChainMap
 from typing import Any
 
 from sketch_pe.core.checks import choose, keyword_options, known_options
@@ -17,6 +18,7 @@ from sketch_pe.features.random_fourier import RandomFourier
 from sketch_pe.features.rbf import RBF
 from sketch_pe.features.scaling import fitted_bounds, unbounded_dimensions
 from sketch_pe.features.spline import Spline
+from sketch_pe.features.table import Table
 from sketch_pe.features.tiled_rbf import TiledRBF
 from sketch_pe.features.tiles import TileCoder
 
@@ -24,13 +26,15 @@ _MAPS = (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier, Polyn
 FEATURES: dict[str, Any] = {each.kind: each for each in _MAPS}
 # These are made only from data, so a file may name them but a user may not.
 FITTED: dict[str, Any] = {each.kind: each for each in (Landmarks,)}
+# A table suits only the small envs, whose presets name it.
+BUILDABLE = ChainMap(FEATURES, {Table.kind: Table})
 
 
 def make_features(
     kind: str, space: Space, *, seed: int | None = None, sample: Any = None, **options: Any
 ) -> Features:
     """The map called `kind`. A batch in `sample` supplies the bounds or scales that it lacks."""
-    build = choose("kind of features", kind, FEATURES)
+    build = choose("kind of features", kind, BUILDABLE)
     known_options(build.kind, build, options)
     takes = keyword_options(build)
     implied: dict[str, Any] = {"seed": seed} if "seed" in takes else {}
@@ -43,7 +47,7 @@ def make_features(
 
 
 def kind_needs_sample(kind: str, space: Space) -> bool:
-    takes = keyword_options(choose("kind of features", kind, FEATURES))
+    takes = keyword_options(choose("kind of features", kind, BUILDABLE))
     return "scale" in takes or ("bounds" in takes and bool(unbounded_dimensions(space)))
 
 
@@ -72,7 +76,7 @@ def rebuild_features(saved: Saved, function: Any = None) -> Features:
     if kind != CustomFeatures.kind:
         if function is not None:
             raise ValueError(f"The file holds its own features ({kind}). Leave features= out.")
-        features: Features = choose("kind of features", kind, FEATURES | FITTED)._rebuild(saved)
+        features: Features = choose("kind of features", kind, BUILDABLE | FITTED)._rebuild(saved)
         return features
     if not callable(function):
         raise ValueError("It was saved with your own features. Pass them again, as features=.")

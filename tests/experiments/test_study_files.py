@@ -7,16 +7,7 @@ from numpy.testing import assert_allclose
 
 from sketch_pe.experiments.paper import FIGURES, figure_study
 from sketch_pe.experiments.studies.parse import PANEL_KEYS, STUDY_KEYS, parse_study, read_study
-from sketch_pe.experiments.studies.study import digest
-from tests.support.studies import SMALL, SMALL_TOML
-
-
-def keys_of(study):
-    return {
-        digest(task)
-        for group in study.tasks(study.first_stage, study.whole_grids())
-        for task in group
-    }
+from tests.support.studies import SMALL, SMALL_TOML, keys_of
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,25 @@ import json
 import os
 import signal
 import socket
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
+import psutil
 import pytest
 
 import sketch_pe as spe
 from sketch_pe.experiments.work import backends
-from tests.support.studies import SMALL_TOML, start, start_cli, task_files, wait_until
+from tests.support.studies import (
+    SMALL_TOML,
+    start,
+    start_cli,
+    task_files,
+    wait_until,
+    write_own_study,
+)
 
 RUNS = 60
 TASKS = 1 + 2 * RUNS
@@ -69,6 +78,19 @@ def test_ctrl_c_and_a_kill_lose_nothing_and_two_processes_can_finish_together(
     assert (tmp_path / "study.csv").read_bytes() == expected
 
 
+def test_workers_end_when_their_driver_is_killed(study, tmp_path):
+    def alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    with running(start_cli("sweep", study, "--out", tmp_path, "--workers", 2)) as driver:
+        wait_until(lambda: len(task_files(tmp_path)) > 2)
+        children = psutil.Process(driver.pid).children(recursive=True)
+        assert len(children) >= 2
+        driver.kill()
+        wait_until(lambda: not any(map(alive, children)), seconds=30)
+
+
 def test_a_killed_local_worker_is_explained():
     with (
         backends.open_backend(2, None) as backend,
@@ -114,6 +136,13 @@ def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_p
         # What a call in flight raises, before the client has noticed that its scheduler died.
         with pytest.raises(ConnectionError, match="has gone"), backends.open_backend(1, address):
             raise distributed.comm.core.CommClosedError
+        # These workers were started in another folder, and cannot import the user's files.
+        with monkeypatch.context() as patch:
+            patch.chdir(tmp_path)
+            patch.setattr(sys, "path", list(sys.path))
+            spe.sweep(write_own_study(tmp_path), out="there", scheduler=address)
+            spe.sweep("own.toml", out="here", workers=1)
+        assert (tmp_path / "there/own.csv").read_text() == (tmp_path / "here/own.csv").read_text()
         with ThreadPoolExecutor() as pool:
             result = pool.submit(spe.sweep, study, out=out, scheduler=address)
             wait_until(lambda: len(task_files(out)) > 10 or result.done())

@@ -13,8 +13,10 @@ from scipy import stats
 import sketch_pe as spe
 from sketch_pe.cli import main
 from sketch_pe.core.plotting import COLOURS
-from sketch_pe.experiments.reports import charts
+from sketch_pe.experiments.reports import charts, drawing
 from sketch_pe.experiments.reports.compact import with_stderr
+from sketch_pe.experiments.reports.styles import MARKERS
+from sketch_pe.experiments.studies.study import Grid
 from sketch_pe.experiments.work.scores import RunningMeans
 from tests.support.studies import SMALL, SMALL_TOML, read_csv, task_files
 
@@ -84,6 +86,7 @@ def test_select_from_ignores_early_errors(tmp_path, no_plots):
     agent = {"name": "td", "alpha": {"geomspace": [0.01, 0.1, 15]}, "lambda_": 0.9}
     study = {"agent": agent, "steps": 4000, "checkpoints": 20, "runs": 1}
     whole, late = (sweep(tmp_path, **study, select_from=start).summary[0] for start in (0, 0.95))
+    assert (whole["late_rmse"], late["late_rmse"]) == (whole["mean_rmse"], late["final_rmse"])
     rows = read_csv(tmp_path / "study.csv")
     assert late["alpha"] == float(min(rows, key=lambda row: float(row["final_rmse"]))["alpha"])
     assert late["alpha"] != whole["alpha"]
@@ -193,7 +196,7 @@ def test_every_kind_of_plot_is_drawn_and_text_stays_text(tmp_path, capsys):
     assert row["label"] == f"'{title}"
     assert float(row["seconds_per_sample"]) > 0
     table = (folder / "summary.md").read_text("utf-8")
-    assert r"| =\[/red\] \$\\frac\$ | lambda_=0.9 alpha=0.03 |" in table
+    assert r"| =\[/red\] \$\\frac\$ | lambda_=0.9(max) alpha=0.03(max) |" in table
 
 
 @pytest.mark.parametrize(
@@ -222,7 +225,44 @@ def test_reproduce_figure_2(tmp_path, capsys):
     assert (tmp_path / "figure-2-smoke" / "sensitivity.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_each_learner_has_a_colour_of_its_own():
+def test_each_learner_has_a_colour_and_a_marker_of_its_own():
     from sketch_pe.agents import AGENTS
 
-    assert len({COLOURS[name] for name in [*AGENTS, "auto"]}) == len(AGENTS) + 1
+    for styles in COLOURS, MARKERS:
+        assert len({styles[name] for name in [*AGENTS, "auto"]}) == len(AGENTS) + 1
+
+
+def test_only_an_end_that_the_grid_could_pass_is_an_edge():
+    options = {"eta": [1, 0.1, 10], "xi": [0, 1], "lambda_": [0.5, 1], "sketch": ["a", "b"]}
+    grid = Grid("atd-l", options | {"k": [5]}, [])
+    inside = {"eta": 1, "xi": 0, "lambda_": 1, "sketch": "a", "k": 5}
+    assert grid.edges(inside) == {}
+    assert grid.edges(inside | {"eta": 10, "lambda_": 0.5}) == {"eta": "max", "lambda_": "min"}
+
+
+def test_a_summary_says_what_was_divided_and_what_is_at_an_edge(tmp_path, no_plots):
+    agent = {"name": "td", "alpha": [0.01, 0.02], "lambda_": 0.5}
+    result = sweep(tmp_path, agent=agent, divide_by_l1_norm="alpha")
+    assert (result.summary[0]["at_edge"], result.summary[0]["divide_by_l1_norm"]) == ("alpha",) * 2
+    for shown in repr(result), (result.folder / "summary.md").read_text("utf-8"):
+        assert "alpha=0.02/l1(max)" in shown
+        assert "mean l1 norm, 10," in shown
+
+
+def test_sensitivity_is_drawn_by_value_on_shared_log_axes_and_in_each_format(tmp_path, monkeypatch):
+    drawn, save = {}, drawing.save_figure
+
+    def keep(figure, path):
+        drawn[path.stem] = figure
+        return save(figure, path)
+
+    monkeypatch.setattr(drawing, "save_figure", keep)
+    study = SMALL | {"agent": {"name": "td", "alpha": [0.03, 0.001, 0.002]}, "runs": 1}
+    study["features"] = ["tiles", {"kind": "tiles", "tilings": 2}]
+    folder = spe.sweep(study, out=tmp_path, workers=1, format=["PDF", "svg"]).folder
+    assert (folder / "curves.pdf").read_bytes().startswith(b"%PDF")
+    assert b"<svg" in (folder / "sensitivity.svg").read_bytes()
+    one, other = drawn["sensitivity"].axes
+    assert list(one.lines[0].get_xdata()) == [0.001, 0.002, 0.03]
+    assert (one.get_xscale(), one.get_xlabel()) == ("log", "α (log scale)")
+    assert one.get_ylim() == other.get_ylim()

@@ -1,39 +1,48 @@
 """Which plots a study gets, and what goes on their axes."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from sketch_pe.experiments.reports.compact import spelled
 from sketch_pe.experiments.reports.drawing import Chart, Line, draw_charts
-from sketch_pe.experiments.studies.study import Study
+from sketch_pe.experiments.studies.study import SCORES, Panel, Study
 from sketch_pe.experiments.work.scores import Outcome
 
 # More curves than this cannot be told apart, so the panel shows each learner's mean alone.
 MAX_CURVES = 10
 # A sensitivity plot varies the first of these that a learner's grid does.
 SYMBOLS = {"alpha": "α", "eta": "η", "xi": "ξ", "lambda_": "λ"}
+SCALES = ("alpha", "eta", "xi")
 
 
-def draw_study(study: Study, outcomes: list[Outcome], folder: Path) -> None:
+def draw_study(study: Study, outcomes: list[Outcome], folder: Path, formats: list[str]) -> None:
     panels = _grouped(outcomes, lambda outcome: outcome.selection.panel.title)
     trends = _grouped(outcomes, lambda o: t.title if (t := o.selection.panel.trend) else None)
     reported = f"{study.title}: {study.runs} runs, ± one standard error"
     tried = f"{study.title}: the best setting at each value, {study.n_runs(study.first_stage)} runs"
     plots = {
         "curves": (reported, [_curves(panel) for panel in panels]),
-        "sensitivity": (tried, [_sensitivity(p) for p in panels if len(p) <= MAX_CURVES]),
+        "sensitivity": (
+            tried,
+            [c for p in panels if len(p) <= MAX_CURVES for c in _sensitivity(p)],
+        ),
         "trend": (reported, [_trend(group) for group in trends]),
         "clock": (reported, [_clock(panel) for panel in panels]),
     }
     for name, (title, charts) in plots.items():
-        path = folder / f"{name}.png"
+        paths = [folder / f"{name}.{each}" for each in formats]
         if drawn := [chart for chart in charts if chart.lines]:
-            draw_charts(title, drawn, path)
+            draw_charts(title, drawn, paths)
         else:
-            path.unlink(missing_ok=True)
+            for path in paths:
+                path.unlink(missing_ok=True)
+
+
+def _score(panel: Panel) -> str:
+    return SCORES[panel.problem.truth.score]
 
 
 def _grouped(outcomes: list[Outcome], key: Callable[[Outcome], str | None]) -> list[list[Outcome]]:
@@ -45,38 +54,50 @@ def _curve(outcome: Outcome, scale: float = 1.0, note: str = "") -> Line:
     x = np.array(selection.panel.problem.scored_steps) * scale
     lost = f"{curve.diverged[0]} of {curve.runs} runs diverged" if curve.diverged[0] else ""
     notes = ", ".join(filter(None, [note, lost]))
-    return Line(selection.label, selection.grid.agent, x, curve.mean, curve.stderr, note=notes)
+    return Line(selection.label, str(selection.grid.agent), x, curve.mean, curve.stderr, notes)
 
 
 def _curves(outcomes: list[Outcome]) -> Chart:
-    title = outcomes[0].selection.panel.title
+    panel = outcomes[0].selection.panel
     lines = [_curve(outcome) for outcome in outcomes]
     if len(lines) <= MAX_CURVES:
-        return Chart(title, "Steps", "RMSE", lines)
+        return Chart(panel.title, "Steps", _score(panel), lines, group=panel.problem.truth)
     means = [
         line._replace(y=outcome.error.mean, stderr=outcome.error.stderr)
         for line, outcome in zip(lines, outcomes, strict=True)
     ]
-    return Chart(title, "Mean RMSE", "", means, kind="dots")
+    return Chart(panel.title, f"Mean {_score(panel)}", "", means, "dots", panel.problem.truth)
 
 
-def _sensitivity(outcomes: list[Outcome]) -> Chart:
-    lines = []
+def _is_wide(values: list[float]) -> bool:
+    sizes = [each for each in values if each]
+    return min(sizes) > 0 and max(sizes) >= 10 * min(sizes)
+
+
+def _sensitivity(outcomes: list[Outcome]) -> Iterator[Chart]:
+    """Options that span decades share a log axis. Any other option has a chart to itself."""
+    charts: dict[tuple[str, tuple[str, ...]], list[Line]] = {}
     for selection in (outcome.selection for outcome in outcomes):
         options, errors = selection.grid.options, selection.errors
         swept = [name for name in [*SYMBOLS, *options] if len(options.get(name, ())) > 1]
         if not swept:
             continue
-        values, best = options[swept[0]], selection.sensitivity(swept[0])
-        name = SYMBOLS.get(swept[0], swept[0])
-        name += "‖x‖₁" if swept[0] in selection.grid.divide_by_l1_norm else ""
+        option = swept[0]
+        values, best = options[option], np.array(selection.sensitivity(option))
+        is_numeric = all(type(each) in (int, float) for each in values)
+        x = np.array(values if is_numeric else range(len(values)), np.float64)
+        x, best = np.sort(x), best[np.argsort(x)]
         y = np.where(errors.diverged[best] > 0, np.nan, errors.mean[best])
-        x = np.arange(len(values), dtype=np.float64)
-        line = Line(selection.label, selection.grid.agent, x, y, errors.stderr[best])
-        lines.append(line._replace(option=name, values=tuple(map(spelled, values))))
-    title = outcomes[0].selection.panel.title
-    lost = any(np.isnan(line.y).any() for line in lines)
-    return Chart(title, "×: diverged" if lost else "", "Mean RMSE", lines, kind="grid")
+        name = SYMBOLS.get(option, option) + "·‖x‖₁" * (option in selection.grid.divide_by_l1_norm)
+        line = Line(selection.label, str(selection.grid.agent), x, y, errors.stderr[best], "", name)
+        is_log = option in SCALES or (option != "lambda_" and is_numeric and _is_wide(values))
+        names = () if is_numeric else tuple(map(spelled, values))
+        charts.setdefault(("" if is_log and is_numeric else option, names), []).append(line)
+    panel = outcomes[0].selection.panel
+    for (option, names), lines in charts.items():
+        label = ", ".join(dict.fromkeys(line.option for line in lines))
+        axes = label, f"Mean {_score(panel)}"
+        yield Chart(panel.title, *axes, lines, "grid", panel.problem.truth, not option, names)
 
 
 def _trend(outcomes: list[Outcome]) -> Chart:
@@ -86,10 +107,12 @@ def _trend(outcomes: list[Outcome]) -> Chart:
         trend = selection.panel.trend
         assert trend is not None
         point = (trend.value, error.mean[0], error.stderr[0])
-        points.setdefault((selection.label, selection.grid.agent), []).append(point)
+        points.setdefault((selection.label, str(selection.grid.agent)), []).append(point)
     lines = [Line(*names, *np.array(sorted(each)).T) for names, each in points.items()]
     assert trend is not None
-    return Chart(trend.title, trend.option.replace("_", " "), "Mean RMSE", lines, kind="trend")
+    panel, option = selection.panel, trend.option.replace("_", " ")
+    chart = Chart(trend.title, option, f"Mean {_score(panel)}", lines, "trend", panel.problem.truth)
+    return chart._replace(log_x=_is_wide(lines[0].x.tolist()))
 
 
 def _clock(outcomes: list[Outcome]) -> Chart:
@@ -101,4 +124,4 @@ def _clock(outcomes: list[Outcome]) -> Chart:
             total = outcome.seconds_per_sample * panel.problem.steps
             lines.append(_curve(outcome, pace, f"{total:.3g} s of CPU a run"))
     label = f"Seconds, at up to {panel.samples_per_second or 0:g} samples a second"
-    return Chart(panel.title, label, "RMSE", lines)
+    return Chart(panel.title, label, _score(panel), lines, group=panel.problem.truth)

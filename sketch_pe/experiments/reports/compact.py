@@ -4,23 +4,42 @@ import math
 import re
 from collections.abc import Iterable
 
+from sketch_pe.core.report import Report
 from sketch_pe.experiments.reports.tables import Row
-from sketch_pe.experiments.studies.study import Panel, Study
-
-COLUMNS = ["Agent", "Chosen", "Mean RMSE", "Final RMSE", "Diverged runs", "Diverged settings"]
+from sketch_pe.experiments.studies.study import SCORES, Panel, Study
 
 
-def compact_rows(panel: Panel, summary: list[Row]) -> list[list[str]]:
-    rows = []
-    for row in (row for row in summary if row["panel"] == panel.title):
-        swept = [name for name, v in panel.grids[row["label"]].options.items() if len(v) > 1]
-        chosen = " ".join(f"{name}={spelled(row[name])}" for name in swept)
-        errors = [
-            with_stderr(row[key], row[f"{key}_stderr"]) for key in ("mean_rmse", "final_rmse")
-        ]
-        lost = [f"{row[f'diverged_{key}']}/{row[key]}" for key in ("runs", "settings")]
-        rows.append([row["label"], chosen, *errors, *lost])
-    return rows
+def panel_report(panel: Panel, summary: list[Row]) -> Report:
+    score, mine = panel.problem.truth.score, [row for row in summary if row["panel"] == panel.title]
+    parts = ["mean", "late", "final"] if panel.select_from else ["mean", "final"]
+    columns = [f"{part.title()} {SCORES[score]}" for part in parts]
+    rows = [
+        [row["label"], _chosen(panel, row)]
+        + [with_stderr(row[f"{part}_{score}"], row[f"{part}_{score}_stderr"]) for part in parts]
+        + [f"{row[f'diverged_{key}']}/{row[key]}" for key in ("runs", "settings")]
+        for row in mine
+    ]
+    notes = []
+    if panel.select_from:
+        notes.append(f"Late: the mean over the last {1 - panel.select_from:.0%}, which chose them.")
+    if any("/l1" in row[1] for row in rows):
+        l1_norm = spelled(mine[0]["l1_norm"])
+        notes.append(f"/l1: divide by the features' mean l1 norm, {l1_norm}, before use.")
+    if any(row["at_edge"] for row in mine):
+        notes.append("(min), (max): at the edge of its grid, so a better value may lie beyond.")
+    columns = ["Agent", "Chosen", *columns, "Diverged runs", "Diverged settings"]
+    return Report(panel.title, columns, rows, notes, n_text=2)
+
+
+def _chosen(panel: Panel, row: Row) -> str:
+    grid = panel.grids[row["label"]]
+    edges = {name: f"({end})" for name, end in grid.edges(row).items()}
+    divided = dict.fromkeys(grid.divide_by_l1_norm, "/l1")
+    return " ".join(
+        f"{name}={spelled(row[name])}{divided.get(name, '')}{edges.get(name, '')}"
+        for name, values in grid.options.items()
+        if len(values) > 1
+    )
 
 
 def spelled(value: float | str) -> str:
@@ -40,8 +59,10 @@ def with_stderr(mean: float, stderr: float) -> str:
 def as_markdown(study: Study, summary: list[Row]) -> str:
     lines = [f"# {_escaped(study.title)}", "", "Means over runs, ± one standard error."]
     for panel in study.panels:
-        lines += ["", f"## {_escaped(panel.title)}", "", _line(COLUMNS), "|---|---|" + "--:|" * 4]
-        lines += map(_line, compact_rows(panel, summary))
+        _, columns, rows, notes, _ = panel_report(panel, summary)
+        rule = "|---|---|" + "--:|" * (len(columns) - 2)
+        lines += ["", f"## {_escaped(panel.title)}", "", _line(columns), rule, *map(_line, rows)]
+        lines += [line for note in notes for line in ("", str(note))]
     return "\n".join(lines) + "\n"
 
 

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -14,14 +15,11 @@ from PIL import Image
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.files import atomic_write
-from sketch_pe.core.plotting import colour, new_figure, plain
+from sketch_pe.core.plotting import label_rows, new_figure, plain, save_figure
+from sketch_pe.experiments.reports.styles import Styles, line_styles, style_of
 
-# Variants of one learner share its colour, and differ in these.
-DASHES = ["-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1))]
-MARKERS = "osD^v<>ph*"
 DPI = 150
-MAX_TICKS = 5
-Styles = dict[tuple[str, str], dict[str, Any]]  # by agent and label
+LOG = " (log scale)"
 
 
 class Line(NamedTuple):
@@ -32,7 +30,6 @@ class Line(NamedTuple):
     stderr: Vector
     note: str = ""
     option: str = ""  # what a sensitivity curve varies
-    values: tuple[str, ...] = ()  # and its value at each point
 
 
 class Chart(NamedTuple):
@@ -41,18 +38,22 @@ class Chart(NamedTuple):
     y_label: str
     lines: list[Line]
     kind: Literal["curves", "grid", "trend", "dots"] = "curves"
+    group: object = None  # charts whose errors can be compared share their axis
+    log_x: bool = False
+    names: tuple[str, ...] = ()  # of x = 0, 1, ..., where an option's values are not numbers
 
 
-def draw_charts(title: str, charts: list[Chart], path: Path) -> None:
+def draw_charts(title: str, charts: list[Chart], paths: list[Path]) -> None:
     rows = max(len(chart.lines) if chart.kind == "dots" else 0 for chart in charts)
     columns = 2 if len(charts) == 4 else 3 if len(charts) < 10 else 4
     width = 6.5 if rows or len(charts) == 1 else 4.6
     height = max(4.2 if len(charts) <= columns else 3.7, 0.22 * rows + 1)
     figure, panels = new_figure(len(charts), columns=columns, size=(width, height))
-    styles = _styles([line for chart in charts for line in chart.lines])
+    styles = _styles(charts)
     legend: dict[str, Any] = {}
     for axes, chart in zip(panels, charts, strict=True):
-        legend |= _draw(axes, chart, styles)
+        peers = [each for each in charts if (each.group, each.kind) == (chart.group, chart.kind)]
+        legend |= _draw(axes, chart, peers, styles)
     inches = figure.get_figwidth()
     figure.suptitle(_wrapped(title, int(11 * inches)), fontsize=11)
     if legend:
@@ -62,15 +63,17 @@ def draw_charts(title: str, charts: list[Chart], path: Path) -> None:
             fontsize=9, handlelength=2.8,
         )  # fmt: skip
     # A title in a script that the font lacks is drawn as boxes, which is warning enough.
-    with warnings.catch_warnings():
+    # Publishers refuse the Type 3 fonts that a PDF would otherwise hold.
+    with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph")
-        _save_small(figure, path)
+        for path in paths:
+            (_save_small if path.suffix == ".png" else save_figure)(figure, path)
 
 
 def draw_panel(axes: Axes, chart: Chart) -> None:
     """One chart with a legend of its own, in a figure that has other things too."""
-    _draw(axes, chart, _styles(chart.lines))
-    axes.legend(frameon=False)
+    _draw(axes, chart, [chart], _styles([chart]))
+    axes.legend(frameon=False, fontsize=9)
 
 
 def _save_small(figure: Figure, path: Path) -> None:
@@ -86,33 +89,24 @@ def _wrapped(text: str, width: int) -> str:
     return plain(textwrap.fill(text, width))
 
 
-def _styles(lines: list[Line]) -> Styles:
-    styles: Styles = {}
-    for line in lines:
-        variant = sum(agent == line.agent for agent, _ in styles)
-        style = {
-            "color": colour(line.agent),
-            "linestyle": DASHES[variant % len(DASHES)],
-            "marker": MARKERS[len(styles) % len(MARKERS)],
-        }
-        styles.setdefault((line.agent, line.label), style)
-    return styles
+def _styles(charts: list[Chart]) -> Styles:
+    return line_styles((line.agent, line.label) for chart in charts for line in chart.lines)
 
 
-def _draw(axes: Axes, chart: Chart, styles: Styles) -> dict[str, Any]:
+def _draw(axes: Axes, chart: Chart, peers: list[Chart], styles: Styles) -> dict[str, Any]:
     """Returns the entries that the figure's legend needs."""
     axes.set_title(_wrapped(chart.title, 50), fontsize=10)
     axes.set(xlabel=plain(chart.x_label), ylabel=plain(chart.y_label))
     if chart.kind == "dots":
-        _draw_dots(axes, chart)
+        _draw_dots(axes, chart, peers)
         return {}
     legend, notes = {}, {}
-    _scale(axes, chart)
+    _scale_y(axes, peers)
     edge, top = axes.get_xaxis_transform(), axes.get_ylim()[1]
     for index, line in enumerate(chart.lines):
         style = styles[line.agent, line.label]
         every = max(1, len(line.x) // 5) if chart.kind == "curves" else 1
-        marks: dict[str, Any] = {"markersize": 3.5, "markevery": (index % every, every)}
+        marks: dict[str, Any] = {"markersize": 4, "markevery": (index % every, every)}
         (drawn,) = axes.plot(line.x, line.y, label=plain(line.label), **(style | marks))
         # The band of a point that is off the top would flood the panel.
         spread = np.where(line.y > top, np.nan, line.stderr)
@@ -126,65 +120,67 @@ def _draw(axes: Axes, chart: Chart, styles: Styles) -> dict[str, Any]:
         hidden = "off the top" if len(line.y) and all(line.y > top) else ""
         if note := ", ".join(filter(None, [line.note, hidden])):
             notes[plain(f"{line.label}: {note}")] = drawn
-    if chart.kind == "trend":
-        axes.set_xticks(chart.lines[0].x)
-    if chart.kind == "grid":
-        _label_grids(axes, chart)
+    _scale_x(axes, chart)
     if notes:  # below the panel, where they hide no curve
-        gap = 5.2 + 1.2 * len({line.option for line in chart.lines if line.option})
         axes.legend(
-            notes.values(), notes, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=gap,
+            notes.values(), notes, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=5.2,
             ncols=2 if max(map(len, notes)) <= 32 else 1, fontsize=8, frameon=False,
         )  # fmt: skip
     return legend if len(notes) < len(legend) else {}
 
 
-def _label_grids(axes: Axes, chart: Chart) -> None:
-    """Learners vary different options, so the axis has a row of labels for each."""
-    rows = list(dict.fromkeys((line.option, line.values) for line in chart.lines))
-    longest = max(len(values) for _, values in rows)
-    ticks = range(0, longest, -(-longest // MAX_TICKS))
-    labels = [
-        "\n".join(plain(values[tick]) if tick < len(values) else "" for _, values in rows)
-        for tick in ticks
-    ]
-    axes.set_xticks(ticks, labels, fontsize=8)
-    axes.set_xticks(range(longest), minor=True)
-    axes.set_xlim(-0.09 * longest, 1.04 * longest - 1)
-    names = "\n".join(f"{option}:" for option, _ in rows)
-    axes.annotate(
-        names, (0, 0), (-2, -7), xycoords="axes fraction", textcoords="offset points",
-        ha="right", va="top", fontsize=8,
-    )  # fmt: skip
+def _scale_x(axes: Axes, chart: Chart) -> None:
+    x = np.concatenate([line.x for line in chart.lines])
+    if chart.log_x:
+        # A grid that includes 0 gets a place for it, a decade below its least other value.
+        if x.min() > 0:
+            axes.set_xscale("log")
+        else:
+            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(x[x > 0].min())))
+        axes.set_xlabel(axes.get_xlabel() + LOG)
+    if chart.kind == "trend":
+        axes.set_xticks(np.unique(x), [f"{each:g}" for each in np.unique(x)])
+        axes.set_xticks([], minor=True)
+    if chart.names:
+        axes.set_xticks(range(len(chart.names)), map(plain, chart.names), fontsize=8)
+    if chart.kind == "grid" and any(np.isnan(line.y).any() for line in chart.lines):
+        axes.set_xlabel(f"{axes.get_xlabel()}; ×: diverged")
 
 
-def _scale(axes: Axes, chart: Chart) -> None:
-    """A log axis that leaves spikes and near-divergence off the top, so that the rest shows."""
-    errors = [line.y[line.y > 0] for line in chart.lines]
-    errors = [each for each in errors if len(each)]
+def _error_range(chart: Chart) -> tuple[float, float] | None:
+    """Spikes and near-divergence are left off the top, so that the rest shows."""
+    errors = [each for line in chart.lines if len(each := line.y[line.y > 0])]
     if not errors:
-        return
+        return None
     every = np.concatenate(errors)
-    typical = np.median([each.min() for each in errors])
-    top = min(every.max(), 20 * typical)
+    # A learner that nears 0 says nothing of how large the errors are to begin with.
+    typical = max(20 * np.median([each.min() for each in errors]), min(e[0] for e in errors))
+    return every.min(), min(every.max(), typical)
+
+
+def _scale_y(axes: Axes, peers: list[Chart]) -> None:
+    ranges = list(filter(None, map(_error_range, peers)))
+    if not ranges:
+        return
+    low, top = np.min(ranges), np.max(ranges)
     axes.set_yscale("log")
-    axes.set_ylim(every.min() / 1.15, top * 1.15)
-    narrow = top < 4 * every.min()
-    ticks = MaxNLocator(7, steps=[1, 2, 5, 10]) if narrow else LogLocator(subs=(1, 2, 5))
-    axes.yaxis.set_major_locator(ticks)
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.set_ylim(low / 1.15, top * 1.15)
+    axes.set_ylabel(axes.get_ylabel() + LOG)
+    if top < 1000 * low:
+        ticks = MaxNLocator(7, steps=[1, 2, 5, 10]) if top < 4 * low else LogLocator(subs=(1, 2, 5))
+        axes.yaxis.set_major_locator(ticks)
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     axes.yaxis.set_minor_formatter(NullFormatter())
 
 
-def _draw_dots(axes: Axes, chart: Chart) -> None:
+def _draw_dots(axes: Axes, chart: Chart, peers: list[Chart]) -> None:
     for row, line in enumerate(chart.lines):
-        axes.errorbar(line.y, [row], xerr=line.stderr, fmt="o", ms=4, color=colour(line.agent))
-    labels = [f"{line.label} ({line.note})" if line.note else line.label for line in chart.lines]
-    axes.set_yticks(range(len(labels)), [plain(label) for label in labels], fontsize=8)
-    axes.set_ylim(len(labels) - 0.5, -0.5)
-    errors = [line.y[0] for line in chart.lines if line.y[0] > 0]
+        axes.errorbar(line.y, [row], xerr=line.stderr, ms=4, **style_of(line.agent))
+    label_rows(axes, [f"{e.label} ({e.note})" if e.note else e.label for e in chart.lines])
+    axes.tick_params("y", labelsize=8)
+    errors = [line.y[0] for each in peers for line in each.lines if line.y[0] > 0]
     if errors and max(errors) > 10 * min(errors):
-        axes.set_xscale("log")
-        axes.set_xlim(min(errors) / 1.5, max(errors) * 1.5)
+        axes.set(xscale="log", xlim=(min(errors) / 1.5, max(errors) * 1.5))
+        axes.set_xlabel(axes.get_xlabel() + LOG)
     else:
-        axes.set_xlim(left=0)
+        axes.set_xlim(0, 1.15 * max(errors, default=1))

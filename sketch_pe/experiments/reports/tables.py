@@ -26,22 +26,22 @@ def _columns(study: Study) -> Setting:
 
 def _problem(selection: Selection) -> Row:
     problem = selection.panel.problem
-    names = {"env": problem.truth.env, "features": problem.features["kind"]}
-    return _names(selection) | names | {"agent": selection.grid.agent}
+    names = {"env": str(problem.truth.env), "features": str(problem.features["kind"])}
+    return _names(selection) | names | {"agent": str(selection.grid.agent)}
 
 
 def summary_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
-    columns = _columns(study)
+    columns, score = _columns(study), study.score
     for outcome in outcomes:
         selection, errors = outcome.selection, outcome.selection.errors
         yield {
             **_problem(selection),
             **(columns | selection.setting),
-            "mean_rmse": float(outcome.error.mean[0]),
-            "mean_rmse_stderr": float(outcome.error.stderr[0]),
-            "median_rmse": outcome.median,
-            "final_rmse": float(outcome.curve.mean[-1]),
-            "final_rmse_stderr": float(outcome.curve.stderr[-1]),
+            f"mean_{score}": float(outcome.error.mean[0]),
+            f"mean_{score}_stderr": float(outcome.error.stderr[0]),
+            f"median_{score}": outcome.median,
+            f"final_{score}": float(outcome.curve.mean[-1]),
+            f"final_{score}_stderr": float(outcome.curve.stderr[-1]),
             "runs": outcome.error.runs,
             "diverged_runs": int(outcome.error.diverged[0]),
             "settings": selection.grid.size,
@@ -49,17 +49,27 @@ def summary_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
             "l1_norm": outcome.l1_norm,
             "cpu_seconds": outcome.cpu_seconds,
             "seconds_per_sample": outcome.seconds_per_sample,
+            f"late_{score}": float(outcome.late.mean[0]),
+            f"late_{score}_stderr": float(outcome.late.stderr[0]),
+            "at_edge": " ".join(selection.grid.edges(selection.setting)),
+            "divide_by_l1_norm": " ".join(selection.grid.divide_by_l1_norm),
         }
 
 
-def curve_rows(outcomes: list[Outcome]) -> Iterator[Row]:
+def curve_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
+    score = study.score
     for outcome in outcomes:
         steps, curve = outcome.selection.panel.problem.scored_steps, outcome.curve
-        for step, rmse, stderr in zip(steps, curve.mean, curve.stderr, strict=True):
-            yield _names(outcome.selection) | {"step": step, "rmse": rmse, "rmse_stderr": stderr}
+        for step, error, stderr in zip(steps, curve.mean, curve.stderr, strict=True):
+            yield _names(outcome.selection) | {
+                "step": step,
+                score: error,
+                f"{score}_stderr": stderr,
+            }
 
 
-def sensitivity_rows(outcomes: list[Outcome]) -> Iterator[Row]:
+def sensitivity_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
+    score = study.score
     for selection in (outcome.selection for outcome in outcomes):
         errors = selection.errors
         mean, stderr = errors.mean, errors.stderr
@@ -70,8 +80,8 @@ def sensitivity_rows(outcomes: list[Outcome]) -> Iterator[Row]:
                 yield _names(selection) | {
                     "option": option,
                     "value": value,
-                    "mean_rmse": mean[best],
-                    "mean_rmse_stderr": stderr[best],
+                    f"mean_{score}": mean[best],
+                    f"mean_{score}_stderr": stderr[best],
                     "runs": errors.runs,
                     "diverged_runs": errors.diverged[best],
                 }
@@ -79,7 +89,7 @@ def sensitivity_rows(outcomes: list[Outcome]) -> Iterator[Row]:
 
 def run_rows(study: Study, outcomes: list[Outcome], store: Store) -> Iterator[Row]:
     """One row for each setting on each run."""
-    columns = _columns(study)
+    columns, score = _columns(study), study.score
     for selection in (outcome.selection for outcome in outcomes):
         problem, chosen = _problem(selection), selection.setting
         stages = {"report": selection.winner} | {study.first_stage: selection.grid}
@@ -96,9 +106,10 @@ def run_rows(study: Study, outcomes: list[Outcome], store: Store) -> Iterator[Ro
                         "run": run.number,
                         "seed": run.seed,
                         "l1_norm": run.record["l1_norm"],
-                        "mean_rmse": mean,
-                        "final_rmse": final,
+                        f"mean_{score}": mean,
+                        f"final_{score}": final,
                         "diverged": math.isnan(mean),
+                        "divide_by_l1_norm": " ".join(grid.divide_by_l1_norm),
                     }
 
 

@@ -3,63 +3,76 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sketch_pe.agents import AGENTS, make_agent
+from sketch_pe.agents import AGENTS
 from sketch_pe.core import checks
+from sketch_pe.evaluation.off_policy import off_policy_options
+from sketch_pe.evaluation.recipe import AUTO
+from sketch_pe.experiments.studies.defaults import by_rule, relied_on
+from sketch_pe.experiments.studies.learners import make_learner, options_of, parse_learner
+from sketch_pe.experiments.studies.own import Own
 from sketch_pe.experiments.studies.study import Grid
 from sketch_pe.experiments.studies.values import MAX_SETTINGS, axis, several, table, text, within
 
 MAX_AGENTS = 100
 MAX_SCORES = 10**6  # settings × checkpoints, which is the size of one stored task
+# The tables have these columns beside the options.
+COLUMNS = {"panel", "env", "features", "agent", "chosen", "stage", "run", "runs", "l1_norm"}
 
 
-def _options_of(agent: str) -> list[str]:
-    """Not the seed, which is the run's, nor an array."""
-    options = checks.keyword_options(AGENTS[agent])
-    return [option for option in options if option not in ("seed", "initial_weights")]
-
-
-def _all_options() -> list[str]:
-    return sorted({option for agent in AGENTS for option in _options_of(agent)})
-
-
-def shared_options(keys: Mapping[str, Any]) -> dict[str, list[Any]]:
-    with within("agent_kwargs"):
-        options = table("option", keys.get("agent_kwargs", {}), _all_options())
-        return {name: axis(name, value) for name, value in options.items()}
-
-
-def parse_grids(keys: Mapping[str, Any]) -> dict[str, Grid]:
-    """Each agent's grid, by label: its own options, over those of agent_kwargs that it takes."""
+def parse_grids(keys: Mapping[str, Any], shared: list[Any]) -> dict[str, Grid]:
+    """Each agent's grid, by label: its own options, over those in `shared` that it takes."""
     if "agent" not in keys:
         raise ValueError('The key agent is missing. Add, say, agent = ["td", "atd-l"].')
     entries = several("agent", keys["agent"])
     if len(entries) > MAX_AGENTS:
         raise ValueError(f"There are {len(entries):,} agents, and a panel may have {MAX_AGENTS}.")
+    agents = [_agent(each if isinstance(each, Mapping) else {"name": each}) for each in entries]
+    known = {name for agent in [*AGENTS, AUTO] for name in options_of(agent)[0]}
+    known |= {name for _, agent, own in agents for name in [*options_of(agent)[0], *own]}
+    with within("agent_kwargs"):
+        common = {k: v for each in shared for k, v in table("option", each, sorted(known)).items()}
     divided = keys.get("divide_by_l1_norm", [])
     scaled = {
-        checks.canonical_name("option in divide_by_l1_norm:", name, _all_options())
+        checks.canonical_name("option in divide_by_l1_norm:", name, sorted(known))
         for name in (divided if isinstance(divided, list | tuple) else [divided])
     }
     grids: dict[str, Grid] = {}
-    for entry in entries:
-        label, agent, own = _agent(entry if isinstance(entry, Mapping) else {"name": entry})
+    for label, agent, own in agents:
         if label in grids:
             raise ValueError(f"Two agents are called {label!r}. Give each its own label.")
-        takes = _options_of(agent)
-        options = {name: v for name, v in keys["agent_kwargs"].items() if name in takes} | own
-        grids[label] = Grid(agent, options, sorted(scaled & options.keys()))
+        takes, _ = options_of(agent)
+        given = {name: value for name, value in common.items() if name in takes} | own
+        if "behaviour" in keys and isinstance(agent, str):
+            given = off_policy_options(agent, given)
+        is_own = isinstance(agent, Own)
+        with within(f"Agent {label!r}"):
+            options = {name: axis(name, value, is_own=is_own) for name, value in given.items()}
+        defaults = _defaults(agent, options, "features" in keys)
+        grids[label] = Grid(agent, options, sorted(scaled & options.keys()), defaults or None)
     return grids
 
 
-def _agent(entry: Mapping[str, Any]) -> tuple[str, str, dict[str, list[Any]]]:
+def _agent(entry: Mapping[str, Any]) -> tuple[str, str | Own, dict[str, Any]]:
     names = [value for key, value in entry.items() if str(key).lower() == "name"]
     if not names:
         raise ValueError(f'The agent {dict(entry)!r} has no name. Add, say, name = "atd-l".')
-    agent = checks.canonical_name("agent", names[0], AGENTS)
-    keys = table(f"{agent} option", entry, ["name", "label", *_options_of(agent)])
-    label = text("label", keys.pop("label", agent))
-    with within(f"Agent {label!r}"):
-        return label, agent, {name: axis(name, v) for name, v in keys.items() if name != "name"}
+    agent = parse_learner(names[0])
+    takes, takes_any = options_of(agent)
+    others = [key for key in entry if takes_any and isinstance(key, str) and key != "seed"]
+    keys = table(f"{agent} option", entry, ["name", "label", *takes, *others])
+    del keys["name"]
+    if clash := COLUMNS & keys.keys():
+        raise ValueError(f"{min(clash)} names a column of the tables. Rename {agent}'s option.")
+    short = str(agent).rpartition(":")[2].rpartition(".")[2]
+    return text("label", keys.pop("label", short)), agent, keys
+
+
+def _defaults(agent: str | Own, options: dict[str, Any], has_features: bool) -> dict[str, Any]:
+    if isinstance(agent, Own):
+        return {}  # They are part of its code.
+    if agent == AUTO:
+        return {"agent": by_rule(), "features": "given" if has_features else "chosen"}
+    return relied_on(agent, AGENTS[agent], options)
 
 
 def check_grid(grid: Grid, n_features: int, checkpoints: int) -> None:
@@ -74,4 +87,7 @@ def check_grid(grid: Grid, n_features: int, checkpoints: int) -> None:
             checks.positive(f"{name}, to be divided by the l1 norm,", value, or_zero=True)
     for index in range(max(map(len, grid.options.values()), default=1)):
         setting = {name: values[index % len(values)] for name, values in grid.options.items()}
-        make_agent(grid.agent, n_features, seed=0, **setting)
+        if grid.agent == AUTO:
+            checks.positive("max_gib", setting.get("max_gib", 1))
+        else:
+            make_learner(grid.agent, n_features, 0, setting)

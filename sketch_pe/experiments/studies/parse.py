@@ -1,5 +1,6 @@
 """From a study file to a checked `Study`, so that a mistake shows before any work is done."""
 
+import itertools
 import os
 import re
 import tomllib
@@ -9,23 +10,37 @@ from pathlib import Path
 from typing import Any
 
 from sketch_pe.core import checks
-from sketch_pe.envs import ENVS, builtin, make_env
-from sketch_pe.envs.base import BuiltinEnv
-from sketch_pe.experiments.studies.grids import check_grid, parse_grids, shared_options
-from sketch_pe.experiments.studies.study import Panel, Problem, Study, Trend, Truth
+from sketch_pe.envs import ENVS, builtin
+from sketch_pe.envs.base import Env
+from sketch_pe.envs.tabular import TabularEnv
+from sketch_pe.evaluation.recipe import AUTO
+from sketch_pe.experiments.studies.defaults import by_rule
+from sketch_pe.experiments.studies.feature_maps import (
+    build_features,
+    features_defaults,
+    parse_features,
+)
+from sketch_pe.experiments.studies.grids import check_grid, parse_grids
+from sketch_pe.experiments.studies.own import Own
+from sketch_pe.experiments.studies.study import SCORES, Grid, Panel, Problem, Study, Trend, Truth
+from sketch_pe.experiments.studies.subjects import open_env, opened, parse_env, parse_policy
 from sketch_pe.experiments.studies.values import bounded, plain, several, table, text, within
-from sketch_pe.features import FEATURES, make_features
+from sketch_pe.sources.opening import DEFAULT_STEPS, open_source
 
 MAX_FILE_BYTES = 2**20
 MAX_PANELS = 100
 MAX_RUNS = 100_000
 MAX_STEPS = 10**9
 MAX_CHECKPOINTS = 1000
+# The projected Bellman error is estimated from this many steps. With too few for each feature,
+# the projection removes none of their noise.
+BELLMAN_STEPS, STEPS_A_FEATURE = 20_000, 10
 
-STUDY_KEYS = ["title", "seed", "runs", "selection_runs", "panel"]
+STUDY_KEYS = ["title", "seed", "runs", "selection_runs", "score", "panel"]
 # At the top of a file, these are the defaults of every panel.
 PANEL_KEYS = [
-    *("env", "features", "agent", "agent_kwargs", "divide_by_l1_norm"),
+    *("env", "env_kwargs", "policy", "behaviour"),
+    *("features", "agent", "agent_kwargs", "divide_by_l1_norm"),
     *("steps", "checkpoints", "gamma", "n_states", "n_rollouts", "horizon"),
     *("select_from", "samples_per_second", "against"),
 ]
@@ -44,7 +59,8 @@ def read_study(source: str | os.PathLike[str] | Mapping[str, Any]) -> Study:
             keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (ValueError, RecursionError) as error:
             raise ValueError(f"This is not valid TOML in UTF-8: {error}") from error
-        return parse_study(keys, re.sub(r"[^\w-]", "_", path.stem))
+        study = parse_study(keys, re.sub(r"[^\w-]", "_", path.stem))
+    return replace(study, file=str(path.resolve()))
 
 
 def parse_study(source: Mapping[str, Any], name: str) -> Study:
@@ -54,12 +70,14 @@ def parse_study(source: Mapping[str, Any], name: str) -> Study:
     selection_runs = bounded("selection_runs", keys.get("selection_runs", 0), MAX_RUNS, least=0)
     title = text("title", keys.get("title", name[:100]))
     defaults = {key: keys[key] for key in PANEL_KEYS if key in keys}
+    score = checks.canonical_name("score", keys.get("score", "rmse"), SCORES)
     panels: dict[str, Panel] = {}
     for number, entry in enumerate(several("panel", keys.get("panel", {})), 1):
         with within(f"Panel {number}" if "panel" in keys else ""):
             own = table("panel key", entry, ["title", *PANEL_KEYS])
-            options = shared_options(defaults) | shared_options(own)
-            for panel in _panels(defaults | own | {"agent_kwargs": options}, seed, number):
+            given = {k: v for k, v in (defaults | own).items() if v is not None}
+            grids = parse_grids(given, [each.get("agent_kwargs") or {} for each in (defaults, own)])
+            for panel in _panels(given | {"seed": seed, "score": score}, grids, number):
                 if len(panels) == MAX_PANELS:
                     raise ValueError(f"A study may have {MAX_PANELS} panels. Split this one.")
                 unique = panel.title + f" ({len(panels) + 1})" * (panel.title in panels)
@@ -67,11 +85,10 @@ def parse_study(source: Mapping[str, Any], name: str) -> Study:
     return Study(name, title, seed, runs, selection_runs, list(panels.values()))
 
 
-def _panels(keys: dict[str, Any], seed: int, number: int) -> Iterator[Panel]:
+def _panels(keys: dict[str, Any], grids: dict[str, Grid], number: int) -> Iterator[Panel]:
     """One panel for each env and each feature map."""
     if "env" not in keys:
         raise ValueError(f'The key env is missing. Add, say, env = "{next(iter(ENVS))}".')
-    grids = parse_grids(keys)
     given = text("title", keys["title"]) if "title" in keys else None
     select_from = checks.unit_interval(
         "select_from", plain("select_from", keys.get("select_from", 0))
@@ -81,83 +98,83 @@ def _panels(keys: dict[str, Any], seed: int, number: int) -> Iterator[Panel]:
     rate = keys.get("samples_per_second")
     if rate is not None:
         rate = checks.positive("samples_per_second", plain("samples_per_second", rate))
-    env_ids = [text("env", each) for each in several("env", keys["env"])]
-    for env_id in env_ids:
-        env_id, env = _env(env_id)
-        maps = several("features", keys.get("features", next(iter(env.feature_presets))))
-        for entry in maps:
-            problem = _problem(keys, env_id, env, _features(entry, env), seed)
-            n_features = _check_size(problem, env)
-            for label, grid in grids.items():
-                with within(f"Agent {label!r}"):
-                    check_grid(grid, n_features, problem.checkpoints)
-            place = env_id.rpartition("/")[2]
-            heading = ", ".join(filter(None, [given, place if len(env_ids) > 1 else None]))
-            trend = _trend(keys, heading or f"Panel {number}, {place}", problem.features)
-            parts = [heading or place]
-            if trend:
-                parts.append(f"{trend.option} = {trend.value:g}")
-            elif len(maps) > 1 or not given:
-                parts.append(entry if isinstance(entry, str) else problem.features["kind"])
-            yield Panel(", ".join(parts), problem, grids, select_from, rate, trend)
+    envs = [parse_env(each, keys.get("env_kwargs", {})) for each in several("env", keys["env"])]
+    maps = several("features", keys.get("features"))
+    for maker, entry in itertools.product(envs, maps):
+        with open_env(maker) as env:
+            problem = _problem(keys, maker, env, parse_features(entry, env))
+            if entry is None and (core := builtin(env)):
+                entry = next(iter(core.feature_presets))
+        _check(problem, grids)
+        place = re.sub(r"^\w+/", "", str(maker))
+        heading = ", ".join(filter(None, [given, place if len(envs) > 1 else None]))
+        trend = _trend(keys, heading or f"Panel {number}, {place}", problem.features)
+        parts = [heading or place]
+        if trend:
+            parts.append(f"{trend.option} = {trend.value:g}")
+        elif len(maps) > 1 or not given:
+            parts.append(entry if isinstance(entry, str) else str(problem.features["kind"]))
+        yield Panel(", ".join(parts), problem, grids, select_from, rate, trend)
 
 
-def _env(env_id: str) -> tuple[str, BuiltinEnv]:
-    spellings = {name.lower(): name for name in ENVS}
-    env_id = spellings.get(env_id.lower(), env_id)
-    try:
-        env = make_env(env_id)
-    except (ImportError, TypeError) as error:  # from an id of the form module:name
-        raise ValueError(f"The env {env_id!r} cannot be made: {error}") from error
-    env.close()
+def _problem(keys: dict[str, Any], maker: str | Own, env: Env, features: dict[str, Any]) -> Problem:
+    usual = getattr(builtin(env), "paper_steps", DEFAULT_STEPS)
+    steps = bounded("steps", keys.get("steps", usual), MAX_STEPS)
+    checkpoints = min(bounded("checkpoints", keys.get("checkpoints", 20), MAX_CHECKPOINTS), steps)
+    truth = _truth(keys, maker, env)
+    return Problem(truth, features, steps, checkpoints, features_defaults(features, env) or None)
+
+
+def _truth(keys: dict[str, Any], maker: str | Own, env: Env) -> Truth:
     core = builtin(env)
-    if core is None:
-        hint = checks.unknown_name("env for a sweep", env_id, ENVS)
-        raise ValueError(f"A sweep needs an env with its own behaviour policy. {hint}")
-    return spellings.get(f"sketch_pe/{env_id.lower()}", env_id), core
-
-
-def _features(entry: Any, env: BuiltinEnv) -> dict[str, Any]:
-    """A preset's name, a kind, or a table, spelled out as a kind and its options."""
-    if not isinstance(entry, Mapping):
-        name = checks.canonical_name("features", entry, {**env.feature_presets, **FEATURES})
-        entry = env.feature_presets.get(name, {"kind": name})
-    kinds = [value for key, value in entry.items() if str(key).lower() == "kind"]
-    if not kinds:
-        raise ValueError(f"The features {entry!r} need a kind: one of {', '.join(FEATURES)}.")
-    kind = checks.canonical_name("kind of features", kinds[0], FEATURES)
-    options = table(f"{kind} option", entry, ["kind", *checks.keyword_options(FEATURES[kind])])
-    return {name: plain(name, value) for name, value in options.items()} | {"kind": kind}
-
-
-def _problem(
-    keys: dict[str, Any], env_id: str, env: BuiltinEnv, features: dict[str, Any], seed: int
-) -> Problem:
-    steps = bounded("steps", keys.get("steps", env.paper_steps), MAX_STEPS)
-    checkpoints = bounded("checkpoints", keys.get("checkpoints", 20), MAX_CHECKPOINTS)
-    truth = Truth(
-        env_id,
-        checks.unit_interval("gamma", keys.get("gamma", env.gamma)),
-        bounded("n_states", keys.get("n_states", 2000), 10**6),
-        bounded("n_rollouts", keys.get("n_rollouts", 1000), 10**6),
-        bounded("horizon", keys["horizon"], 10**6) if "horizon" in keys else None,
-        seed,
+    policy = parse_policy("policy", keys.get("policy", "behaviour"), env)
+    behaviour = parse_policy("behaviour", keys["behaviour"], env) if "behaviour" in keys else None
+    if core is None and "gamma" not in keys:
+        raise ValueError("Only sketch_pe's envs have a default discount. Add, say, gamma = 0.99.")
+    gamma = checks.unit_interval("gamma", keys.get("gamma", core and core.gamma))
+    # Rollouts that are neither compiled nor solved for are dear, so the oracle sizes those.
+    is_fast = core and (policy in ("behaviour", "target") or isinstance(core, TabularEnv))
+    sizes = {"n_states": 2000, "n_rollouts": 1000} if is_fast else {}
+    if keys["score"] == "rmspbe":
+        sizes = {"n_states": BELLMAN_STEPS, "n_rollouts": 1}
+    n_states, n_rollouts, horizon = (
+        bounded(key, keys[key], 10**6) if key in keys else sizes.get(key)
+        for key in ("n_states", "n_rollouts", "horizon")
     )
-    return Problem(truth, features, steps, min(checkpoints, steps))
+    return Truth(
+        *(maker, gamma, n_states, n_rollouts, horizon, keys["seed"]),
+        policy=None if policy == "behaviour" else policy,
+        behaviour=behaviour,
+        score=keys["score"],
+        defaults=None if n_states and n_rollouts else by_rule(),
+    )
 
 
-def _check_size(problem: Problem, env: BuiltinEnv) -> int:
-    """Build the features once, to check their options and that a run's rows fit in memory."""
-    options: dict[str, Any] = {"seed": 0, **problem.features}
-    with within("Features"):
-        features = make_features(space=env.observation_space, **options)
-    rows = problem.steps + problem.truth.n_states
+def _check(problem: Problem, grids: dict[str, Grid]) -> None:
+    """Build each part once, to check its options and that a run fits in memory."""
+    truth = problem.truth
+    with opened(truth, 0) as (env, policy, behaviour):
+        (step,) = open_source(env, policy, behaviour, 1, 0)
+        with within("Features"):
+            features = build_features(problem.features, env, 0, step.origins())
+            features._encode(step.observations)
+    d, n_states = features.n_features, truth.n_states or 0
+    n_bytes = (problem.steps + n_states) * (8.0 * features._row_entries + 100)
     checks.require_memory(
-        rows * (8.0 * features._row_entries + 100),
-        f"A run of {problem.steps:,} steps on {features.n_features:,} features",
+        n_bytes + (48.0 * d * d if truth.score == "rmspbe" else 0),
+        f"A run of {problem.steps:,} steps on {d:,} features",
         "Lower steps or n_states, or use fewer features.",
     )
-    return features.n_features
+    if truth.score == "rmspbe" and n_states < STEPS_A_FEATURE * d:
+        raise ValueError(
+            f"The projected Bellman error on {d:,} features cannot be told from {n_states:,} "
+            f"steps. Raise n_states to {STEPS_A_FEATURE * d:,} or more."
+        )
+    for label, grid in grids.items():
+        with within(f"Agent {label!r}"):
+            check_grid(grid, d, problem.checkpoints)
+            if grid.agent == AUTO and truth.score != "rmse":
+                raise ValueError('It chooses its own features, so use score = "rmse".')
 
 
 def _trend(keys: dict[str, Any], title: str, features: dict[str, Any]) -> Trend | None:

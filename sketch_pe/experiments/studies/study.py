@@ -5,30 +5,60 @@ import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from sketch_pe.core.seeds import derive_seed
+from sketch_pe.experiments.studies.own import Own
 
 Setting: TypeAlias = dict[str, Any]
 
 
+# The name of each score in tables, and in plots.
+SCORES = {"rmse": "RMSE", "rmspbe": "RMSPBE"}
+# Marks a field that format 1 lacked. A key leaves it out at its default, so old keys still hold.
+LATER = {"later": True}
+
+
+def as_data(value: Any, *, with_code: bool = True) -> Any:
+    """JSON values. Without code, a study that was only edited or upgraded gives the same ones."""
+    if isinstance(value, Own):
+        named = {"name": value.name}
+        return named if value.is_named and not with_code else named | {"code": value.code}
+    if is_dataclass(value):
+        value = {
+            each.name: getattr(value, each.name)
+            for each in fields(value)
+            if not (each.metadata and getattr(value, each.name) == each.default)
+            and (with_code or each.name != "defaults")
+        }
+    if isinstance(value, dict):
+        return {key: as_data(each, with_code=with_code) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_data(each, with_code=with_code) for each in value]
+    return value
+
+
 def digest(value: Any) -> str:
     """A hash of JSON values and dataclasses that does not depend on the order of keys."""
-    spelled = json.dumps(value, default=asdict, sort_keys=True, separators=(",", ":"))
+    spelled = json.dumps(value, default=as_data, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(spelled.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class Truth:
-    """The values that a learner is scored against."""
+    """What a learner is scored against. Sizes that are None are the oracle's, as `defaults` is."""
 
-    env: str
+    env: str | Own
     gamma: float
-    n_states: int
-    n_rollouts: int
+    n_states: int | None
+    n_rollouts: int | None
     horizon: int | None
     seed: int | None
+    policy: str | Own | None = field(default=None, metadata=LATER)
+    behaviour: str | Own | None = field(default=None, metadata=LATER)
+    score: str = field(default="rmse", metadata=LATER)
+    defaults: str | None = field(default=None, metadata=LATER)
 
 
 @dataclass(frozen=True)
@@ -39,6 +69,7 @@ class Problem:
     features: dict[str, Any]
     steps: int
     checkpoints: int
+    defaults: dict[str, Any] | None = field(default=None, metadata=LATER)
 
     @property
     def scored_steps(self) -> list[int]:
@@ -49,9 +80,10 @@ class Problem:
 class Grid:
     """A learner and the values to try for each option, in every combination."""
 
-    agent: str
+    agent: str | Own
     options: dict[str, list[Any]]
     divide_by_l1_norm: list[str]
+    defaults: dict[str, Any] | None = field(default=None, metadata=LATER)
 
     @property
     def size(self) -> int:
@@ -65,7 +97,17 @@ class Grid:
 
     def narrowed(self, setting: Setting) -> "Grid":
         options = self.options | {name: [value] for name, value in setting.items()}
-        return Grid(self.agent, options, self.divide_by_l1_norm)
+        return replace(self, options=options)
+
+    def edges(self, setting: Setting) -> dict[str, str]:
+        """The options at their "min" or "max" in this setting, where the grid could go further."""
+        found = {}
+        for name, values in self.options.items():
+            if len(values) > 1 and all(type(each) in (int, float) for each in values):
+                value, ends = setting[name], {min(values): "min", max(values): "max"}
+                if value in ends and value != 0 and (name, value) != ("lambda_", 1):
+                    found[name] = ends[value]
+        return found
 
     def scaled(self, setting: Setting, l1_norm: float) -> Setting:
         """A setting as the learner takes it."""
@@ -109,6 +151,11 @@ class Study:
     runs: int
     selection_runs: int
     panels: list[Panel]
+    file: str | None = field(default=None, metadata=LATER)
+
+    @property
+    def score(self) -> str:
+        return self.panels[0].problem.truth.score
 
     @property
     def first_stage(self) -> str:
@@ -139,3 +186,10 @@ class Study:
         for seed in self.seeds(stage):
             for together in grids.values():
                 yield [Task(problem, seed, grid) for problem, grid in together.values()]
+
+
+def own_parts(study: Study) -> Iterator[Own]:
+    for problem, grid in study.whole_grids():
+        truth = problem.truth
+        parts = truth.env, truth.policy, truth.behaviour, problem.features["kind"], grid.agent
+        yield from (each for each in parts if isinstance(each, Own))

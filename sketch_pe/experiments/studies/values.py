@@ -76,12 +76,25 @@ def plain(name: str, value: Any) -> Any:
     raise ValueError(f"{name} must be a finite number or a name, but is {value!r}.")
 
 
-def axis(name: str, value: Any) -> list[Any]:
+def as_given(name: str, value: Any) -> Any:
+    """An option of the user's own code, to which case and type may matter."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(as_given(name, each) for each in value)
+    if value is not None and not isinstance(value, str):
+        plain(name, value)
+    return value
+
+
+def axis(name: str, value: Any, *, is_own: bool = False) -> list[Any]:
     """The values to try for one option: one, a list, or `{geomspace = [first, last, count]}`."""
+    if name == "initial_weights":
+        return [as_given(name, value)]
     if isinstance(value, Mapping):
         value = _geomspace(name, table(f"key of {name}", value, ["geomspace"]).get("geomspace"))
-    values = [plain(name, each) for each in several(name, value)]
-    if any(isinstance(each, list | bool) for each in values):
+    values = [(as_given if is_own else plain)(name, each) for each in several(name, value)]
+    if any(isinstance(each, list) for each in values):
         raise ValueError(f"{name} must be a number, a name or a list of them, but is {value!r}.")
     return list(dict.fromkeys(values))
 

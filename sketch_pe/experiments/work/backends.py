@@ -1,15 +1,19 @@
 """Where jobs run: on this machine's cores through joblib, or on a Dask cluster."""
 
 import itertools
+import os
 import signal
+import threading
+import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 import joblib
+import psutil
 
 from sketch_pe.core import checks
 
@@ -19,6 +23,7 @@ Backend: TypeAlias = Callable[[Iterable[Job]], Generator[Any, None, None]]
 
 MAX_WORKERS = 1024
 CONNECT_SECONDS = 10
+WATCH_SECONDS = 0.5
 
 
 def count_workers(workers: int | None) -> int:
@@ -65,13 +70,23 @@ def open_backend(workers: int, scheduler: str | None) -> Iterator[Backend]:
             raise ConnectionError(f"The Dask scheduler at {scheduler!r} has gone.") from error
 
 
-def _leave_interrupts_to_the_driver() -> None:
+def _serve(driver: int) -> None:
+    """Leave Ctrl-C to the driver, and end with it: if it is killed, it cannot end its workers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(driver)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(WATCH_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_cores(workers: int, jobs: Iterable[Job]) -> Generator[Any, None, None]:
     with joblib.parallel_config(
-        "loky", inner_max_num_threads=1, initializer=_leave_interrupts_to_the_driver
+        "loky", inner_max_num_threads=1, initializer=_serve, initargs=(os.getpid(),)
     ):
         parallel = joblib.Parallel(
             workers, return_as="generator_unordered", batch_size=1, max_nbytes=None

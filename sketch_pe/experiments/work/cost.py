@@ -11,11 +11,12 @@ from sketch_pe.core.checks import GIB
 from sketch_pe.experiments.studies.study import Grid, Problem, Study, Task, Truth, digest
 from sketch_pe.experiments.work.scores import select
 from sketch_pe.experiments.work.store import Record, Store
-from sketch_pe.experiments.work.tasks import SETTINGS_PER_JOB, EncodedRun, compute_truth, one_thread
+from sketch_pe.experiments.work.tasks import SETTINGS_PER_JOB, EncodedRun, one_thread
+from sketch_pe.experiments.work.truths import compute_truth
 
 SLICE_LAMBDAS = 3
-SLICE_STATES = 200
-SLICE_ROLLOUTS = 10
+# The states, and the rollouts from each, that true values are timed on.
+COMPILED_SLICE, STEPPED_SLICE = (200, 10), (20, 4)
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,26 @@ def _work(study: Study, store: Store) -> Iterator[tuple[Task | Truth, bool, int]
                     yield Task(problem, seed, winner), over, sharing
 
 
+def _slice_of_truth(truth: Truth) -> tuple[Record, float]:
+    # With no seed, the oracle cannot answer from its cache.
+    small = replace(truth, seed=None)
+    if truth.score != "rmse" or not (truth.n_states and truth.n_rollouts):
+        ((_, record),) = compute_truth(small)  # which keeps to a small budget of its own
+        return record, record["cpu_seconds"]
+    is_compiled = isinstance(truth.env, str) and truth.policy is None
+    most_states, most_rollouts = COMPILED_SLICE if is_compiled else STEPPED_SLICE
+    states, rollouts = min(truth.n_states, most_states), min(truth.n_rollouts, most_rollouts)
+    small = replace(small, n_states=states, n_rollouts=rollouts)
+    compute_truth(replace(small, n_rollouts=1))
+    ((_, record),) = compute_truth(small)
+    exact = record["method"] == "exact"
+    scale = 1 if exact else truth.n_states * truth.n_rollouts / (states * rollouts)
+    if is_compiled:
+        for key in "observations", "values":
+            record[key] = (record[key] * -(-truth.n_states // states))[: truth.n_states]
+    return record, record["cpu_seconds"] * scale
+
+
 class Timer:
     """Times each slice once, after a first pass that compiles whatever it needs."""
 
@@ -102,19 +123,7 @@ class Timer:
     def _sample(self, truth: Truth) -> tuple[Record, float]:
         """A stand-in for the true values, and the cost of the real ones."""
         if truth not in self._truths:
-            states = min(truth.n_states, SLICE_STATES)
-            rollouts = min(truth.n_rollouts, SLICE_ROLLOUTS)
-            # With no seed, the oracle cannot answer from its cache.
-            small = replace(truth, n_states=states, n_rollouts=rollouts, seed=None)
-            compute_truth(replace(small, n_rollouts=1))
-            ((_, record),) = compute_truth(small)
-            exact = record["stderr"] == 0
-            scale = 1 if exact else truth.n_states * truth.n_rollouts / (states * rollouts)
-            copies = -(-truth.n_states // states)
-            full = {
-                key: (record[key] * copies)[: truth.n_states] for key in ("observations", "values")
-            }
-            self._truths[truth] = full, record["cpu_seconds"] * scale
+            self._truths[truth] = _slice_of_truth(truth)
         return self._truths[truth]
 
     def _time_task(self, problem: Problem, grid: Grid, sharing: int) -> float:
@@ -127,7 +136,7 @@ class Timer:
         start = time.process_time()
         run.errors(part)
         seconds = (time.process_time() - start) * problem.checkpoints * grid.size / part.size
-        results = 8 * grid.size * problem.checkpoints * problem.truth.n_states
+        results = 8 * grid.size * problem.checkpoints * (problem.truth.n_states or 0)
         self.peak_bytes = max(self.peak_bytes, psutil.Process().memory_info().rss + results)
         return seconds + encoding / (1 if grid.size >= SETTINGS_PER_JOB else sharing)
 

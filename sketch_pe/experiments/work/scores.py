@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.experiments.studies.study import Grid, Panel, Setting, Study, Task
 from sketch_pe.experiments.work.store import Record, Store
 
@@ -87,10 +87,13 @@ class Selection:
         return [best[value] for value in self.grid.options[option]]
 
 
+def _counted(panel: Panel) -> Mask:
+    return np.array(panel.problem.scored_steps) > panel.select_from * panel.problem.steps
+
+
 def select(store: Store, study: Study, panel: Panel, label: str) -> Selection:
     """The paper's rule: the least RMSE summed over the steps, from `select_from` of the run on."""
-    grid, problem = panel.grids[label], panel.problem
-    counted = np.array(problem.scored_steps) > panel.select_from * problem.steps
+    grid, counted = panel.grids[label], _counted(panel)
     scores, errors, seconds = RunningMeans(grid.size), RunningMeans(grid.size), 0.0
     for run in stored_runs(store, study, study.first_stage, panel, grid):
         scores.add(run.rmse[:, counted].mean(axis=1))
@@ -106,6 +109,7 @@ class Outcome:
     selection: Selection
     curve: RunningMeans  # of the RMSE at each checkpoint
     error: RunningMeans  # of the mean RMSE over the curve
+    late: RunningMeans  # and over the part of it that chose the setting
     median: float
     l1_norm: float
     cpu_seconds: float
@@ -116,11 +120,12 @@ def measure(store: Store, study: Study, selection: Selection) -> Outcome:
     panel, fresh = selection.panel, study.selection_runs > 0
     grid, row = (selection.winner, 0) if fresh else (selection.grid, selection.best)
     curve, error, finished = RunningMeans(panel.problem.checkpoints), RunningMeans(1), []
-    l1_norm, seconds = 0.0, selection.cpu_seconds
+    late, l1_norm, seconds = RunningMeans(1), 0.0, selection.cpu_seconds
     for run in stored_runs(store, study, "report", panel, grid):
         mean = run.rmse[row].mean(keepdims=True)
         curve.add(run.rmse[row])
         error.add(mean)
+        late.add(run.rmse[row, _counted(panel)].mean(keepdims=True))
         finished += mean[~np.isnan(mean)].tolist()
         l1_norm += run.record["l1_norm"] / study.runs
         seconds += run.record["cpu_seconds"] if fresh else 0.0
@@ -129,7 +134,7 @@ def measure(store: Store, study: Study, selection: Selection) -> Outcome:
         timed = store.read(clock_task(study, selection))
         pace, seconds = timed["seconds_per_sample"], seconds + timed["cpu_seconds"]
     median = float(np.median(finished)) if finished else np.nan
-    return Outcome(selection, curve, error, median, l1_norm, seconds, pace)
+    return Outcome(selection, curve, error, late, median, l1_norm, seconds, pace)
 
 
 def clock_task(study: Study, selection: Selection) -> Task:

@@ -16,7 +16,7 @@ from sketch_pe.agents import AGENTS, make_agent
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.stream import Stream
 from sketch_pe.core.arrays import Matrix
-from sketch_pe.core.checks import DivergenceError, choose
+from sketch_pe.core.checks import DivergenceError, choose, keyword_options
 from sketch_pe.core.experience import IndexedChunk
 from sketch_pe.core.rows import Rows, SparseRows, dense_rows, take_columns, visited_columns
 from sketch_pe.core.transitions import Chunk
@@ -49,10 +49,11 @@ class SharedRun:
         kind = choose("agent", name, AGENTS)
         groups = _groups(settings, kind._shared_option)
         chunk, probes = self._chunk, self._probes
+        pays = len(groups) >= CONFINING_PASSES and probes.shape[1] <= CONFINING_FEATURES
         if kind._gains_by_confining and all(_ignores_basis(kind, each) for each in settings):
             if isinstance(probes, SparseRows):
                 chunk, probes = self._on_visited_features
-            elif len(groups) >= CONFINING_PASSES and probes.shape[1] <= CONFINING_FEATURES:
+            elif pays and all(each.get("trace") != "replacing" for each in settings):
                 chunk, probes = self._in_row_space
 
         d = probes.shape[1]
@@ -121,9 +122,10 @@ class SharedRun:
 
 
 def _ignores_basis(kind: type[Learner], setting: Setting) -> bool:
-    """Initial weights and the default η both depend on which features there are."""
-    default_eta = kind._shared_option == "eta" and setting.get("eta") is None
-    return not (default_eta or "initial_weights" in setting)
+    """Initial weights and the defaults of η and ξ depend on which features there are."""
+    has_start = "initial_weights" in setting
+    scales = {"eta", "xi"} & set(keyword_options(kind))
+    return all(setting.get(name) is not None for name in scales) and not has_start
 
 
 def _groups(settings: Sequence[Setting], shared: str | None) -> list[list[int]]:

@@ -4,7 +4,6 @@ import functools
 import json
 import platform
 from collections.abc import Iterable
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from sketch_pe import __version__
 from sketch_pe.core.files import atomic_write
-from sketch_pe.experiments.studies.study import digest
+from sketch_pe.experiments.studies.study import as_data, digest
 
 FORMAT = 1
 
@@ -43,7 +42,7 @@ class Store:
     def write(self, task: Any, record: Record) -> None:
         path = self._path(task)
         path.parent.mkdir(parents=True, exist_ok=True)
-        whole = {"format": FORMAT, "task": asdict(task), "result": record, "check": digest(record)}
+        whole = {"format": FORMAT, "task": as_data(task), "result": record, "check": digest(record)}
         with atomic_write(path) as file:
             file.write(json.dumps(whole, allow_nan=False, separators=(",", ":")).encode())
 

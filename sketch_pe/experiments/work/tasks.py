@@ -2,28 +2,33 @@
 
 import functools
 import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (SciPy's BLAS must be loaded before it can be limited)
 from threadpoolctl import ThreadpoolController
 
-from sketch_pe.agents import make_agent
-from sketch_pe.core.arrays import Matrix
+from sketch_pe.agents import as_learner
+from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import DivergenceError
-from sketch_pe.core.experience import IndexedChunk
-from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.experience import Experience, IndexedChunk
 from sketch_pe.core.seeds import derive_seed
-from sketch_pe.core.spaces import as_batch
 from sketch_pe.core.transitions import Chunk
-from sketch_pe.envs import make_env
 from sketch_pe.evaluation.curve import pauses
-from sketch_pe.experiments.studies.study import Grid, Problem, Task, Truth
+from sketch_pe.evaluation.recipe import AUTO
+from sketch_pe.evaluation.run import evaluate
+from sketch_pe.evaluation.warm_up import WARM_UP_STEPS
+from sketch_pe.experiments.studies.feature_maps import build_features
+from sketch_pe.experiments.studies.learners import make_learner
+from sketch_pe.experiments.studies.study import Grid, Problem, Setting, Task
+from sketch_pe.experiments.studies.subjects import opened
 from sketch_pe.experiments.work.shared_run import SharedRun
 from sketch_pe.experiments.work.store import Record, as_json, versions
-from sketch_pe.features import make_features
-from sketch_pe.oracle.routing import true_values
-from sketch_pe.sources.collect import collect
+from sketch_pe.experiments.work.truths import observations_of, probes_of
+from sketch_pe.sources.opening import open_source
 
 # The clock times this many samples, after as many untimed, by when a low-rank learner is full.
 CLOCK_SAMPLES = 300
@@ -37,28 +42,6 @@ _thread_pools = functools.cache(ThreadpoolController)
 def one_thread() -> Any:
     """The order of a sum, and so its last digits, can depend on how many threads BLAS has."""
     return _thread_pools().limit(limits=1)
-
-
-def compute_truth(truth: Truth) -> list[tuple[Truth, Record]]:
-    start = time.process_time()  # of every thread, as rollouts use several
-    with make_env(truth.env) as env:
-        found = true_values(
-            env,
-            gamma=truth.gamma,
-            n_states=truth.n_states,
-            n_rollouts=truth.n_rollouts,
-            horizon=truth.horizon,
-            seed=truth.seed,
-        )
-    record = {
-        "observations": np.asarray(found.observations).tolist(),
-        "values": found.values.tolist(),
-        # With one rollout there is no standard error.
-        "stderr": as_json(np.sqrt(np.mean(found.stderr[None] ** 2, axis=1, keepdims=True)))[0][0],
-        "cpu_seconds": time.process_time() - start,
-        "versions": versions(),
-    }
-    return [(truth, record)]
 
 
 def run_tasks(tasks: list[Task], truth: Record) -> list[tuple[Task, Record]]:
@@ -86,18 +69,18 @@ class EncodedRun:
     """
 
     def __init__(self, problem: Problem, seed: int, truth: Record) -> None:
-        with make_env(problem.truth.env) as env:
-            (experience,) = collect(env, steps=problem.steps, seed=seed, chunk_steps=problem.steps)
-        space = env.observation_space
-        options: dict[str, Any] = {"seed": derive_seed(seed, "features"), **problem.features}
-        features = make_features(space=space, **options)
-        rows = features._encode(experience.observations)
+        self._problem, self._run_seed, self._truth = problem, seed, truth
+        with opened(problem.truth, seed) as (env, policy, behaviour):
+            source = open_source(env, policy, behaviour, problem.steps, seed)
+            experience = Experience.concatenate(list(source))
+            sample = experience.origins(slice(WARM_UP_STEPS))
+            self._features = build_features(problem.features, env, seed, sample)
+        rows = self._features._encode(experience.observations)
         self._steps = experience.indexed(rows, problem.truth.gamma)
-        self._probes = features._encode(as_batch(space, truth["observations"]))
-        self._values, self._seed = np.array(truth["values"]), derive_seed(seed, "agent")
-        self._checkpoints = problem.scored_steps
+        self._probes, self._values, l1_norm = probes_of(truth, self._features)
+        self._seed, self._checkpoints = derive_seed(seed, "agent"), problem.scored_steps
         self._shared = SharedRun(self._steps, self._probes, self._checkpoints, self._seed)
-        self.l1_norm = _mean_l1_norm(self._probes) or 1.0
+        self.l1_norm = l1_norm or 1.0
 
     def thin(self) -> None:
         """Keep one checkpoint's worth of steps, from all over the run, to time a grid on."""
@@ -107,25 +90,63 @@ class EncodedRun:
         self._shared = SharedRun(self._steps, self._probes, self._checkpoints, self._seed)
 
     def errors(self, grid: Grid) -> Matrix:
-        """The RMSE of each setting at each checkpoint, not finite from where it diverged."""
+        """The error of each setting at each checkpoint, not finite from where it diverged."""
         settings = [grid.scaled(setting, self.l1_norm) for setting in grid.settings()]
         errors = np.full((len(settings), len(self._checkpoints)), np.nan)
-        for index, predictions in self._shared.predictions(grid.agent, settings):
-            with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
+            for index, predictions in self._predictions(grid, settings):
                 misses = predictions - self._values
                 errors[index] = np.sqrt(np.einsum("ij,ij->i", misses, misses) / len(self._values))
         return errors
 
+    def _predictions(self, grid: Grid, settings: list[Setting]) -> Iterator[tuple[int, Matrix]]:
+        if isinstance(grid.agent, str) and grid.agent != AUTO:
+            yield from self._shared.predictions(grid.agent, settings)
+            return
+        follow = self._tuned if grid.agent == AUTO else self._alone
+        for index, setting in enumerate(settings):
+            found = np.full((len(self._checkpoints), len(self._values)), np.nan)
+            with suppress(DivergenceError, FloatingPointError, OverflowError):
+                for position, values in enumerate(follow(grid, setting)):
+                    found[position] = values
+            yield index, found
+
+    def _agent(self, grid: Grid, setting: Setting) -> Any:
+        return make_learner(grid.agent, self._features.n_features, self._seed, setting)
+
+    def _alone(self, grid: Grid, setting: Setting) -> Iterator[Vector]:
+        """The user's own learner, which gets the steps in the blocks that `evaluate` gives."""
+        learner, size = as_learner(self._agent(grid, setting)), self._features._block_rows
+        for _ in pauses([self._steps], self._checkpoints, learner._learn, size):
+            yield learner._predict_rows(self._probes)
+
+    def _tuned(self, grid: Grid, setting: Setting) -> Iterator[Vector]:
+        """What is chosen depends on how many steps there are, so each checkpoint starts afresh."""
+        problem, seed = self._problem, self._run_seed
+        given = self._features if (grid.defaults or {})["features"] == "given" else None
+        options: dict[str, Any] = {"agent": AUTO, "agent_kwargs": setting, "features": given}
+        options |= {"gamma": problem.truth.gamma, "seed": seed}
+        observations = observations_of(self._truth, self._features.space)
+        for steps in self._checkpoints:
+            # Its doubts are beside the point where the true error is known.
+            quiet = warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+            with opened(problem.truth, seed) as (env, policy, behaviour), quiet:
+                estimate = evaluate(env, policy, behaviour=behaviour, steps=steps, **options)
+            yield estimate.predict(observations)
+
     def seconds_per_sample(self, grid: Grid) -> float | None:
         """The CPU time to learn from one sample and have the weights; None if they diverge."""
+        if grid.agent == AUTO:
+            return None  # It does not learn a sample at a time.
         setting = grid.scaled(grid.settings()[0], self.l1_norm)
-        learner = make_agent(grid.agent, self._probes.shape[1], seed=self._seed, **setting)
+        agent = self._agent(grid, setting)
+        learner = as_learner(agent)
         times: list[float] = []
 
         def learn(sample: Chunk) -> None:
             start = time.thread_time()
             learner._learn(sample)
-            _ = learner.weights
+            _ = agent.weights
             times.append(time.thread_time() - start)
 
         samples = range(1, min(2 * CLOCK_SAMPLES, self._steps.steps) + 1)
@@ -136,9 +157,3 @@ class EncodedRun:
         except DivergenceError:
             return None
         return float(np.mean(times[len(times) // 2 :]))
-
-
-def _mean_l1_norm(rows: Rows) -> float:
-    if isinstance(rows, SparseRows):
-        return float(np.abs(rows.tocsr().data).sum() / len(rows))
-    return float(sum(np.abs(row).sum() for row in rows) / len(rows))  # with no copy of them all
