@@ -17,6 +17,10 @@ from sketch_pe.core.files import atomic_write
 COLOURS = {
     "td": "#009E73",
     "tdc": "#999933",
+    "true-online-td": "#44AA99",
+    "emphatic-td": "#AA4499",
+    "gtd2": "#CC6677",
+    "tdrc": "#117733",
     "lstd": "#000000",
     "lstd-p": "#56B4E9",
     "lstd-l": "#E69F00",

@@ -1,0 +1,146 @@
+"""The envs and policies that a command is given by name: files, patterns and `module:name`."""
+
+import glob
+import re
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from sketch_pe.cli.output import note
+from sketch_pe.core.naming import named_object, search_current_folder
+
+if TYPE_CHECKING:
+    from sketch_pe.envs.base import Env
+
+PICKLE = "Loading runs pickle, so give only files that you trust."
+ENV_HELP = "A Gymnasium env id, module:id, or module:name for an env's class or maker."
+
+EnvName = Annotated[str, Argument(help=ENV_HELP)]
+Models = Annotated[
+    list[str] | None,
+    Option(help=f"A saved SB3 model, or a quoted pattern such as 'runs/*.zip'. {PICKLE}"),
+]
+Statistics = Annotated[
+    list[str] | None,
+    Option(
+        help="Saved statistics: the nth goes with the nth --model. By default they are found "
+        f"beside each model. {PICKLE}"
+    ),
+]
+Policies = Annotated[
+    list[str] | None,
+    Option(help="Your own policy, as module:name, or a saved LSPI policy (.npz; runs no code)."),
+]
+Deterministic = Annotated[
+    bool, Option("--deterministic", help="Have the models take their likeliest action.")
+]
+
+
+def open_env(name: str) -> "Env":
+    """A new env. Modules are looked for in the current folder too."""
+    import gymnasium as gym
+
+    from sketch_pe.envs import make_env
+
+    _, colon, rest = name.partition(":")
+    if not (colon and all(map(str.isidentifier, rest.split(".")))):
+        if colon:
+            search_current_folder()
+        return make_env(name)
+    try:
+        found = named_object(name)
+    except ValueError:
+        if rest in gym.registry:  # An id with no version, which that module has just registered.
+            return make_env(rest)
+        raise
+    try:
+        env = found() if callable(found) else found
+    except TypeError as error:
+        raise ValueError(f"{name} must make an env when given no arguments: {error}.") from error
+    if not isinstance(env, gym.Env):
+        raise ValueError(f"{name} must be a Gymnasium env, or make one, but gives {env!r}.")
+    return env
+
+
+def named_policies(
+    env: Any,
+    models: list[str] | None,
+    statistics: list[str] | None,
+    policies: list[str] | None,
+    deterministic: bool,
+) -> dict[str, Any]:
+    """Each --policy and then each --model, by name. Of `env`, only the spaces are used."""
+    loaded: dict[str, Any] = {}
+    for name in (each for text in policies or [] for each in _matches(text)):
+        add_policy(loaded, name, _own_policy(name))
+    for path, given in _model_files(models or [], statistics or []):
+        add_policy(loaded, path, _saved_model(Path(path), given, env, deterministic))
+    return loaded
+
+
+def add_policy(policies: dict[str, Any], name: str, policy: Any) -> None:
+    if name in policies:
+        raise ValueError(f"Two policies would be called {name!r}. Leave one out, or rename a file.")
+    policies[name] = policy
+
+
+def _matches(text: str) -> list[str]:
+    """The files that a pattern means, with model_900 before model_1000; or else the text."""
+    path = Path(text).expanduser()
+    if path.exists() or not set(text) & set("*?["):
+        return [str(path)]
+    found = glob.glob(str(path), recursive=True)  # noqa: PTH207  (it takes absolute patterns)
+    if not found:
+        raise ValueError(f"No file matches {text!r} in {Path.cwd()}.")
+    return sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+
+
+def _model_files(models: list[str], statistics: list[str]) -> Iterator[tuple[str, str | None]]:
+    if len(statistics) > len(models):
+        raise ValueError(f"--vec-normalize {statistics[-1]} has no --model to go with. Add one.")
+    for pattern, scaling in zip_longest(models, statistics):
+        paths = _matches(pattern)
+        given: list[Any] = _matches(scaling) if scaling else [None]
+        if len(given) not in (1, len(paths)):
+            raise ValueError(
+                f"{pattern!r} matches {len(paths)} files, but {scaling!r} matches {len(given)}. "
+                "Give one file of statistics for them all, or one for each."
+            )
+        yield from zip(paths, given * len(paths), strict=False)
+
+
+def _own_policy(name: str) -> Any:
+    from sketch_pe.evaluation.storage import load
+    from sketch_pe.sources.policies.base import Policy
+
+    if ":" in Path(name).name and not Path(name).exists():
+        found = named_object(name)
+        if isinstance(found, type):
+            raise ValueError(
+                f"{name} is a class. Make a policy of it in that module, and name that."
+            )
+        return found
+    if name.endswith(".zip"):
+        raise ValueError(f"{name} looks like an SB3 model. Give it with --model.")
+    loaded = load(name)
+    if not isinstance(loaded, Policy):
+        raise ValueError(
+            f"{name} holds {type(loaded).__name__}, which is not a policy. Give --policy a file "
+            "that `sketch-pe lspi` wrote, or module:name."
+        )
+    return loaded
+
+
+def _saved_model(path: Path, given: str | None, env: Any, deterministic: bool) -> Any:
+    from sketch_pe.sb3 import policy, training
+
+    search_current_folder()  # A model's file may name the user's own network classes.
+    model = training.load_model(path)
+    statistics = Path(given) if given else training.find_statistics(path)
+    if statistics and not given:
+        note(f"{path}: using {statistics}")
+    normaliser = training.load_statistics(statistics, env) if statistics else None
+    return policy(model, deterministic=deterministic, vec_normalize=normaliser)
