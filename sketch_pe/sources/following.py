@@ -24,7 +24,7 @@ from sketch_pe.sources.env_kinds import (
 )
 from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.base import Players, Policy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
 from sketch_pe.sources.vector import VectorRecorder
 
@@ -67,19 +67,22 @@ def _segments(env: Any, policy: Policy, steps: int, seed: int | None) -> Iterato
     observations = env.reset() if is_vec_env(env) else env.reset(seed=first_seed)[0]
     recorder.begin(observations)
     starting, ended = np.ones(env.num_envs, bool), np.zeros(env.num_envs, bool)
+    # Asked once, since most policies keep nothing for an episode and most envs reset themselves.
+    heeds_ends = type(players) is not Players or mode is AutoresetMode.DISABLED
     while steps > 0:
-        for slot in starting.nonzero()[0].tolist():
+        for slot in starting.nonzero()[0].tolist() if heeds_ends else ():
             players.begin(slot)
         actions = players.actions(recorder.each(observations))
         step = env.step(_stacked(action_space, actions, env.num_envs))
         recorder.add(step, np.array(actions) if isinstance(action_space, ARRAY_SPACES) else None)
-        observations, had_ended = step[0], ended
-        ended = np.logical_or(step[2], len(step) == 5 and step[3])
-        starting = had_ended if mode is AutoresetMode.NEXT_STEP else ended
+        observations = step[0]
+        if heeds_ends:
+            had_ended, ended = ended, np.logical_or(step[2], len(step) == 5 and step[3])
+            starting = had_ended if mode is AutoresetMode.NEXT_STEP else ended
         if mode is AutoresetMode.DISABLED and ended.any():
             observations, _ = env.reset(options={"reset_mask": ended})
             recorder.begin(observations, ended)
-        if recorder.full or recorder.steps >= steps:
+        if recorder.full or recorder.holds(steps):
             steps -= recorder.steps
             yield recorder.segments()
 

@@ -32,6 +32,10 @@ class VectorRecorder:
     def steps(self) -> int:
         return sum(recorder.steps for recorder in self._recorders)
 
+    def holds(self, steps: int) -> bool:
+        """Counting is put off until there could be that many."""
+        return self._rounds * len(self._recorders) >= steps and self.steps >= steps
+
     @property
     def full(self) -> bool:
         return self._rounds >= SEGMENT_STEPS

@@ -1,16 +1,18 @@
 """What every policy offers, and how it is run in episodes."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.global_streams import GlobalStreams
-from sketch_pe.core.types import Observations
+from sketch_pe.core.types import Action, Observation, Observations
 from sketch_pe.envs.base import Env
 from sketch_pe.sources.policies.calling import Caller, forgetter
 from sketch_pe.sources.policies.copying import separate_copy
@@ -37,11 +39,11 @@ class Policy:
     # Unseeded, for a policy that has generators of its own.
     _streams = GlobalStreams(None)
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Observation) -> Action:
         """The action at one raw observation."""
         raise NotImplementedError
 
-    def actions(self, observations: Any) -> Any:
+    def actions(self, observations: Iterable[Observation]) -> Sequence[Action] | NDArray[Any]:
         """One action for each of a sequence of observations."""
         return [self(observation) for observation in observations]
 
@@ -154,7 +156,11 @@ class FunctionPolicy(Policy):
         return finite_array("The policy's probabilities", table)
 
     def _players(self, envs: Any) -> Players:
-        return (Copies if self._remembers else Players)(self, envs)
+        if self._remembers:
+            return Copies(self, envs)
+        players = Players(self, envs)
+        players.act = partial(self._caller.action, self.function)
+        return players
 
     def _seed(self, seed: int | None) -> None:
         self._streams = GlobalStreams(seed)
