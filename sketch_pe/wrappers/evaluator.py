@@ -1,11 +1,11 @@
 """Learning values from whoever steps the env."""
 
 import copy
-from typing import Any, NamedTuple, SupportsFloat, cast
+from typing import Any, NamedTuple, Self, SupportsFloat, cast
 
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import VectorWrapper
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.private_names import record_arguments
@@ -13,7 +13,7 @@ from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.types import Action, EnvLike, FeaturesLike, Observation, Options
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
-from sketch_pe.sources.env_kinds import is_vec_env
+from sketch_pe.sources.env_kinds import is_vec_env, is_vector
 from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.vector import VectorRecorder
 from sketch_pe.wrappers.reading import Evaluator
@@ -39,6 +39,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         agent_kwargs: Options for a learner given by name.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Draws the features and the sketch.
+        options: The five above, which are given by keyword.
 
     Example:
         >>> env = spe.SketchedEvaluator(gym.make("CliffWalking-v1"), gamma=0.5, agent="lstd")
@@ -51,14 +52,15 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
     # The oracle may leave this wrapper out of its copies.
     _only_watches = True
 
-    def __new__(cls, env: Any = None, **options: Any) -> Any:
-        if isinstance(env, VectorEnv):
-            return VectorEvaluator(env, Recipe(env, **options))
+    def __new__(cls, env: EnvLike | None = None, **options: object) -> Self:
+        if not is_vector(env):
+            return super().__new__(cls)
+        kind: Any = VectorEvaluator
         if is_vec_env(env):
             from sketch_pe.wrappers.vec_env import VecEnvEvaluator
 
-            return VecEnvEvaluator(env, Recipe(env, **options))
-        return super().__new__(cls)
+            kind = VecEnvEvaluator
+        return cast(Self, kind(env, Recipe(env, **cast(Any, options))))
 
     def __init__(
         self,
