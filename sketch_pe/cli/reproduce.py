@@ -10,7 +10,7 @@ from sketch_pe.cli.sweep import DryRun, Format, Json, Out, Progress, Scheduler, 
 
 def reproduce(
     figure: Annotated[
-        str, typer.Argument(help="1 to 8, sketches (Section 4's unplotted claim), or all.")
+        str, typer.Argument(help="1 to 8, sketches (Section 4), rivals (at their best), or all.")
     ],
     protocol: Annotated[str, typer.Option(help="smoke, quick, standard or paper.")] = "quick",
     out: Out = Path("out"),

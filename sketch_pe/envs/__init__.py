@@ -36,7 +36,10 @@ def register_envs() -> None:
     """Register every env with Gymnasium, without importing it."""
     for env_id, entry in ENVS.items():
         for name in (env_id, env_id.partition("/")[2]) if entry.bare else (env_id,):
-            gym.register(name, f"{__name__}.{entry.where}", max_episode_steps=entry.time_limit)
+            where = f"{__name__}.{entry.where}"
+            # On a reload, Gymnasium would warn that we override ourselves.
+            if name not in gym.registry or gym.registry[name].entry_point != where:
+                gym.register(name, where, max_episode_steps=entry.time_limit)
 
 
 def make_env(env_id: str, **options: Any) -> Env:

@@ -9,7 +9,8 @@ from sketch_pe.experiments.studies.parse import parse_study
 from sketch_pe.experiments.studies.study import Study
 from sketch_pe.experiments.studies.values import axis
 
-FIGURES = {str(number): f"figure-{number}" for number in range(1, 9)} | {"sketches": "sketches"}
+FIGURES = {str(number): f"figure-{number}" for number in range(1, 9)}
+FIGURES |= {"sketches": "sketches", "rivals": "rivals"}
 
 
 class Protocol(NamedTuple):

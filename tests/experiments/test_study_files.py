@@ -153,4 +153,4 @@ def test_figures_that_repeat_a_panel_share_its_tasks():
     assert len(tasks("3", 0) & tasks("3", 2)) == 2 * 2  # td and lstd, on two runs
     assert len(tasks("1", 1) & tasks("2", 0)) == 2 * 2  # lstd and lstd-p
     assert [panel.select_from for panel in studies["5"].panels] == [0, 0.5]
-    assert [len(study.panels) for study in studies.values()] == [4, 2, 3, 14, 2, 2, 3, 2, 4]
+    assert [len(study.panels) for study in studies.values()] == [4, 2, 3, 14, 2, 2, 3, 2, 4, 6]

@@ -12,7 +12,8 @@ from sketch_pe.experiments.studies.defaults import by_rule, relied_on
 from sketch_pe.experiments.studies.learners import built
 from sketch_pe.experiments.studies.own import Own, is_reference, resolved
 from sketch_pe.experiments.studies.values import as_given, plain, table
-from sketch_pe.features import BUILDABLE, Features, as_features, kind_needs_sample, make_features
+from sketch_pe.features import BUILDABLE, as_features, kind_needs_sample, make_features
+from sketch_pe.features.base import Features
 from sketch_pe.sources.encoded import encoder_of
 
 # What `evaluate` makes for an env with no presets.

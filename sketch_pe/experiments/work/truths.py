@@ -19,7 +19,7 @@ from sketch_pe.envs.tabular import TabularEnv
 from sketch_pe.experiments.studies.study import Truth
 from sketch_pe.experiments.studies.subjects import opened
 from sketch_pe.experiments.work.store import Record, as_json, versions
-from sketch_pe.features import Features
+from sketch_pe.features.base import Features
 from sketch_pe.oracle.routing import true_values
 from sketch_pe.sources.opening import open_source
 
