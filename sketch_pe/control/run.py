@@ -25,7 +25,7 @@ from sketch_pe.envs.base import Env
 from sketch_pe.envs.lqr import LQR, gain_of
 from sketch_pe.evaluation.action_values.lstdq import Blocks, Samples, Solver, require_square
 from sketch_pe.features.base import Features
-from sketch_pe.oracle.copies import is_bystander
+from sketch_pe.oracle.recorders import is_bystander
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import Policy

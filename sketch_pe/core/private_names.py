@@ -4,13 +4,11 @@ from typing import Any
 
 from gymnasium.utils import RecordConstructorArgs
 
-# Attributes of Gymnasium's envs and wrappers that are no part of an episode's state.
-ENV_BOOKKEEPING = {"_cached_spec", "_saved_kwargs", "_np_random", "_np_random_seed"}
-# Those that record how an env or a wrapper was made.
+# The attributes that record how an env or a wrapper was made.
 CONSTRUCTOR_RECORDS = {"_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"}
 # A TimeLimit's count of steps, and its limit.
 ELAPSED_STEPS, MAX_EPISODE_STEPS = "_elapsed_steps", "_max_episode_steps"
-# Where a Gymnasium space keeps its generator. The public property would seed it.
+# Where a Gymnasium space or env keeps its generator. The public property would seed it.
 SPACE_GENERATOR = "_np_random"
 # The method by which an SB3 policy chooses its actions.
 POLICY_PREDICT = "_predict"

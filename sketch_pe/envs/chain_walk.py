@@ -1,10 +1,11 @@
 """The chain walk (Lagoudakis and Parr, 2003, section 9.1): a row of states and unsure steps."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import count, float_array, require_memory
@@ -76,6 +77,14 @@ class ChainWalk(BuiltinEnv):
     def behave(observation: Vector, action: Vector, parameters: Vector) -> None:
         """Never heeded: at ε = 1 every action is random."""
         action[0] = 0
+
+    def _outcomes(self) -> tuple[NDArray[Any], ...]:
+        """Columns of state, action, chance, state reached, reward and whether the episode ends."""
+        n = len(self.parameters)
+        state, action, rightwards = np.indices((n, 2, 2)).reshape(3, -1)
+        chance = np.where(action == rightwards, SUCCESS, 1 - SUCCESS)
+        reached = np.clip(state + 2 * rightwards - 1, 0, n - 1)
+        return state, action, chance, reached, self.parameters[state], np.zeros(4 * n, bool)
 
     def draw(self, canvas: Canvas) -> None:
         radius = min(0.4 / (len(self.parameters) + 1), 0.05)

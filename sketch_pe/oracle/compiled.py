@@ -2,22 +2,24 @@
 
 import hashlib
 import inspect
+import math
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 import joblib
 import numba
 import numpy as np
 
-from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.files import atomic_write, cache_folder
 from sketch_pe.core.numerics.jit import PACKAGE, code_digest
 from sketch_pe.core.seeds import generator
 from sketch_pe.envs.simulation import Model, rollout_kernel
-from sketch_pe.oracle.truth import RolloutSettings, RolloutSummary
+from sketch_pe.oracle.rollouts import RolloutSettings, RolloutSummary
 
 # A kernel returns after about this many steps, so that Ctrl-C is heard.
 PAUSE_AFTER = 2**18
@@ -27,21 +29,34 @@ FEWEST_BLOCKS, BLOCK_ROLLOUTS = 64, 2**15
 WORTH_CACHING = 10**6
 
 
-def roll_out(
-    model: Model, action_size: int, states: Matrix, n_rollouts: int, settings: RolloutSettings
-) -> RolloutSummary:
+class Job(NamedTuple):
+    """Rollouts from each of `states`. They end after `steps_left` from each, if that is given."""
+
+    model: Model
+    action_size: int
+    states: Matrix
+    steps_left: Indices | None
+    n_rollouts: int
+
+
+def roll_out(job: Job, settings: RolloutSettings) -> RolloutSummary:
     """Each block of states has its own random stream, so the number of threads changes nothing."""
+    model, action_size, states, steps_left, n_rollouts = job
     kernel, stop = rollout_kernel(), Event()
     block = max(1, min(len(states) // FEWEST_BLOCKS, BLOCK_ROLLOUTS // n_rollouts))
+    # The kernel takes one horizon for a whole block.
+    block = block if steps_left is None else 1
 
     def from_block(first: int) -> RolloutSummary:
         origins, rng = states[first : first + block], generator(settings.seed, "rollouts", first)
         returns = np.zeros((len(origins), n_rollouts))
-        fixed = (*model, rng, origins, np.empty(action_size), settings.gamma, settings.horizon)
+        left = math.inf if steps_left is None else steps_left[first]
+        horizon, is_cut = int(min(left, settings.horizon)), left > settings.horizon
+        fixed = (*model, rng, origins, np.empty(action_size), settings.gamma, horizon)
         done, steps, cut, largest = 0, 0, 0, 0.0
         while done < returns.size and not stop.is_set():
             done, taken, hit, reward = kernel(*fixed, PAUSE_AFTER, returns, done)
-            steps, cut, largest = steps + taken, cut + hit, max(largest, reward)
+            steps, cut, largest = steps + taken, cut + hit * bool(is_cut), max(largest, reward)
             if cut and settings.must_end:
                 raise settings.never_ended()
         if not np.isfinite(returns).all():
@@ -56,37 +71,37 @@ def roll_out(
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
-    values, stderr, _, steps, cut, largest = zip(*parts, strict=True)
+    values, stderr, _, steps, cut, largest, *_ = zip(*parts, strict=True)
     return RolloutSummary(
         np.hstack(values), np.hstack(stderr), n_rollouts, sum(steps), sum(cut), max(largest)
     )
 
 
-def cached_roll_out(
-    model: Model, action_size: int, states: Matrix, n_rollouts: int, settings: RolloutSettings
-) -> RolloutSummary:
+def cached_roll_out(job: Job, settings: RolloutSettings) -> RolloutSummary:
     """Processes that race each write the same whole file, so there is no lock."""
-    folder, key = cache_folder("truth"), _key(model, states, n_rollouts, settings)
+    folder, key = cache_folder("truth"), _key(job, settings)
     if folder is None or key is None:
-        return roll_out(model, action_size, states, n_rollouts, settings)
+        return roll_out(job, settings)
     path = folder / f"{key}.npz"
     summary = _read(path, key)
     if summary is None:
-        summary = roll_out(model, action_size, states, n_rollouts, settings)
+        summary = roll_out(job, settings)
         if summary.steps >= WORTH_CACHING:
             with suppress(OSError), atomic_write(path) as file:
                 np.savez(file, key=key, **summary._asdict())
     return summary
 
 
-def _key(model: Model, states: Matrix, n_rollouts: int, settings: RolloutSettings) -> str | None:
+def _key(job: Job, settings: RolloutSettings) -> str | None:
     """A hash of all that the result depends on, code included. None for a user's own env."""
+    model, _, states, steps_left, n_rollouts = job
     kernels = (model.advance.py_func, model.behave.py_func)
     sources = [Path(inspect.getfile(each)) for each in kernels]
     if any(path.parent != PACKAGE / "envs" for path in sources):
         return None
     digest = hashlib.sha256("".join(map(code_digest, [*sources, Path(__file__)])).encode())
-    arrays = (model.parameters, model.policy_parameters, states)
+    arrays = [model.parameters, model.policy_parameters, states]
+    arrays += [] if steps_left is None else [steps_left.astype(np.float64)]
     for array in arrays:
         digest.update(array.tobytes())
     facts = (

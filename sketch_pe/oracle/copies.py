@@ -1,143 +1,196 @@
-"""Private copies of a user's env, and control of every random stream that they draw from."""
+"""Deep copies of an env's layers that share its tables, and leave out its files and windows."""
 
 import copy
-import random
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from types import FunctionType, ModuleType
-from typing import Any
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import gymnasium as gym
-import numpy as np
+from gymnasium.utils import EzPickle
 
-from sketch_pe.core.private_names import SPACE_GENERATOR
-from sketch_pe.envs import wrappers_of
+from sketch_pe.core.private_names import CONSTRUCTOR_RECORDS
 from sketch_pe.envs.base import Env
+from sketch_pe.oracle import atari
+from sketch_pe.oracle.objects import (
+    MISSING,
+    Kind,
+    Place,
+    attributes,
+    distinct,
+    kind_of,
+    reach,
+    set_attributes,
+    size_of,
+)
+from sketch_pe.oracle.recorders import is_bystander, stand_in
+from sketch_pe.oracle.tables import is_read_only
 
-# Wrappers that watch, draw or cut episodes short. None of them changes a value.
-BYSTANDERS = {
-    "gymnasium": {
-        *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset"),
-        *("RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "HumanRendering"),
-    },
-    "stable_baselines3": {"Monitor"},
-}
-PLAIN = (bool, int, float, str, np.generic, np.ndarray)
-RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
-# Objects that a copy shares with its original.
-SHARED = (type, ModuleType, FunctionType)
-SEARCH_DEPTH = 3
-
-
-class CannotCopy(ValueError):
-    pass
+COPYING_HOOKS = ("__deepcopy__", "__getstate__", "__reduce__", "__reduce_ex__")
 
 
-def package_of(thing: object) -> str:
-    return type(thing).__module__.partition(".")[0]
+class Unfit(ValueError):
+    """One way of working with an env will not do, for the cause that this names."""
 
 
-def is_bystander(wrapper: Env) -> bool:
-    kind = type(wrapper)
-    return "_only_watches" in vars(kind) or kind.__name__ in BYSTANDERS.get(package_of(wrapper), ())
+class Frozen(NamedTuple):
+    """Copies of the first few of an env's layers, never to be stepped."""
+
+    layers: list[Env]
+    n_copied: int
+    # The envs that those hold, other than each other.
+    nested: list[Any]
+    size: int
 
 
-def layers(env: Env) -> list[Env]:
-    return [*wrappers_of(env), env.unwrapped]
+def roots_of(layers: list[Env]) -> list[Place]:
+    """A layer's path is the number of layers above it that are not bystanders."""
+    places, depth = [], 0
+    for layer in layers:
+        watches = layer is not layers[-1] and is_bystander(layer)
+        places.append(Place(f"{depth}{'+' * watches}", layer))
+        depth += not watches
+    return places
 
 
-def clone(env: Env, *, borrow_core: bool = False) -> Env:
-    """An env with the same settings and no bystanders. Reset it before trusting its state."""
+class Copier:
+    """Copies go attribute by attribute: `deepcopy` of many an env builds a new one instead."""
+
+    def __init__(self) -> None:
+        # A memo for `deepcopy`. It takes what is shared, and its original, to the one shared copy.
+        self.shared: dict[int, Any] = {}
+        self._originals: list[Any] = []
+
+    def share(self, original: Any, substitute: Any) -> None:
+        self._originals.append(original)  # So that its id is not used again.
+        self.shared[id(original)] = self.shared[id(substitute)] = substitute
+
+    def share_stand_ins(self, places: Iterable[Place]) -> None:
+        for place in places:
+            if id(place.value) not in self.shared and (spare := stand_in(place)) is not MISSING:
+                self.share(place.value, spare)
+
+    def share_copies(self, tables: list[Place]) -> list[Place]:
+        """One copy of each, so that the user's own are safe if one proves to change after all."""
+        for table in tables:
+            if is_read_only(table.value):
+                self.share(table.value, table.value)
+        with self._memo({}) as memo:
+            copies = [table._replace(value=_copied(table, memo)) for table in tables]
+            made = dict(memo)
+        for part in reach(tables):
+            if id(part.value) in made:
+                self.share(part.value, made[id(part.value)])
+        return copies
+
+    def clone(self, layers: list[Env], aliases: dict[int, Env] | None = None) -> list[Env]:
+        """New layers. What refers to an id in `aliases` will refer to that layer's copy."""
+        envs = [*layers, *self._nested(layers, aliases or {})]
+        try:
+            return self._clones(envs, {}, aliases or {})[: len(layers)]
+        except Unfit as failure:
+            # Simulators such as Box2D cannot be copied, but their envs can be built again.
+            try:
+                rebuilt = {id(each): self._rebuilt(each) for each in envs if _rebuilds(each)}
+            except Exception:
+                raise failure from failure.__cause__
+            if not rebuilt:
+                raise
+            return self._clones(envs, rebuilt, aliases or {})[: len(layers)]
+
+    def freeze(self, layers: list[Env], count: int) -> Frozen:
+        """A copy of the first `count` layers as they are now."""
+        rest = {id(layer): layer for layer in layers[count:]}
+        places = list(reach(roots_of(layers), skip=ChainMap(self.shared, rest)))
+        self.share_stand_ins(places)
+        envs = [*layers[:count], *_envs_among(places, layers)]
+        shells = [object.__new__(type(each)) for each in envs]
+        self._transfer(envs, shells, rest)
+        return Frozen([*shells[:count], *layers[count:]], count, shells[count:], size_of(places))
+
+    def thaw(self, frozen: Frozen, layers: list[Env]) -> None:
+        count, shells = frozen.n_copied, [object.__new__(type(each)) for each in frozen.nested]
+        rest = dict(zip(map(id, frozen.layers[count:]), layers[count:], strict=True))
+        self._transfer([*frozen.layers[:count], *frozen.nested], [*layers[:count], *shells], rest)
+
+    def _nested(self, layers: list[Env], aliases: dict[int, Env]) -> list[Any]:
+        places = list(reach(roots_of(layers), skip=ChainMap(self.shared, aliases)))
+        self.share_stand_ins(places)
+        return _envs_among(places, layers)
+
+    def _clones(
+        self, envs: list[Any], rebuilt: dict[int, Any], aliases: dict[int, Env]
+    ) -> list[Any]:
+        twins = {id(each): rebuilt.get(id(each)) or object.__new__(type(each)) for each in envs}
+        links = twins | {alias: twins[id(layer)] for alias, layer in aliases.items()}
+        for each in envs:
+            # A wrapper may hold the simulator too.
+            for name, part in attributes(rebuilt[id(each)]).items() if id(each) in rebuilt else ():
+                old = attributes(each).get(name)
+                if kind_of(old) is not Kind.ATOM and id(old) not in self.shared:
+                    links[id(old)] = part
+        rest = [each for each in envs if id(each) not in rebuilt]
+        self._transfer(rest, [twins[id(each)] for each in rest], links)
+        return list(twins.values())
+
+    def _rebuilt(self, env: Any) -> Any:
+        """The env as it copies itself, with those of its attributes that are plain data."""
+        twin = copy.deepcopy(env)
+        settings = {
+            name: value
+            for name, value in attributes(env).items()
+            if not any(
+                kind_of(place.value) in (Kind.OPAQUE, Kind.CODE, Kind.BOUND)
+                for place in reach([Place(name, value)], skip=self.shared)
+            )
+        }
+        with self._memo({id(env): twin}) as memo:
+            set_attributes(twin, attributes(twin) | _copied_attributes(settings, memo))
+        if atari.is_atari(twin):
+            atari.take_over_chance(twin, env)
+        return twin
+
+    def _transfer(self, sources: list[Any], targets: list[Any], links: dict[int, Any]) -> None:
+        with self._memo(links | dict(zip(map(id, sources), targets, strict=True))) as memo:
+            for source, target in zip(sources, targets, strict=True):
+                set_attributes(target, _copied_attributes(attributes(source), memo))
+
+    @contextmanager
+    def _memo(self, links: dict[int, Any]) -> Iterator[dict[int, Any]]:
+        """`shared` itself, as it may be too large to copy for each rollout, and cut back after."""
+        size = len(self.shared)
+        self.shared.update(links)
+        try:
+            yield self.shared
+        finally:
+            while len(self.shared) > size:
+                self.shared.popitem()
+
+
+def _envs_among(places: list[Place], layers: list[Env]) -> list[Any]:
+    known = set(map(id, layers))
+    things = (place.value for place in distinct(places) if id(place.value) not in known)
+    return [each for each in things if isinstance(each, gym.Env | EzPickle)]
+
+
+def _rebuilds(env: object) -> bool:
+    hooks = (
+        (getattr(type(env), name, None), getattr(object, name, None)) for name in COPYING_HOOKS
+    )
+    return any(own is not default for own, default in hooks)
+
+
+def _copied_attributes(values: dict[str, Any], memo: dict[int, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        if kind_of(value) is Kind.ATOM or name in CONSTRUCTOR_RECORDS
+        else _copied(Place(f".{name}", value), memo)
+        for name, value in values.items()
+    }
+
+
+def _copied(place: Place, memo: dict[int, Any]) -> Any:
     try:
-        twin = env.unwrapped if borrow_core else _clone_core(env.unwrapped)
-        memo: dict[int, Any] = {id(env.unwrapped): twin}
-        for wrapper in reversed(list(wrappers_of(env))):
-            if not is_bystander(wrapper):
-                twin = copy.deepcopy(wrapper, memo)
-            memo[id(wrapper)] = twin
+        return copy.deepcopy(place.value, memo)
     except Exception as error:
-        raise CannotCopy(
-            f"The oracle works on copies, and {env} cannot be copied: {error!r}. "
-            "Pass snapshot= and restore=, which let it borrow the env and put it back."
-        ) from error
-    # A space that was never seeded would seed itself from the clock on its first sample.
-    twin.action_space.seed(0)
-    return twin
-
-
-def _clone_core(core: Env) -> Env:
-    twin = object.__new__(type(core))
-    memo: dict[int, Any] = {id(core): twin}
-    for name, value in vars(core).items():
-        if package_of(value) == "pygame" or name == "mujoco_renderer":
-            memo[id(value)] = None
-        elif name == "P" and package_of(core) == "gymnasium":
-            memo[id(value)] = value  # Toy-text's transition table is large, and never changes.
-    try:
-        # Not deepcopy(core): for MuJoCo that builds a new env, and loses any edits to this one.
-        vars(twin).update(copy.deepcopy(vars(core), memo))
-    except Exception:
-        # Box2D's worlds cannot be copied, but its envs can be built again from their arguments.
-        twin = copy.deepcopy(core)
-        settings = {name: value for name, value in vars(core).items() if isinstance(value, PLAIN)}
-        vars(twin).update(copy.deepcopy(settings))
-    if vars(twin).get("render_mode"):
-        twin.render_mode = None
-    return twin
-
-
-def _random_sources(env: Env) -> dict[str, Any]:
-    """The generators held by the env, its wrappers and their parts, by where they are."""
-    found = {}
-    holders: dict[str, Any] = {str(depth): layer for depth, layer in enumerate(layers(env))}
-    seen = set(map(id, holders.values()))
-    for _ in range(SEARCH_DEPTH):
-        searched, holders = holders, {}
-        for path, holder in searched.items():
-            for name, value in vars(holder).items():
-                if value is None or isinstance(value, PLAIN) or id(value) in seen:
-                    continue
-                seen.add(id(value))
-                if isinstance(value, RANDOM):
-                    found[f"{path}.{name}"] = value
-                elif hasattr(value, "__dict__") and not isinstance(value, SHARED):
-                    holders[f"{path}.{name}"] = value
-    return found
-
-
-def reseed(env: Env, seed: int) -> None:
-    """Restart every stream that `env` may draw from. Call it only inside `streams_put_back`."""
-    for path, source in ({"numpy": np.random, "python": random} | _random_sources(env)).items():
-        key = zlib.crc32(path.encode())
-        if isinstance(source, np.random.Generator):
-            source.bit_generator.state = type(source.bit_generator)([seed, key]).state
-        else:
-            source.seed((seed + key) % 2**32)
-
-
-@contextmanager
-def streams_put_back(env: Env, seed: int) -> Iterator[None]:
-    """Seed the streams that a policy may share with the caller, and put all back afterwards."""
-    with ExitStack() as stack:
-        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        for source in random, *_random_sources(env).values():
-            if isinstance(source, np.random.Generator):
-                stack.callback(setattr, source.bit_generator, "state", source.bit_generator.state)
-            elif isinstance(source, np.random.RandomState):
-                stack.callback(source.set_state, source.get_state())
-            else:
-                stack.callback(source.setstate, source.getstate())
-        for space in _nested(env.action_space):
-            stack.callback(setattr, space, SPACE_GENERATOR, getattr(space, SPACE_GENERATOR))
-        env.action_space.seed(seed)
-        np.random.seed(seed % 2**32)  # noqa: NPY002
-        random.seed(seed)
-        yield
-
-
-def _nested(space: gym.Space[Any]) -> Iterator[gym.Space[Any]]:
-    yield space
-    parts = getattr(space, "spaces", ())
-    for part in parts.values() if isinstance(parts, dict) else parts:
-        yield from _nested(part)
+        raise Unfit(f"its attribute {place.name} cannot be copied ({error})") from error

@@ -1,119 +1,36 @@
-"""Rollouts that step copies of the real env, many abreast, so as to ask the policy in batches."""
+"""Rollouts that step twins of the real env, many abreast, so as to ask the policy in batches."""
 
 import copy
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import as_batch
-from sketch_pe.envs.base import Env
-from sketch_pe.oracle.copies import clone, reseed
-from sketch_pe.oracle.restoring import Moment, Restorer, Snapshot, begin_episode
-from sketch_pe.oracle.truth import RolloutSettings, RolloutSummary
-from sketch_pe.sources.policies.base import Policy
-from sketch_pe.sources.recorder import as_flag, as_reward
+from sketch_pe.oracle.episodes import Actor, Twin, new_seed
+from sketch_pe.oracle.forwarding import FORWARDING
+from sketch_pe.oracle.restoring import Restorer, Snapshot
+from sketch_pe.oracle.rollouts import RolloutSettings, RolloutSummary
+from sketch_pe.oracle.workshop import Changed
+from sketch_pe.sources.recorder import as_reward
 
 MAX_ABREAST = 64
 # With n_rollouts left out, as many are run as fit in STEP_BUDGET, within these limits.
 STEP_BUDGET, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 500_000, 4, 1_000
 # Restoring and reseeding take about as long as this many steps.
 RESTART_COST = 10
-PROOF_DEPTHS, PROOF_STEPS = (2, 9, 30, 70), 12
-
-
-@dataclass(frozen=True)
-class Actor:
-    """A policy, and what it is shown of an env: a member of `space`, made by `view` if any."""
-
-    policy: Policy
-    view: Callable[[Env, Any], Any] | None
-    space: gym.Space[Any]
-
-    def act(self, env: Env, observation: Any) -> Any:
-        return self.policy(self.view(env, observation) if self.view else observation)
-
-    def act_in_all(self, rollouts: list["_Rollout"]) -> Any:
-        if len(rollouts) == 1:
-            return [self.act(rollouts[0].env, rollouts[0].observation)]
-        seen = [self.view(r.env, r.observation) if self.view else r.observation for r in rollouts]
-        actions = self.policy.actions(as_batch(self.space, seen))
-        if len(actions) != len(seen):
-            raise ValueError(
-                f"The policy gave {len(actions)} actions for {len(seen)} observations."
-            )
-        return actions
-
-
-def new_seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**62))
-
-
-def walk(env: Env, actor: Actor, limit: int | None, rng: np.random.Generator) -> Iterator[Moment]:
-    """Follow the policy through episode after episode. `env` is at each moment as it is yielded."""
-    while True:
-        moment = begin_episode(env, new_seed(rng))
-        while True:
-            yield moment
-            action = actor.act(env, moment.observation)
-            moment.actions.append(copy.deepcopy(action))
-            observation, _, terminated, truncated, _ = env.step(action)
-            moment = moment._replace(observation=observation, age=moment.age + 1)
-            if terminated or truncated or moment.age == limit:
-                break
-
-
-def restores_exactly(
-    restorer: Restorer, envs: list[Env], actor: Actor, limit: int | None, seed: int
-) -> bool:
-    """Whether episodes of `envs[0]` go on in just the same way once restored in `envs[-1]`."""
-    rng, original, restored = generator(seed, "proof"), envs[0], envs[-1]
-    begin_episode(restored, new_seed(rng))
-    for depth in PROOF_DEPTHS:
-        moment = next(itertools.islice(walk(original, actor, limit, rng), depth, None))
-        record, observation = [], moment.observation
-        try:
-            snapshot = restorer.snapshot(original, moment)
-        except Exception:
-            if restorer.method == "snapshot":
-                raise
-            return False
-        for _ in range(PROOF_STEPS):
-            action, step_seed = actor.act(original, observation), new_seed(rng)
-            observation, reward, ended = outcome = _seeded_step(original, action, step_seed)
-            record.append((copy.deepcopy(action), step_seed, outcome))
-            if ended:
-                break
-        # Twice, since a snapshot must outlast its use.
-        for _ in range(2):
-            restorer.restore(restored, snapshot)
-            if restored is not original:
-                # Copies that share a simulator are found out here.
-                begin_episode(original, new_seed(rng))
-            for action, step_seed, (observation, reward, ended) in record:
-                seen, paid, stopped = _seeded_step(restored, action, step_seed)
-                same_reward = math.isclose(paid, reward, rel_tol=1e-6, abs_tol=1e-12)
-                if not (data_equivalence(seen, observation) and same_reward and stopped == ended):
-                    return False
-    return True
-
-
-def _seeded_step(env: Env, action: Any, seed: int) -> tuple[Any, float, bool]:
-    reseed(env, seed)
-    observation, reward, terminated, _, _ = env.step(copy.deepcopy(action))
-    return copy.deepcopy(observation), as_reward(reward), as_flag("terminated", terminated)
+# Among a workshop's changing paths, this says that the policy reads the env.
+POLICY = "policy"
 
 
 @dataclass(slots=True)
 class _Rollout:
-    env: Env
+    slot: int
+    twin: Twin
     cell: tuple[int, int]
     observation: Any
     total: float = 0.0
@@ -121,21 +38,24 @@ class _Rollout:
     age: int = 0
 
 
-@dataclass
 class Stepper:
-    """Runs rollouts from `snapshots` in `env`, and in more copies of it if `abreast`."""
+    """Runs rollouts from `snapshots`, one in each of `twins` at a time."""
 
-    env: Env
-    actor: Actor
-    restorer: Restorer
-    snapshots: list[Snapshot]
-    settings: RolloutSettings
-    abreast: bool
-
-    def __post_init__(self) -> None:
-        self._width = MAX_ABREAST if self.abreast and self.actor.policy._batched else 1
-        self._idle, self._rng = [self.env], generator(self.settings.seed, "rollouts")
+    def __init__(
+        self,
+        twins: list[Twin],
+        actor: Actor,
+        restorer: Restorer,
+        snapshots: list[Snapshot],
+        settings: RolloutSettings,
+    ) -> None:
+        self._twins, self._actor, self._restorer = twins, actor, restorer
+        self._snapshots, self._settings = snapshots, settings
+        self._players = actor.policy._players([twin.env for twin in twins])
+        self._idle = list(reversed(range(len(twins))))
+        self._rng = generator(settings.seed, "rollouts")
         self._done, self._steps, self._cut, self._largest = 0, 0, 0, 0.0
+        self._truncated, self._shortest = 0, settings.horizon
 
     def summary(self, n_rollouts: int | None) -> RolloutSummary:
         if n_rollouts is not None:
@@ -145,59 +65,93 @@ class Stepper:
             cost = (self._steps + RESTART_COST * self._done) / FEWEST_ROLLOUTS
             more = min(int(STEP_BUDGET / cost), MOST_ROLLOUTS) - FEWEST_ROLLOUTS
             returns = np.hstack([returns, self._returns(max(more, 0), share=0.5)])
-        return RolloutSummary.of(returns, self._steps, self._cut, self._largest)
+        summary = RolloutSummary.of(returns, self._steps, self._cut, self._largest)
+        return summary._replace(truncated=self._truncated, shortest_truncated=self._shortest)
 
     def _returns(self, n_rollouts: int, share: float) -> Matrix:
         """More rollouts from every state. They make up `share` of the progress bar."""
-        returns = np.empty((len(self.snapshots), n_rollouts))
+        returns = np.empty((len(self._snapshots), n_rollouts))
         cells: Any = np.ndindex(returns.shape)
-        if self.settings.must_end and not self._done:
+
+        def finish(rollout: _Rollout) -> None:
+            returns[rollout.cell] = rollout.total
+            self._settings.report(share / returns.size)
+
+        if self._settings.must_end and not self._done:
             # One rollout alone finds out soonest that the policy never ends.
-            self._run(itertools.islice(cells, 1), returns, share)
-        self._run(cells, returns, share)
+            self._run(itertools.islice(cells, 1), finish)
+        self._run(cells, finish)
         return returns
 
-    def _run(self, cells: Iterable[tuple[int, int]], returns: Matrix, share: float) -> None:
+    def _run(self, cells: Iterable[tuple[int, int]], finish: Callable[[_Rollout], None]) -> None:
         running: list[_Rollout] = []
         for cell in cells:
             running.append(self._start(cell))
-            while len(running) == self._width:
-                running = self._step_until_one_ends(running, returns, share)
+            while not self._idle:
+                running = self._step_until_one_ends(running, finish)
         while running:
-            running = self._step_until_one_ends(running, returns, share)
+            running = self._step_until_one_ends(running, finish)
 
     def _start(self, cell: tuple[int, int]) -> _Rollout:
-        if not self._idle:
-            self._idle.append(clone(self.env))
-            begin_episode(self._idle[0], 0)
-        env, snapshot = self._idle.pop(), self.snapshots[cell[0]]
-        self._steps += self.restorer.restore(env, snapshot)
-        reseed(env, new_seed(self._rng))
-        return _Rollout(env, cell, copy.deepcopy(snapshot.moment.observation))
+        slot, snapshot = self._idle.pop(), self._snapshots[cell[0]]
+        twin = self._twins[slot]
+        self._steps += self._restorer.restore(twin, snapshot)
+        twin.reseed(new_seed(self._rng))
+        twin.lift_limits()
+        self._players.begin(slot)
+        return _Rollout(slot, twin, cell, copy.deepcopy(snapshot.moment.observation))
+
+    def _actions(self, running: list[_Rollout]) -> Any:
+        view, first = self._actor.view, running[0]
+        if len(self._twins) == 1:
+            seen = view(first.twin.env, first.observation) if view else first.observation
+            return [self._players.act(seen)]
+        reads = FORWARDING.reads
+        seen = [view(r.twin.env, r.observation) if view else r.observation for r in running]
+        if len(running) == 1 and not self._actor.policy._remembers:
+            actions = [self._actor.policy._players([first.twin.env]).act(seen[0])]
+        else:
+            slots = [each.slot for each in running]
+            actions = self._players.actions(as_batch(self._actor.space, seen), slots)
+        if FORWARDING.reads != reads:
+            raise Changed({POLICY})
+        if len(actions) != len(seen):
+            raise ValueError(
+                f"The policy gave {len(actions)} actions for {len(seen)} observations."
+            )
+        return actions
 
     def _step_until_one_ends(
-        self, running: list[_Rollout], returns: Matrix, share: float
+        self, running: list[_Rollout], finish: Callable[[_Rollout], None]
     ) -> list[_Rollout]:
-        settings, still_running = self.settings, running
+        settings, still_running, abreast = self._settings, running, len(self._twins) > 1
         while len(still_running) == len(running):
             still_running = []
-            for each, action in zip(running, self.actor.act_in_all(running), strict=True):
-                # Values ignore time limits, so `truncated` is not read.
-                each.observation, reward, ended, _, _ = each.env.step(action)
+            for each, action in zip(running, self._actions(running), strict=True):
+                if abreast:
+                    each.twin.attend()
+                each.observation, reward, ended, truncated, _ = each.twin.env.step(action)
                 if not (isinstance(reward, float) and abs(reward) <= self._largest):
                     reward = as_reward(reward)
                     self._largest = max(self._largest, abs(reward))
                 each.total += each.weight * reward
                 each.weight *= settings.gamma
                 each.age += 1
-                if not ended and each.age < settings.horizon:
+                if ended or truncated or each.age == settings.horizon:
+                    self._count(each, bool(ended), bool(truncated))
+                    finish(each)
+                else:
                     still_running.append(each)
-                    continue
-                if not ended and settings.must_end:
-                    raise settings.never_ended()
-                returns[each.cell] = each.total
-                self._idle.append(each.env)
-                self._done, self._steps = self._done + 1, self._steps + each.age
-                self._cut += not ended
-                settings.report(share / returns.size)
         return still_running
+
+    def _count(self, rollout: _Rollout, terminated: bool, truncated: bool) -> None:
+        settings = self._settings
+        self._idle.append(rollout.slot)
+        self._done, self._steps = self._done + 1, self._steps + rollout.age
+        if terminated or (truncated and settings.episodic):
+            return
+        self._cut += 1
+        if truncated and (rollout.age < settings.horizon or settings.must_end):
+            self._truncated, self._shortest = self._truncated + 1, min(self._shortest, rollout.age)
+        elif settings.must_end:
+            raise settings.never_ended()

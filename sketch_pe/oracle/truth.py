@@ -1,40 +1,45 @@
-"""What the oracle returns, and the settings of its rollouts."""
+"""What the oracle returns."""
 
+import inspect
 import math
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.checks import float_array
+from sketch_pe.core.report import Record, Report, Reported
+from sketch_pe.core.tables import figure
 
-# A default horizon leaves out at most this share of the discounted weight.
-TAIL = 1e-4
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class NeverEnded(ValueError):
     """A rollout that had to end did not."""
 
 
-@dataclass(frozen=True, eq=False)
-class TrueValues:
+@dataclass(frozen=True, eq=False, repr=False)
+class TrueValues(Reported):
     """A policy's values at some states.
 
     Attributes:
         observations: The states, as a batch for `predict`: a list if the space is not of arrays.
         values: The mean discounted return from each.
-        stderr: The standard error of each mean: 0 if exact, and NaN from a single rollout.
+        stderr: The standard error of each mean: 0 if exact, NaN from a single rollout, and
+            infinite if the env draws where no rollout can reseed it.
         method: "exact", "compiled", or how a stepped env was restored: "snapshot", "setter",
-            "copy" or "replay".
+            "copy", "replay" or "borrow".
         n_rollouts: Rollouts from each state.
         steps: The env steps that all the rollouts took.
         horizon: The steps after which a rollout was cut, or None for exact values.
-        hit_horizon: How many rollouts were cut.
+        hit_horizon: How many rollouts were cut, there or by the env's own truncation.
         horizon_error: The most that cutting can have moved a value, if no later reward is larger
             than the largest seen. Infinite if any rollout was cut at γ = 1.
+        episode_steps: For episodic values, the step of its episode at which each state was met.
+            Otherwise None.
 
     Example:
         >>> truth = spe.true_values(gym.make("sketch_pe/LQR-v0", sigma=0), states=[(0, 0, 0)])
@@ -52,12 +57,14 @@ class TrueValues:
     horizon: int | None = None
     hit_horizon: int = 0
     horizon_error: float = 0.0
+    episode_steps: Indices | None = field(default=None, repr=False)
 
     def rmse(self, result: object) -> float:
         """Score an estimate against these values.
 
         Args:
             result: Anything that has `predict(observations)`, such as a result of `evaluate`.
+                If the values are episodic and `predict` takes `step`, it gets `episode_steps`.
 
         Returns:
             The root mean squared error, which includes the noise in `values`.
@@ -70,7 +77,9 @@ class TrueValues:
         """
         if not hasattr(result, "predict"):
             raise ValueError(f"rmse needs an object with predict(observations), not {result!r}.")
-        predicted = float_array("The predictions", result.predict(self.observations))
+        timed = self.episode_steps is not None and _takes_step(result.predict)
+        options = {"step": self.episode_steps} if timed else {}
+        predicted = float_array("The predictions", result.predict(self.observations, **options))
         if predicted.shape not in (self.values.shape, (len(self.values), 1)):
             raise ValueError(
                 f"predict gave shape {predicted.shape}; it must give one value for each of the "
@@ -78,52 +87,48 @@ class TrueValues:
             )
         return float(np.sqrt(np.mean((predicted.ravel() - self.values) ** 2)))
 
-
-class RolloutSummary(NamedTuple):
-    """The outcome of rollouts from each of some states."""
-
-    values: Vector
-    stderr: Vector
-    n_rollouts: int
-    steps: int
-    hit_horizon: int
-    largest_reward: float
-
-    @classmethod
-    def of(cls, returns: Matrix, steps: int, hit_horizon: int, largest_reward: float) -> Self:
-        """From a row of returns for each state."""
-        n, mean = returns.shape[1], returns.mean(axis=1)
-        stderr = returns.std(axis=1, ddof=1) / math.sqrt(n) if n > 1 else mean * math.nan
-        return cls(mean, stderr, n, steps, hit_horizon, largest_reward)
-
-
-class RolloutSettings(NamedTuple):
-    gamma: float
-    horizon: int
-    # True where the horizon is neither the user's choice nor far enough off for γ to hide it.
-    must_end: bool
-    seed: int
-    # Told each share of the work as it is done.
-    report: Callable[[float], None]
-
-    def never_ended(self) -> NeverEnded:
-        return NeverEnded(
-            f"A rollout had not ended after {self.horizon:,} steps, so at gamma = {self.gamma} "
-            "this policy may have no finite value. Pass a smaller gamma, or horizon= to say how "
-            "many steps to count."
+    def _report(self) -> Report:
+        noise = math.sqrt(np.mean(self.stderr**2))
+        cells = [*map(figure, [self.values.mean(), self.values.std(), noise], [4, 3, 3])]
+        cells += [f"{count:,}" if count else "" for count in (self.n_rollouts, self.steps)]
+        cut = (
+            f"{self.hit_horizon:,} rollouts were cut, after {self.horizon} steps or fewer, which "
+            f"moves a value by at most {figure(self.horizon_error)}."
+        )
+        return Report(
+            f"True values of {len(self.values):,} states ({self.method})",
+            ["Mean value", "Spread", "Standard error", "Rollouts each", "Steps"],
+            [cells],
+            [cut if self.hit_horizon else None],
+            n_text=0,
         )
 
-    def truth(self, observations: Any, summary: RolloutSummary, method: str) -> TrueValues:
-        fields = summary._asdict()
-        largest, gamma = fields.pop("largest_reward"), self.gamma
-        if summary.hit_horizon:
-            tail = math.inf if gamma == 1 else largest * gamma**self.horizon / (1 - gamma)
-            fields["horizon_error"] = tail
-        return TrueValues(observations, method=method, horizon=self.horizon, **fields)
+    def _records(self) -> list[Record]:
+        columns = {"step": self.episode_steps, "value": self.values, "stderr": self.stderr}
+        return [
+            _flat(observation)
+            | {name: column[row].item() for name, column in columns.items() if column is not None}
+            for row, observation in enumerate(self.observations)
+        ]
+
+    def _draw(self, panels: "list[Axes]") -> None:
+        order = np.argsort(self.values)
+        values, reach = self.values[order], 2 * self.stderr[order]
+        panels[0].errorbar(range(len(order)), values, reach, fmt=".", ecolor="lightgrey")
+        panels[0].set(xlabel="States, in order of value", ylabel="Value, ± two standard errors")
 
 
-def default_horizon(gamma: float, most: int) -> tuple[int, bool]:
-    """The horizon, and whether every rollout must end before it."""
-    if gamma**most > TAIL:
-        return most, True
-    return math.ceil(math.log(TAIL) / math.log(gamma)) if gamma else 1, False
+def _takes_step(predict: Any) -> bool:
+    try:
+        return "step" in inspect.signature(predict).parameters
+    except ValueError:  # A compiled function may have no signature.
+        return False
+
+
+def _flat(observation: Any) -> Record:
+    """A column for each entry of a vector. What is not a number or a vector is given as text."""
+    if not isinstance(observation, np.ndarray | np.generic) or observation.ndim > 1:
+        return {"observation": str(observation)}
+    if observation.ndim == 0:
+        return {"observation": observation.item()}
+    return {f"observation_{index}": each for index, each in enumerate(observation.tolist())}

@@ -13,18 +13,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sketch_pe.core import private_names as names
 
 
-def test_gymnasiums_bookkeeping_is_all_that_is_private_in_a_plain_env_and_wrapper():
-    env = gym.wrappers.ClipAction(gym.make("Pendulum-v1").unwrapped)
-    env.reset(seed=0)
-    private = {name for each in (env, env.unwrapped) for name in vars(each) if name[0] == "_"}
-    spaces = {"_action_space", "_observation_space", "_metadata"}
-    assert private - spaces == names.ENV_BOOKKEEPING
-
-
 def test_a_space_keeps_its_generator_where_we_look():
     space = gym.spaces.Discrete(3)
     assert getattr(space, names.SPACE_GENERATOR) is None
     assert space.np_random is getattr(space, names.SPACE_GENERATOR)
+    env = gym.make("Pendulum-v1").unwrapped
+    assert env.np_random is getattr(env, names.SPACE_GENERATOR)
 
 
 def test_a_time_limit_shows_its_steps():

@@ -1,0 +1,330 @@
+"""What the oracle steps behaves as the user's env does, and the user's is left as it was."""
+
+import copy
+import threading
+import tracemalloc
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Discrete
+from gymnasium.wrappers import AddRenderObservation, TimeLimit, TransformReward
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sketch_pe as spe
+from tests.oracle.test_oracle import stay
+from tests.support.small_envs import Corridor
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+SMALL = {"gamma": 1, "n_states": 8, "n_rollouts": 3, "seed": 0}
+GLOBAL = SimpleNamespace(env=None)
+
+
+class Masked(gym.Env):
+    """Six steps. Each pays 1 for the one legal action, and -1 for any other."""
+
+    observation_space, action_space = Discrete(7), Discrete(4)
+
+    def __init__(self):
+        self.board = SimpleNamespace(legal=0)
+        self.mask = np.zeros(4, bool)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.deal(), {}
+
+    def deal(self):
+        self.board.legal = int(self.np_random.integers(4))
+        self.mask[:] = np.arange(4) == self.board.legal
+        return self.t
+
+    def action_masks(self):
+        return self.mask
+
+    def step(self, action):
+        reward, self.t = 1.0 if action == self.board.legal else -1.0, self.t + 1
+        return self.deal(), reward, self.t == 6, False, {}
+
+
+class Batched:
+    def __init__(self, act):
+        self.act = act
+
+    def __call__(self, observation):
+        return self.act(observation)
+
+    def actions(self, observations):
+        return [self.act(each) for each in observations]
+
+
+def through_a_global(env):
+    GLOBAL.env = env
+    return lambda _: GLOBAL.env.unwrapped.board.legal
+
+
+def looking_ahead(env):
+    return lambda _: max(range(4), key=lambda action: copy.deepcopy(env).step(action)[1])
+
+
+READERS = {
+    "closure": lambda env: lambda _: int(env.unwrapped.action_masks().argmax()),
+    "wrapper": lambda env: lambda _: int(env.get_wrapper_attr("mask").argmax()),
+    "method": lambda env: lambda _, masks=env.unwrapped.action_masks: int(masks().argmax()),
+    "global": through_a_global,
+    "part": lambda env: lambda _, board=env.unwrapped.board: board.legal,
+    "view": lambda env: lambda _, view=env.unwrapped.mask[:]: int(view.argmax()),
+    "lookahead": looking_ahead,
+}
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("how", READERS)
+def test_a_policy_that_reads_the_env_sees_the_rollout(how, batched):
+    env, twin = (TimeLimit(Masked(), 50) for _ in "12")
+    for each in env, twin:
+        each.reset(seed=1)
+    policy, mask = READERS[how](env), env.unwrapped.mask
+    truth = spe.true_values(env, Batched(policy) if batched else policy, **SMALL | {"n_states": 4})
+    assert_array_equal(truth.values, 6 - truth.observations)
+    assert (type(env), type(env.unwrapped), env.unwrapped.mask is mask) == (TimeLimit, Masked, True)
+    assert [env.step(1)[:3] for _ in range(6)] == [twin.step(1)[:3] for _ in range(6)]
+
+
+def test_a_batched_policy_that_seldom_reads_the_env_is_asked_singly():
+    env = Corridor(300)
+    errors = []
+
+    def late(position):
+        errors.extend([env.position - position] if position > 290 else [])
+        return 0
+
+    truth = spe.true_values(env, Batched(late), **SMALL | {"n_states": 2})
+    assert_array_equal(truth.values, 300 - truth.observations)
+    assert set(errors[-50:]) == {0}
+
+
+def test_another_thread_sees_the_users_own_env():
+    env, seen = Corridor(5), []
+    env.reset()
+    env.step(0)
+
+    def policy(observation):
+        if observation == 4 and len(seen) < 3:
+            thread = threading.Thread(target=lambda: seen.append(env.position))
+            thread.start()
+            thread.join()
+        return 0
+
+    spe.true_values(env, policy, **SMALL)
+    assert seen == [1, 1, 1]
+
+
+def sum_to_six(positions):
+    return [sum(range(each + 1, 7)) for each in positions]
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_reward_function_that_closes_over_the_env(batched):
+    base = Corridor(6)
+    env = TransformReward(base, lambda reward: base.position)
+    truth = spe.true_values(env, Batched(stay) if batched else stay, **SMALL)
+    assert_array_equal(truth.values, sum_to_six(truth.observations))
+    assert not hasattr(base, "position")
+
+
+def test_a_reward_function_that_holds_part_of_a_simulator():
+    options = {"gamma": 0.9, "n_states": 2, "n_rollouts": 1, "horizon": 10, "seed": 0}
+    base, other = gym.make("InvertedPendulum-v5"), gym.make("InvertedPendulum-v5")
+    base.reset(seed=0)
+    data, before = base.unwrapped.data, base.unwrapped.state_vector()
+    held, read = (
+        spe.true_values(TransformReward(env, reward), lambda _: [0.1], **options)
+        for env, reward in [
+            (base, lambda _: data.qpos[1]),
+            (other, lambda _: other.unwrapped.data.qpos[1]),
+        ]
+    )
+    assert (held.method, read.method) == ("borrow", "setter")
+    assert_allclose(held.values, read.values)
+    assert_array_equal(before, base.unwrapped.state_vector())
+
+
+def test_a_part_that_can_be_neither_shown_nor_put_back_is_named():
+    env = gym.make("LunarLander-v3")
+    env.reset(seed=0)
+    world = env.unwrapped.world
+    with pytest.raises(ValueError, match="holds its part 'world'"):
+        spe.true_values(env, lambda _: world.contactCount % 4, **SMALL)
+
+
+def test_a_closures_own_state_is_restored_with_the_envs():
+    steps = 0
+
+    def counted(reward):
+        nonlocal steps
+        steps = steps % 6 + 1
+        return steps
+
+    class Counted(TransformReward):
+        def reset(self, **options):
+            nonlocal steps
+            steps = 0
+            return self.env.reset(**options)
+
+    truth = spe.true_values(Counted(Corridor(6), counted), Batched(stay), **SMALL)
+    assert_array_equal(truth.values, sum_to_six(truth.observations))
+    assert steps == 0
+
+
+class Viewing(Corridor):
+    """A deep copy parts the view from the array that it shows."""
+
+    def __init__(self):
+        super().__init__(6)
+        self.whole = np.zeros(2)
+        self.view = self.whole[:1]
+
+    def reward(self):
+        self.whole[0] = self.position
+        return self.view[0]
+
+
+class Forgetful:
+    """Its copies lose an edit."""
+
+    scale = 0
+
+    def __deepcopy__(self, memo):
+        return Forgetful()
+
+
+class Edited(Corridor):
+    def __init__(self):
+        super().__init__(6)
+        self.settings = Forgetful()
+        self.settings.scale = 1
+
+    def reward(self):
+        return self.settings.scale * self.position
+
+
+class ByIdentity(Corridor):
+    def __init__(self):
+        super().__init__(6)
+        self.cells = [SimpleNamespace() for _ in range(7)]
+        self.pay = {id(cell): index for index, cell in enumerate(self.cells)}
+
+    def reward(self):
+        return self.pay[id(self.cells[self.position])]
+
+
+@pytest.mark.parametrize("make", [Viewing, Edited, ByIdentity])
+def test_an_env_whose_copies_differ_from_it_is_borrowed(make):
+    env = make()
+    before = dict(vars(env))
+    truth = spe.true_values(env, stay, **SMALL)
+    assert_array_equal(truth.values, sum_to_six(truth.observations))
+    assert (truth.method, vars(env).keys()) == ("borrow", before.keys())
+    assert make is not Viewing or not env.whole.any()
+
+
+class Drawn(Corridor):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def render(self):
+        return np.full((1, 1, 3), self.position, np.uint8)
+
+
+def test_rendered_observations_are_of_the_rollout():
+    truth = spe.true_values(AddRenderObservation(Drawn(6)), stay, **SMALL)
+    assert_array_equal(truth.values, 6 - truth.observations[:, 0, 0, 0])
+
+
+def test_pygames_pictures_are_of_the_rollout():
+    lake = gym.make("FrozenLake-v1", desc=["SFG"], is_slippery=False, render_mode="rgb_array")
+    env = AddRenderObservation(lake)
+    start = env.reset()[0]
+    truth = spe.true_values(env, lambda _: 2, **SMALL | {"gamma": 0.5, "n_states": 3, "seed": 1})
+    at_start = (truth.observations[:, :, 64:] == start[:, 64:]).all(axis=(1, 2, 3))
+    assert_array_equal(truth.values, np.where(at_start, 0.5, 1))
+    assert len(set(at_start)) == 2
+
+
+class Delegating(gym.Env):
+    def __init__(self, inner):
+        self.inner = inner
+        self.observation_space, self.action_space = inner.observation_space, inner.action_space
+
+    def reset(self, *, seed=None, options=None):
+        return self.inner.reset(seed=seed)
+
+    def step(self, action):
+        return self.inner.step(action)
+
+
+@pytest.mark.parametrize(("env_id", "action"), [("Hopper-v5", np.zeros(3)), ("LunarLander-v3", 0)])
+def test_an_env_inside_an_env_keeps_its_state(env_id, action):
+    options = {"gamma": 0.9, "n_states": 2, "n_rollouts": 1, "horizon": 8, "seed": 0}
+    envs = gym.make(env_id).unwrapped, Delegating(gym.make(env_id).unwrapped)
+    assert_allclose(*(spe.true_values(env, lambda _: action, **options).values for env in envs))
+
+
+class Tabled(Corridor):
+    """Pays from a 16 MiB table, in which it writes on the step that is `rewrites_at`."""
+
+    def __init__(self, length, rewrites_at=None):
+        super().__init__(length)
+        self.table, self.rewrites_at = np.ones(2**21), rewrites_at
+
+    def reset(self, **options):
+        self.table[0] = 1
+        return super().reset(**options)
+
+    def reward(self):
+        self.table[0] += self.position == self.rewrites_at
+        return self.table[0]
+
+
+def test_a_constant_table_is_copied_once():
+    env = Tabled(3)
+    tracemalloc.start()
+    truth = spe.true_values(env, Batched(stay), **SMALL)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(truth.values, 3 - truth.observations)
+    assert peak < 1.5 * env.table.nbytes
+
+
+def test_a_table_that_changes_only_late_in_rollouts_is_state_after_all():
+    env = Tabled(400, rewrites_at=391)
+    env.table = np.ones(1_000)
+    truth = spe.true_values(env, stay, **SMALL | {"n_states": 2})
+    assert_array_equal(truth.values, 400 - truth.observations + 10)
+    assert env.table[0] == 1
+
+
+def test_states_too_large_to_keep_are_replayed_or_refused(monkeypatch):
+    monkeypatch.setenv("SKETCH_PE_MAX_GIB", "0.125")
+    truth = spe.true_values(Tabled(3, rewrites_at=3), stay, **SMALL)
+    assert_array_equal(truth.values, 4 - truth.observations)
+    assert truth.method == "replay"
+    monkeypatch.setenv("SKETCH_PE_MAX_GIB", "0.05")
+    with pytest.raises(ValueError, match="SKETCH_PE_MAX_GIB"):
+        spe.true_values(Tabled(3, rewrites_at=3), stay, **SMALL)
+
+
+def test_normalisers_give_raw_rewards_and_stand_still():
+    inner = gym.wrappers.NormalizeObservation(gym.make("MountainCar-v0"))
+    env = gym.wrappers.ClipReward(gym.wrappers.NormalizeReward(inner), -10, 10)
+    env.reset(seed=0)
+    for _ in range(50):
+        env.step(0)
+    mean, deviation = inner.obs_rms.mean.copy(), np.sqrt(inner.obs_rms.var + inner.epsilon)
+    options = {"gamma": 0.5, "n_states": 4, "n_rollouts": 1, "seed": 0}
+    truth, raw = (spe.true_values(each, stay, **options) for each in (env, inner.env))
+    assert_allclose(truth.values, raw.values)
+    assert_allclose(truth.observations, (raw.observations - mean) / deviation, atol=1e-4)
+    assert_array_equal(inner.obs_rms.mean, mean)

@@ -1,0 +1,244 @@
+"""Rollouts are independent draws wherever the env keeps its generator, or the oracle says not."""
+
+import itertools
+import math
+import random
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from numpy.testing import assert_array_equal
+from scipy import stats
+
+import sketch_pe as spe
+from sketch_pe.oracle.routing import EPISODE_STARTS
+from tests.oracle.test_oracle import assert_agree, stay
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+MODULE_RNG = np.random.default_rng(0)
+ONE_STEP = {"gamma": 1, "n_states": 1, "n_rollouts": 150, "seed": 0}
+
+
+class Noise(gym.Env):
+    """Pays `draw(held)` once, where `held` is made anew from the seed, or was given."""
+
+    observation_space = action_space = Discrete(1)
+    __slots__ = ("held",)
+
+    def __init__(self, make, draw, *, at_reset=False):
+        self.make, self.draw, self.at_reset, self.held = make, draw, at_reset, make(0)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if self.at_reset and seed is not None:
+            self.held = self.make(seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(self.draw(self.held)), True, False, {}
+
+
+@dataclass(frozen=True, slots=True)
+class Slotted:
+    rng: object
+
+
+class OnTheClass:
+    rng = random.Random(0)
+
+    def draw(self):
+        return self.rng.random()
+
+
+def closed_over(seed):
+    rng = np.random.default_rng(seed)
+    return lambda: rng.random()
+
+
+def buried(seed):
+    held = np.random.RandomState(seed)
+    for _ in range(8):
+        held = SimpleNamespace(inner=held)
+    return held
+
+
+def dig(held):
+    return dig(held.inner) if hasattr(held, "inner") else held.random()
+
+
+def frozen_distribution(seed):
+    uniform = stats.uniform()
+    uniform.random_state = np.random.default_rng(seed)
+    return uniform
+
+
+def call(function):
+    return function()
+
+
+UNIFORM = {
+    "list": (lambda seed: np.random.default_rng(seed).spawn(2), lambda held: held[1].random()),
+    "dict": (lambda seed: {"a": (random.Random(seed),)}, lambda held: held["a"][0].random()),
+    "slot": (lambda seed: Slotted(np.random.default_rng(seed)), lambda held: held.rng.random()),
+    "closure": (closed_over, call),
+    "method": (lambda seed: np.random.default_rng(seed).random, call),
+    "builtin method": (lambda seed: random.Random(seed).random, call),
+    "partial": (lambda seed: partial(np.random.default_rng(seed).uniform, 0, 1), call),
+    "class": (lambda seed: OnTheClass(), lambda held: held.draw()),
+    "module": (lambda seed: None, lambda held: MODULE_RNG.random()),
+    "deep": (buried, dig),
+    "bits": (np.random.PCG64, lambda bits: bits.random_raw() / 2**64),
+    "space": (lambda seed: Box(0, 1, ()), lambda space: space.sample()),
+    "scipy": (frozen_distribution, lambda uniform: uniform.rvs()),
+}
+
+
+def assert_uniform(env):
+    truth = spe.true_values(env, stay, **ONE_STEP)
+    assert_agree(truth, 0.5)
+    assert truth.stderr[0] == pytest.approx(math.sqrt(1 / 12 / 150), rel=0.2)
+    return truth
+
+
+@pytest.mark.parametrize("at_reset", [False, True])
+@pytest.mark.parametrize("where", UNIFORM)
+def test_generators_are_found_wherever_they_are_kept(where, at_reset):
+    assert_uniform(Noise(*UNIFORM[where], at_reset=at_reset))
+
+
+@pytest.mark.parametrize("where", ["closure", "builtin method", "list"])
+def test_the_users_generator_is_left_as_it_was_and_the_seed_repeats(where):
+    env, twin = Noise(*UNIFORM[where]), Noise(*UNIFORM[where])
+    before = MODULE_RNG.bit_generator.state, OnTheClass.rng.getstate()
+    assert_array_equal(*(spe.true_values(env, stay, **ONE_STEP).values for _ in "12"))
+    for shared in "module", "class":
+        spe.true_values(Noise(*UNIFORM[shared]), stay, **ONE_STEP | {"n_rollouts": 2})
+    assert env.step(0) == twin.step(0)
+    assert before == (MODULE_RNG.bit_generator.state, OnTheClass.rng.getstate())
+
+
+def test_torchs_generators_are_reseeded_and_put_back():
+    torch = pytest.importorskip("torch")
+    before = torch.get_rng_state()
+    own = Noise(torch.Generator().manual_seed, lambda held: torch.rand((), generator=held))
+    assert_uniform(own)
+    assert_uniform(Noise(lambda seed: None, lambda held: torch.rand(())))
+    assert torch.equal(before, torch.get_rng_state())
+    assert torch.equal(own.held.get_state(), torch.Generator().manual_seed(0).get_state())
+
+
+@pytest.mark.parametrize("kind", ["key", "PRNGKey"])
+def test_jax_keys_are_replaced(kind):
+    keys = pytest.importorskip("jax").random
+
+    def draw(held):
+        held["key"], used = keys.split(held["key"])
+        return keys.uniform(used)
+
+    assert_uniform(Noise(lambda seed: {"key": getattr(keys, kind)(seed)}, draw, at_reset=True))
+
+
+def congruential(held):
+    held[0] = (held[0] * 6364136223846793005 + 1442695040888963407) % 2**64
+    return held[0] / 2**64
+
+
+def stream(seed):
+    """A running generator function can be neither copied nor looked into, as if it were C++."""
+    rng = np.random.default_rng(seed)
+    while True:
+        yield rng.random()
+
+
+class Rebuilt(Noise, gym.utils.EzPickle):
+    def __init__(self):
+        gym.utils.EzPickle.__init__(self)
+        super().__init__(stream, next, at_reset=True)
+
+    def __deepcopy__(self, memo):
+        return type(self)()
+
+
+class AlsoNoisy(Rebuilt):
+    def step(self, action):
+        return 0, super().step(action)[1] + 0.01 * self.np_random.random(), True, False, {}
+
+
+class RandomStart(Rebuilt):
+    observation_space = Box(0, 1, ())
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32(next(self.held)), {}
+
+
+class DrawnAhead(Noise):
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.held = self.np_random.random(5).tolist()
+        return 0, {}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Rebuilt,
+        AlsoNoisy,
+        RandomStart,
+        lambda: Noise(lambda seed: [seed], congruential, at_reset=True),
+        lambda: Noise(lambda seed: [seed], congruential),
+        lambda: DrawnAhead(lambda seed: None, list.pop),
+    ],
+)
+def test_chance_that_cannot_be_reseeded_is_not_given_a_small_error(make):
+    with pytest.warns(RuntimeWarning, match="may not be independent"):
+        truth = spe.true_values(make(), stay, **ONE_STEP | {"n_rollouts": 5})
+    assert np.isinf(truth.stderr).all()
+
+
+@pytest.mark.parametrize("env_id", ["CliffWalking-v1", "MountainCar-v0", "Blackjack-v1"])
+def test_certainty_and_hidden_cards_raise_no_alarm(env_id):
+    truth = spe.true_values(gym.make(env_id), stay, gamma=0.5, n_states=3, n_rollouts=20, seed=0)
+    assert np.isfinite(truth.stderr).all()
+
+
+def test_chance_that_no_seed_controls_is_refused():
+    counter = itertools.count()
+    with pytest.raises(ValueError, match="did not go on as it had before"):
+        spe.true_values(Noise(lambda seed: None, lambda held: next(counter)), stay, **ONE_STEP)
+
+
+def test_seeds_fit_in_32_bits():
+    assert_uniform(Noise(np.random.RandomState, lambda rng: rng.random(), at_reset=True))
+
+
+class PaddlePosition(gym.Wrapper):
+    def step(self, action):
+        ram, _, *rest = self.env.step(action)
+        return ram, float(ram[72]), *rest
+
+
+def test_atari_rollouts_have_the_spread_of_plain_episodes():
+    gym.register_envs(pytest.importorskip("ale_py"))
+    env = PaddlePosition(
+        gym.make("ALE/Breakout-v5", obs_type="ram", frameskip=2, max_episode_steps=8)
+    )
+
+    def weave(ram):
+        return 2 + int(ram[90]) // 2 % 2  # Byte 90 counts frames.
+
+    truth = spe.true_values(env, weave, episodic=True, states=EPISODE_STARTS, **ONE_STEP)
+    returns = np.zeros(100)
+    env.reset(seed=0)
+    for episode in range(len(returns)):
+        ram, _ = env.reset()
+        for _ in range(8):
+            ram, reward, *_ = env.step(weave(ram))
+            returns[episode] += reward
+    assert truth.method == "setter"
+    assert_agree(truth, returns.mean(), returns.std() / 10)
+    assert truth.stderr[0] * math.sqrt(150) == pytest.approx(returns.std(), rel=0.3)
