@@ -7,7 +7,7 @@ from typing import Any
 
 from sketch_pe.core.checks import DivergenceError
 from sketch_pe.core.experience import Experience
-from sketch_pe.evaluation.auto.tune import LEAST_STEPS
+from sketch_pe.evaluation.auto.search import LEAST_STEPS
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
@@ -74,7 +74,7 @@ def learning_curve(
             curve.errors.append(error_of(warm_up.current()))
             curve.steps.append(steps)
         curve.estimate = warm_up.current()
-        curve.problem = curve.estimate._find_problem()
+        curve.problem = curve.estimate.problem
     except DivergenceError as error:
         curve.problem = str(error)
     return curve

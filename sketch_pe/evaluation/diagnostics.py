@@ -1,52 +1,103 @@
-"""Noticing, from the experience alone, that an estimate cannot be right."""
-
-from collections.abc import Callable
+"""Noticing, from the experience alone, that an estimate cannot be right or is not yet known."""
 
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.rows import Rows
+from sketch_pe.evaluation.residuals import Misfit, Starts
+from sketch_pe.evaluation.returns import ObservedReturns
+
+# An error matters from this share of the values' size. It is sure from this many standard errors.
+MATTERS, SURE = 0.1, 3.0
+# The values are not yet known where their standard error is this share of an error that matters.
+UNSURE = 0.55
 
 NEVER_ENDS = (
     "No episode has terminated, and at gamma=1 a policy that never ends has no finite value "
     "(a time limit does not count as an end). Use a gamma below 1, or more steps."
 )
+NO_REWARD = (
+    "Every reward seen was 0, so the steps say nothing of the rewards that the policy has yet to "
+    "reach. Use more steps."
+)
+REMEDY = "Do not trust these values: use more steps, other features, or evaluate's default agent."
 
 
-class Observed:
-    """The range of the rewards, whether an episode has ended, and some states to try values on."""
+def never_ends(returns: ObservedReturns) -> bool:
+    returns.catch_up()
+    return returns.gamma == 1 and not returns.endings and returns.least < returns.most
 
-    def __init__(self) -> None:
-        self.least, self.most, self.ended = 0.0, 0.0, False
-        self._rows: Rows | None = None
 
-    def note(self, least: float, most: float, ended: bool, rows: Rows) -> None:
-        """Take in some steps: their extreme rewards, whether any terminated, and their features."""
-        if least < self.least or most > self.most:
-            self.least, self.most = min(self.least, least), max(self.most, most)
-        self.ended = self.ended or ended
-        if self._rows is None or 2 * rows.shape[0] > self._rows.shape[0]:
-            self._rows = rows
+def impossible(returns: ObservedReturns, steps: int, recent: Misfit | None) -> str | None:
+    if never_ends(returns):
+        return NEVER_ENDS
+    if recent is None or returns.least == returns.most:
+        return None
+    return _out_of_range(returns, steps, recent.values)
 
-    def merge(self, other: "Observed") -> None:
-        if other._rows is not None:
-            self.note(other.least, other.most, other.ended, other._rows)
 
-    def never_ends(self, gamma: float) -> bool:
-        return gamma == 1 and not self.ended and self.least < self.most
+def problem_with(
+    returns: ObservedReturns, steps: int, recent: Misfit | None, starts: Starts | None
+) -> str | None:
+    """The gravest thing that the returns show of values that are possible."""
+    if returns.least == returns.most:
+        return NO_REWARD
+    if recent is None:
+        return _wrong_at_starts(starts, 0.0)
+    return (
+        _wrong_at_starts(starts, recent.size)
+        or _wrong_elsewhere(recent)
+        or _too_few_steps(recent, steps)
+    )
 
-    def problem(self, values_of: Callable[[Rows], Vector], gamma: float, steps: int) -> str | None:
-        if self.never_ends(gamma):
-            return NEVER_ENDS
-        if self._rows is None:
-            return None
-        horizon = steps if gamma == 1 else 1 / (1 - gamma)
-        low, high = self.least * horizon, self.most * horizon
-        values = values_of(self._rows)
-        worst = values[abs(values - (low + high) / 2).argmax()]
-        # "Far" is a whole range's width outside the range.
-        if low == high or 2 * low - high <= worst <= 2 * high - low:
-            return None
-        return (
-            f"An observed state is valued at {worst:.4g}, but the rewards seen allow only returns "
-            f"from {low:.4g} to {high:.4g}. Do not trust these values: use more steps, a smaller "
-            "step size (alpha, eta) or xi, or another agent."
-        )
+
+def other_discounts(gammas: tuple[float, ...], gamma: float) -> str | None:
+    others = " and ".join(f"{each:g}" for each in gammas if each != gamma)
+    return (others and (
+        f"The learner has also learned under gamma={others}, so its values mix that with "
+        f"gamma={gamma:g}. Keep the same gamma, or start a new learner."
+    )) or None  # fmt: skip
+
+
+def _out_of_range(returns: ObservedReturns, steps: int, values: Vector) -> str | None:
+    horizon = steps if returns.gamma == 1 else 1 / (1 - returns.gamma)
+    low, high = returns.least * horizon, returns.most * horizon
+    worst = values[abs(values - (low + high) / 2).argmax()]
+    # "Far" is a whole range's width outside the range.
+    if 2 * low - high <= worst <= 2 * high - low:
+        return None
+    return (
+        f"An observed state is valued at {worst:.4g}, but the rewards seen allow only returns "
+        f"from {low:.4g} to {high:.4g}. Do not trust these values: use more steps, a smaller "
+        "step size (alpha, eta) or xi, or another agent."
+    )
+
+
+def _wrong_at_starts(starts: Starts | None, size: float) -> str | None:
+    if starts is None or not starts.gap_error.variance + size:
+        return None
+    seen = starts.value + starts.gap
+    low, high = starts.gap_error.around(0.0)
+    reach = (high if starts.gap < 0 else -low) * SURE / 2
+    if not abs(starts.gap) > max(1.5 * reach, MATTERS * max(abs(seen), size / 2)):
+        return None
+    return (
+        f"The start states are valued at {starts.value:.4g}, but the returns that followed them "
+        f"point to {seen:.4g}. {REMEDY}"
+    )
+
+
+def _wrong_elsewhere(recent: Misfit) -> str | None:
+    if not recent.error - SURE * recent.error_stderr > MATTERS * recent.size:
+        return None
+    return (
+        f"The returns that were seen show the values to be off by {recent.error:.3g} or more, "
+        f"where their size is {recent.size:.3g}. {REMEDY}"
+    )
+
+
+def _too_few_steps(recent: Misfit, steps: int) -> str | None:
+    stderr = recent.shift_stderr * (len(recent.values) / steps) ** 0.5
+    if not stderr > UNSURE * max(MATTERS * recent.size, 2 * recent.spread):
+        return None
+    return (
+        f"These steps fix the values only to within about {2 * stderr:.2g}, where their size is "
+        f"{recent.size:.3g}. Use more steps."
+    )

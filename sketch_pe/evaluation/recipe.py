@@ -1,6 +1,7 @@
 """From a user's options and an env to an `Estimate`, with defaults for whatever was left out."""
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,9 +35,9 @@ class Recipe:
     Attributes:
         space: What a recorder must check the env's observations against.
         needs_sample: Whether the features are still to be scaled from a sample of observations.
-        has_length_scale: Whether they are the default random Fourier features.
+        fits_features: Whether they are left to the tuning too.
         decode: Gives the rows of observations that are features already.
-        is_auto: Whether the learner is left to `sketch_pe.tuning`, within `budget` bytes.
+        is_auto: Whether the learner is left to tuning, within `budget` bytes.
     """
 
     def __init__(
@@ -49,6 +50,8 @@ class Recipe:
         features: Any = None,
         seed: int | None = None,
     ) -> None:
+        if agent is None:
+            agent = DEFAULT_AGENT if agent_kwargs else AUTO
         self.space, core = single_space(env), builtin(representative_env(env))
         self.gamma = discount_of(core, gamma)
         self.agent_kwargs = _agent_options(agent, agent_kwargs)
@@ -58,7 +61,7 @@ class Recipe:
         self.is_auto = isinstance(agent, str) and self.agent == AUTO
         self.budget = _budget(self.agent_kwargs) if self.is_auto else memory_limit()
         self.agent_seed = derive_seed(seed, "agent")
-        self._features_seed = derive_seed(seed, "features")
+        self.features_seed = derive_seed(seed, "features")
         self._options: dict[str, Any] | None = None
         self._given: Features | None = None
         self.decode: Encode | None = None
@@ -75,15 +78,16 @@ class Recipe:
             self.needs_sample = kind_needs_sample(self._options["kind"], self.space)
         else:
             self.needs_sample = self._given is None and needs_sample(self.space)
-        self.has_length_scale = self.needs_sample and self._options is None
+        self.fits_features = self.is_auto and features is None and self._given is None
+        self.n_entries = math.prod(self.space.shape or (64,)) or 1
 
-    def features(self, sample: Any = None, length_scale: float | None = None) -> Features:
+    def features(self, sample: Any = None) -> Features:
         """The feature map, scaled from the batch `sample` if it needs one."""
         if self._given is not None:
             return self._given
-        seed = self._features_seed
+        seed = self.features_seed
         if self._options is None:
-            return default_features(self.space, sample, seed=seed, length_scale=length_scale)
+            return default_features(self.space, sample, seed=seed)
         return make_features(space=self.space, seed=seed, sample=sample, **self._options)
 
     def build(self, sample: Any = None, *, draft: bool = False) -> Estimate:

@@ -4,13 +4,13 @@ import warnings
 from typing import TYPE_CHECKING
 
 from sketch_pe.agents.base import Agent
-from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.types import EnvLike, FeaturesLike, Options, PolicyLike
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.off_policy import off_policy_options
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
-from sketch_pe.evaluation.warm_up import WarmUp
+from sketch_pe.evaluation.warm_up import learn_from
 from sketch_pe.sources.opening import open_source
+from sketch_pe.sources.policies.base import NO_STATE_VALUES
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -23,7 +23,7 @@ def evaluate(
     behaviour: PolicyLike | None = None,
     gamma: float | None = None,
     steps: int | None = None,
-    agent: str | Agent = DEFAULT_AGENT,
+    agent: str | Agent | None = None,
     agent_kwargs: Options | None = None,
     features: FeaturesLike | None = None,
     seed: int | None = None,
@@ -31,27 +31,28 @@ def evaluate(
 ) -> Estimate:
     """Follow `policy` in `env` for `steps` steps, and return its learned value function.
 
-    It warns if the experience itself shows that the values cannot be right.
+    It warns, and sets the result's `problem`, if the returns seen do not bear the values out.
 
     Args:
         env: A Gymnasium env or vector env, or an SB3 VecEnv. It is reset, and never closed.
             Or a Minari dataset, whose steps are weighted by their logged probabilities.
-        policy: A function from observation to action, or an SB3 model. By default a built-in
-            env's behaviour policy, or the policy that made the dataset.
+        policy: A function from observation to action, a torch module or an SB3 model. By default
+            a built-in env's behaviour policy, or the policy that made the dataset.
         behaviour: A policy to follow instead, while `policy` is scored; or the one that made the
             dataset. It must give its `probabilities`, and the actions must be Discrete.
         gamma: The discount. Only a built-in env has a default.
         steps: How many steps to learn from, over all sub-environments. By default 10,000, or the
             whole of a dataset.
-        agent: A learner's name, or an instance, which is updated in place. "auto" chooses one and
-            its settings, and returns a `TunedEstimate`.
-        agent_kwargs: Options for a learner given by name.
+        agent: A learner's name, or an instance, which is updated in place. By default, or with
+            "auto", the learner and its settings are chosen from the data.
+        agent_kwargs: Options for a learner given by name. With no name they are ATD-L's.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
-        seed: Covers the env, features, sketch, and built-in and SB3 policies.
+            By default a named learner gets the env's preset, and otherwise they too are chosen.
+        seed: Covers the env, features, sketch and policy, but for generators that a policy holds.
         progress: Show a progress bar on stderr.
 
     Returns:
-        The learned value function.
+        The value function, with the start states' value and an interval for it.
 
     Example:
         >>> env = gym.make("FrozenLake-v1", desc=["SG"], is_slippery=False)  # Going right pays 1.
@@ -61,20 +62,23 @@ def evaluate(
     source = open_source(env, policy, behaviour, steps, seed)
     source.check_features(features)
     if source.off_policy:
+        agent = DEFAULT_AGENT if agent is None else agent
         agent_kwargs = off_policy_options(agent, agent_kwargs)
-    learner = {"agent": agent, "agent_kwargs": agent_kwargs}
-    warm_up = WarmUp(Recipe(source.env, gamma=gamma, features=features, seed=seed, **learner))
-    warm_up.require_room(source.steps)
-    if source.repeatable and not isinstance(agent, str):
+    recipe = Recipe(
+        source.env,
+        gamma=gamma,
+        agent=agent,
+        agent_kwargs=agent_kwargs,
+        features=features,
+        seed=seed,
+    )
+    if source.repeatable and not isinstance(agent, str | None):
         # The caller keeps this agent, so a bad row must be found before it learns anything.
         for _ in source:
             pass
-    with progress_bar("Learning", source.steps, progress) as advance:
-        for experience in source:
-            warm_up.learn(experience)
-            advance(experience.steps)
-    warm_up.finish()
-    estimate = warm_up.current()
-    if problem := estimate._find_problem():
+    estimate = learn_from(recipe, source, source.steps, progress)
+    if getattr(source, "remembers", False):
+        estimate._caveat = NO_STATE_VALUES
+    if problem := estimate.problem:
         warnings.warn(problem, RuntimeWarning, stacklevel=2)
     return estimate

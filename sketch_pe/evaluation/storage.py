@@ -5,7 +5,7 @@ import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from sketch_pe.features.base import Features
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 
 FORMAT = "sketch_pe"
-VERSION = 1
+VERSION = 2
 ARRAY = "$array"
 # Whichever kind the file holds, which no type checker can know.
 Loaded: TypeAlias = "Estimate | Learner | Features | GreedyPolicy | LinearPolicy | Any"
@@ -65,7 +65,7 @@ def save(path: str | os.PathLike[str], item: object, /) -> None:
             f"an LSPI policy, not {type(item).__name__}."
         )
     arrays: dict[str, Any] = {}
-    state = _without_arrays(item._export(), "state", arrays)
+    state = _without_arrays(cast(Any, item)._export(), "state", arrays)
     header = {"format": FORMAT, "version": VERSION, "kind": kinds[-1], "state": state}
     arrays["header"] = np.array(json.dumps(header, default=np.generic.item))
     Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -43,7 +43,7 @@ class Trial:
             for name, options in _agent_options(agents or [DEFAULT_AGENT], k).items()
         ]
         for recipe in self._recipes:
-            WarmUp(recipe).require_room(self.steps)
+            WarmUp(recipe)
         self.gamma = recipe.gamma
         self.features = recipe.features(recipe.stand_in_sample())
 

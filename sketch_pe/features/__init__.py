@@ -18,6 +18,7 @@ from sketch_pe.features.random_fourier import RandomFourier
 from sketch_pe.features.rbf import RBF
 from sketch_pe.features.scaling import fitted_bounds, unbounded_dimensions
 from sketch_pe.features.spline import Spline
+from sketch_pe.features.state_table import StateTable
 from sketch_pe.features.table import Table
 from sketch_pe.features.tiled_rbf import TiledRBF
 from sketch_pe.features.tiles import TileCoder
@@ -25,7 +26,7 @@ from sketch_pe.features.tiles import TileCoder
 _MAPS = (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier, Polynomial, Quadratic)
 FEATURES: dict[str, Any] = {each.kind: each for each in _MAPS}
 # These are made only from data, so a file may name them but a user may not.
-FITTED: dict[str, Any] = {each.kind: each for each in (Landmarks,)}
+FITTED: dict[str, Any] = {each.kind: each for each in (Landmarks, StateTable)}
 # A table suits only the small envs, whose presets name it.
 BUILDABLE = ChainMap(FEATURES, {Table.kind: Table})
 

@@ -9,6 +9,7 @@ from scipy.linalg import blas, cholesky, eigh, lapack
 from scipy.spatial.distance import cdist
 
 from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.experience import picked
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space
@@ -24,6 +25,7 @@ REACH = 6.0
 JITTER = 1e-6
 # The least scale of a direction, beside the largest: a value that seemed flat along it may not be.
 LEAST_SCALE = 0.02
+AXIS_SHARE = 0.4
 
 
 class Landmarks(Features):
@@ -62,7 +64,7 @@ class Landmarks(Features):
         left = np.column_stack([-2 * at, np.vecdot(at, at), np.ones(len(at))])
         centres = self._centres
         right = np.column_stack([centres, np.ones(len(centres)), np.vecdot(centres, centres)])
-        return left @ np.vstack([np.zeros(right.shape[1]), right]).T
+        return np.asarray(left @ np.vstack([np.zeros(right.shape[1]), right]).T)
 
     def _encode(self, observations: Any) -> Matrix:
         rows = self._squared_distances(self._standardised(observations) @ self._metric)
@@ -104,20 +106,32 @@ class LandmarkSample:
     """Some states that were seen, from which to make `Landmarks` of any size and metric."""
 
     def __init__(self, space: Space, observations: Any, seed: int | None) -> None:
-        order = generator(seed, "landmarks").permutation(len(observations))[:CANDIDATES]
-        self.observations = [observations[index] for index in order]
-        self._space, self._seed, inputs = space, seed, Inputs(space)(self.observations)
+        rng, read = generator(seed, "landmarks"), Inputs(space)
+        order = rng.permutation(len(observations))
+        self._observations = picked(observations, order[:CANDIDATES])
+        self._space, self._seed, inputs = space, seed, read(self._observations)
         calm, width = tamed(inputs)
         # The floor keeps an input that is seldom on, such as a pixel, from drowning the others.
         deviation = np.maximum(calm.std(axis=0), width / 4)
         self._mean, self._scale = calm.mean(axis=0), 1 / np.where(width > 0, deviation, np.inf)
-        self._points = _bounded((inputs - self._mean) * self._scale)
-        self.even_metric = _principal_directions(self._points)
+        self._points = self._candidates = _bounded((inputs - self._mean) * self._scale)
+        probe = rng.normal(size=len(read)) * self._scale
+        if len(order) > CANDIDATES > 2 * len(np.unique(np.vecdot(inputs, probe))):
+            # States recur, so the sample is likely to miss the rare ones.
+            blocks = np.array_split(order, -(-len(order) // CANDIDATES))
+            keys = np.hstack([np.vecdot(read(picked(observations, at)), probe) for at in blocks])
+            distinct = order[np.sort(np.unique(keys, return_index=True)[1])[:CANDIDATES]]
+            inputs = read(picked(observations, distinct))
+            self._candidates = _bounded((inputs - self._mean) * self._scale)
+        self.even_metric = _principal_directions(self._candidates)
 
-    def metric_along(self, gradients: Matrix, power: float) -> Matrix:
+    def metric_along(self, features: Landmarks, weights: Vector, power: float) -> Matrix:
         """Long in the directions in which a value changes fast (Radhakrishnan et al., 2024)."""
-        slopes = gradients @ self.even_metric
-        energy, directions = eigh(slopes.T @ slopes)
+        gradients = features.gradients(self._observations, weights)
+        slopes, even = gradients @ self.even_metric, self.even_metric
+        # Partly along the inputs' own axes, which are often the directions that matter.
+        by_axis = even.T * np.square(gradients).sum(axis=0) @ even
+        energy, directions = eigh((1 - AXIS_SHARE) * slopes.T @ slopes + AXIS_SHARE * by_axis)
         scales = (np.maximum(energy, 0) / max(energy[-1], 1e-300)) ** power
         return np.asarray(self.even_metric @ directions * np.maximum(scales, LEAST_SCALE))
 
@@ -132,7 +146,7 @@ class LandmarkSample:
         metric = self.even_metric if metric is None else metric
         spread = math.sqrt(2 * (self._points @ metric).var(axis=0).sum()) or 1.0
         metric = metric * (math.sqrt(3) / (spread * length_scale))
-        at = self._points @ metric
+        at = self._candidates @ metric
         centres = at[_spread_out(at, generator(self._seed, "centres").random(n_centres))]
         return Landmarks(self._space, self._mean, self._scale, metric, centres, constant)
 

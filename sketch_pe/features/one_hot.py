@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sketch_pe.core.arrays import Indices
 from sketch_pe.core.rows import MAX_FEATURES, Rows
 from sketch_pe.core.spaces import Space, limits, n_states, points, require_whole
 from sketch_pe.core.state import Saved, State
@@ -44,12 +45,15 @@ class OneHot(Features):
         self._low, self._high = limits(self.space)
         self._strides = size // np.cumprod(self._high - self._low + 1)
 
-    def _encode(self, observations: Any) -> Rows:
+    def _numbers(self, observations: Any) -> Indices:
         at = points(self.space, observations)
         # Checked even here, as an index past the end would send a learner out of bounds.
         require_whole(at, self._low, self._high)
-        columns = ((at - self._low) @ self._strides).astype(np.uint32)
-        return indicator_rows(columns, len(at), 1, self.n_features)
+        return np.asarray((at - self._low) @ self._strides, np.int64)
+
+    def _encode(self, observations: Any) -> Rows:
+        columns = self._numbers(observations).astype(np.uint32)
+        return indicator_rows(columns, len(columns), 1, self.n_features)
 
     def _state(self) -> State:
         return {}

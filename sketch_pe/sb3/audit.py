@@ -1,7 +1,7 @@
 """How good is a model's critic? Its values, the sketched ones and the true ones, side by side."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -10,20 +10,27 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Vector
+from sketch_pe.core.report import Record, Report, Reported
+from sketch_pe.core.tables import figure
 from sketch_pe.core.types import FeaturesLike, Options
 from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.diagnostics import MATTERS, REMEDY
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.run import evaluate
 from sketch_pe.oracle.routing import true_values
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sb3.critics import Critic
 from sketch_pe.sources.encoded import encoder_of
+from sketch_pe.sources.normalisers import reward_scale
 from sketch_pe.sources.opening import DEFAULT_STEPS
 from sketch_pe.sources.policies.sb3.acting import policy
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-@dataclass(frozen=True, eq=False)
-class CriticAudit:
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CriticAudit(Reported):
     """Three opinions of the same states, in raw reward units. Print it for a summary.
 
     Attributes:
@@ -63,22 +70,55 @@ class CriticAudit:
         """The standard deviation of the true values, which is the best constant's RMSE."""
         return float(np.std(self.truth.values))
 
-    def __str__(self) -> str:
-        truth = self.truth
-        lines = [
-            f"{len(truth.values):,} states, gamma = {self.estimate.gamma:g}, "
-            f"spread of the true values {self.spread:.4g}",
-            f"{'':<10}{'Mean value':>12}{'RMSE':>12}{'RMSE / spread':>16}",
-        ]
-        for name, values, error in (
+    @property
+    def problem(self) -> str | None:
+        """Why not to trust the sketched estimate, if its returns or the rollouts give a reason."""
+        bound = max(MATTERS * _rms(self.truth.values), 2 * self.spread) + 2 * _rms(
+            self.truth.stderr
+        )
+        far = f"The sketched values are {self.rmse:.3g} from the rollouts'. {REMEDY}"
+        return self.estimate.problem or (far if self.rmse > bound else None)
+
+    def _opinions(self) -> list[tuple[str, Vector, float]]:
+        """Each one's name, values and error."""
+        return [
             ("Critic", self.critic_values, self.critic_rmse),
             ("Sketched", self.values, self.rmse),
-            ("Rollouts", truth.values, _rms(truth.stderr)),
-        ):
-            share = f"{error / self.spread:.2f}" if self.spread else ""
-            lines.append(f"{name:<10}{values.mean():>12.4g}{error:>12.4g}{share:>16}")
+            ("Rollouts", self.truth.values, _rms(self.truth.stderr)),
+        ]
+
+    def _records(self) -> list[Record]:
+        return [
+            {"method": name, "value": float(values.mean()), "rmse": error, "spread": self.spread}
+            for name, values, error in self._opinions()
+        ]
+
+    def _report(self) -> Report:
+        spread = self.spread
+        rows = [
+            [
+                name,
+                figure(values.mean(), 4),
+                figure(error, 4),
+                f"{error / spread:.2f}" if spread else "",
+            ]
+            for name, values, error in self._opinions()
+        ]
+        title = (
+            f"{len(self.values):,} states, gamma = {self.estimate.gamma:g}, "
+            f"spread of the true values {spread:.4g}"
+        )
         floor = "The rollouts' own standard error is a floor under the other two errors."
-        return "\n".join([*lines, floor, *self.notes])
+        notes = [floor, *self.notes, self.problem and f"Problem: {self.problem}"]
+        return Report(title, ["", "Mean value", "RMSE", "RMSE / spread"], rows, notes)
+
+    def _draw(self, panels: "list[Axes]") -> None:
+        panel, truth = panels[0], self.truth.values
+        panel.axline((truth.mean(), truth.mean()), slope=1, color="grey", linewidth=0.8)
+        for name, values, error in self._opinions()[:2]:
+            panel.plot(truth, values, ".", label=f"{name}, RMSE {figure(error)}")
+        panel.set(xlabel="Value by rollouts", ylabel="Estimated value")
+        panel.legend(frameon=False)
 
 
 def audit_critic(
@@ -124,7 +164,8 @@ def audit_critic(
             f"An audit needs a single Gymnasium env, such as gym.make gives, not {env!r}. "
             "Statistics go in vec_normalize=."
         )
-    gamma = model.gamma if gamma is None else gamma
+    own_gamma = cast(Any, model).gamma
+    gamma = own_gamma if gamma is None else gamma
     shared: dict[str, Any] = {"gamma": gamma, "seed": seed, "progress": progress}
     estimate = evaluate(
         env, actor, steps=steps, agent=agent, agent_kwargs=agent_kwargs, features=features, **shared
@@ -133,7 +174,7 @@ def audit_critic(
         env, actor, n_states=n_states, n_rollouts=n_rollouts, horizon=horizon, **shared
     )
     states, notes = truth.observations, [f"The critic estimates {critic.estimates}."]
-    if gamma != model.gamma:
+    if gamma != own_gamma:
         notes.append(f"The other two use gamma = {gamma:g}, so the critic is not meant to agree.")
     if deterministic:
         notes.append("The other two value the deterministic policy.")
@@ -141,9 +182,10 @@ def audit_critic(
     # The oracle looks beneath a `FeatureObservation`, but the critic sees what comes out of it.
     encoder = encoder_of(env, env.observation_space)
     seen = states if encoder is None else [encoder.encode(state) for state in states]
-    return CriticAudit(
-        truth, critic.predict(seen), estimate.predict(states), estimate, tuple(notes)
-    )
+    if (scale := reward_scale(env)) != 1:
+        notes.append(f"Its values are multiplied by {scale:.4g}, to undo NormalizeReward.")
+    critic_values = scale * critic.predict(seen)
+    return CriticAudit(truth, critic_values, estimate.predict(states), estimate, tuple(notes))
 
 
 def _rms(errors: Vector) -> float:

@@ -16,10 +16,12 @@ from sketch_pe.core.rows import public_rows
 from sketch_pe.core.types import FeaturesLike, Options
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
-from sketch_pe.evaluation.warm_up import WarmUp
+from sketch_pe.evaluation.warm_up import WarmUp, learn_from
 from sketch_pe.sb3.critics import Critic
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import representative_env
+from sketch_pe.sources.normalisers import moving_normalisers
+from sketch_pe.sources.vec_normalize import unnormalised
 from sketch_pe.sources.vector import VectorRecorder
 
 # The critic and the estimate are compared on at most this many of a window's states.
@@ -39,7 +41,8 @@ class SketchedValueCallback(BaseCallback):
 
     Attributes:
         estimate: The latest window's value function, or None if it gave none.
-        history: What was logged for each window, with the model's `steps` at its end.
+        history: What was logged for each window, with the model's `steps` at its end. An entry
+            that its returns do not bear out has a `problem` too.
 
     Example:
         >>> import sketch_pe.sb3, stable_baselines3
@@ -63,7 +66,7 @@ class SketchedValueCallback(BaseCallback):
         self._steps, self._agent = count("steps", steps), agent
         self._options: Any = {"agent_kwargs": agent_kwargs, "features": features, "seed": seed}
         self.estimate: Estimate | None = None
-        self.history: list[dict[str, float]] = []
+        self.history: list[dict[str, Any]] = []
 
     def _recipe(self) -> Recipe:
         agent, gamma = copy.deepcopy(self._agent), cast(Any, self.model).gamma
@@ -74,22 +77,29 @@ class SketchedValueCallback(BaseCallback):
         # Both refuse now what they could not do later.
         Critic(model)
         WarmUp(recipe)
-        self._normaliser = normaliser = model.get_vec_normalize_env()
+        if names := " and ".join(moving_normalisers(env)):
+            message = f"Under {names}, the logged values are on its moving scale, and not raw."
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        normaliser: Any = model.get_vec_normalize_env()
+        self._normaliser = normaliser
         self._encoder = encoder_of(representative_env(env), env.observation_space)
         self._recorder = VectorRecorder(env, recipe.space)
-        current = normaliser.get_original_obs() if normaliser else last_observations(model)
+        # Above a frame stack or a transpose, the normaliser's raw copies have another layout.
+        self._has_raw = bool(normaliser) and normaliser.observation_space == env.observation_space
+        current = normaliser.old_obs if self._has_raw else self._raw(last_observations(model))
         self._recorder.begin(current, after_reset=model.num_timesteps == 0)
         self._held: list[tuple[Any, ...]] = []
 
     def _on_step(self) -> bool:
         """Only copies. Between torch's calls the caches are cold, and all work costs more."""
         step, normaliser = self.locals, self._normaliser
-        if normaliser is None:
-            observations, rewards = step["new_obs"], step["rewards"]
+        rewards = step["rewards"] if normaliser is None else normaliser.old_reward
+        if normaliser is None or self._has_raw:
+            seen = step["new_obs"] if normaliser is None else normaliser.old_obs
+            kept = copy.deepcopy(seen) if type(seen) is dict else seen.copy()
         else:
-            observations, rewards = normaliser.old_obs, normaliser.old_reward
-        kept = copy.deepcopy(observations) if type(observations) is dict else observations.copy()
-        endings = [_ending(info, normaliser) for info in step["infos"]]
+            kept = self._raw(step["new_obs"])
+        endings = [self._ending(info) for info in step["infos"]]
         # The rewards too must be copied: PPO goes on to add to a timed-out step's.
         self._held.append((kept, rewards.copy(), step["dones"], endings))
         return True
@@ -103,25 +113,27 @@ class SketchedValueCallback(BaseCallback):
         window, self.estimate = Experience.concatenate(self._recorder.segments()), None
         try:
             estimate = self._learned_from(window)
-            problem = estimate._find_problem()
+            _, _, _, problem, impossible = estimate._assessment()
         except DivergenceError as error:
-            problem = str(error)
-        if problem:
+            problem, impossible = str(error), True
+        if impossible:
             # A long training run should not end because one of its log entries failed.
             warnings.warn(f"No sketched value is logged. {problem}", RuntimeWarning, stacklevel=1)
             return
         self.estimate, entry = estimate, self._entry(estimate, window)
+        if problem:
+            if not any("problem" in each for each in self.history):
+                told = f"{problem} Each entry of `history` says whether it has such a problem."
+                warnings.warn(told, RuntimeWarning, stacklevel=1)
+            entry["problem"] = problem
         for name, value in entry.items():
             self.logger.record(f"sketch_pe/{name}", value)
         self.history.append({"steps": self.model.num_timesteps, **entry})
 
     def _learned_from(self, window: Experience) -> Estimate:
-        warm_up = WarmUp(self._recipe())
-        warm_up.learn(window)
-        warm_up.finish()
-        return warm_up.current()
+        return learn_from(self._recipe(), [window], window.steps)
 
-    def _entry(self, estimate: Estimate, window: Experience) -> dict[str, float]:
+    def _entry(self, estimate: Estimate, window: Experience) -> dict[str, Any]:
         states = window.origins(np.random.default_rng(0).permutation(window.steps)[:PROBES])
         values, critic = self._values(estimate, states), Critic(self.model).predict(states)
         entry = {
@@ -129,8 +141,8 @@ class SketchedValueCallback(BaseCallback):
             "critic_value": critic.mean(),
             "critic_error": np.sqrt(np.mean((critic - values) ** 2)),
         }
-        if len(starts := window.starts()):
-            entry["start_value"] = self._values(estimate, starts).mean()
+        if estimate.start_value is not None:
+            entry["start_value"] = estimate.start_value
         return {name: float(value) for name, value in entry.items()}
 
     def _values(self, estimate: Estimate, states: Any) -> Vector:
@@ -140,11 +152,11 @@ class SketchedValueCallback(BaseCallback):
             return estimate.predict(states)
         return np.asarray(estimate.agent.predict(public_rows(encoder.decode(np.asarray(states)))))
 
+    def _ending(self, info: dict[str, Any]) -> dict[str, Any]:
+        """What an info says of an episode's end, with a raw copy of its last observation."""
+        if "terminal_observation" not in info:
+            return {}
+        return info | {"terminal_observation": self._raw(info["terminal_observation"])}
 
-def _ending(info: dict[str, Any], normaliser: Any) -> dict[str, Any]:
-    """What an info says of an episode's end, with a raw copy of its last observation."""
-    if "terminal_observation" not in info:
-        return {}
-    last = info["terminal_observation"]
-    raw = copy.deepcopy(last) if normaliser is None else normaliser.unnormalize_obs(last)
-    return info | {"terminal_observation": raw}
+    def _raw(self, observations: Any) -> Any:
+        return unnormalised(self._normaliser, self.training_env.observation_space, observations)

@@ -66,7 +66,7 @@ class Evaluator:
             if estimate.steps >= self._next_check:
                 # Only as the steps double, so that reading after each one stays cheap.
                 self._next_check = 2 * estimate.steps
-                if problem := estimate._find_problem():
+                if problem := estimate.problem:
                     warnings.warn(problem, RuntimeWarning, stacklevel=3)
         return estimate
 

@@ -12,13 +12,13 @@ from numpy.testing import assert_allclose
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 import sketch_pe as spe
 from sketch_pe import sb3
 from sketch_pe.envs import ENVS
 from tests.support.models import ON_POLICY, SMALL, untrained
-from tests.support.toy_envs import Spy, counter
+from tests.support.toy_envs import Spy, Walk, counter
 
 EXACT = {"agent": "lstd", "agent_kwargs": {"xi": 1e9}}
 
@@ -142,3 +142,14 @@ def test_ppo_trains_on_every_built_in_env(env_id):
     assert np.isfinite(after).all()
     assert (after != before).any()
     assert callback.estimate.steps == 64
+
+
+def test_it_sees_raw_steps_under_a_frame_stack_above_vec_normalize():
+    env = VecNormalize(DummyVecEnv([Walk]), training=False)
+    env.obs_rms.mean[:], env.obs_rms.var[:] = 7, 4
+    model = PPO("MlpPolicy", VecFrameStack(env, 2), gamma=0.5, n_steps=63, batch_size=63, seed=0)
+    model.policy.action_net.bias.data[0] = 50
+    newest = lambda batch: np.eye(4)[np.rint(batch[:, 1]).astype(int).clip(0, 3)]  # noqa: E731
+    options = {"agent": "lstd", "agent_kwargs": {"xi": 1e10}, "features": newest}
+    model.learn(63, callback := sb3.SketchedValueCallback(steps=63, **options))
+    assert callback.estimate.predict([[0, 0], [0, 1], [1, 2]]) == pytest.approx([1.75, 1.5, 1])

@@ -9,9 +9,9 @@ import numpy as np
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import Experience, IndexedChunk
-from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.transitions import Chunk
 from sketch_pe.evaluation.auto.table import Table, pieces
+from sketch_pe.evaluation.residuals import sum_ahead
 
 
 class Folds:
@@ -48,15 +48,22 @@ class Folds:
 
         A return that meets a time limit or its fold's end is completed by the value there.
         """
-        errors, discount = self.data.reward.copy(), self.data.discount
+        errors, discount, rough = self.data.reward.copy(), self.data.discount, self.table.is_rough
         with np.errstate(over="ignore", invalid="ignore"):
             for span, own in zip(self.spans, np.ascontiguousarray(weights), strict=True):
                 for steps in pieces(*span, self.table.block):
                     source = self.data.source[steps]
-                    values, at = self.table[source[0] : source[-1] + 2] @ own, source - source[0]
+                    rows, at = self.table[source[0] : source[-1] + 2], source - source[0]
+                    values = _rough_values(rows, own) if rough else rows @ own
                     errors[steps] += discount[steps] * values[at + 1] - values[at]
-            error = float(np.sqrt(np.mean(_sum_ahead(errors, self.carry) ** 2)))
+            error = float(np.sqrt(np.mean(sum_ahead(errors, self.carry) ** 2)))
         return error if np.isfinite(error) else np.inf
+
+
+def _rough_values(rows: Any, weights: Vector) -> Vector:
+    """The first feature is constant, and its weight may be too large for single precision."""
+    varying = rows @ np.append(0, weights[1:]).astype(np.float32)
+    return np.asarray(varying.astype(float) + float(rows[0, 0]) * weights[0])
 
 
 def _bounds(first: Mask, n_folds: int) -> list[int]:
@@ -67,11 +74,3 @@ def _bounds(first: Mask, n_folds: int) -> list[int]:
     reach = steps // (4 * n_folds)
     moved = [at if abs(at - cut) <= reach else cut for at, cut in zip(nearest, cuts, strict=True)]
     return [0, *moved, steps]
-
-
-@kernel
-def _sum_ahead(errors: Vector, carry: Vector) -> Vector:
-    """Turn TD errors into return minus value, in place: G − V = δ + c′(G′ − V′)."""
-    for t in range(len(errors) - 2, -1, -1):
-        errors[t] += carry[t + 1] * errors[t + 1]
-    return errors

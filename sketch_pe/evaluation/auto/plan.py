@@ -46,18 +46,24 @@ class Plan(NamedTuple):
     table: Table
     path: Callable[[Folds, float], Path]
     basis: Matrix | None = None
+    # Whether the features are a table of states, and whether they were fitted to the data.
+    exact: bool = False
+    fitted: bool = False
 
     def fixed_options(self) -> dict[str, Any]:
         return {"sketch": self.basis.T} if self.agent == "lstd-p" and self.basis is not None else {}
 
 
-def plan(table: Table, source: Indices, budget: float, seed: int) -> Plan:
-    """The first that suits and fits in `budget` bytes: lstd, lstd-p, lstd-krylov, atd-l, td."""
+def plan(table: Table, source: Indices, goes_on: bool, budget: float, seed: int) -> Plan:
+    """The first that suits and fits in `budget` bytes: lstd, lstd-p, lstd-krylov, atd-l, td.
+
+    lstd-krylov keeps every step, so it is not for a run that `goes_on` past those in `table`.
+    """
     probes = table[source[np.linspace(0, len(source) - 1, PROBES).astype(np.int64)]]
     rows, d = public_rows(probes), table.n_features
     entries, scale = rows.size / PROBES, float((rows * rows).sum() / PROBES)
     scale = scale if 1e-290 < scale < 1e290 else 1.0
-    ridges, floor = _rounded(RIDGES / scale), NEGLIGIBLE * scale / RIDGES[-1]
+    ridges, floor = rounded(RIDGES / scale), NEGLIGIBLE * scale / RIDGES[-1]
     is_light = isinstance(probes, SparseRows) and entries < max(HEAVY_ENTRIES, HEAVY_SHARE * d)
     row_bytes, half = PER_ENTRY * entries * len(table), budget / 2
 
@@ -67,14 +73,18 @@ def plan(table: Table, source: Indices, budget: float, seed: int) -> Plan:
             tuned_on.hold()
         return Plan(agent, "xi", ridges, tuned_on, Factoring, basis)
 
-    if d <= (MOST_SPARSE if is_light else MOST_DENSE) and PER_SQUARE * d * d <= half:
+    if (
+        d <= (MOST_SPARSE if is_light and not goes_on else MOST_DENSE)
+        and PER_SQUARE * d * d <= half
+    ):
         if d <= 2 * LEAST_DIRECTIONS or is_light:
             return factoring("lstd", None)
         basis = strong_directions(table, source, d, floor)
         return factoring("lstd", basis if basis.shape[1] < 0.8 * d else None)
 
     most_visited = min(d, entries * len(table))
-    krylov_fits = row_bytes <= half and PER_KRYLOV_FEATURE * most_visited + 80 * d <= half
+    krylov_bytes = max(row_bytes, PER_KRYLOV_FEATURE * most_visited + 80 * d)
+    krylov_fits = krylov_bytes <= half and not goes_on
     k = int(min(MOST_DIRECTIONS, half / (PER_BASIS * d), (half / PER_SQUARE) ** 0.5))
     if not is_light and k >= LEAST_DIRECTIONS:
         basis = strong_directions(table, source, k, floor)
@@ -84,11 +94,11 @@ def plan(table: Table, source: Indices, budget: float, seed: int) -> Plan:
         return Plan("lstd-krylov", "xi", ridges, table, partial(Arnoldi, room=half))
 
     agent, option = ("atd-l", "eta") if PER_SKETCHED_FEATURE * d <= budget else ("td", "alpha")
-    sizes = _rounded(STEP_SIZES / scale)
+    sizes = rounded(STEP_SIZES / scale)
     path = partial(Stepping, agent=agent, step_sizes=sizes, seed=seed)
     return Plan(agent, option, sizes, table, path)
 
 
-def _rounded(grid: Any) -> list[float]:
+def rounded(grid: Any) -> list[float]:
     """So that a setting, as it is printed, is the setting that was used."""
     return [float(f"{value:.3g}") for value in grid]

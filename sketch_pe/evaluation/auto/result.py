@@ -4,20 +4,24 @@ import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import stdtrit
 
 from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.report import Interval
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import Observations
 from sketch_pe.evaluation.auto.table import mean_row
-from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.estimate import Assessment, Estimate
+from sketch_pe.evaluation.intervals import Spread, hull
+from sketch_pe.evaluation.residuals import Starts
 
-Interval = tuple[float, float]
+# From this many episodes on, if they are mostly rewards, their returns can judge a start value.
+ENOUGH_EPISODES, ENOUGH_LEVERAGE = 10, 0.5
+MOST_SHRINKING = 1000
 
 
 class Choice(NamedTuple):
-    """`length_scale` is None unless the features were the default random Fourier ones."""
+    """`length_scale` is None unless the features were fitted to the data."""
 
     agent: str
     agent_kwargs: dict[str, Any]
@@ -30,14 +34,19 @@ class Choice(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """`replicates` has a row of weights for each stretch of the run, learned without it."""
+    """What tuning on `steps` steps showed.
+
+    Attributes:
+        replicates: A row of weights for each stretch of those steps, learned without it.
+        exact: Whether the features are a table, which can hold any values.
+        fitted: Whether they were fitted to the data.
+    """
 
     held_out_error: float | None
     replicates: Matrix | None
-    # The mean features of the states that episodes began in, and the standard error that their
-    # being a sample adds to its value.
-    start_row: Vector
-    start_stderr: float
+    steps: int
+    exact: bool = False
+    fitted: bool = False
 
 
 class TunedEstimate(Estimate):
@@ -54,12 +63,12 @@ class TunedEstimate(Estimate):
 
     choice: Choice
     _evidence: Evidence
+    _finished = 0
 
-    def _tuned(self, choice: Choice, evidence: Evidence) -> Self:
+    def _tuned(self, choice: Choice, evidence: Evidence) -> None:
         self.choice, self._evidence = choice, evidence
-        return self
 
-    def __repr__(self) -> str:
+    def _title(self) -> str:
         learned = f"{self.choice} on {self._features}"
         return f"TunedEstimate({learned}, gamma={self.gamma}, steps={self.steps})"
 
@@ -68,34 +77,69 @@ class TunedEstimate(Estimate):
         """The RMS of return minus value, on steps held out. It includes the returns' own noise."""
         return self._evidence.held_out_error
 
-    @property
-    def start_value(self) -> float:
-        """The mean value of the states that the episodes began in."""
-        return float(self._evidence.start_row @ self.agent.weights)
-
-    @property
-    def interval(self) -> Interval | None:
-        """A 95% interval for `start_value`. It does not cover the features' bias."""
-        return self._interval(self._evidence.start_row, self._evidence.start_stderr)
-
     def interval_at(self, observations: Observations) -> Interval | None:
         """A 95% interval for the mean value of a batch. It does not cover the features' bias."""
         batch = as_batch(self._features.space, observations)
         if not len(batch):
             raise ValueError("interval_at needs at least one observation, but the batch is empty.")
-        return self._interval(
-            mean_row(self._features._encode, batch, self._features._block_rows), 0
-        )
+        row = mean_row(self._features._encode, batch, self._features._block_rows)
+        return self._interval(row, Spread())
 
-    def _interval(self, row: Vector, stderr: float) -> Interval | None:
+    def _jackknife(self, row: Vector) -> tuple[float, Spread]:
+        """The centre and the error of a row's value, which steps since the tuning have shrunk."""
+        assert self._evidence.replicates is not None
+        values, share = self._evidence.replicates @ row, self._evidence.steps / self.steps
+        terms = (values.mean() - values) * (1 - 1 / len(values)) * math.sqrt(share)
+        unbiased = share == 1 and not self._evidence.fitted
+        centre = values.mean() if unbiased else row @ self.agent.weights
+        return float(centre), Spread.of_terms(terms)
+
+    def _interval(self, row: Vector, more: Spread) -> Interval | None:
         """The grouped jackknife's, stretched if need be to hold the value itself."""
         if self._evidence.replicates is None:
             return None
-        value, values = float(row @ self.agent.weights), self._evidence.replicates @ row
-        freedom, centre = len(values) - 1, float(values.mean())
-        spread = math.hypot(math.sqrt(freedom) * values.std(), stderr)
-        reach = float(stdtrit(freedom, 0.975) * spread)
-        return min(centre - reach, value), max(centre + reach, value)
+        centre, error = self._jackknife(row)
+        if self._evidence.fitted:
+            # Smoothing that is tuned by held-out error has about as much bias as noise.
+            error = error.plus(Spread(error.variance))
+        return hull(row @ self.agent.weights, *error.plus(more).around(centre))
+
+    def _start_interval(self, began: Starts) -> Interval | None:
+        """The jackknife's is the narrower, but only the returns' covers the features' bias."""
+        by_returns, own = super()._start_interval(began), self._interval(began.row, began.sampling)
+        if own is None or by_returns is None or not _can_judge(began):
+            return own or by_returns
+        low, high = began.gap_error.around(began.gap)
+        refuted = min(abs(low), abs(high)) > (high - low) / 4 and low * high > 0
+        # Tuning may have come before anything rare had happened.
+        outdated = self.steps > self._evidence.steps
+        return own if self._evidence.exact and not (refuted or outdated) else by_returns
+
+    def _finish(self) -> None:
+        """Take out of the start value as much of its gap from the returns as noise cannot explain.
+
+        The mean episode is learned as one more step, from x(start) to weight·x(last). With a weight
+        μ it divides the gap by 1 + μs, and a trial with μ = 1 finds s.
+        """
+        began = self._starts() if self._evidence.fitted and self._finished != self.steps else None
+        if began is None or self._evidence.replicates is None or not _can_judge(began):
+            return
+        self._finished, variance = self.steps, began.gap_error.variance
+        noise = max(variance - self._jackknife(began.row)[1].variance, variance / 4)
+        if began.gap**2 <= noise:
+            return
+        count, _, last_row, reward, _ = self._returns.totals()
+        difference, reward = began.row - last_row / count, reward / count
+
+        def residual_after(weight: float) -> float:
+            row = weight * began.row
+            self.agent._add_sums(np.outer(row, difference), reward * row, 0)
+            return float(reward - difference @ self.agent.weights)
+
+        slope = began.gap * began.leverage / (residual_after(1.0) or math.inf) - 1
+        wanted = min(began.gap**2 / (noise or 1e-300), MOST_SHRINKING) - 1
+        residual_after(wanted / slope - 1 if slope > 1e-9 else -1.0)
+        self._assessed = Assessment(0)
 
     def merge(self, other: Self) -> Self:
         """Always refused."""
@@ -120,9 +164,25 @@ class TunedEstimate(Estimate):
             chosen.value("agent_kwargs", dict),
             _size_or_none(chosen, "length_scale"),
         )
-        start = np.asarray(known.array("start_row", (d,))), known.number("start_stderr", least=0)
         error = _size_or_none(known, "held_out_error")
-        return estimate._tuned(choice, Evidence(error, replicates, *start))
+        if known.has("start_row"):
+            estimate._tuned(choice, Evidence(error, replicates, estimate.steps))
+            estimate._assess_version_1(known)
+        else:
+            kind = [known.value(name, bool) for name in ("exact", "fitted")]
+            steps = int(known.number("steps", least=1))
+            estimate._tuned(choice, Evidence(error, replicates, steps, *kind))
+        return estimate
+
+    def _assess_version_1(self, known: Saved) -> None:
+        """That format held the starts' mean row and standard error, in place of an assessment."""
+        row = known.array("start_row", (self.agent.n_features,))
+        interval = self._interval(row, Spread(known.number("start_stderr", least=0) ** 2))
+        self._assessed = Assessment(self.steps, float(row @ self.agent.weights), interval)
+
+
+def _can_judge(began: Starts) -> bool:
+    return began.n_episodes >= ENOUGH_EPISODES and began.leverage >= ENOUGH_LEVERAGE
 
 
 def _size_or_none(saved: Saved, name: str) -> float | None:

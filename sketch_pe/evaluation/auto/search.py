@@ -2,55 +2,113 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.auto.folds import Folds
-from sketch_pe.evaluation.auto.plan import Plan
+from sketch_pe.evaluation.auto.plan import Path, Plan
 
 LAMBDAS = (0.0, 0.5, 0.8, 0.9, 0.97, 1.0)
 FIRST_LAMBDA = LAMBDAS.index(0.9)
+# Folds to choose by, and folds enough for their jackknife to give an interval too.
+N_FOLDS, N_REPLICATES = 4, 8
+LEAST_STEPS = 64
+# Each fit is this share of the progress that is left, since their number is not known beforehand.
+FIT_SHARE = 0.12
 
 
-class Found(NamedTuple):
-    """A held-out error, and the indices into LAMBDAS and a plan's grid that gave it."""
+@dataclass(frozen=True)
+class Trial:
+    """A setting, as indices into LAMBDAS and the plan's grid, with its held-out error.
 
-    error: float
+    Where there are too few steps to hold any out, it has no `folds` or `path`, and no finite error.
+    """
+
+    features: Any
+    plan: Plan
     lambda_at: int
     option_at: int
+    folds: Folds | None = None
+    path: Path | None = None
+    error: float = math.inf
+    length_scale: float | None = None
+
+    @property
+    def option(self) -> float:
+        return self.plan.grid[self.option_at]
+
+    def weights(self) -> Vector:
+        """The mean over the folds."""
+        assert self.path is not None
+        weights: Vector = self.path(self.option).mean(axis=0)
+        return weights
 
 
-def descend(error_at: Callable[[int], float], start: int, size: int) -> int:
-    """A local minimum among `size` indices, asking for each at most once, lower ones first."""
-    best, least = start, error_at(start)
+def descend(trial_at: Callable[[int], Trial], start: int, size: int, first: Trial) -> Trial:
+    """A local minimum among `size` indices, where `first` is the trial at `start`."""
+    best, at = first, start
     for step in (-1, 1):
-        while 0 <= best + step < size:
-            error = error_at(best + step)
+        while 0 <= at + step < size:
+            trial = trial_at(at + step)
             # No error is known where a solve failed or a run diverged, and lower is safer.
-            if not (error < least or (least == math.inf and step < 0)):
+            if not (trial.error < best.error or (best.error == math.inf and step < 0)):
                 break
-            best, least = best + step, error
-        if best != start:
+            best, at = trial, at + step
+        if at != start:
             break
     return best
 
 
-def best_option(plan: Plan, folds: Folds, lambda_at: int, start: int) -> Found:
-    path, errors = plan.path(folds, LAMBDAS[lambda_at]), {}
+class Search:
+    """Tries settings on one run. `advance` is told each share of the work as it is done."""
 
-    def error_at(index: int) -> float:
-        errors[index] = folds.held_out_error(path(plan.grid[index]))
-        return errors[index]
+    def __init__(self, run: Experience, gamma: float, advance: Callable[[float], None]) -> None:
+        self.run, self.gamma, self._advance, self._left = run, gamma, advance, 1.0
 
-    best = descend(error_at, start, len(plan.grid))
-    return Found(errors[best], lambda_at, best)
+    def at(
+        self, features: Any, plan: Plan, lambda_at: int, option_at: int, n_folds: int | None = None
+    ) -> Trial:
+        trial = Trial(features, plan, lambda_at, option_at)
+        if self.run.steps < LEAST_STEPS:
+            return trial
+        folds = Folds(self.run, plan.table, self.gamma, n_folds or N_FOLDS)
+        trial = replace(trial, folds=folds, path=plan.path(folds, LAMBDAS[lambda_at]))
+        self._advance(FIT_SHARE * self._left)
+        self._left *= 1 - FIT_SHARE
+        return self.moved(trial, option_at)
 
+    def moved(self, trial: Trial, option_at: int) -> Trial:
+        """The same but for the plan's option, which is cheap to change."""
+        if trial.folds is None or trial.path is None:
+            return trial
+        error = trial.folds.held_out_error(trial.path(trial.plan.grid[option_at]))
+        return replace(trial, option_at=option_at, error=error)
 
-def best_lambda(plan: Plan, folds: Folds, first: Found) -> Found:
-    found = {first.lambda_at: first}
+    def best_option(
+        self, features: Any, plan: Plan, like: Trial | None = None, n_folds: int | None = None
+    ) -> Trial:
+        """At the λ of `like`, and starting from its option."""
+        start = (like.lambda_at, like.option_at) if like else (FIRST_LAMBDA, len(plan.grid) // 2)
+        first = self.at(features, plan, *start, n_folds)
+        return descend(lambda index: self.moved(first, index), start[1], len(plan.grid), first)
 
-    def error_at(index: int) -> float:
-        if index not in found:
-            found[index] = best_option(plan, folds, index, min(found.values()).option_at)
-        return found[index].error
+    def best_lambda(self, first: Trial) -> Trial:
+        if first.folds is None:
+            return first
+        latest = first
 
-    return found[descend(error_at, first.lambda_at, len(LAMBDAS))]
+        def trial_at(index: int) -> Trial:
+            nonlocal latest
+            latest = self.best_option(first.features, first.plan, replace(latest, lambda_at=index))
+            return replace(latest, length_scale=first.length_scale)
+
+        return descend(trial_at, first.lambda_at, len(LAMBDAS), first)
+
+    def gain(self, worse: Trial, better: Trial) -> float:
+        """The log-likelihood ratio, were there one return for each horizon's worth of steps."""
+        if not 0 < better.error < worse.error:
+            return math.inf if better.error < worse.error else 0.0
+        horizons = self.run.steps - self.run.discount(self.gamma).sum()
+        return float(horizons * math.log(worse.error / better.error))

@@ -10,7 +10,7 @@ from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.experience import picked
 from sketch_pe.core.numerics.products import multiply
 from sketch_pe.core.numerics.simd import pad
-from sketch_pe.core.rows import Rows, SparseRows, dense_rows, public_rows
+from sketch_pe.core.rows import Rows, SparseRows, dense_rows, public_rows, visited_columns
 
 
 def pieces(start: int, stop: int, size: int) -> Iterator[slice]:
@@ -26,8 +26,9 @@ def mean_row(encode: Callable[[Any], Rows], observations: Any, block: int) -> Ve
 class Table:
     """One row for each observation, indexed as `Rows` are, and best read `block` rows at a time."""
 
-    def __init__(self, encode: Callable[[Any], Rows], observations: Any, block: int) -> None:
-        self._encode, self._observations, self.block = encode, observations, block
+    def __init__(self, encode: Callable[[Any], Any], observations: Any, block: int) -> None:
+        self._encode: Callable[[Any], Rows] = encode
+        self._observations, self.block = observations, block
         self._held: Rows | None = None
 
     def __len__(self) -> int:
@@ -50,6 +51,16 @@ class Table:
     def is_sparse(self) -> bool:
         return isinstance(self._first, SparseRows)
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether the rows are in single precision."""
+        return getattr(self._first, "dtype", None) == np.float32
+
+    def visited(self) -> Indices:
+        """The features that may be non-zero. There is always one."""
+        visited = () if self._held is None else visited_columns(self._held)
+        return np.asarray(visited) if len(visited) else np.arange(self.n_features)
+
     def hold(self) -> Rows:
         """Encode every row, once and for all."""
         if self._held is None:
@@ -57,7 +68,9 @@ class Table:
             if self.is_sparse:
                 self._held = _stacked([self[part] for part in parts])
             else:
-                rows = np.empty((len(self), self.n_features))
+                rows = np.empty(
+                    (len(self), self.n_features), np.float32 if self.is_rough else float
+                )
                 for part in parts:
                     rows[part] = dense_rows(self[part])
                 self._held = rows

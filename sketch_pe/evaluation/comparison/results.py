@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from sketch_pe.core.report import Interval
 from sketch_pe.core.tables import figure, text_table
-from sketch_pe.evaluation.auto.result import Interval
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.oracle.truth import TrueValues
 

@@ -14,10 +14,11 @@ from scipy.special import stdtrit
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.checks import DivergenceError, count
+from sketch_pe.core.report import Interval
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.types import FeaturesLike, Options, PolicyLike
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.auto.result import Interval, TunedEstimate
+from sketch_pe.evaluation.auto.result import TunedEstimate
 from sketch_pe.evaluation.comparison.results import Comparison, PolicyValue
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
@@ -174,7 +175,7 @@ def _learned(env: Env, policy: Policy, options: Any) -> tuple[Estimate | None, s
             estimate = evaluate(env, policy, **options)
     except DivergenceError as error:
         return None, str(error)
-    return estimate, estimate._find_problem()
+    return estimate, estimate.problem
 
 
 def monte_carlo_interval(truth: TrueValues) -> Interval:
