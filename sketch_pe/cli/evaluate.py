@@ -7,19 +7,28 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from sketch_pe.cli.loading import (
+    Deterministic,
+    EnvName,
+    Models,
+    Policies,
+    Statistics,
+    named_policies,
+    open_env,
+)
 from sketch_pe.cli.output import complain, note, print_json, print_table
+from sketch_pe.core.report import value_cells
 from sketch_pe.core.tables import figure, write_csv
 
 if TYPE_CHECKING:
-    from sketch_pe.evaluation.curve import Curve
-    from sketch_pe.experiments.trial import Trial
+    from sketch_pe.experiments.trial import Entry, Trial
 
 # A tenth of the oracle's own default, which would take half a minute of two cores on Acrobot.
 BUILTIN_STATES, BUILTIN_ROLLOUTS = 1_000, 200
 
 
 def evaluate(
-    env_id: Annotated[str, typer.Argument(help="A built-in or any Gymnasium env id.")],
+    env_id: EnvName,
     agent: Annotated[
         list[str] | None,
         Option(help="A learner, or auto; repeat it to compare several. [default: atd-l]"),
@@ -34,12 +43,16 @@ def evaluate(
     ] = None,
     seed: Annotated[int, Option(help="Covers env, policy, features, sketch and oracle.")] = 0,
     n_states: Annotated[
-        int | None, Option(help="States to score on. [default: 1000; 100 in a foreign env]")
+        int | None, Option(help="States to score on. [default: 1000, or the oracle chooses]")
     ] = None,
     n_rollouts: Annotated[
         int | None,
-        Option(help="Rollouts for each true value. [default: 200; 4 to 1000 in a foreign env]"),
+        Option(help="Rollouts for each true value. [default: 200, or the oracle chooses]"),
     ] = None,
+    model: Models = None,
+    vec_normalize: Statistics = None,
+    policy: Policies = None,
+    deterministic: Deterministic = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     out: Annotated[
         Path | None, Option(help="A folder for the picture and the learning curves.")
@@ -47,39 +60,45 @@ def evaluate(
 ) -> None:
     """Learn a policy's values, and score them against the true ones.
 
-    The policy is a built-in env's own, and uniformly random in any other env.
+    Give --model or --policy. Without one, the policy is a built-in env's own, and uniformly
+    random in any other env.
     """
-    from sketch_pe.envs import builtin, make_env
+    from sketch_pe.envs import builtin
     from sketch_pe.experiments.trial import Trial
+    from sketch_pe.sources.policies.uniform import RandomPolicy
 
-    with make_env(env_id) as env:
-        trial = Trial(env, agent, features=features, steps=steps, k=k, gamma=gamma, seed=seed)
+    with open_env(env_id) as env:
+        given = named_policies(env, model, vec_normalize, policy, deterministic)
+        if len(given) > 1:
+            raise ValueError(f"Give one policy, not {len(given)}, or use `sketch-pe compare`.")
+        usual = {"behaviour": None} if builtin(env) else {"random": RandomPolicy(env.action_space)}
+        ((name, actor),) = (given or usual).items()
+        options: dict[str, Any] = {"features": features, "steps": steps, "k": k, "gamma": gamma}
+        trial = Trial(env, actor, agent, seed=seed, **options)
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
-        if builtin(env):
+        if actor is None:
             n_states = BUILTIN_STATES if n_states is None else n_states
             n_rollouts = BUILTIN_ROLLOUTS if n_rollouts is None else n_rollouts
         trial.run(n_states=n_states, n_rollouts=n_rollouts, with_curves=out is not None)
-        summary = _summary(env_id, trial)
+        summary = {"env": env_id, "policy": name} | _summary(trial)
         if as_json:
             print_json(summary)
         else:
             _print_summary(summary)
         if out is not None:
             _write_files(out, env_id, trial)
-    for curve in trial.curves:
-        if curve.problem:
-            complain("Warning" if curve.estimate else "Error", f"{curve.agent}: {curve.problem}")
-    if any(curve.estimate is None for curve in trial.curves):
+    for entry in trial.entries:
+        if entry.problem:
+            complain("Warning" if entry.estimate else "Error", f"{entry.agent}: {entry.problem}")
+    if any(entry.estimate is None for entry in trial.entries):
         raise typer.Exit(1)
 
 
-def _summary(env_id: str, trial: "Trial") -> dict[str, Any]:
+def _summary(trial: "Trial") -> dict[str, Any]:
     truth = trial.truth
     stderr = math.sqrt((truth.stderr**2).mean())
     return {
-        "env": env_id,
-        "policy": "behaviour" if trial.policy is None else "random",
         "gamma": trial.gamma,
         "steps": trial.steps,
         "seed": trial.seed,
@@ -91,35 +110,42 @@ def _summary(env_id: str, trial: "Trial") -> dict[str, Any]:
             "spread": float(truth.values.std()),
             "stderr": None if math.isnan(stderr) else stderr,
         },
-        "results": [_result(curve) for curve in trial.curves],
+        "results": [_result(entry) for entry in trial.entries],
     }
 
 
-def _result(curve: "Curve") -> dict[str, Any]:
-    rmse = curve.errors[-1] if curve.estimate else None
-    result: dict[str, Any] = {"agent": curve.agent, "rmse": rmse}
-    result |= {"seconds": curve.seconds, "problem": curve.problem}
-    if choice := getattr(curve.estimate, "choice", None):
-        reported = ("held_out_error", "start_value", "interval")
-        result |= {"choice": choice._asdict()} | {n: getattr(curve.estimate, n) for n in reported}
+def _result(entry: "Entry") -> dict[str, Any]:
+    agent, curve, estimate, problem = entry
+    result: dict[str, Any] = {"agent": agent, "rmse": curve.errors[-1] if estimate else None}
+    result |= {name: getattr(estimate, name, None) for name in ("start_value", "interval")}
+    result |= {"seconds": curve.seconds, "problem": problem}
+    if estimate and hasattr(estimate, "choice"):
+        tuned: Any = estimate
+        result |= {"choice": tuned.choice._asdict(), "held_out_error": tuned.held_out_error}
+        result |= {"features": tuned._features.kind, "n_features": tuned._features.n_features}
     return result
 
 
 def _print_summary(summary: dict[str, Any]) -> None:
-    truth = summary["truth"]
-    print(
-        f"{summary['env']}, {summary['policy']} policy, gamma {summary['gamma']:g}: "
-        f"{summary['steps']:,} steps on {summary['n_features']:,} {summary['features']} features"
-    )
-    rows = [_row(each, truth["spread"], summary["steps"]) for each in summary["results"]]
-    print_table(["Agent", "RMSE", "RMSE / spread", "Time (s)", "µs a step"], rows)
-    for result in summary["results"]:
+    truth, results = summary["truth"], summary["results"]
+    heading = f"{summary['env']}, {summary['policy']} policy, gamma {summary['gamma']:g}"
+    is_shared = not all("choice" in each for each in results)
+    print(f"{heading}: {summary['steps']:,} steps" + f" on {_features(summary)}" * is_shared)
+    columns = ["Agent", "Start value", "95% interval", "RMSE", "/ spread", "µs a step"]
+    print_table(columns, [_row(each, truth["spread"], summary["steps"]) for each in results])
+    for result in results:
         if "choice" in result:
             _print_tuning(result)
+    if any(each["problem"] and each["rmse"] is not None for each in results):
+        print("! Not to be trusted: see the warning.")
     method = f"{truth['n_rollouts']:,} rollouts each" if truth["n_rollouts"] else "exact"
     if truth["stderr"]:
         method += f", standard error {figure(truth['stderr'])}"
     print(f"True values: {truth['n_states']:,} states, spread {figure(truth['spread'])}, {method}")
+
+
+def _features(described: dict[str, Any]) -> str:
+    return f"{described['n_features']:,} {described['features']} features"
 
 
 def _print_tuning(result: dict[str, Any]) -> None:
@@ -127,20 +153,18 @@ def _print_tuning(result: dict[str, Any]) -> None:
 
     print(f"{result['agent']} chose {Choice(**result['choice'])}")
     if result["held_out_error"] is not None:
-        print(f"Its error against held-out returns: {figure(result['held_out_error'])}")
-    start = f"Its value of the start states: {figure(result['start_value'])}"
-    if result["interval"]:
-        low, high = map(figure, result["interval"])
-        start += f", 95% interval {low} to {high} (leaves out the features' bias)"
-    print(start)
+        error = figure(result["held_out_error"])
+        print(f"On {_features(result)}, its error against held-out returns is {error}")
 
 
 def _row(result: dict[str, Any], spread: float, steps: int) -> list[str]:
-    rmse, seconds = result["rmse"], result["seconds"]
+    rmse, name = result["rmse"], result["agent"]
     if rmse is None:
-        return [result["agent"], "diverged", "", "", ""]
-    share = f"{rmse / spread:.3f}" if spread else ""
-    return [result["agent"], figure(rmse), share, f"{seconds:.3f}", figure(1e6 * seconds / steps)]
+        return [name, "diverged", "", "", "", ""]
+    start = value_cells(result["start_value"], result["interval"])
+    errors = figure(rmse), f"{rmse / spread:.3f}" if spread else ""
+    pace = figure(1e6 * result["seconds"] / steps)
+    return [f"{name} !" if result["problem"] else name, *start, *errors, pace]
 
 
 def _write_files(out: Path, env_id: str, trial: "Trial") -> None:
@@ -148,8 +172,8 @@ def _write_files(out: Path, env_id: str, trial: "Trial") -> None:
     from sketch_pe.experiments.trial_plot import plot_trial
 
     rows = [
-        (curve.agent, steps, error)
-        for curve in trial.curves
+        (agent, steps, error)
+        for agent, curve, _, _ in trial.entries
         for steps, error in zip(curve.steps, curve.errors, strict=True)
     ]
     table = write_csv(out / "curves.csv", ["agent", "steps", "rmse"], rows)

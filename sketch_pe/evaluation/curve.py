@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sketch_pe.core.checks import DivergenceError
+import numpy as np
+
+from sketch_pe.core.checks import finite_array
 from sketch_pe.core.experience import Experience
-from sketch_pe.evaluation.auto.search import LEAST_STEPS
+from sketch_pe.core.progress import progress_bar
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
+from sketch_pe.oracle.truth import TrueValues
+from sketch_pe.sources.base import Source
 
-# Past this many features a trial solve would cost more than the compiling that it leaves out.
-MAX_TRIAL_SOLVE = 4096
+CURVE_POINTS = 20
 
 
 def pauses(
@@ -35,53 +38,57 @@ def pauses(
         yield checkpoint
 
 
+def curve_steps(steps: int, points: int = CURVE_POINTS) -> list[int]:
+    """Evenly spaced, with the last at `steps`."""
+    return sorted({-(-steps * index // points) for index in range(1, points + 1)})
+
+
 @dataclass
 class Curve:
-    """`errors` after each of `steps`. A learner that diverged has a `problem` and no `estimate`."""
+    """The RMSE against `truth` after each of `steps`. It keeps what it has if learning fails.
 
-    agent: str
+    `seconds` covers encoding, tuning, learning and one last solve, and no scoring.
+    """
+
+    truth: TrueValues
     steps: list[int] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
     seconds: float = 0.0
-    estimate: Estimate | None = None
-    problem: str | None = None
+
+    def follow(
+        self, recipe: Recipe, source: Source, checkpoints: Sequence[int], label: str | None
+    ) -> Estimate:
+        """Learn from `source`, with a progress bar if there is a `label`."""
+        warm_up, done = WarmUp(recipe), 0
+        # So that states which do not suit the env fail before any step is taken.
+        self.truth.rmse(warm_up.current())
+
+        def learn(piece: Experience) -> None:
+            nonlocal done
+            start = time.perf_counter()
+            warm_up.learn(piece)
+            if (done := done + piece.steps) == checkpoints[-1]:
+                warm_up.finish()
+                _ = warm_up.current().agent.weights
+            self.seconds += time.perf_counter() - start
+            advance(piece.steps)
+
+        with progress_bar(label or "", source.steps, label is not None) as advance:
+            for steps in pauses(source, checkpoints, learn):
+                self.errors.append(self.truth.rmse(warm_up.current()))
+                self.steps.append(steps)
+        return warm_up.current()
 
 
-def learning_curve(
-    recipe: Recipe,
-    experiences: Iterable[Experience],
-    checkpoints: Sequence[int],
-    error_of: Callable[[Estimate], float],
-    advance: Callable[[float], None],
-) -> Curve:
-    """The time covers encoding, tuning, learning and one last solve; no scoring or compiling."""
-    curve, warm_up, done = Curve(recipe.agent), WarmUp(recipe), 0
-
-    def learn(piece: Experience) -> None:
-        nonlocal done
-        if not done:
-            _load_kernels(recipe, piece)
-        start = time.perf_counter()
-        warm_up.learn(piece)
-        if (done := done + piece.steps) == checkpoints[-1]:
-            warm_up.finish()
-            _ = warm_up.current().agent.weights
-        curve.seconds += time.perf_counter() - start
-        advance(piece.steps)
-
-    try:
-        for steps in pauses(experiences, checkpoints, learn):
-            curve.errors.append(error_of(warm_up.current()))
-            curve.steps.append(steps)
-        curve.estimate = warm_up.current()
-        curve.problem = curve.estimate.problem
-    except DivergenceError as error:
-        curve.problem = str(error)
-    return curve
-
-
-def _load_kernels(recipe: Recipe, experience: Experience) -> None:
-    trial = WarmUp(recipe)
-    trial.learn(experience.between(0, LEAST_STEPS))
-    if trial.current().features.n_features <= MAX_TRIAL_SOLVE:
-        _ = trial.current().agent.weights
+def learn_with_curve(recipe: Recipe, source: Source, truth: object, progress: bool) -> Estimate:
+    if isinstance(truth, tuple) and len(truth) == 2:
+        values = finite_array("The true values", truth[1]).reshape(-1)
+        truth = TrueValues(truth[0], values, np.zeros(len(values)), method="given")
+    if not isinstance(truth, TrueValues):
+        raise ValueError(
+            f"truth must be what true_values returns, or (observations, values), not {truth!r}."
+        )
+    curve, label = Curve(truth), "Learning" if progress else None
+    estimate = curve.follow(recipe, source, curve_steps(source.steps), label)
+    estimate.curve = list(zip(curve.steps, curve.errors, strict=True))
+    return estimate

@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 
 from sketch_pe.core.plotting import colour, new_figure, plain
 from sketch_pe.envs import builtin
-from sketch_pe.evaluation.curve import Curve
 from sketch_pe.experiments.reports.drawing import Chart, Line, draw_panel
-from sketch_pe.experiments.trial import Trial
+from sketch_pe.experiments.trial import Entry, Trial
 from sketch_pe.features.scaling import unbounded_dimensions
 
 GRID_SIDE = 48
@@ -21,39 +20,43 @@ MAX_POINTS = 2000
 
 
 def plot_trial(title: str, trial: Trial) -> Figure:
-    learned = [curve for curve in trial.curves if curve.estimate]
+    learned = [entry for entry in trial.entries if entry.estimate]
     space = trial.env.observation_space
     is_plane = isinstance(space, Box) and space.shape == (2,)
     n_maps = 1 + len(learned) if is_plane else 0
-    figure, (curves, scatter, *maps) = new_figure(2 + n_maps, size=(4.3, 3.6))
+    columns = 4 if n_maps in (2, 5, 6) else 3
+    figure, (curves, scatter, *maps) = new_figure(2 + n_maps, columns=columns, size=(4.3, 3.6))
     figure.suptitle(plain(f"{title}: {trial.steps:,} steps, γ = {trial.gamma:g}"))
-    draw_panel(curves, Chart("Learning curves", "Steps", "RMSE", list(map(_line, trial.curves))))
+    draw_panel(curves, Chart("Learning curves", "Steps", "RMSE", list(map(_line, trial.entries))))
     _draw_agreement(scatter, trial)
     if maps:
         _draw_maps(figure, maps, trial)
+    for panel in curves, scatter, *maps:
+        panel.title.set_fontsize(11)
     return figure
 
 
-def _line(curve: Curve) -> Line:
-    label = curve.agent if curve.estimate else f"{curve.agent} (diverged)"
-    errors = np.array(curve.errors)
-    return Line(label, curve.agent, np.array(curve.steps), errors, np.zeros_like(errors))
+def _line(entry: Entry) -> Line:
+    label = entry.agent if entry.estimate else f"{entry.agent} (diverged)"
+    errors = np.array(entry.curve.errors)
+    return Line(label, entry.agent, np.array(entry.curve.steps), errors, np.zeros_like(errors))
 
 
 def _draw_agreement(panel: Axes, trial: Trial) -> None:
     states, values = trial.truth.observations[:MAX_POINTS], trial.truth.values[:MAX_POINTS]
-    for curve in trial.curves:
-        if curve.estimate:
-            learned = curve.estimate.predict(states)
-            panel.scatter(values, learned, s=4, alpha=0.4, color=colour(curve.agent), linewidths=0)
+    for entry in trial.entries:
+        if entry.estimate:
+            learned = entry.estimate.predict(states)
+            panel.scatter(values, learned, s=4, alpha=0.4, color=colour(entry.agent), linewidths=0)
     panel.axline((values[0], values[0]), slope=1, color="#888888", linewidth=0.8)
     panel.set(title="On the scored states", xlabel="True value", ylabel="Learned value")
 
 
 def _draw_maps(figure: Figure, panels: list[Axes], trial: Trial) -> None:
-    """Surfaces where the oracle can start anywhere; otherwise the states that were scored."""
+    """Surfaces where the oracle is fast and can start anywhere; else the scored states."""
     space: Any = trial.env.observation_space
-    on_grid = builtin(trial.env) is not None and not unbounded_dimensions(space)
+    on_grid = builtin(trial.env) is not None and trial.policy is None
+    on_grid = on_grid and not unbounded_dimensions(space)
     truth = trial.truth
     if on_grid:
         across, up = np.linspace(space.low, space.high, 2 * GRID_SIDE + 1)[1::2].T
@@ -61,10 +64,10 @@ def _draw_maps(figure: Figure, panels: list[Axes], trial: Trial) -> None:
         truth = trial.true_values(states=grid, n_rollouts=GRID_ROLLOUTS)
     states = np.asarray(truth.observations)
     surfaces = {"True values": truth.values}
-    for curve in trial.curves:
-        if curve.estimate:
-            label = f"{curve.agent}, RMSE {curve.errors[-1]:.3g}"
-            surfaces[label] = curve.estimate.predict(states)
+    for entry in trial.entries:
+        if entry.estimate:
+            label = f"{entry.agent}, RMSE {entry.curve.errors[-1]:.3g}"
+            surfaces[label] = entry.estimate.predict(states)
     style: dict[str, Any] = {"norm": Normalize(truth.values.min(), truth.values.max())}
     for panel, (label, values) in zip(panels, surfaces.items(), strict=True):
         drawn: Any

@@ -14,7 +14,8 @@ import sketch_pe as spe
 from sketch_pe.agents import AGENTS
 from sketch_pe.cli import main
 from sketch_pe.cli.output import print_table
-from sketch_pe.core.tables import figure, write_csv
+from sketch_pe.core.report import value_cells
+from sketch_pe.core.tables import write_csv
 from sketch_pe.envs import ENVS
 
 SMALL = ["--steps", "600", "--n-states", "20", "--n-rollouts", "5"]
@@ -65,7 +66,34 @@ def test_auto_says_what_it_chose(run):
     result = spe.evaluate(env, steps=600, agent="auto", features="tiles", seed=0)
     assert code == 0
     assert f"auto chose {result.choice}\n" in out
-    assert f"start states: {figure(result.start_value)}" in out
+    assert all(cell in out for cell in value_cells(result.start_value, result.interval))
+
+
+def test_an_env_and_a_policy_come_from_the_current_folder(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "corridor.py").write_text(
+        "import gymnasium as gym\n"
+        "def make(): return gym.make('FrozenLake-v1', desc=['SFG'], is_slippery=False)\n"
+        "def right(state): return 2\n"
+        "def left(state): return 0\n"
+    )
+    command = ["evaluate", "corridor:make", "--policy", "corridor:right", "--gamma", 0.5, *SMALL]
+    report = json.loads(run(*command, "--agent", "lstd", "--json")[1])
+    (result,) = report["results"]
+    assert (report["policy"], result["problem"]) == ("corridor:right", None)
+    assert result["start_value"] == pytest.approx(0.5, abs=0.01)
+    assert result["interval"][0] <= 0.5 <= result["interval"][1]
+    assert "Give one policy, not 2" in run(*command, "--policy", "corridor:left")[2]
+
+
+def test_a_saved_model_is_the_policy(run, tmp_path):
+    model = pytest.importorskip("stable_baselines3").PPO("MlpPolicy", "CartPole-v1", seed=0)
+    model.save(path := tmp_path / "model.zip")
+    _, out, _ = run("evaluate", "CartPole-v1", "--model", path, "--gamma", 0.9, *SMALL, "--json")
+    env = gym.make("CartPole-v1")
+    wanted = spe.evaluate(env, model, gamma=0.9, steps=600, agent="atd-l", seed=0)
+    assert json.loads(out)["results"][0]["start_value"] == pytest.approx(wanted.start_value)
 
 
 @pytest.mark.parametrize(
@@ -78,11 +106,11 @@ def test_a_built_in_env_is_scored_on_a_smaller_truth_than_the_oracles_own(run, g
 
 
 def test_a_learner_that_diverges_is_reported_and_the_others_go_on(run, monkeypatch):
-    monkeypatch.setattr(spe.TD, "_default_step", lambda *_: 1e3)
+    monkeypatch.setitem(spe.TD.__init__.__kwdefaults__, "alpha", 1e3)
     code, out, err = run("evaluate", "PuddleWorld-v0", "--agent", "td", "--agent", "lstd-l", *SMALL)
     td, lstd_l = (line.split() for line in out.splitlines() if line.startswith((" td", " lstd")))
     assert (code, td) == (1, ["td", "diverged"])
-    assert float(lstd_l[1]) > 0
+    assert float(lstd_l[-3]) > 0
     assert err.startswith("Error: td: ")
 
 

@@ -175,6 +175,8 @@ def _check(problem: Problem, grids: dict[str, Grid]) -> None:
             check_grid(grid, d, problem.checkpoints)
             if grid.agent == AUTO and truth.score != "rmse":
                 raise ValueError('It chooses its own features, so use score = "rmse".')
+            if grid.agent == AUTO and truth.behaviour is not None:
+                raise ValueError("It is tuned by the policy's own returns, so name a learner.")
 
 
 def _trend(keys: dict[str, Any], title: str, features: dict[str, Any]) -> Trend | None:
