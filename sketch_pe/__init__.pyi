@@ -22,6 +22,7 @@ from .evaluation.auto.result import TunedEstimate as TunedEstimate
 from .evaluation.comparison.results import Comparison as Comparison
 from .evaluation.comparison.results import PolicyValue as PolicyValue
 from .evaluation.comparison.run import compare as compare
+from .evaluation.episodic.estimate import EpisodicEstimate as EpisodicEstimate
 from .evaluation.estimate import Estimate as Estimate
 from .evaluation.run import evaluate as evaluate
 from .evaluation.storage import load as load

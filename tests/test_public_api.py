@@ -25,6 +25,7 @@ PUBLIC = {
 NOT_CONSTRUCTED = {
     *("Agent", "FeatureMap", "DivergenceError", "Estimate", "TunedEstimate", "TrueValues"),
     *("Comparison", "PolicyValue", "CriticAudit", "LSPIResult", "GreedyPolicy"),
+    "EpisodicEstimate",
 }
 
 

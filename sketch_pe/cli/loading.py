@@ -1,8 +1,10 @@
 """The envs and policies that a command is given by name: files, patterns and `module:name`."""
 
 import glob
+import importlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -45,17 +47,17 @@ def open_env(name: str) -> "Env":
 
     from sketch_pe.envs import make_env
 
-    _, colon, rest = name.partition(":")
+    module, colon, rest = name.partition(":")
+    if colon:
+        search_current_folder()
     if not (colon and all(map(str.isidentifier, rest.split(".")))):
-        if colon:
-            search_current_folder()
         return make_env(name)
-    try:
-        found = named_object(name)
-    except ValueError:
-        if rest in gym.registry:  # An id with no version, which that module has just registered.
-            return make_env(rest)
-        raise
+    with suppress(ImportError, SyntaxError, TypeError):  # `named_object` says what is wrong.
+        importlib.import_module(module)
+    # An id with no version comes before the class that it makes, which has no time limit.
+    if any(spec.name == rest and _is_from(spec, module) for spec in gym.registry.values()):
+        return make_env(rest)
+    found = named_object(name)
     try:
         env = found() if callable(found) else found
     except TypeError as error:
@@ -63,6 +65,12 @@ def open_env(name: str) -> "Env":
     if not isinstance(env, gym.Env):
         raise ValueError(f"{name} must be a Gymnasium env, or make one, but gives {env!r}.")
     return env
+
+
+def _is_from(spec: Any, module: str) -> bool:
+    """A user's own CartPole is not the one that Gymnasium registers."""
+    home = getattr(spec.entry_point, "__module__", spec.entry_point)
+    return not str(home).startswith("gymnasium.") or module.startswith("gymnasium")
 
 
 def named_policies(

@@ -22,6 +22,12 @@ class ReportedEstimate(Reported):
     def _title(self) -> str:
         raise NotImplementedError
 
+    @property
+    def _space(self: Any) -> Space | None:
+        """What `predict` takes."""
+        space: Space = self._features.space
+        return space
+
     def _estimates(self: Any) -> dict[str, tuple[float | None, Interval | None]]:
         """The start value and its interval, by each way that there is to estimate it."""
         return {"start value": (self.start_value, self.interval)}
@@ -39,12 +45,12 @@ class ReportedEstimate(Reported):
         ]
 
     def _panels(self: Any) -> tuple[int, tuple[float, float]]:
-        return (2, (4.6, 3.6)) if _drawable(self._features.space) else (1, (7.0, 2.8))
+        return (2, (4.6, 3.6)) if _drawable(self._space) else (1, (7.0, 2.8))
 
     def _draw(self: Any, panels: "list[Axes]") -> None:
         from sketch_pe.core.plotting import colour, draw_interval, label_rows
 
-        ink, estimates, space = colour("atd-p"), self._estimates(), self._features.space
+        ink, estimates, space = colour("atd-p"), self._estimates(), self._space
         label_rows(panels[0], list(estimates))
         for row, (value, interval) in enumerate(estimates.values()):
             draw_interval(panels[0], row, value, interval, ink)
@@ -55,7 +61,7 @@ class ReportedEstimate(Reported):
             _draw_values(panels[1], space, self.predict, ink)
 
 
-def _drawable(space: Space) -> bool:
+def _drawable(space: Space | None) -> bool:
     if isinstance(space, Box) and space.shape in ((1,), (2,)):
         return bool(np.abs([space.low, space.high]).max() < NO_BOUND)
     return isinstance(space, Discrete) and int(space.n) <= MOST_STATES

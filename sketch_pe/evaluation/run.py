@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.types import EnvLike, FeaturesLike, Options, PolicyLike
+from sketch_pe.evaluation.episodic.run import evaluate_episodes
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.off_policy import off_policy_options
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
@@ -21,6 +22,7 @@ def evaluate(
     policy: PolicyLike | None = None,
     *,
     behaviour: PolicyLike | None = None,
+    episodic: bool = False,
     gamma: float | None = None,
     steps: int | None = None,
     agent: str | Agent | None = None,
@@ -40,7 +42,9 @@ def evaluate(
             a built-in env's behaviour policy, or the policy that made the dataset.
         behaviour: A policy to follow instead, while `policy` is scored; or the one that made the
             dataset. It must give its `probabilities`, and the actions must be Discrete.
-        gamma: The discount. Only a built-in env has a default.
+        episodic: Value the return until the env ends the episode, time limit included. The result's
+            `value` and `predict` then take the `step` of the episode, which is 0 by default.
+        gamma: The discount. By default 1 with episodic=True, or a built-in env's own.
         steps: How many steps to learn from, over all sub-environments. By default 10,000, or the
             whole of a dataset.
         agent: A learner's name, or an instance, which is updated in place. By default, or with
@@ -59,6 +63,11 @@ def evaluate(
         >>> round(spe.evaluate(env, lambda state: 2, gamma=0.9, steps=500).value(0), 1)
         1.0
     """
+    if episodic:
+        if behaviour is not None:
+            raise ValueError("episodic=True plays the policy's own episodes. Leave behaviour out.")
+        learner = {"agent": agent, "agent_kwargs": agent_kwargs, "features": features}
+        return _warned(evaluate_episodes(env, policy, gamma, steps, seed, progress, learner))
     source = open_source(env, policy, behaviour, steps, seed)
     source.check_features(features)
     if source.off_policy:
@@ -79,6 +88,10 @@ def evaluate(
     estimate = learn_from(recipe, source, source.steps, progress)
     if getattr(source, "remembers", False):
         estimate._caveat = NO_STATE_VALUES
+    return _warned(estimate)
+
+
+def _warned(estimate: Estimate) -> Estimate:
     if problem := estimate.problem:
-        warnings.warn(problem, RuntimeWarning, stacklevel=2)
+        warnings.warn(problem, RuntimeWarning, stacklevel=3)
     return estimate

@@ -16,6 +16,8 @@ from sketch_pe.core.files import atomic_write
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
 from sketch_pe.evaluation.auto.result import TunedEstimate
+from sketch_pe.evaluation.comparison.results import Comparison
+from sketch_pe.evaluation.episodic.estimate import EpisodicEstimate
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
@@ -38,6 +40,8 @@ class Kind(NamedTuple):
 KINDS = {
     "estimate": Kind(Estimate, Estimate._rebuild),
     "tuned-estimate": Kind(TunedEstimate, TunedEstimate._rebuild),
+    "episodic-estimate": Kind(EpisodicEstimate, EpisodicEstimate._rebuild),
+    "comparison": Kind(Comparison, Comparison._rebuild),
     "agent": Kind(Learner, lambda saved, features: rebuild_agent(saved)),
     "features": Kind(Features, rebuild_features),
     "greedy-policy": Kind(GreedyPolicy, GreedyPolicy._rebuild),

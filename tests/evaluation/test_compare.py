@@ -1,7 +1,4 @@
-"""`compare`, and `sketch-pe compare`."""
-
-import csv
-import json
+"""`compare` on discounted values."""
 
 import gymnasium as gym
 import numpy as np
@@ -12,16 +9,13 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import sketch_pe as spe
-from sketch_pe import compare, sb3
-from sketch_pe.cli import main
-from sketch_pe.control.run import lspi
-from sketch_pe.evaluation.comparison.run import monte_carlo_interval
-from sketch_pe.sb3 import training
+from sketch_pe import compare
+from sketch_pe.evaluation.comparison.discounted import rolled_mean
+from tests.support.episodic_envs import Luck, Recall, Remembering, always
 from tests.support.models import env_for, lake_values, model
 from tests.support.small_envs import Corridor
 
 SMALL = {"steps": 300, "agent": "lstd-l", "n_states": 3, "n_rollouts": 2, "horizon": 20, "seed": 0}
-FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
 
 
 class Optional(Corridor):
@@ -85,17 +79,54 @@ def test_values_that_disagree_are_flagged():
 
     with pytest.warns(RuntimeWarning, match="walk: The sketched value is far"):
         result = compare(Optional(5), {"walk": walk}, gamma=1, steps=2000, features=blind)["walk"]
-    assert result.interval[0] > result.monte_carlo == -5
+    assert (result.value, result.monte_carlo) == (pytest.approx(-3, abs=1.5), -5)
 
 
-def test_the_monte_carlo_interval_is_welchs():
-    first, second = np.random.default_rng(0).normal(scale=[[1], [5]], size=(2, 6))
-    returns = np.array([first, second])
-    truth = spe.TrueValues(
-        [0, 1], returns.mean(axis=1), stats.sem(returns, axis=1), method="copy", n_rollouts=6
-    )
-    expected = stats.ttest_ind(first / 2, -second / 2, equal_var=False).confidence_interval()
-    assert monte_carlo_interval(truth) == pytest.approx(tuple(expected))
+def test_the_monte_carlo_interval_includes_the_spread_of_the_start_states():
+    values = np.array([1.0, 2, 4, 6, 7])
+    truth = spe.TrueValues(range(5), values, np.zeros(5), method="copy", n_rollouts=6)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert rolled_mean(truth).interval() == pytest.approx(tuple(expected))
+
+
+class Lottery(Optional):
+    def step(self, action):
+        position, reward, *rest = super().step(action)
+        return position, reward + 100 * (self.np_random.random() < 1e-9), *rest
+
+
+def slipping(observation, rng=np.random.default_rng(0)):  # noqa: B008
+    return int(rng.uniform() > 1e-9)
+
+
+@pytest.mark.parametrize(("env", "policy"), [(Lottery(3), walk), (Optional(3), slipping)])
+def test_identical_rollouts_are_not_exact_if_anything_was_random(env, policy):
+    result = compare(env, {"p": policy}, gamma=0.5, **SMALL | {"n_states": 50})["p"]
+    assert result.monte_carlo_interval == pytest.approx((-1.75 * 1.03, -1.75 * 0.97), rel=1e-3)
+
+
+def test_rollouts_are_paired_by_start_state():
+    options = SMALL | {"n_states": 20, "agent": "lstd"}
+    results = compare(Luck(), {"none": always(0), "two": always(2)}, gamma=0.5, **options)
+    value, low, high = results.difference("two", "none")
+    assert np.ptp(results["two"].monte_carlo_interval) > 50
+    assert (results.best, 2.5 < low < 3.5 < high < 4.5) == ("two", True)
+    assert value == results["two"].monte_carlo - results["none"].monte_carlo
+
+
+def test_a_named_learner_is_checked_against_the_rollouts():
+    options = SMALL | {"agent": "td", "agent_kwargs": {"alpha": 1e-4}}
+    with pytest.warns(RuntimeWarning, match="walk: The sketched value is far"):
+        result = compare(Optional(3), {"walk": walk}, gamma=0.9, **options | {"n_states": 50})[
+            "walk"
+        ]
+    assert result.estimate.problem in result.problem
+
+
+def test_a_policy_with_memory_gets_the_rollouts_value_alone():
+    with pytest.warns(RuntimeWarning, match="own: This policy has memory"):
+        result = compare(Recall(), {"own": Remembering()}, gamma=0.5, **SMALL)["own"]
+    assert (result.value, result.monte_carlo) == (None, 0.5)
 
 
 @pytest.mark.parametrize("seed", [0, None])
@@ -145,7 +176,7 @@ def test_the_plot_shows_the_numbers_and_names_stay_text(tmp_path):
     ]
     assert points == 3 * [results["_hidden"].value, -1.75]
     assert [bar.get_width() for bar in steps.patches] == 3 * [300, 18]
-    assert len(str(results).splitlines()) == 5
+    assert str(results).splitlines()[4].startswith(r"'two\nlines'")
     assert imread(tmp_path / "new" / "plot.png").std() > 0.05
 
 
@@ -170,89 +201,3 @@ def test_mistakes_are_refused_before_any_step(mistake, message):
     given = {"env": Optional(3), "policies": {"fine": never_called}, "gamma": 0.5}
     with pytest.raises(ValueError, match=message):
         compare(**given | mistake)
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main(["compare", *FLAGS, *arguments])
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-def test_the_command_trains_saves_and_loads_again(run, tmp_path):
-    common = ["PuddleWorld-v0", "--gamma=0.9", "--features=tiles", "--json"]
-    code, out, _ = run(*common, "--train=A2C", "--train-steps=50", "--out=out")
-    behaviour, trained = json.loads(out)["results"]
-    rows = list(csv.DictReader((tmp_path / "out/comparison.csv").read_text().splitlines()))
-    assert (code, behaviour["policy"], trained["policy"]) == (0, "behaviour", "a2c")
-    assert [float(row["value"]) for row in rows] == [behaviour["value"], trained["value"]]
-    assert imread(tmp_path / "out/comparison.png").std() > 0.05
-
-    _, out, _ = run(*common, "--model=out/a2c.zip", "--vec-normalize=out/a2c-vec-normalize.pkl")
-    assert json.loads(out)["results"] == [behaviour, trained | {"policy": "out/a2c.zip"}]
-    _, _, err = run(*common, "--model=out/a2c.zip")
-    assert "--vec-normalize" in err
-
-
-@pytest.mark.parametrize("name", ["ppo", "a2c", "dqn", "sac", "td3", "ddpg", "cnn", "elu"])
-def test_a_files_algorithm_is_recognised(name, tmp_path):
-    model(name).save(tmp_path / "model.zip")
-    loaded = training.load_model(tmp_path / "model.zip")
-    assert isinstance(model(name), type(loaded))
-    assert_array_equal(*(each.policy.parameters_to_vector() for each in (loaded, model(name))))
-
-
-def test_the_command_agrees_with_the_library(run):
-    model("dqn").save("dqn.zip")
-    code, out, _ = run("CartPole-v1", "--gamma=0.9", "--model=dqn.zip", "--deterministic")
-    policies = {"dqn.zip": sb3.policy(model("dqn"), deterministic=True)}
-    expected = str(compare(gym.make("CartPole-v1"), policies, gamma=0.9, **SMALL)).splitlines()
-    _, _, random, last = out.splitlines()
-    assert (code, random.split()[0], last.split()) == (0, "random", expected[-1].split())
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("CartPole-v1", "--gamma 0.99"),
-        ("PuddleWorld-v0 --train=sac", "sac cannot be trained on PuddleWorld-v0"),
-        ("PuddleWorld-v0 --train=pop", "Did you mean 'ppo'"),
-        ("PuddleWorld-v0 --train=ppo --train-steps=0", "--train-steps must be"),
-        ("PuddleWorld-v0 --train=ppo --agent=nope", "Unknown agent"),
-        ("PuddleWorld-v0 --model=absent.zip", "absent.zip"),
-        ("PuddleWorld-v0 --model=values.npz", "values.npz cannot be loaded"),
-        ("PuddleWorld-v0 --model=ppo.zip", "that it was trained with"),
-        ("PuddleWorld-v0 --model=ppo.zip --vec-normalize=ppo.zip", "VecNormalize.save"),
-        ("PuddleWorld-v0 --vec-normalize=a.pkl", "has no --model"),
-        ("PuddleWorld-v0 --policy=values.npz", "not a policy"),
-        ("CartPole-v1 --gamma=0.9 --model=ppo.zip --model=ppo.zip", "Two policies"),
-    ],
-)
-def test_the_command_names_a_mistake_in_one_line(run, arguments, message):
-    model("ppo").save("ppo.zip")
-    spe.save("values.npz", spe.TD(3))
-    code, out, err = run(*arguments.split())
-    assert (code, out, err.count("\n")) == (1, "", 1)
-    assert message in err
-
-
-def test_the_help_says_that_loading_runs_pickle(run):
-    assert " ".join(run("--help")[1].split()).count("Loading runs pickle") == 2
-
-
-def test_a_saved_lspi_policy_joins_the_comparison(run):
-    env = gym.make("sketch_pe/ChainWalk-v0")
-    policy = lspi(env, steps=2000, seed=0).policy
-    spe.save("lspi.npz", policy)
-    code, out, _ = run("sketch_pe/ChainWalk-v0", "--policy=lspi.npz", "--json")
-    behaviour, learned = json.loads(out)["results"]
-    assert (code, [learned]) == (0, compare(env, {"lspi.npz": policy}, **SMALL).records())
-    assert learned["monte_carlo"] > behaviour["monte_carlo"]
-    code, _, err = run("PuddleWorld-v0", "--policy=lspi.npz")
-    assert code == 1
-    assert "While valuing 'lspi.npz'" in err

@@ -1,189 +1,203 @@
-"""`compare`: learn each policy's values, and check them by rollouts from the same start states."""
+"""`compare`: which of several policies is the best, in an env or on a log?"""
 
-import copy
 import math
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
-from gymnasium.wrappers import TimeLimit
-from scipy.special import stdtrit
 
 from sketch_pe.agents.base import Agent
-from sketch_pe.core.checks import DivergenceError, count
-from sketch_pe.core.report import Interval
+from sketch_pe.core.checks import count
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.types import FeaturesLike, Options, PolicyLike
+from sketch_pe.envs import time_limit
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.auto.result import TunedEstimate
-from sketch_pe.evaluation.comparison.results import Comparison, PolicyValue
-from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.recipe import Recipe
-from sketch_pe.evaluation.run import evaluate
+from sketch_pe.evaluation.comparison.discounted import compare_discounted
+from sketch_pe.evaluation.comparison.episodes import compare_episodes
+from sketch_pe.evaluation.comparison.results import Comparison
+from sketch_pe.evaluation.comparison.workers import Workers, about
+from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Rules
+from sketch_pe.evaluation.episodic.run import StateValuer, episodic_gamma
+from sketch_pe.evaluation.recipe import AUTO, Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
-from sketch_pe.oracle.routing import EPISODE_STARTS, true_values
-from sketch_pe.oracle.truth import NeverEnded, TrueValues
 from sketch_pe.sources.opening import DEFAULT_STEPS
 from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import Policy
 
 N_STATES, N_ROLLOUTS = 50, 8
-# A learner's episode is cut once γ has shrunk its steps' weight to this, but never this soon.
-TAIL, SHORTEST_EPISODE = 0.01, 10
-# Intervals can be as narrow as a point, so a gap between them counts only above this share.
-TOLERANCE = 0.05
-DISAGREEMENT = (
-    "The sketched value is far from the rollouts', so do not trust it. Use more steps, or other "
-    "features."
-)
 
 
 def compare(
     env: Env,
     policies: Mapping[str, PolicyLike | None],
     *,
+    episodic: bool = False,
+    early_stop: bool = False,
     gamma: float | None = None,
-    steps: int = DEFAULT_STEPS,
-    agent: str | Agent = "auto",
+    steps: int | None = None,
+    agent: str | Agent | None = None,
     agent_kwargs: Options | None = None,
     features: FeaturesLike | None = None,
-    n_states: int = N_STATES,
-    n_rollouts: int = N_ROLLOUTS,
+    n_states: int | None = None,
+    n_rollouts: int | None = None,
     horizon: int | None = None,
     seed: int | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Each policy's mean value over the same start states, sketched and by Monte Carlo.
+    """Value several policies from the same starts, and say which can be told apart.
 
-    A policy that never ends at γ = 1, or whose learner diverges, gets a warning and a `problem`,
-    and the others are still valued.
+    In an env, a discounted value is both learned and rolled out. A policy whose value is missing
+    or in doubt gets a warning and a `problem`, and the others are still valued.
 
     Args:
-        env: One Gymnasium env. It is reset, and never closed.
+        env: One Gymnasium env, which is reset and never closed. Or a log.
         policies: By name, whatever `evaluate` takes. None is a built-in env's behaviour policy.
-        gamma: The discount. Only a built-in env has a default.
-        steps: How many steps each sketched value learns from.
-        agent: A learner's name, or an instance, of which each policy gets a copy.
+        episodic: Compare the returns of whole episodes, as the env ends them, time limit included.
+        early_stop: With episodic=True, stop playing a policy once it is clearly beaten.
+        gamma: The discount. By default 1 with episodic=True, or a built-in env's own.
+        steps: For each policy: 10,000 by default, or the whole of a log.
+        agent: A learner's name, or an instance, of which each policy gets a copy. By default it
+            is chosen. With episodic=True, states get values only if this or `features` is given.
         agent_kwargs: As in `evaluate`.
         features: As in `evaluate`.
-        n_states: How many start states.
-        n_rollouts: Rollouts from each, 2 or more.
-        horizon: As in `true_values`. It cuts the rollouts, and not the sketched values.
+        n_states: How many start states the rollouts have: 50 by default.
+        n_rollouts: Rollouts from each: 8 by default. With episodic=True, give it to play that many
+            episodes (times `n_states`) in place of a number of steps.
+        horizon: The steps after which to cut a rollout or an episode.
         seed: Covers all that it does in `evaluate` and `true_values`.
         progress: Show progress bars on stderr.
 
     Returns:
-        Each policy's `PolicyValue`, by name.
+        Each policy's `PolicyValue` by name, with the `best` and their paired `difference`.
 
     Example:
-        >>> policies = {"up": lambda _: 0, "off the cliff": lambda _: 1}
-        >>> results = spe.compare(gym.make("CliffWalking-v1"), policies, gamma=0, steps=99)
-        >>> [each.monte_carlo for each in results.values()]
-        [-1.0, -100.0]
+        >>> env = gym.make("CartPole-v1")
+        >>> policies = {"left": lambda seen: 0, "catch": lambda seen: int(seen[2] + seen[3] > 0)}
+        >>> results = spe.compare(env, policies, episodic=True, seed=0)
+        >>> results.best, results.difference("catch", "left")[1] > 0
+        ('catch', True)
     """
-    # Without a seed there must still be one, for the policies to share their start states.
-    seed = derive_seed(None) if seed is None else seed
-    learning: dict[str, Any] = {"steps": steps, "agent_kwargs": agent_kwargs, "features": features}
-    rolling: dict[str, Any] = {"n_states": n_states, "n_rollouts": n_rollouts, "horizon": horizon}
-    gamma = check_options(env, gamma=gamma, agent=agent, seed=seed, **learning, **rolling)
-    shared = {"gamma": gamma, "seed": seed, "progress": progress}
-    results = {}
-    for name, policy in checked_policies(env, policies).items():
-        with _about(name):
-            learning["agent"] = copy.deepcopy(agent)
-            results[name] = _value(env, policy, learning | shared, rolling | shared)
-        if problem := results[name].problem:
-            warnings.warn(f"{name}: {problem}", RuntimeWarning, stacklevel=2)
-    label = env.spec.id if env.spec else type(env.unwrapped).__name__
-    title = f"{label}: mean value of {n_states:,.0f} start states, gamma = {gamma:g}"
-    return Comparison(results, gamma, title)
+    options = dict(locals())
+    del options["env"], options["policies"]
+    return Contest(env, **options).run(policies)
 
 
-def check_options(env: Env, steps: int, n_states: int, n_rollouts: int, **recipe: Any) -> float:
-    """Refuse mistakes before any long work, and return the discount."""
-    if not isinstance(env, gym.Env):
-        raise ValueError(f"compare needs one Gymnasium env, such as gym.make gives, not {env!r}.")
-    count("steps", steps)
-    count("n_states", n_states)
-    count("n_rollouts", n_rollouts, least=2)
-    if (horizon := recipe.pop("horizon")) is not None:
-        count("horizon", horizon)
-    checked = Recipe(env, **recipe)
-    # This builds a learner, which checks its own options.
-    WarmUp(checked)
-    return checked.gamma
+@dataclass
+class Contest:
+    """The options of `compare`, which are checked before any long work.
 
+    With `make_env`, which builds another env like `env`, long work runs on all cores.
+    """
 
-def checked_policies(env: Env, policies: Any) -> dict[str, Policy]:
-    named = isinstance(policies, Mapping) and all(isinstance(name, str) for name in policies)
-    if not (named and policies):
-        raise ValueError(
-            f"policies must be a dict from names to policies, such as {{'ppo': model}}, "
-            f"but is {policies!r}."
+    env: Any
+    episodic: bool
+    early_stop: bool
+    gamma: Any
+    steps: int | None
+    agent: Any
+    features: Any
+    n_states: int | None
+    n_rollouts: int | None
+    horizon: int | None
+    seed: Any
+    progress: bool
+    agent_kwargs: Any = None
+    make_env: Callable[[], Env] | None = None
+
+    def __post_init__(self) -> None:
+        for name in "episodic", "early_stop":
+            if getattr(self, name) not in (True, False):
+                raise ValueError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
+        for name in "steps", "n_states", "n_rollouts", "horizon":
+            if (given := getattr(self, name)) is not None:
+                paired = name == "n_rollouts" and not (self.episodic and self.n_states)
+                setattr(self, name, count(name, given, least=2 if paired else 1))
+        # Without a seed there must still be one, for the policies to share their starts.
+        self.seed = derive_seed(None) if self.seed is None else count("seed", self.seed, least=0)
+        if not self.episodic:
+            self.agent = AUTO if self.agent is None else self.agent
+            self.steps, self.n_states = self.steps or DEFAULT_STEPS, self.n_states or N_STATES
+            self.n_rollouts = self.n_rollouts or N_ROLLOUTS
+        self._learner = {
+            name: getattr(self, name) for name in ("agent", "agent_kwargs", "features")
+        }
+        if not isinstance(self.env, gym.Env):
+            raise ValueError(
+                "compare needs one Gymnasium env, such as gym.make gives, or a log, "
+                f"not {self.env!r}."
+            )
+        if self.episodic:
+            self.gamma = episodic_gamma(self.gamma)
+            StateValuer(self.env, self._rules, **self._learner)
+        elif self.early_stop:
+            raise ValueError(
+                "early_stop stops whole episodes, so it needs episodic=True (--episodic)."
+            )
+        else:
+            recipe = Recipe(self.env, gamma=self.gamma, seed=self.seed, **self._learner)
+            # This builds a learner, which checks its own options.
+            WarmUp(recipe)
+            self.gamma = recipe.gamma
+
+    @property
+    def _rules(self) -> Rules:
+        return Rules(self.gamma, self.horizon, self.seed)
+
+    def checked(self, policies: Any) -> dict[str, Policy]:
+        named = isinstance(policies, Mapping) and all(isinstance(name, str) for name in policies)
+        if not (named and policies):
+            raise ValueError(
+                f"policies must be a dict from names to policies, such as {{'ppo': model}}, "
+                f"but is {policies!r}."
+            )
+        checked = {}
+        for name, policy in policies.items():
+            with about(name):
+                checked[name] = as_policy(policy, self.env, None)
+        return checked
+
+    def run(self, policies: Any) -> Comparison:
+        way = self._by_episodes if self.episodic else self._by_values
+        comparison = way(self.checked(policies))
+        for name, result in comparison.items():
+            if result.problem:
+                warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)
+        return comparison
+
+    def _by_episodes(self, policies: dict[str, Policy]) -> Comparison:
+        counted = self.n_states or self.n_rollouts
+        episodes = max((self.n_states or 1) * (self.n_rollouts or 1), LEAST_EPISODES)
+        steps = self.steps or (math.inf if counted else DEFAULT_STEPS)
+        budget = steps, episodes if counted else math.inf
+        workers, rules = Workers(self.env, self.make_env), self._rules
+        results, ranking = compare_episodes(
+            workers,
+            policies,
+            rules,
+            budget,
+            self.early_stop,
+            self._learner,
+            self.progress,
         )
-    checked = {}
-    for name, policy in policies.items():
-        with _about(name):
-            checked[name] = as_policy(policy, env, None)
-    return checked
+        title = f"{self._label}: mean episode return"
+        if limit := time_limit(rules.limited(self.env)):
+            title += f", time limit {limit:,}"
+        if self.gamma < 1:
+            title += f", gamma = {self.gamma:g}"
+        return Comparison(results, self.gamma, title, ranking, "episodic")
 
+    def _by_values(self, policies: dict[str, Policy]) -> Comparison:
+        shared, n_states = {"gamma": self.gamma, "seed": self.seed}, self.n_states
+        learning = shared | self._learner | {"steps": self.steps}
+        rolling = shared | {"n_states": n_states, "n_rollouts": self.n_rollouts}
+        rolling["horizon"] = self.horizon
+        workers = Workers(self.env, self.make_env)
+        results, ranking = compare_discounted(workers, policies, learning, rolling, self.progress)
+        title = f"{self._label}: mean value of {n_states:,} start states, gamma = {self.gamma:g}"
+        return Comparison(results, self.gamma, title, ranking)
 
-@contextmanager
-def _about(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"While valuing {name!r}: {error}") from error
-
-
-def _value(env: Env, policy: Policy, learning: Any, rolling: Any) -> PolicyValue:
-    estimate, problem = _learned(env, policy, learning)
-    try:
-        truth = true_values(env, policy, states=EPISODE_STARTS, **rolling)
-    except NeverEnded as error:
-        return PolicyValue(problem=str(error))
-    rolled, interval = monte_carlo_interval(truth), None
-    if isinstance(estimate, TunedEstimate):
-        interval = estimate.interval_at(truth.observations)
-    if interval and not problem:
-        gap = max(interval[0] - rolled[1], rolled[0] - interval[1]) - truth.horizon_error
-        problem = DISAGREEMENT if gap > TOLERANCE * np.abs([*interval, *rolled]).max() else None
-    return PolicyValue(
-        value=float(estimate.predict(truth.observations).mean()) if estimate else None,
-        interval=interval,
-        steps=estimate.steps if estimate else None,
-        monte_carlo=float(truth.values.mean()),
-        monte_carlo_interval=rolled,
-        monte_carlo_steps=int(truth.steps),
-        estimate=estimate,
-        truth=truth,
-        problem=problem,
-    )
-
-
-def _learned(env: Env, policy: Policy, options: Any) -> tuple[Estimate | None, str | None]:
-    """The estimate, and what is wrong with it. The caller warns of that, with the policy's name."""
-    if (gamma := options["gamma"]) < 1:
-        # A long episode spends its steps where the start states' values do not depend on them.
-        env = TimeLimit(env, max(SHORTEST_EPISODE, math.ceil(math.log(TAIL, gamma or TAIL))))
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", category=RuntimeWarning, module=__name__)
-            estimate = evaluate(env, policy, **options)
-    except DivergenceError as error:
-        return None, str(error)
-    return estimate, estimate.problem
-
-
-def monte_carlo_interval(truth: TrueValues) -> Interval:
-    """Student's 95% interval for the mean over these states, with Welch's degrees of freedom."""
-    mean, largest = float(truth.values.mean()), truth.stderr.max()
-    if not largest:
-        return mean, mean
-    shares = (truth.stderr / largest) ** 2
-    freedom = (truth.n_rollouts - 1) * shares.sum() ** 2 / (shares @ shares)
-    reach = float(stdtrit(freedom, 0.975) * np.linalg.norm(truth.stderr) / len(shares))
-    return mean - reach, mean + reach
+    @property
+    def _label(self) -> str:
+        return str(self.env.spec.id if self.env.spec else type(self.env.unwrapped).__name__)

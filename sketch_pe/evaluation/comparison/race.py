@@ -1,0 +1,126 @@
+"""Policies play the same seeds in rounds, and those that are clearly beaten may stop."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+import numpy as np
+
+from sketch_pe.core.arrays import Vector
+from sketch_pe.evaluation.comparison.ranking import Ranking, among_pairs, rank_means
+from sketch_pe.evaluation.episodic.means import RISK, Mean, paired_means
+from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Played, Turn
+
+# Returns are looked at after so many episodes, and then each time that they have grown this much.
+FIRST_LOOK, GROWTH = 3, 1.5
+# The share of the risk that all those looks get. The rest is for the end.
+LOOKS_SHARE = 0.5
+# Returns often come in clusters, and fewer than this fall in one far more often than t allows.
+LEAST_TO_BE_BEATEN = 7
+
+Play = Callable[[Mapping[str, Turn]], Mapping[str, Played]]
+
+
+@dataclass
+class Runner:
+    """One policy's part in a race.
+
+    Attributes:
+        turns: How many turns it has had.
+        finished: Whether it has used its budget, or can go no further.
+        beaten_by: Those that were shown to be better while it had steps left.
+        risk: The chance that its intervals are given to miss, which depends on where it stopped.
+    """
+
+    returns: Vector = field(default_factory=lambda: np.empty(0))
+    steps: int = 0
+    seconds: float = 0.0
+    turns: int = 0
+    finished: bool = False
+    beaten_by: Sequence[str] = ()
+    risk: float = RISK
+    problem: str | None = None
+
+    def add(self, played: Played, steps: float, episodes: float) -> None:
+        self.returns = np.append(self.returns, played.returns)
+        self.steps += played.steps
+        self.seconds += played.seconds
+        self.turns += 1
+        self.problem = played.problem
+        self.finished = bool(self.problem) or self.steps >= steps or len(self.returns) >= episodes
+
+
+def race(
+    play: Play, names: Sequence[str], steps: float, episodes: float, early_stop: bool
+) -> dict[str, Runner]:
+    """Each policy plays until it has used its `steps` or its `episodes`, or is stopped early.
+
+    Each look at the returns has its own share of the risk, and the shares sum to the whole. So an
+    interval holds at whichever look a policy stops: these are repeated confidence intervals.
+    """
+    early_stop = early_stop and len(names) > 1
+    runners, playing = {name: Runner() for name in names}, list(names)
+    for look in count():
+        turns = {}
+        for name in playing:
+            runner = runners[name]
+            stop = min(_next_stop(runner.turns, early_stop), episodes)
+            turns[name] = Turn(len(runner.returns), stop, steps - runner.steps)
+        for name, played in play(turns).items():
+            runner = runners[name]
+            runner.add(played, steps, episodes)
+            if early_stop:
+                last = RISK * (1 - LOOKS_SHARE)
+                runner.risk = last if runner.finished else _risk_at(runner.turns - 1)
+        playing = [name for name, each in runners.items() if not (each.finished or each.beaten_by)]
+        if early_stop and playing:
+            playing = _worth_playing(runners, playing, _risk_at(look))
+        if not playing:
+            break
+    return runners
+
+
+def means_of(runners: Mapping[str, Runner]) -> dict[str, Mean]:
+    returns = {name: each.returns for name, each in runners.items() if not each.problem}
+    return paired_means(returns, [name for name in returns if runners[name].beaten_by])
+
+
+def ranking_of(runners: Mapping[str, Runner], means: Mapping[str, Mean]) -> Ranking:
+    beaten = {name: each.beaten_by for name, each in runners.items() if each.beaten_by}
+    risks = {name: each.risk for name, each in runners.items()}
+    unfinished = {name: len(each.returns) for name, each in runners.items() if not each.finished}
+    too_few = [name for name, episodes in unfinished.items() if episodes < LEAST_TO_BE_BEATEN]
+    return rank_means(means, risks=risks, beaten=beaten, doubtful=too_few)
+
+
+def _next_stop(turns: int, early_stop: bool) -> float:
+    """Without early stopping, a short first turn only tells how long the rest will take."""
+    if early_stop:
+        return round(FIRST_LOOK * GROWTH**turns)
+    return math.inf if turns else LEAST_EPISODES
+
+
+def _risk_at(look: int) -> float:
+    """The weights 4/((k + 4)(k + 5)) sum to 1."""
+    return RISK * LOOKS_SHARE * 4 / ((look + 4) * (look + 5))
+
+
+def _worth_playing(runners: Mapping[str, Runner], names: list[str], risk: float) -> list[str]:
+    """Mark those that are beaten, and leave out those that may as well wait.
+
+    One waits while it is plainly below the leader's value, and that value is too uncertain for
+    any number of its own episodes to prove it. It plays on when either ceases to be so.
+    """
+    means, share = means_of(runners), among_pairs(risk, len(runners))
+    for name in (name for name in names if len(runners[name].returns) >= LEAST_TO_BE_BEATEN):
+        if winners := [other for other, mean in means.items() if mean.beats(means[name], share)]:
+            runners[name].beaten_by, runners[name].risk = winners, risk
+    unbeaten = [mean for name, mean in means.items() if not runners[name].beaten_by]
+    leader = max(unbeaten or means.values(), key=lambda mean: mean.value)
+    least = leader.interval(share)[0]
+
+    def waits(own: Mean) -> bool:
+        return own.value > least and own.interval()[1] < leader.value - leader.stderr
+
+    return [name for name in names if not (runners[name].beaten_by or waits(means[name]))]

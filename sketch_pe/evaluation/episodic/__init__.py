@@ -1,0 +1,1 @@
+"""The return of an episode as the env ends it, time limit included."""

@@ -1,0 +1,153 @@
+"""What `evaluate(episodic=True)` returns."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.checks import count, unit_interval
+from sketch_pe.core.report import Interval
+from sketch_pe.core.spaces import as_batch, export_space, rebuild_space
+from sketch_pe.core.state import Saved, State
+from sketch_pe.core.types import Observation, Observations
+from sketch_pe.evaluation.episodic.timed import AtKnots, Timed
+from sketch_pe.evaluation.episodic.values import StateValues
+from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.features import rebuild_features
+from sketch_pe.features.base import FeatureMap
+
+
+class EpisodicEstimate(Estimate):
+    """An `Estimate` of the return until the env ends the episode, time limit included.
+
+    `start_value` is the mean return of the episodes, and does not depend on the learner. `agent`
+    and `features` take an observation with its step.
+
+    Attributes:
+        episodes: How many episodes the mean is of.
+
+    Example:
+        >>> env = gym.make("CliffWalking-v1", max_episode_steps=5)
+        >>> result = spe.evaluate(env, lambda state: 0, episodic=True, steps=1000, seed=0)
+        >>> result.start_value, round(result.value(36, step=3))
+        (-5.0, -2)
+    """
+
+    def __init__(
+        self,
+        mean: tuple[float, Interval],
+        episodes: int,
+        steps: int,
+        gamma: float,
+        values: StateValues | None,
+        problem: str | None,
+    ) -> None:
+        self._mean, self._by_state, self._doubt = mean, values, problem
+        self.episodes, self.steps, self.gamma = episodes, steps, gamma
+        self.agent = values and values.estimate.agent
+
+    @property
+    def start_value(self) -> float:
+        """The mean return of the episodes."""
+        return self._mean[0]
+
+    @property
+    def interval(self) -> Interval:
+        """A 95% interval for `start_value`."""
+        return self._mean[1]
+
+    @property
+    def problem(self) -> str | None:
+        """Why states have no values, or why not to trust them."""
+        return self._doubt
+
+    @property
+    def features(self) -> FeatureMap:
+        """The feature map, on observations with their step."""
+        return self._learned().estimate.features
+
+    @property
+    def effective_sample_size(self) -> float:
+        """`steps`, since they are all the policy's own."""
+        return self.steps
+
+    def value(self, observation: Observation, *, step: int = 0) -> float:
+        """The return still to come from one observation.
+
+        Args:
+            observation: As the env gives it.
+            step: How many steps of the episode have passed.
+
+        Returns:
+            The value.
+        """
+        return float(self.predict([observation], step=step)[0])
+
+    def predict(self, observations: Observations, *, step: ArrayLike = 0) -> Vector:
+        """The return still to come from each of some observations.
+
+        Args:
+            observations: A sequence of them, or a batch in Gymnasium's layout.
+            step: How many steps of the episode have passed: one number, or one for each.
+
+        Returns:
+            One value for each.
+        """
+        values = self._learned()
+        batch, limit = as_batch(values.timed.space, observations), values.timed.limit or math.inf
+        steps = np.asarray(step)
+        if steps.shape not in ((), (len(batch),)):
+            raise ValueError(f"step has shape {steps.shape}, for {len(batch):,} observations.")
+        for each in np.unique(steps).tolist():
+            if count("step", each, least=0) > limit:
+                raise ValueError(f"step is {each:,}, past the time limit of {limit:,}.")
+        steps = np.broadcast_to(steps.astype(np.int64), len(batch))
+        return (
+            np.where(steps < limit, values.predict(batch, steps), 0) if len(batch) else np.empty(0)
+        )
+
+    def merge(self, other: Self) -> Self:
+        """Refused: each result has its own features. Evaluate once, with more steps."""
+        raise ValueError("Results of episodic=True cannot be merged. Use more steps in one.")
+
+    def _learned(self) -> StateValues:
+        if self._by_state is None:
+            raise ValueError(self._doubt)
+        return self._by_state
+
+    @property
+    def _space(self) -> Any:
+        return self._by_state and self._by_state.timed.space
+
+    def _title(self) -> str:
+        about = f"episodes={self.episodes}, gamma={self.gamma}, steps={self.steps}"
+        return f"EpisodicEstimate({about})"
+
+    def _export(self) -> State:
+        value, (low, high) = self._mean
+        episodic: State = {"value": value, "low": low, "high": high, "problem": self._doubt}
+        episodic |= {"episodes": self.episodes, "steps": self.steps}
+        if self._by_state is None:
+            return {"gamma": self.gamma, "episodic": episodic}
+        estimate, (space, limit, knots) = self._by_state
+        episodic |= {"space": export_space(space), "limit": limit}
+        if knots:
+            episodic |= {"knots": knots.knots, "features": knots.features._export()}
+        return Estimate._export(estimate) | {"episodic": episodic}
+
+    @classmethod
+    def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
+        part, values = saved.part("episodic"), None
+        if part.has("space"):
+            limit, knots = count("limit", part.value("limit")) if part.has("limit") else None, None
+            if part.has("knots"):
+                inner = rebuild_features(part.part("features"), features)
+                features = knots = AtKnots(inner, part.array("knots", (None,), np.int64))
+            timed = Timed(rebuild_space(part.part("space")), limit, knots)
+            values = StateValues(Estimate._rebuild(saved, features), timed)
+        mean = part.number("value"), (part.number("low"), part.number("high"))
+        episodes, steps = (count(name, part.value(name)) for name in ("episodes", "steps"))
+        gamma = unit_interval("gamma", saved.value("gamma"))
+        return cls(mean, episodes, steps, gamma, values, part.value("problem", (str, type(None))))
