@@ -17,11 +17,19 @@ from stable_baselines3.common.distributions import SquashedDiagGaussianDistribut
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.sac.policies import Actor, SACPolicy
 
+import sketch_pe as spe
 from sketch_pe import sb3
 from sketch_pe.sb3.training import find_statistics, load_model
 from sketch_pe.sources.policies.sb3.acting import ModelPolicy
 from sketch_pe.sources.policies.sb3.heads import Gaussian
-from tests.sources.test_any_policy import UNEVEN, each_kind, run
+from tests.sources.test_any_policy import (
+    UNEVEN,
+    Counting,
+    CountingInItself,
+    CountingInState,
+    each_kind,
+    run,
+)
 from tests.support import models
 from tests.support.models import PAIR, Noise, global_streams
 from tests.support.toy_envs import Walk
@@ -291,3 +299,21 @@ def test_statistics_are_found_as_the_zoo_lays_them_out(tmp_path):
     for name in "Hopper-v5.zip", "best_model.zip", "rl_model_100_steps.zip":
         assert find_statistics(folder / name) == statistics
     assert find_statistics(tmp_path / "ppo" / "other.zip") is None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Counting, CountingInState, CountingInItself, lambda: MaskablePPO("MlpPolicy", Turns())],
+    ids=["reset", "state", "in itself", "masked"],
+)
+@pytest.mark.filterwarnings("ignore:.*has memory")
+def test_episode_returns_heed_memory_and_masks(make):
+    """Each takes action 1 on the second step alone, and so earns 1 − 100 + 1."""
+    options = {"episodic": True, "seed": 0}
+    assert spe.evaluate(Turns(), make(), steps=90, **options).start_value == pytest.approx(-98)
+    assert spe.compare(Turns(), {"it": make()}, steps=90, **options)["it"].value == pytest.approx(
+        -98
+    )
+    assert_allclose(
+        spe.true_values(Turns(), make(), n_states=2, n_rollouts=4, **options).values, -98
+    )

@@ -17,6 +17,8 @@ from sketch_pe.sources.env_kinds import is_instance
 
 # What a function raises when it is given its input in the wrong form.
 MISUSE = (TypeError, ValueError, LookupError, AttributeError, RuntimeError, AssertionError)
+# Actions that go to the env as they are, with no closer look.
+NUMBERS = (int, np.generic, float)
 # How many observations a module is tried on, before it is trusted with batches.
 BATCH_TRIALS = 32
 
@@ -52,7 +54,7 @@ class Caller:
     def action(self, function: Any, observation: Any) -> Any:
         if self._form is PLAIN:
             action = function(observation)
-            return action if type(action) is int else self._for_env(action)
+            return action if isinstance(action, NUMBERS) else self._for_env(action)
         if self._form is None:
             return self._first_action(function, observation)
         return self._for_env(_output(function, self._form, observation), self._form.batch)
@@ -73,6 +75,8 @@ class Caller:
     @staticmethod
     def without_tensors(output: Any) -> Any:
         """A torch distribution is sampled."""
+        if "torch" not in sys.modules:
+            return output
         if is_instance(output, "torch.distributions", "Distribution"):
             output = output.sample()
         if isinstance(output, Mapping) and any(map(_is_torch, output.values())):
