@@ -136,6 +136,28 @@ def sparse_td(car):
     yield Figure("td's step at d = 2²⁰ over 1,024, same rows", large / small, "×", detail=detail)
 
 
+def first_order(car):
+    for d in (2**10, 2**20):
+        work = Work(car, spe.TileCoder(car.observation_space, tilings=10, tiles=10, size=d), 50_000)
+        agents = [spe.TD(d, trace="replacing")]
+        agents += [
+            kind(d) for kind in (spe.TrueOnlineTD, spe.EmphaticTD, spe.TDC, spe.GTD2, spe.TDRC)
+        ]
+        td, *times = microseconds(*map(work.job, [spe.TD(d), *agents]))
+        for agent, time in zip(agents, times, strict=True):
+            name = "td with replacing traces" if agent.name == "td" else agent.name
+            title, detail = f"{name} over td, tiles, d = {d:,}", f"{time:.2f} against {td:.2f} µs"
+            yield Figure(title, time / td, "×", at_most=3, detail=detail)
+
+
+def default_step(car):
+    for name, steps in (("tiles", 50_000), ("rbf", 4000)):
+        work = Work(car, preset(car, name), steps)
+        chosen, given = microseconds(work.job(spe.LeftSketchedATD(work.d, seed=0)), work.atd_l())
+        title, detail = f"atd-l with η left out over η given, {name}", f"{chosen:.2f} µs"
+        yield Figure(title, chosen / given, "×", detail=detail)
+
+
 def against_swifttd(car):
     import swifttd
 
@@ -159,4 +181,6 @@ def figures():
     yield from on_rbfs(domain("Acrobot"), 1000, target=12)
     yield from rivals(car)
     yield from sparse_td(car)
+    yield from first_order(car)
+    yield from default_step(car)
     yield from against_swifttd(car)

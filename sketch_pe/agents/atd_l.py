@@ -6,10 +6,12 @@ from numpy.typing import ArrayLike
 from sketch_pe.agents.engine.curvature import Curvature, SketchedATD, accelerated_step
 from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
 from sketch_pe.agents.engine.lazy import OFFSET, TRACE, WEIGHTS
+from sketch_pe.agents.engine.pacing import AVERAGE, UNPACED
 from sketch_pe.agents.engine.rules import LAMBDA
 from sketch_pe.agents.engine.sketching import DenseSketch, SketchLike, make_sketch
 from sketch_pe.agents.engine.stream import (
     Block,
+    merged,
     scan_traces,
     scratch_zeros,
     sparse_differences,
@@ -37,7 +39,7 @@ class LeftSketchedATD(SketchedATD):
         n_features: int,
         *,
         k: int | None = None,
-        lambda_: float = 0.95,
+        lambda_: float = 0.9,
         trace: str = "accumulating",
         eta: float | None = None,
         xi: float | None = None,
@@ -48,14 +50,16 @@ class LeftSketchedATD(SketchedATD):
         left = make_sketch(sketch, k, n_features, seed)
         system = System(left, left.n_features, self.name, "Use a smaller k, fewer features, or td.")
         super().__init__(
-            system, Ridge(xi, scale=100, power=2), lambda_, initial_weights, eta, trace=trace
+            system, Ridge(xi, scale=1, power=2), lambda_, initial_weights, eta, trace=trace
         )
 
     def _learn(self, chunk: Chunk) -> None:
         x, reward, discount, x_next, first, rho = chunk
         system, descent, d = self._system, self._descents[0], self.n_features
-        # Once the defaults are chosen, and between refreshes, a step has nothing to decide.
-        routine = self._default_chosen and self._ridge.chosen and self._until_refresh > 0
+        pace = self._paces.get(0)
+        # Once ξ is chosen, and between refreshes and pauses, a step has nothing to decide.
+        due = self._until_refresh <= 0 or (pace and pace.until_pause <= 1)
+        routine = self._ridge.chosen and not due
         alone = len(self._descents) == 1 and not (descent.diverged or self._replacing)
         if not (
             routine and alone and x.shape == (1, d) and isinstance(system.left, DenseSketch)
@@ -63,24 +67,31 @@ class LeftSketchedATD(SketchedATD):
         ):  # fmt: skip
             super()._learn(chunk)
             return
+        tallies = (pace.vectors, pace.sums) if pace else UNPACED
         with self._lock:
             descent.diverged = _sparse_steps(
                 *x.parts, *x_next.parts, reward, discount, first, rho, scratch_zeros(d),
                 self._stream.memory, system.left.columns, system.trace, system.transposed,
                 system.is_touched, self._root, system.k, descent.settings, descent.own,
-                *descent.lazy.parts(x),
+                *tallies, *descent.lazy.parts(x),
             )  # fmt: skip
             self._stream.steps += 1
             self._until_refresh -= 1
+            if pace:
+                pace.steps += 1
         self._check_stable()
 
     def _predict_rows(self, rows: Rows) -> Vector:
         if not (isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)):
             return super()._predict_rows(rows)
-        descent = self._descents[0]
+        descent, pace = self._descents[0], self._paces.get(0)
         held = (descent.lazy.vectors, descent.lazy.factors, descent.own)
         with self._lock:
-            value = _sparse_value(*rows.parts, self._system.transposed, self._root, *held)
+            value, average = _sparse_value(
+                *rows.parts, self._system.transposed, self._root, *held,
+                pace.vectors if pace else UNPACED[0],
+            )  # fmt: skip
+            value = pace.mixed(average, value) if pace else value
         if descent.diverged or not math.isfinite(value):
             raise self._divergence()
         return np.array([value])
@@ -110,7 +121,8 @@ def _sparse_steps(
     next_data: Vector, next_indices: Columns, next_start: Indices, next_stop: Indices,
     reward: Vector, discount: Vector, first: Mask, rho: Vector, scratch: Vector, memory: Vector,
     sketch: Matrix, sketched_trace: Matrix, system: Matrix, touched: Mask, root: Matrix, k: int,
-    settings: Vector, c: Matrix, vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask,
+    settings: Vector, c: Matrix, pace: Matrix, sums: Vector,
+    vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask,
 ) -> bool:  # fmt: skip
     """A step's kernels in one call. On one row, entering each from Python outweighs its work."""
     x, x_next = (data, indices, start, stop), (next_data, next_indices, next_start, next_stop)
@@ -118,21 +130,22 @@ def _sparse_steps(
     scalars, _ = step_scalars(reward, discount, first, rho, norms, memory)
     traces = scan_traces(gather(x, sketch), scalars, settings[LAMBDA], sketched_trace)
     products = gather_and_scatter(system, touched, d, traces)
-    own = (c, products, traces, *advance_root(root, k, traces, products, scalars))
-    held = (vectors, factors, live, is_live)
+    own = (c, products, traces, *advance_root(root, k, traces, products, scalars), pace, sums)
+    x, held = merged(x, scratch) if len(pace) else x, (vectors, factors, live, is_live)
     return bool(accelerated_step(x, x_next, d, scalars, settings, own, *held))
 
 
 @kernel
 def _sparse_value(
     data: Vector, indices: Columns, start: Indices, stop: Indices,
-    system: Matrix, root: Matrix, vectors: Matrix, factors: Matrix, c: Matrix,
-) -> float:  # fmt: skip
-    """x·(u + oy + MᵀFc) for the one row x."""
-    value, product = 0.0, gather((data, indices, start, stop), system)
+    system: Matrix, root: Matrix, vectors: Matrix, factors: Matrix, c: Matrix, pace: Matrix,
+) -> tuple[float, float]:  # fmt: skip
+    """x·(u + oy + MᵀFc) for the one row x, and its value under the average if there is one."""
+    value, average, product = 0.0, 0.0, gather((data, indices, start, stop), system)
     for entry in range(start[0], stop[0]):
         u, y = vectors[WEIGHTS, indices[entry]], vectors[TRACE, indices[entry]]
         value += data[entry] * (u + factors[WEIGHTS, OFFSET] * y)
+        average += data[entry] * pace[AVERAGE, indices[entry]] if len(pace) else 0.0
     for j in range(len(root)):
         value += product[0, j] * dot(root, j, c, 0)
-    return value
+    return value, average

@@ -5,7 +5,6 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.curvature import Accelerated, Curvature
 from sketch_pe.agents.engine.incremental_svd import CUTOFF, IncrementalSVD
-from sketch_pe.agents.engine.lazy import TRACE
 from sketch_pe.agents.engine.sketching import DEFAULT_K, Sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Matrix, Vector
@@ -50,7 +49,7 @@ class LowRankATD(Accelerated):
 
     def _apply(self, block: Block) -> None:
         svd = self._svd
-        for piece in block.split(svd.room, svd.k):
+        for piece in block.split(lambda: svd.room):
             start, steps = svd.width, len(piece.scalars)
             traces = piece.traces(self._identity, self.lambda_, self._trace)
             svd.append(traces, piece.sketched_difference(self._identity))
@@ -72,9 +71,12 @@ class LowRankATD(Accelerated):
         return self._svd.options() | super()._options()
 
     def _state(self) -> State:
-        return super()._state() | self._svd.export()
+        return (
+            super()._state() | self._svd.export() | {"svd_trace": self._trace[0, : self.n_features]}
+        )
 
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
         self._svd.restore(saved)
-        self._trace[0, : self.n_features] = self._descents[0].lazy[TRACE]
+        name = "svd_trace" if saved.has("svd_trace") else "trace"
+        self._trace[0, : self.n_features] = saved.array(name, (self.n_features,))

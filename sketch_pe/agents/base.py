@@ -1,6 +1,5 @@
 """What a learner is: the public protocol, and the base of the built-in ones."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Protocol, Self, runtime_checkable
@@ -19,6 +18,7 @@ from sketch_pe.core.checks import (
     require_memory,
     unit_interval,
 )
+from sketch_pe.core.locks import Lock
 from sketch_pe.core.numerics.simd import LANES
 from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, public_rows
 from sketch_pe.core.state import Saved, State
@@ -75,14 +75,11 @@ class Learner(ABC):
             require_memory(24 * d, f"A trace of {d:,} features", "Hash into fewer features.")
             self._replacing = ReplacingTrace(d, self.lambda_)
         # Kernels check no bounds and release the GIL, so two threads must never be in one learner.
-        self._lock = threading.RLock()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lock": None}
+        self._lock = Lock()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A learner sent by a worker with another processor has its arrays padded otherwise."""
-        vars(self).update(state, _lock=threading.RLock())
+        vars(self).update(state)
         if self._lanes != LANES:
             vars(self).update(vars(self._rebuild(Saved(self._export()))))
 

@@ -12,8 +12,9 @@ def emphatic_td_step(learned: Learned, step: Step) -> float:
     delta, follow_on = step.reward - dot(w, step.d), step.c * own[0] + 1
     emphasis = step.lambda_ + (1 - step.lambda_) * follow_on
     accumulate(e, step.rho * step.c * step.lambda_, step.rho * emphasis, step.x)
-    add_trace(w, step.alpha * delta)
-    own[0] = step.rho * follow_on
+    own[0], own[1] = step.rho * follow_on, max(own[1], emphasis)
+    # F grows with the horizon, so a default is for the largest emphasis so far.
+    add_trace(w, step.alpha * delta / (1.0 if step.given_alpha else own[1]))
     return delta
 
 
@@ -25,8 +26,8 @@ class EmphaticTD(Stepping):
 
     name = "emphatic-td"
     _rule = emphatic_td_step
-    _default_alpha = 0.02
-    _own = ("weighted_follow_on",)
+    _default_alpha = 0.1
+    _own = ("weighted_follow_on", "peak_emphasis")
 
     def __init__(
         self,

@@ -1,15 +1,21 @@
 from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
 
 from sketch_pe.agents.engine.least_squares import LeastSquares
 from sketch_pe.agents.engine.sketching import Sketch
-from sketch_pe.agents.engine.system import Ridge, System
+from sketch_pe.agents.engine.stream import Block
+from sketch_pe.agents.engine.system import Centre, Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.solving import solve_square
+from sketch_pe.core.state import Saved, State
 
 
 class LSTD(LeastSquares):
     """LSTD(λ) (Boyan, 1999): w = (A + I/ξ)⁻¹b, with A = Σ e dᵀ and b = Σ r e.
 
+    With `xi` left out, the ridge pulls towards the best equal weights, and not towards zero.
     It holds d² numbers. A step costs O(d²), or O(d·active) on sparse rows, and a read after new
     data costs the cube of the number of features visited.
     """
@@ -29,9 +35,38 @@ class LSTD(LeastSquares):
         super().__init__(n_features, lambda_, trace)
         d, remedy = self.n_features, "Use lstd-krylov, atd-l or lstd-l, which hold no such matrix."
         self._begin(System(Sketch(d, d), d, self.name, remedy), Ridge(xi, scale=1, power=1))
+        self._centre = Centre(d) if xi is None else None
+
+    def _apply(self, block: Block) -> None:
+        super()._apply(block)
+        if self._centre:
+            self._centre.add(block)
 
     def _solve(self, xis: Sequence[float]) -> Matrix:
         return solve_square(self._system.matrix, self._target[: self.n_features], xis)
+
+    def _branch_weights(self) -> Matrix:
+        if None not in self._branches or not self._centre:
+            return super()._branch_weights()
+        matrix, target = self._system.matrix, self._target[: self.n_features]
+        centre = self._centre.weights(target, matrix.sum(axis=1))
+        rest = solve_square(matrix, target - matrix @ centre, [self._ridge.xi])
+        weights = np.tile(centre[:, None] + rest, len(self._branches))
+        if given := [index for index, xi in enumerate(self._branches) if xi]:
+            weights[:, given] = self._solve([xi for xi in self._branches if xi])
+        return weights
+
+    def _merge(self, other: Self) -> None:
+        super()._merge(other)
+        if self._centre and other._centre:
+            self._centre.merge(other._centre)
+
+    def _state(self) -> State:
+        return super()._state() | (self._centre.export() if self._centre else {})
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        self._centre = self._centre and self._centre.restored(saved)
 
     def _add_sums(self, matrix: Matrix, target: Vector, steps: int) -> None:
         """Take in an A and a b that were summed elsewhere, over so many steps."""

@@ -9,6 +9,7 @@ from scipy.sparse.linalg import LinearOperator, gmres
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.history import History, weighted_errors
 from sketch_pe.agents.engine.stream import DIFFERENCE_NORM, DISCOUNT, Block
+from sketch_pe.agents.engine.system import Centre
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import count, positive, require_memory
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, public_rows
@@ -25,8 +26,6 @@ RIDGE_SCALE, LEAST_CHANGE = 5.0, 0.01
 
 
 class Solution(NamedTuple):
-    """`weights` has one entry for each visited feature."""
-
     weights: Vector
     residual: float
     passes: int
@@ -58,7 +57,7 @@ class MatrixFreeLSTD(Learner):
         self.max_passes = count("max_passes", max_passes, least=4)
         self._xi = None if xi is None else positive("xi", xi)
         self._history, self._squared_differences = History(self.n_features), 0.0
-        self._checked_bytes = 0
+        self._checked_bytes, self._centre = 0, Centre(self.n_features) if xi is None else None
         self._current: Matrix | None = None
         self._branch([xi])
 
@@ -87,6 +86,8 @@ class MatrixFreeLSTD(Learner):
     def _apply(self, block: Block) -> None:
         self._require_room(block.x)
         self._squared_differences += float(block.scalars[:, DIFFERENCE_NORM].sum())
+        if self._centre:
+            self._centre.add(block)
         self._history.add(_as_accumulating(block) if self._replacing else block)
         self._current = None
 
@@ -104,16 +105,16 @@ class MatrixFreeLSTD(Learner):
 
     def _branch(self, values: Sequence[float | None]) -> None:
         self._branches = [None if value is None else positive("xi", value) for value in values]
-        self._solutions = [Solution(np.zeros(0), 0.0, 0) for _ in values]
+        self._solutions = [Solution(np.zeros(self.n_features), 0.0, 0) for _ in values]
         self._current = None
 
     def _branch_weights(self) -> Matrix:
         if self._current is None:
             self._solutions = [
-                self._solve(xi or self._default_xi(), last.weights)
+                self._solve(xi, last.weights)
                 for xi, last in zip(self._branches, self._solutions, strict=True)
             ]
-            self._current = self._expanded()
+            self._current = np.array([each.weights for each in self._solutions]).T
         return self._current
 
     def _default_xi(self) -> float:
@@ -121,11 +122,6 @@ class MatrixFreeLSTD(Learner):
         change = self._squared_differences / max(stream["steps"], 1)
         scale = max(change, LEAST_CHANGE * stream["first_norm"]) or 1.0
         return float(np.clip(RIDGE_SCALE / scale, 1e-300, 1e300))
-
-    def _expanded(self) -> Matrix:
-        weights = np.zeros((self.n_features, len(self._solutions)))
-        weights[self._history.table.visited] = np.array([s.weights for s in self._solutions]).T
-        return weights
 
     def _weights(self) -> Vector:
         stale, weights = self._current is None, self._branch_weights()[:, 0]
@@ -139,19 +135,24 @@ class MatrixFreeLSTD(Learner):
             )
         return weights
 
-    def _solve(self, xi: float, last: Vector) -> Solution:
-        history, start = self._history, np.zeros(len(self._history.table.visited))
+    def _solve(self, given: float | None, last: Vector) -> Solution:
+        history, xi = self._history, given or self._default_xi()
         steps = (history.table.rows, history.source, history.scalars)
-        target = weighted_errors(*steps, start, self.lambda_, 1.0)
-        start[: len(last)] = last
+        visited, weights, used = history.table.visited, np.zeros(self.n_features), 1
+        target = weighted_errors(*steps, weights[visited], self.lambda_, 1.0)
+        if given is None and self._centre:
+            sums, ones, used = np.zeros((2, self.n_features)), np.ones(len(visited)), 2
+            sums[:, visited] = target, -weighted_errors(*steps, ones, self.lambda_, 0.0)
+            weights = self._centre.weights(*sums)
+            target -= (weights * sums[1])[visited]
+        start = last[visited] - weights[visited]
 
         def product(weights: Vector) -> Vector:
             return weights / xi - weighted_errors(*steps, weights, self.lambda_, 0.0)
 
-        weights, residual, passes = solve(
-            product, target, start, self.tolerance, self.max_passes - 1
-        )
-        return Solution(weights, residual, passes + 1)
+        found = solve(product, target, start, self.tolerance, self.max_passes - used)
+        weights[visited] += found.weights
+        return Solution(weights, found.residual, found.passes + used)
 
     def _options(self) -> dict[str, Any]:
         limits = {"tolerance": self.tolerance, "max_passes": self.max_passes}
@@ -159,6 +160,7 @@ class MatrixFreeLSTD(Learner):
 
     def _state(self) -> State:
         solved = {"residual": self.residual, "passes": self.passes}
+        solved |= self._centre.export() if self._centre else {}
         return solved | {
             "squared_differences": self._squared_differences,
             "transitions": self._history.export(),
@@ -167,10 +169,11 @@ class MatrixFreeLSTD(Learner):
     def _restore(self, saved: Saved) -> None:
         self._squared_differences = saved.number("squared_differences", least=0)
         self._history.restore(saved.part("transitions"))
-        weights = saved.array("weights", (self.n_features,))[self._history.table.visited]
+        weights = saved.array("weights", (self.n_features,))
         residual, passes = (saved.number(name, least=0) for name in ("residual", "passes"))
+        self._centre = self._centre and self._centre.restored(saved)
         self._solutions = [Solution(weights, residual, int(passes))]
-        self._current = self._expanded()
+        self._current = weights[:, None]
 
 
 def _as_accumulating(block: Block) -> Block:

@@ -13,7 +13,8 @@ def tdrc_step(learned: Learned, step: Step) -> float:
     accumulate(e, step.rho * step.c * step.lambda_, step.rho, step.x)
     add_trace(w, step.alpha * delta)
     add(w, -step.alpha * step.discount * (1 - step.lambda_) * dot_trace(h), step.x_next)
-    shrink(h, 1 - step.bare_beta)
+    # A default decays h alike at any scale of the features.
+    shrink(h, 1 - step.beta * (1.0 if step.given_beta else step.size**2))
     add_trace(h, step.beta * delta)
     add(h, -step.beta * expected, step.x)
     return abs(delta) + abs(expected)

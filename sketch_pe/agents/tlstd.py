@@ -41,7 +41,7 @@ class TruncatedLSTD(Learner):
 
     def _apply(self, block: Block) -> None:
         svd = self._svd
-        for piece in block.split(svd.room, svd.k):
+        for piece in block.split(lambda: svd.room):
             traces = piece.traces(self._identity, self.lambda_, self._trace)
             self._target += (piece.scalars[:, REWARD] @ traces)[: self.n_features]
             svd.append(traces, piece.sketched_difference(self._identity))

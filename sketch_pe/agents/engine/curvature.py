@@ -5,14 +5,23 @@ c moves. So on sparse rows a step costs O(active features + k), whatever d is.
 """
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.descent import Stepping
-from sketch_pe.agents.engine.lazy import WEIGHTS, accumulate, add, add_trace, dot
-from sketch_pe.agents.engine.rules import DEFAULT_ALPHA, Descent, Learned, Step, step_rule
+from sketch_pe.agents.engine.lazy import WEIGHTS, accumulate, add_trace, dot_then_add, trace_size
+from sketch_pe.agents.engine.pacing import FIRST_STEP, UNPACED, Pace, paced
+from sketch_pe.agents.engine.rules import (
+    DEFAULT_ALPHA,
+    INITIAL_NORM,
+    Descent,
+    Learned,
+    Step,
+    step_rule,
+)
 from sketch_pe.agents.engine.sketching import Sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
@@ -20,7 +29,7 @@ from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.products import add_row
 from sketch_pe.core.numerics.products import dot as dot_rows
 from sketch_pe.core.numerics.simd import padded
-from sketch_pe.core.rows import Rows
+from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.state import Saved, State
 
 # The inverse is rebuilt from the sums no more often than this, and no more often than once in so
@@ -43,25 +52,18 @@ class Curvature(NamedTuple):
 @step_rule
 def accelerated_step(learned: Learned, step: Step) -> float:
     """Pan, White and White (2017), with the curvature's part of the step taken in c."""
-    u, e, _, (c, probe, direction, gain, turn) = learned
-    delta = step.reward - dot(u, step.d) - dot_rows(probe, step.t, c, 0)
+    u, e, _, (c, probe, direction, gain, turn, pace, sums) = learned
+    kappa = dot_rows(direction, step.t, c, 0) if len(turn) else 0.0
+    delta = step.reward - dot_then_add(u, -kappa, step.d) - dot_rows(probe, step.t, c, 0)
     if len(turn):
-        kappa = dot_rows(direction, step.t, c, 0)
         add_row(c, 0, kappa, turn, step.t)
-        add(u, -kappa, step.d)
-    accumulate(e, step.rho * step.c * step.lambda_, step.rho, step.x)
     add_row(c, 0, delta * gain[step.t], direction, step.t)
-    add_trace(u, step.alpha * delta)
+    x = paced(step, pace, sums) if len(pace) else step.x
+    accumulate(e, step.rho * step.c * step.lambda_, step.rho, x)
+    # Where a state repeats its trace piles up, and a whole step along it would overshoot.
+    damping = 1 + step.alpha * trace_size(e) * step.size if len(pace) else 1.0
+    add_trace(u, step.alpha * delta / damping)
     return delta
-
-
-def default_eta(n_features: int, active: float, k: int) -> float:
-    """η·‖x‖². The η term learns what a rank-k curvature misses, and adds noise to the rest.
-
-    Rows with `active` features each tell apart about n_features/active regions. Smooth features
-    have fewer than k, and want η small; tiles have more, and want it as large as TD's step.
-    """
-    return float(np.clip(0.25 * (n_features / active / (2 * k)) ** 2, 0.01, 0.25))
 
 
 class Accelerated(Stepping):
@@ -69,22 +71,37 @@ class Accelerated(Stepping):
 
     _shared_option: ClassVar[str] = "eta"
     _remedy = "Use a smaller eta or lambda_, or leave eta and xi out to have them chosen."
-    _default_alpha = 1.0  # Until a row has shown how many features are active.
+    _default_alpha = FIRST_STEP
     _k: int
     _rank: int
 
-    def _descent(self, alpha: float | None) -> Descent:
-        descent, self._default_chosen = super()._descent(alpha), False
-        descent.own = np.zeros((1, padded(self._rank)))
-        return descent
+    def _branch(self, values: Sequence[float | None]) -> None:
+        super()._branch(values)
+        self._paces: dict[int, Pace] = {}
+        for index, descent in enumerate(self._descents):
+            descent.own = np.zeros((1, padded(self._rank)))
+            if values[index] is None:
+                self._paces[index] = Pace(self.n_features, descent.lazy.vectors.shape[1])
+
+    def _absorb(self, block: Block) -> None:
+        paces = self._paces.values()
+        for piece in block.split(lambda: min((each.until_pause for each in paces), default=2**62)):
+            super()._absorb(piece)
+            for index, pace in self._paces.items():
+                pace.steps += len(piece.scalars)
+                if pace.until_pause == 0:
+                    self._pause(self._descents[index], pace, self._latest_weights()[:, index])
+
+    def _pause(self, descent: Descent, pace: Pace, weights: Vector) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            descent.lazy.shift(pace.pause(weights, descent.settings[INITIAL_NORM] > 0) - weights)
 
     def _descend(self, block: Block, curvature: Curvature) -> None:
-        for descent in self._descents:
-            if not self._default_chosen and block.first_active:
-                eta = default_eta(self.n_features, block.first_active, self._k)
-                descent.settings[DEFAULT_ALPHA] *= eta
-            descent.advance(accelerated_step, block, (descent.own, *curvature))
-        self._default_chosen = block.first_active > 0
+        for index, descent in enumerate(self._descents):
+            pace = self._paces.get(index)
+            own = (descent.own, *curvature, *((pace.vectors, pace.sums) if pace else UNPACED))
+            overwrites = pace and isinstance(block.x, SparseRows)
+            descent.advance(accelerated_step, block.with_own_x() if overwrites else block, own)
 
     @abstractmethod
     def _expand(self, coefficients: Matrix) -> Matrix:
@@ -96,16 +113,41 @@ class Accelerated(Stepping):
 
     def _fold(self) -> None:
         """Move Bᵀc into u, which frees the subclass to change B."""
-        for descent, weights in zip(self._descents, self._branch_weights().T, strict=True):
+        for descent, weights in zip(self._descents, self._latest_weights().T, strict=True):
             descent.lazy[WEIGHTS], descent.own[:] = weights, 0
 
-    def _branch_weights(self) -> Matrix:
+    def _latest_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
             in_basis = self._expand(np.vstack([each.own for each in self._descents]).T)
             return super()._branch_weights() + in_basis
 
+    def _branch_weights(self) -> Matrix:
+        weights = self._latest_weights()
+        for index, pace in self._paces.items():
+            weights[:, index] = pace.mixed(pace.average, weights[:, index])
+        return weights
+
     def _lazy_values(self, rows: Rows) -> Vector:
-        return super()._lazy_values(rows) + self._basis_values(rows, self._descents[0].own[0])
+        values = super()._lazy_values(rows) + self._basis_values(rows, self._descents[0].own[0])
+        pace = self._paces.get(0)
+        return pace.mixed(rows @ pace.average, values) if pace else values
+
+    def _state(self) -> State:
+        if pace := self._paces.get(0):
+            latest = self._finite(self._latest_weights()[:, 0])
+            return super()._state() | {"pace": pace.export() | {"latest_weights": latest}}
+        return super()._state()
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        descent, active = self._descents[0], self._stream.first_active
+        if self._paces and saved.has("pace"):
+            self._paces[0].restore(saved.part("pace"))
+            descent.lazy[WEIGHTS] = saved.part("pace").array("latest_weights", (self.n_features,))
+        elif self._paces and active:
+            # A version-1 file goes on with the constant η that it was learning with.
+            regions = self.n_features / active / (2 * self._k)
+            descent.settings[DEFAULT_ALPHA], self._paces = np.clip(regions**2 / 4, 0.01, 0.25), {}
 
 
 class SketchedATD(Accelerated):
@@ -151,7 +193,7 @@ class SketchedATD(Accelerated):
         return {"sketch": self._system.left}
 
     def _state(self) -> State:
-        return super()._state() | self._system.export() | {"xi": self._ridge.chosen}
+        return super()._state() | self._system.export() | self._ridge.export()
 
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)

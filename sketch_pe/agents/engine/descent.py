@@ -42,7 +42,7 @@ class Stepping(Learner):
     ) -> None:
         super().__init__(n_features, lambda_, trace)
         d = self.n_features
-        require_memory(48 * d, f"{d:,} weights", "Hash into fewer features.")
+        require_memory(96 * d, f"{d:,} weights", "Hash into fewer features.")
         start = np.zeros(d) if initial_weights is None else initial_weights
         self._start = finite_array("initial_weights", start).copy()
         if self._start.shape != (d,):

@@ -10,7 +10,8 @@ OPTIONS = {
     "cutoff": "Â⁺ leaves out singular values below this share of the largest.",
     "alpha": "The step size α. By default it follows the scale of the features.",
     "beta": "The secondary weights' step size β. By default it follows the scale of the features.",
-    "eta": "The first-order step size η. By default it is chosen from the features.",
+    "eta": "The first-order step size η. By default each feature's shrinks with its visits, the\n"
+    "        level of the values is solved for, and the weights are a running average.",
     "xi": "The inverse ξ of the ridge. By default it follows the scale of the features.",
     "sketch": "S: a (k, n_features) matrix, or a name such as 'gaussian' or 'count'.",
     "left_sketch": "A sketch in place of S on the left of A, or 'identity'.",

@@ -69,6 +69,10 @@ class LazyVectors:
         if which == TRACE:
             self.factors[BOOKS, N_LIVE] = ALL
 
+    def shift(self, change: Vector) -> None:
+        """Add to the weights."""
+        self._stored(WEIGHTS)[:] += change
+
     def values(self, rows: Rows) -> Vector:
         offset: float = self.factors.item(WEIGHTS, OFFSET)
         return rows @ self._stored(WEIGHTS) + offset * (rows @ self._stored(TRACE))
@@ -97,7 +101,7 @@ def _row_of(rows, t):  # type: ignore[no-untyped-def]
 
 
 @in_place
-def _column(columns: Columns | None, entry: Any) -> Any:
+def column_of(columns: Columns | None, entry: Any) -> Any:
     return entry if columns is None else columns[entry]
 
 
@@ -107,7 +111,7 @@ def dot(v: Lazy, x: Row) -> float:
     (values, columns, start, stop), (scale, offset, _) = x, v.factors[v.which]
     total = 0.0
     for entry in range(np.uint64(start), np.uint64(stop)):
-        j = _column(columns, entry)
+        j = column_of(columns, entry)
         total += values[entry] * (scale * v.vectors[v.which, j] + offset * v.vectors[TRACE, j])
     return total
 
@@ -118,11 +122,22 @@ def add(v: Lazy, factor: float, x: Row) -> None:
     values, columns, start, stop = x
     weight, overlap = factor / v.factors[v.which, SCALE], 0.0
     for entry in range(np.uint64(start), np.uint64(stop)):
-        j = _column(columns, entry)
+        j = column_of(columns, entry)
         v.vectors[v.which, j] += weight * values[entry]
         overlap += values[entry] * v.vectors[TRACE, j]
     if v.which == SECONDARY:
         v.factors[SECONDARY, OVERLAP] += factor * overlap
+
+
+@in_place
+def dot_then_add(w: Lazy, factor: float, d: Row) -> float:
+    """wᵀd, and then w += factor·d, in one pass. No index of d may repeat."""
+    (values, columns, start, stop), offset, total = d, w.factors[WEIGHTS, OFFSET], 0.0
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        j, value = column_of(columns, entry), values[entry]
+        total += value * (w.vectors[WEIGHTS, j] + offset * w.vectors[TRACE, j])
+        w.vectors[WEIGHTS, j] += factor * value
+    return total
 
 
 @in_place
@@ -131,6 +146,12 @@ def add_trace(v: Lazy, factor: float) -> None:
     change = factor * v.factors[TRACE, SCALE]
     v.factors[v.which, OFFSET] += change
     v.factors[v.which, OVERLAP] += change * v.factors[TRACE, OVERLAP]
+
+
+@in_place
+def trace_size(e: Lazy) -> float:
+    """‖e‖."""
+    return float(e.factors[TRACE, SCALE] * np.sqrt(abs(e.factors[TRACE, OVERLAP])))
 
 
 @in_place
@@ -156,7 +177,7 @@ def excess(x: Row, decay: float, e: Lazy) -> None:
     """x ← max(decay·e, x) − decay·e, where the larger is the one further from zero."""
     (values, columns, start, stop), scale = x, decay * e.factors[TRACE, SCALE]
     for entry in range(np.uint64(start), np.uint64(stop)):
-        kept = scale * e.vectors[TRACE, _column(columns, entry)]
+        kept = scale * e.vectors[TRACE, column_of(columns, entry)]
         values[entry] = values[entry] - kept if abs(values[entry]) >= abs(kept) else 0.0
 
 
@@ -171,12 +192,12 @@ def accumulate(e: Lazy, decay: float, factor: float, x: Row) -> None:
     (tau, p, y_h), y_y = factors[SECONDARY], factors[TRACE, OVERLAP]
     n_live, p_over_tau = int(factors[BOOKS, N_LIVE]), p / tau
     for entry in range(np.uint64(start), np.uint64(stop)):
-        j, change = _column(columns, entry), weight * values[entry]
+        j, change = column_of(columns, entry), weight * values[entry]
         y = vectors[TRACE, j]
         vectors[TRACE, j] = y + change
         vectors[WEIGHTS, j] -= offset * change
+        y_y += change * (2 * y + change)
         if len(vectors) > SECONDARY:
-            y_y += change * (2 * y + change)
             y_h += change * (tau * vectors[SECONDARY, j] + p * y)
             vectors[SECONDARY, j] -= p_over_tau * change
         if columns is not None:
@@ -208,11 +229,11 @@ def _settle(vectors: Matrix, factors: Matrix, columns: Columns | None, count: in
     for which in range(WEIGHTS, len(vectors)):
         own, offset, overlap = factors[which]
         for entry in range(np.uint64(count)):
-            j = _column(columns, entry)
+            j = column_of(columns, entry)
             vectors[which, j] += offset / own * vectors[TRACE, j]
         factors[which, OFFSET], factors[which, OVERLAP] = 0.0, scale * overlap
     for entry in range(np.uint64(count)):
-        j = _column(columns, entry)
+        j = column_of(columns, entry)
         y = scale * vectors[TRACE, j]
         vectors[TRACE, j] = y if abs(y) > floor else 0.0
     factors[TRACE, SCALE], factors[TRACE, OVERLAP] = 1.0, scale**2 * factors[TRACE, OVERLAP]

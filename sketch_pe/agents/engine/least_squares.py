@@ -105,7 +105,7 @@ class LeastSquares(Learner):
 
     def _state(self) -> State:
         target = self._target[: self._system.k]
-        return self._system.export() | {"target": target, "xi": self._ridge.chosen}
+        return self._system.export() | self._ridge.export() | {"target": target}
 
     def _restore(self, saved: Saved) -> None:
         self._system.restore(saved)

@@ -7,9 +7,8 @@ import numpy as np
 
 from sketch_pe.agents.engine.lazy import TRACE, LazyVectors, accumulate, excess
 from sketch_pe.agents.engine.rules import LAMBDA, N_SETTINGS, Descent, Learned, Step, step_rule
-from sketch_pe.agents.engine.stream import Block, scratch_zeros, sparse_differences
+from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.rows import Rows, SparseRows
 
 
 @step_rule
@@ -27,14 +26,7 @@ class ReplacingTrace:
 
     def replaced(self, block: Block) -> Block:
         """The block with other rows in place of x."""
-        x: Rows = block.x
-        if isinstance(x, SparseRows):
-            # x − 0·x is a copy in which no index repeats.
-            zeros, d = np.zeros(len(x)), x.shape[1]
-            x = SparseRows(*sparse_differences(x.parts, zeros, x.parts, scratch_zeros(d))[0], d)
-        else:
-            x = x.copy()
-        block = block._replace(x=x, sketches={})
+        block = block.with_own_x()
         self._descent.advance(replacing_step, block)
         return block
 

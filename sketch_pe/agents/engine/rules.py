@@ -52,7 +52,7 @@ class Learned(NamedTuple):
 class Step(NamedTuple):
     """Step t of a block. d = x − γ′x′, `discount` is γ′, and c is the discount on entering x.
 
-    `bare_beta` is β before a default is divided by the scale of the features.
+    `size` is the largest ‖x‖ so far. A step size that was not given is divided by its square.
     """
 
     t: int
@@ -66,7 +66,9 @@ class Step(NamedTuple):
     lambda_: float
     alpha: float
     beta: float
-    bare_beta: float
+    size: float
+    given_alpha: bool
+    given_beta: bool
 
 
 def step_rule(rule: Callable[[Learned, Step], float]) -> Any:
@@ -98,7 +100,7 @@ def _loop(
             t, row_of(x, t), row_of(x_next, t), row_of(difference, t),
             now[REWARD], now[DISCOUNT], now[ENTERING], now[RHO],
             settings[LAMBDA], alpha, settings[BETA] + unit * settings[DEFAULT_BETA],
-            settings[BETA] + settings[DEFAULT_BETA],
+            size, settings[DEFAULT_ALPHA] == 0, settings[DEFAULT_BETA] == 0,
         )  # fmt: skip
         error = abs(_rule(learned, step)) * max(1.0, alpha * peak)  # noqa: F821
         if not error <= RUNAWAY * (now[PEAK_RETURN] + settings[INITIAL_NORM] * size):

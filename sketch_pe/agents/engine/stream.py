@@ -1,8 +1,7 @@
 """What every learner needs from a stream: d = x − γ′x′, the traces' decay, and running scales."""
 
 import threading
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -58,15 +57,24 @@ class Block(NamedTuple):
     def sketched_difference(self, sketch: "Sketch") -> Matrix:
         return self._sketched(sketch, "difference")
 
-    def split(self, first: int, later: int) -> Iterator["Block"]:
-        """Pieces of `first` steps, and then of `later` steps each."""
-        steps = len(self.scalars)
-        if steps <= first:
-            yield self
-            return
-        for start, stop in pairwise([0, *range(first, steps, later), steps]):
-            parts: list[Any] = [part[start:stop] for part in self[:4]]
-            yield Block._make([*parts, self.first_norm, self.first_active, {}])
+    def between(self, start: int, stop: int) -> "Block":
+        if start == 0 and stop >= len(self.scalars):
+            return self
+        parts: list[Any] = [part[start:stop] for part in self[:4]]
+        return Block._make([*parts, self.first_norm, self.first_active, {}])
+
+    def split(self, room: Callable[[], int]) -> Iterator["Block"]:
+        """Pieces, each of as many steps as there is `room` for when its turn comes."""
+        start = 0
+        while start < len(self.scalars):
+            yield self.between(start, start := start + room())
+
+    def with_own_x(self) -> "Block":
+        """The same steps, with rows of x that may be overwritten and that hold each value once."""
+        if not isinstance(self.x, SparseRows):
+            return self._replace(x=self.x.copy(), sketches={})
+        d = self.x.shape[1]
+        return self._replace(x=SparseRows(*merged(self.x.parts, scratch_zeros(d)), d), sketches={})
 
     def _sketched(self, sketch: "Sketch", rows: str) -> Matrix:
         # Remembered, because learners in a sweep share their blocks and their sketch.
@@ -131,6 +139,25 @@ def scratch_zeros(length: int) -> Vector:
         _thread.scratch = np.zeros(length)
     scratch: Vector = _thread.scratch
     return scratch
+
+
+@kernel
+def merged(x: SparseParts, scratch: Vector) -> SparseParts:
+    """A copy in which an index that repeats has its whole value in its first place."""
+    data, indices, start, stop = x
+    bounds = np.zeros(len(start) + 1, np.int64)
+    for t in range(len(start)):
+        bounds[t + 1] = bounds[t] + stop[t] - start[t]
+    values, columns, filled = np.empty(bounds[-1]), np.empty(bounds[-1], np.uint32), np.uint64(0)
+    for t in range(len(start)):
+        entries = range(np.uint64(start[t]), np.uint64(stop[t]))
+        for entry in entries:
+            scratch[indices[entry]] += data[entry]
+        for entry in entries:
+            columns[filled] = j = indices[entry]
+            values[filled], scratch[j] = scratch[j], 0.0
+            filled += np.uint64(1)
+    return values, columns, bounds[:-1], bounds[1:]
 
 
 @kernel

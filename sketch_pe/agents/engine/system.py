@@ -3,16 +3,58 @@
 import numpy as np
 
 from sketch_pe.agents.engine.sketching import Sketch
-from sketch_pe.agents.engine.stream import Block
-from sketch_pe.core.arrays import Indices, Matrix
+from sketch_pe.agents.engine.stream import DISCOUNT, Block
+from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import positive, require_memory
 from sketch_pe.core.numerics.products import add_outer, multiply, read_and_add_outer
 from sketch_pe.core.numerics.simd import aligned_zeros, padded
-from sketch_pe.core.rows import Rows
+from sketch_pe.core.rows import Rows, public_rows
 from sketch_pe.core.state import Saved, State
 
 # Solving holds a few more matrices with a row and a column for each equation.
 WORK_COPIES = 3
+
+
+def level(error: float, slope: float, term: float) -> float:
+    """The amount to add to every weight so that the TD errors, weighted by 1ᵀe, sum to zero.
+
+    `error` is that sum, 1ᵀ(b − Aw), and `slope` is 1ᵀA1. Until the slope outgrows one `term` of
+    it, as before the first end of an undiscounted episode, the steps say little of the level.
+    """
+    return float(error / (slope + term / slope * term)) if slope > 0 else 0.0
+
+
+class Centre:
+    """What a default ridge pulls towards in place of zero: the equal weights that fit best."""
+
+    def __init__(self, n_features: int) -> None:
+        self._ended = np.zeros(n_features, bool)
+        self._term = 0.0  # ‖x‖₁² of the first non-zero row.
+
+    def add(self, block: Block) -> None:
+        self._term = self._term or block.first_norm * block.first_active
+        if len(ends := np.flatnonzero(block.scalars[:, DISCOUNT] == 0)):
+            self._ended[public_rows(block.x_next[ends]).nonzero()[1]] = True
+
+    def weights(self, target: Vector, row_sums: Vector) -> Vector:
+        """From b and A1. A feature seen only at the ends of episodes stays at 0."""
+        unused = self._ended & (target == 0) & (row_sums == 0)
+        return np.where(unused, 0.0, level(target.sum(), row_sums.sum(), self._term))
+
+    def merge(self, later: "Centre") -> None:
+        self._ended |= later._ended
+        self._term = self._term or later._term
+
+    def export(self) -> State:
+        return {"centre": {"ended": self._ended, "term": self._term}}
+
+    def restored(self, saved: Saved) -> "Centre | None":
+        """None for a version-1 file, which goes on pulling towards zero."""
+        if not saved.has("centre"):
+            return None
+        self._ended = saved.part("centre").array("ended", self._ended.shape, bool)
+        self._term = saved.part("centre").number("term", least=0)
+        return self
 
 
 class Ridge:
@@ -35,6 +77,9 @@ class Ridge:
     @property
     def xi(self) -> float:
         return self.chosen or 1.0
+
+    def export(self) -> State:
+        return {"xi": self.chosen}
 
     def restore(self, saved: Saved) -> None:
         self.chosen = positive("xi", saved.number("xi")) if saved.has("xi") else self.given

@@ -1,0 +1,116 @@
+"""What ATD does when η is left out. No one constant suits a rare state and a common one.
+
+Each feature's step shrinks with its own visits. At pauses, which fall on fixed step counts, all
+the weights move together to where the TD errors so far sum to zero, and join a running average.
+The level of the values is the slowest thing for TD to learn, and the average removes its noise.
+"""
+
+from typing import TypeVar
+
+import numpy as np
+
+from sketch_pe.agents.engine.lazy import Row, column_of, in_place
+from sketch_pe.agents.engine.rules import Step
+from sketch_pe.agents.engine.system import level
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.numerics.simd import aligned_zeros
+from sketch_pe.core.state import Saved, State
+
+# Feature j's step is FIRST_STEP·(1 + n/STEADY_VISITS)^−¾/‖x‖², with n = Σ x_j²/‖x‖².
+FIRST_STEP, STEADY_VISITS = 0.5, 12
+# Gaps between pauses double up to the second of these, and later are a share of the steps so far.
+# A pause passes over all the features, so they also grow with those.
+FIRST_GAP, EARLY_GAP, GAP_A_STEP, GAP_A_FEATURE = 16, 256, 1 / 48, 1 / 64
+
+# Rows of `Pace.vectors`: n, each step over FIRST_STEP, Aᵀ1, the average, Σ|x′| over the ends of
+# episodes, and room for a dense row.
+VECTORS = ("visits", "shares", "column_sums", "average", "ends")
+VISITS, SHARES, COLUMN_SUMS, AVERAGE, ENDS, SPARE = range(6)
+# Entries of `Pace.sums`: 1ᵀe, 1ᵀb, and the largest (1ᵀe)(1ᵀx).
+SUMS = ("trace_sum", "target_sum", "peak_term")
+TRACE_SUM, TARGET_SUM, PEAK_TERM = range(3)
+UNPACED: tuple[Matrix, Vector] = (np.zeros((0, 0)), np.zeros(0))
+
+Value = TypeVar("Value", float, Vector)
+
+
+@in_place
+def paced(step: Step, vectors: Matrix, sums: Vector) -> Row:
+    """Count the step, and return x with each feature scaled by its share. A sparse x is reused."""
+    values, columns, start, stop = step.x
+    scaled = vectors[SPARE] if columns is None else values
+    total, unit = 0.0, step.rho * step.alpha / FIRST_STEP
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        j, value = column_of(columns, entry), values[entry]
+        vectors[VISITS, j] += unit * value * value
+        scaled[entry] = vectors[SHARES, j] * value
+        total += value
+    trace = sums[TRACE_SUM] = step.rho * (step.c * step.lambda_ * sums[TRACE_SUM] + total)
+    sums[TARGET_SUM] += trace * step.reward
+    sums[PEAK_TERM] = max(sums[PEAK_TERM], abs(trace * total))
+    changes, changed, first, last = step.d
+    for entry in range(np.uint64(first), np.uint64(last)):
+        vectors[COLUMN_SUMS, column_of(changed, entry)] += trace * changes[entry]
+    if step.discount == 0:
+        reached, where, first, last = step.x_next
+        for entry in range(np.uint64(first), np.uint64(last)):
+            vectors[ENDS, column_of(where, entry)] += abs(reached[entry])
+    return scaled, columns, start, stop
+
+
+class Pace:
+    def __init__(self, n_features: int, width: int) -> None:
+        self.n_features, self.vectors, self.sums = n_features, aligned_zeros(6, width), np.zeros(3)
+        self.vectors[SHARES] = 1.0
+        self.steps = self._last_pause = 0
+        self._next_pause = self._gap()
+
+    def _gap(self) -> int:
+        early = min(max(self._last_pause, FIRST_GAP), EARLY_GAP)
+        return int(max(early, GAP_A_STEP * self._last_pause, GAP_A_FEATURE * self.n_features))
+
+    @property
+    def until_pause(self) -> int:
+        return self._next_pause - self.steps
+
+    @property
+    def average(self) -> Vector:
+        return self.vectors[AVERAGE, : self.n_features]
+
+    def mixed(self, average: Value, latest: Value) -> Value:
+        """The average with the steps since the last pause in it. Step t counts for t."""
+        share = (self._last_pause / max(self.steps, 1)) ** 2
+        return share * average + (1 - share) * latest
+
+    def pause(self, weights: Vector, guessed: bool) -> Vector:
+        """Take in the latest weights, and return them levelled. `guessed` ones began as given."""
+        self.average[:] = self._levelled(self.mixed(self.average, weights), guessed)
+        roots = np.sqrt(1 + self.vectors[VISITS] / STEADY_VISITS)
+        self.vectors[SHARES] = 1 / (roots * np.sqrt(roots))
+        self._last_pause = self.steps
+        self._next_pause = self.steps + self._gap()
+        return self._levelled(weights, guessed)
+
+    def _levelled(self, weights: Vector, guessed: bool) -> Vector:
+        """A feature never visited gets the mean weight, or 0 if it was seen at an episode's end."""
+        visits, _, sums, _, ends, _ = self.vectors[:, : self.n_features]
+        if not guessed and (total := visits.sum()):
+            weights = np.where(visits > 0, weights, visits @ weights / total)
+        _, target, term = self.sums
+        weights = weights + level(target - sums @ weights, sums.sum(), term)
+        return np.where((visits == 0) & (ends > 0), 0.0, weights)
+
+    def export(self) -> State:
+        vectors = dict(zip(VECTORS, self.vectors[:SPARE, : self.n_features], strict=True))
+        sums = dict(zip(SUMS, self.sums.tolist(), strict=True))
+        return vectors | sums | {"steps": self.steps, "last_pause": self._last_pause}
+
+    def restore(self, saved: Saved) -> None:
+        d = self.n_features
+        self.vectors[:SPARE, :d] = [saved.array(name, (d,)) for name in VECTORS]
+        self.sums[:] = [saved.number(name) for name in SUMS]
+        self._last_pause = int(saved.number("last_pause", least=0))
+        self.steps = int(saved.number("steps", least=self._last_pause))
+        self._next_pause = self._last_pause + self._gap()
+        if self.until_pause <= 0:
+            raise saved.error("steps", "is past the next pause")
