@@ -1,12 +1,17 @@
 """The oracle's steps a second, and the cost of collecting steps, against Gymnasium's own loop."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 
 import sketch_pe as spe
 from benchmarks.harness import Figure, best_times
+from sketch_pe.oracle import routing
+from sketch_pe.oracle.foreign import SteppedOracle
 from sketch_pe.sources.collect import collect
 from sketch_pe.sources.recorder import Recorder
 
@@ -43,6 +48,43 @@ def oracle_figure(name: str, at_least: float | None = None, **options: int) -> F
     return Figure(work, loop / oracle, "×", at_least=at_least, detail=detail)
 
 
+def overhead_figure(
+    work: str, call: Callable[[], object], owner: object, name: str, at_most: float
+) -> Figure:
+    """The time of `call` outside the function `owner.name`, as a share of the time inside it."""
+    function, inside = getattr(owner, name), []
+
+    def timed(*arguments: Any) -> Any:
+        start = time.process_time()
+        result = function(*arguments)
+        inside.append(time.process_time() - start)
+        return result
+
+    with patch.object(owner, name, timed):
+        start = time.process_time()
+        call()
+        whole = time.process_time() - start
+    detail = f"{whole - sum(inside):.2f} s beside {sum(inside):.2f} s"
+    return Figure(work, 100 * (whole / sum(inside) - 1), "%", at_most=at_most, detail=detail)
+
+
+def trial_figures() -> Iterator[Figure]:
+    cart, puddles = gym.make("CartPole-v1"), gym.make("PuddleWorld-v0")
+    policies = {
+        "balancing": lambda observation: int(observation[2] + 0.1 * observation[3] > 0),
+        "falling": lambda observation: int(observation[2] > 0),
+    }
+    for name, policy in policies.items():
+        yield overhead_figure(
+            f"What the trial adds to a default call on CartPole, {name}",
+            lambda policy=policy: spe.true_values(cart, policy, gamma=0.99, seed=0),
+            *(SteppedOracle, "_measure", 20),
+        )
+    spe.true_values(puddles, n_states=1)
+    work = "What all else adds to the compiled rollouts of a default call on PuddleWorld"
+    yield overhead_figure(work, lambda: spe.true_values(puddles), routing, "roll_out", 5)
+
+
 def recording_figures() -> Iterator[Figure]:
     env = gym.make("MountainCar-v0")
     observation, _ = env.reset(seed=0)
@@ -73,4 +115,5 @@ def figures() -> Iterator[Figure]:
     yield oracle_figure("PuddleWorld", n_rollouts=5_000)
     yield oracle_figure("Acrobot", n_rollouts=200)
     yield oracle_figure("EnergyAllocation", n_rollouts=100, horizon=917)
+    yield from trial_figures()
     yield from recording_figures()

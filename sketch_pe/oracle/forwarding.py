@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from sketch_pe.envs.base import Env
-from sketch_pe.oracle.objects import MISSING, attributes
+from sketch_pe.oracle.objects import MISSING, own_attribute
 
 
 class Forwarding(threading.local):
@@ -27,19 +27,22 @@ class Forwarding(threading.local):
         self.layers: list[Env] = []
         self.reads = 0
         self.originals: list[Env] = []
+        self.places: dict[int, int] = {}
         self.spaces: dict[int, Any] = {}
 
     def counterpart(self, original: object) -> Any:
-        pairs = zip(self.originals, self.layers, strict=False)
-        return next((twin for own, twin in pairs if own is original), None)
+        layers, index = self.layers, self.places.get(id(original))
+        return layers[index] if layers and index is not None else None
 
     def as_users(self, value: Any) -> Any:
         """A copy's layers and spaces are never handed out, lest the caller keep them."""
+        if id(value) in self.spaces:
+            return self.spaces[id(value)]
         for own, twin in zip(self.originals, self.layers, strict=True):
             if value is twin:
                 return own
-        self.reads += value is not None and id(value) not in self.spaces
-        return self.spaces.get(id(value), value)
+        self.reads += value is not None
+        return value
 
 
 FORWARDING = Forwarding()
@@ -51,6 +54,7 @@ def forwarded(originals: list[Env], spaces: dict[int, Any]) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(vars(FORWARDING).update, dict(vars(FORWARDING)))
         FORWARDING.originals, FORWARDING.layers, FORWARDING.spaces = originals, [], spaces
+        FORWARDING.places = {id(layer): index for index, layer in enumerate(originals)}
         for layer in originals:
             cls: Any = type(layer)
             # A class written in C cannot be swapped. The trial then shows whether that matters.
@@ -64,10 +68,12 @@ def forwarded(originals: list[Env], spaces: dict[int, Any]) -> Iterator[None]:
 def _forwarding_class(cls: Any) -> type:
     def get(self: Any, name: str) -> Any:
         twin = FORWARDING.counterpart(self)
+        if twin is not None and name in ("action_space", "observation_space"):
+            return FORWARDING.as_users(getattr(twin, name))
         if twin is not None and name.startswith("__"):
             FORWARDING.reads += name != "__class__"
             return getattr(twin, name)
-        value = MISSING if twin is None else attributes(twin).get(name, MISSING)
+        value = MISSING if twin is None else own_attribute(twin, name)
         if value is not MISSING:
             return FORWARDING.as_users(value)
         # Methods and properties are the class's own, and come back here for what they read.

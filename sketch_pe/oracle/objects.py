@@ -179,6 +179,11 @@ def attributes(thing: Any) -> dict[str, Any]:
     return found
 
 
+def own_attribute(thing: Any, name: str) -> Any:
+    """One of `attributes`, or MISSING."""
+    return _bound(thing, name) if name in _slots(thing) else vars(thing).get(name, MISSING)
+
+
 def set_attributes(thing: Any, values: dict[str, Any]) -> None:
     """Leave it with these attributes and no others."""
     slots = _slots(thing)
