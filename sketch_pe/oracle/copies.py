@@ -17,6 +17,7 @@ from sketch_pe.oracle.objects import (
     Kind,
     Place,
     attributes,
+    children,
     distinct,
     kind_of,
     reach,
@@ -41,6 +42,8 @@ class Frozen(NamedTuple):
     # The envs that those hold, other than each other.
     nested: list[Any]
     size: int
+    # Whether they are wrappers that hold only numbers and the like, as a time limit does.
+    is_flat: bool
 
 
 def roots_of(layers: list[Env]) -> list[Place]:
@@ -106,9 +109,16 @@ class Copier:
         envs = [*layers[:count], *_envs_among(places, layers)]
         shells = [object.__new__(type(each)) for each in envs]
         self._transfer(envs, shells, rest)
-        return Frozen([*shells[:count], *layers[count:]], count, shells[count:], size_of(places))
+        parts = (part for root in roots_of(layers)[:count] for part in children(root))
+        flat = bool(rest) and all(part.key == "env" for part in parts)
+        copied = [*shells[:count], *layers[count:]]
+        return Frozen(copied, count, shells[count:], size_of(places), flat)
 
     def thaw(self, frozen: Frozen, layers: list[Env]) -> None:
+        if frozen.is_flat:
+            for source, target in zip(frozen.layers[: frozen.n_copied], layers, strict=False):
+                set_attributes(target, attributes(source) | {"env": vars(target)["env"]})
+            return
         count, shells = frozen.n_copied, [object.__new__(type(each)) for each in frozen.nested]
         rest = dict(zip(map(id, frozen.layers[count:]), layers[count:], strict=True))
         self._transfer([*frozen.layers[:count], *frozen.nested], [*layers[:count], *shells], rest)

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -16,13 +15,10 @@ from sketch_pe.core.seeds import EnvSeed
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.copies import roots_of
 from sketch_pe.oracle.forwarding import FORWARDING
-from sketch_pe.oracle.objects import Follow, Place, children, package_of, reach
+from sketch_pe.oracle.objects import Follow, Place, children, own_attribute, package_of, reach
 from sketch_pe.oracle.streams import generators, reseed
 from sketch_pe.sources.policies.base import Policy
 from sketch_pe.sources.recorder import as_flag, as_reward
-
-# The start of a path: a layer, and one of its attributes.
-ATTRIBUTE = re.compile(r"^([^.]+\.[^.[]+)")
 
 
 class Moment(NamedTuple):
@@ -65,7 +61,8 @@ class Surroundings:
     Attributes:
         generators: Those outside the env, in closures, classes and modules.
         searched: By their ids, objects that need not be searched for more of them.
-        leads: The paths of the attributes under which there have been some.
+        in_tables: Those in each table, by its id.
+        leads: By each layer's path, the attributes under which there have been some.
         limits: The steps that each `TimeLimit` allows, by its place among the layers.
         ignored: The places of the limits that rollouts go past.
     """
@@ -73,7 +70,8 @@ class Surroundings:
     generators: list[Place]
     searched: dict[int, Any]
     limits: dict[int, int]
-    leads: set[str] = field(default_factory=set)
+    in_tables: dict[int, list[Place]] = field(default_factory=dict)
+    leads: dict[str, list[str]] = field(default_factory=dict)
     ignored: set[int] = field(default_factory=set)
 
 
@@ -95,19 +93,27 @@ class Twin:
         """From now on, what reads the user's env reads this one."""
         FORWARDING.layers = self._shown
 
-    def parts(self) -> list[Place]:
-        """The attributes of its layers."""
-        return [part for root in self.roots for part in children(root)]
-
     def find_generators(self) -> None:
         """Note which attributes lead to one, since a whole search takes too long to repeat."""
-        found = generators(reach(self.parts(), Follow.FUNCTIONS, self.around.searched))
-        self.around.leads |= {ATTRIBUTE.split(place.path)[1] for place in found}
+        for root in self.roots:
+            leads = self.around.leads.setdefault(root.path, [])
+            for part in children(root):
+                if part.key not in leads and self._generators_under(part):
+                    leads.append(part.key)
 
     def reseed(self, seed: int) -> None:
-        leads = [part for part in self.parts() if part.path in self.around.leads]
-        own = generators(reach(leads, Follow.FUNCTIONS, self.around.searched))
-        reseed([*own, *self.around.generators], seed)
+        found = []
+        for root in self.roots:
+            for name in self.around.leads.get(root.path, ()):
+                holder = vars(root.value) if name in vars(root.value) else root.value
+                part = Place(f"{root.path}.{name}", own_attribute(root.value, name), holder, name)
+                found += self._generators_under(part)
+        reseed([*found, *self.around.generators], seed)
+
+    def _generators_under(self, part: Place) -> list[Place]:
+        if id(part.value) in self.around.in_tables:
+            return self.around.in_tables[id(part.value)]
+        return generators(reach([part], Follow.FUNCTIONS, self.around.searched))
 
     def begin(
         self, seed: int, options: dict[str, Any] | None = None, *, told: bool = True

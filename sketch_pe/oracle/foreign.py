@@ -1,5 +1,6 @@
 """The oracle for any env: find a way to restore it, prove that way, and step it."""
 
+import copy
 import dataclasses
 import itertools
 import threading
@@ -19,6 +20,7 @@ from sketch_pe.envs.base import Env
 from sketch_pe.oracle.copies import Unfit
 from sketch_pe.oracle.episodes import Actor, Moment, Twin, walk
 from sketch_pe.oracle.forwarding import FORWARDING
+from sketch_pe.oracle.history import UNDECLARED_MEMORY, depends_on_history
 from sketch_pe.oracle.independence import Hidden, Independence
 from sketch_pe.oracle.limits import ignorable_limits, unseen_limits
 from sketch_pe.oracle.recorders import files_muted
@@ -98,6 +100,7 @@ class SteppedOracle:
     def __post_init__(self) -> None:
         # The paths of objects that were taken to be constant until they were seen to change.
         self._changing: set[str] = set()
+        self._undeclared_memory = False
         rollouts = self.selection.n_states * (self.n_rollouts or STEP_BUDGET)
         steps = PROOF_SHARE * rollouts * min(self.settings.horizon, 100)
         self._budget = int(np.clip(steps, SHORTEST_PROOF, LONGEST_PROOF))
@@ -131,7 +134,10 @@ class SteppedOracle:
         """Prove all that the rollouts will assume, or raise `Unfit`."""
         twin, rng = twins[0], generator(self.settings.seed, "trial")
         with self._aside(shop) as actor:
-            self._warm_up(shop, twin, actor, rng)
+            observations = self._warm_up(shop, twin, actor, rng)
+            # Only a policy that does not look at the env can be shown observations out of turn.
+            if not (actor.policy._remembers or twin.borrowed or POLICY in self._changing):
+                self._undeclared_memory = depends_on_history(shop, twin, actor, observations)
             if not twin.borrowed and not shop.hidden_part:
                 prove_faithful(shop, twins[1], actor, self._budget, rng)
         shop.around.ignored = set() if self.settings.episodic else unseen_limits(twin)
@@ -139,7 +145,8 @@ class SteppedOracle:
         with self._aside(shop) as actor:
             if not self.settings.episodic:
                 shop.around.ignored = ignorable_limits(twin, actor, restorer, rng)
-            model = checked_model(twin, actor, rng) if self.may_solve else None
+            solves = self.may_solve and not self._undeclared_memory
+            model = checked_model(twin, actor, rng) if solves else None
             length = max(self.settings.horizon, SHORTEST_PROOF)
             search = Independence(twin, actor, restorer, self._budget, length, rng)
             return Proven(twin, restorer, search.hidden_chance(), model)
@@ -150,14 +157,18 @@ class SteppedOracle:
         with streams_put_back(shop.policy_generators, shop.space):
             yield self.actor.seeded(derive_seed(self.settings.seed, "aside"))
 
-    def _warm_up(self, shop: Workshop, twin: Twin, actor: Actor, rng: np.random.Generator) -> None:
-        """A few steps, to see what changes before much is built on it."""
+    def _warm_up(
+        self, shop: Workshop, twin: Twin, actor: Actor, rng: np.random.Generator
+    ) -> list[Any]:
+        """A few steps, to see what changes before much is built on it. Return the observations."""
+        observations = []
         try:
             for moment, act in itertools.islice(walk(twin, actor, rng), WARM_UP_STEPS):
-                if moment.age == 1 and actor.policy._batched:
-                    reads = FORWARDING.reads
+                reads = FORWARDING.reads
+                observations.append(copy.deepcopy(moment.observation))
+                if not actor.policy._remembers:
                     act(moment.observation)
-                    self._changing |= {POLICY} if FORWARDING.reads != reads else set()
+                self._changing |= {POLICY} if FORWARDING.reads != reads else set()
         except Exception as error:
             if twin.borrowed or shop.hidden_part:
                 raise
@@ -166,6 +177,7 @@ class SteppedOracle:
         shop.check()
         shop.find_generators_outside()
         twin.find_generators()
+        return observations
 
     def _restorer(self, shop: Workshop, twins: list[Twin]) -> Restorer:
         """The cheapest way that is exact, over a few short stretches and one long one."""
@@ -203,6 +215,8 @@ class SteppedOracle:
         summary = Stepper(twins, self.actor, restorer, snapshots, settings).summary(self.n_rollouts)
         shop.check()
         truth = settings.truth(observations, ages, summary, restorer.method)
+        if self._undeclared_memory:
+            _warn(UNDECLARED_MEMORY)
         if summary.truncated:
             _warn(
                 f"{self.env} truncated {summary.truncated:,} rollouts itself, and cannot be "

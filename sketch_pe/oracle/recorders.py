@@ -27,7 +27,8 @@ BYSTANDERS = {
     "stable_baselines3": {"Monitor"},
     "minari": {"DataCollector"},
 }
-# These put an episode's totals in its last `info`, under "episode".
+# These keep an episode's totals, which a wrapper above may read under these names.
+TOTALS = ("episode", "episode_returns", "episode_lengths")
 TOTALLERS = {"RecordEpisodeStatistics", "Monitor"}
 # Their files are caches, which they read back.
 CACHE_WRITERS = {"importlib", "numba", "torch", "jax", "matplotlib"}
@@ -51,7 +52,7 @@ def needed_layers(env: Env) -> list[Env]:
     """The wrappers that can bear on a value, outermost first, and then the unwrapped env."""
     kept: list[Env] = []
     for wrapper in wrappers_of(env):
-        is_read = type(wrapper).__name__ in TOTALLERS and any(speaks_of(w, "episode") for w in kept)
+        is_read = type(wrapper).__name__ in TOTALLERS and any(speaks_of(w, *TOTALS) for w in kept)
         if is_read or isinstance(wrapper, gym.wrappers.TimeLimit) or not is_bystander(wrapper):
             kept.append(wrapper)
     return [*kept, env.unwrapped]

@@ -75,6 +75,7 @@ class Restorer:
         moment = moment._replace(observation=copy.deepcopy(moment.observation))
         held = reach([Place("", (core, moment.observation))], skip=self.shop.copier.shared)
         size = size_of([*held, *parts]) + (frozen.size if frozen else 0)
+        size += 8 * getattr(moment.observation, "size", 0)  # A batch of them is in float64.
         return Snapshot(moment, core, frozen, Saved(parts), size + sys.getsizeof(moment.actions))
 
     def restore(self, twin: Twin, snapshot: Snapshot) -> int:

@@ -32,7 +32,7 @@ class _Rollout:
     slot: int
     twin: Twin
     cell: tuple[int, int]
-    observation: Any
+    seen: Any
     total: float = 0.0
     weight: float = 1.0
     age: int = 0
@@ -101,15 +101,28 @@ class Stepper:
         self._players.begin(slot)
         return _Rollout(slot, twin, cell, copy.deepcopy(snapshot.moment.observation))
 
-    def _actions(self, running: list[_Rollout]) -> Any:
-        view, first = self._actor.view, running[0]
+    def _step_until_one_ends(
+        self, running: list[_Rollout], finish: Callable[[_Rollout], None]
+    ) -> list[_Rollout]:
         if len(self._twins) == 1:
-            seen = view(first.twin.env, first.observation) if view else first.observation
-            return [self._players.act(seen)]
-        reads = FORWARDING.reads
-        seen = [view(r.twin.env, r.observation) if view else r.observation for r in running]
-        if len(running) == 1 and not self._actor.policy._remembers:
-            actions = [self._actor.policy._players([first.twin.env]).act(seen[0])]
+            (only,), act, view = running, self._players.act, self._actor.view
+            while self._step(only, act(view(only.twin.env, only.seen) if view else only.seen)):
+                pass
+            finish(only)
+            return []
+        still_running = running
+        while len(still_running) == len(running):
+            still_running = []
+            for each, action in zip(running, self._actions(running), strict=True):
+                each.twin.attend()
+                (still_running.append if self._step(each, action) else finish)(each)
+        return still_running
+
+    def _actions(self, running: list[_Rollout]) -> Any:
+        view, policy, reads = self._actor.view, self._actor.policy, FORWARDING.reads
+        seen = [view(each.twin.env, each.seen) if view else each.seen for each in running]
+        if len(running) == 1 and not policy._remembers:
+            actions = [policy._players([running[0].twin.env]).act(seen[0])]
         else:
             slots = [each.slot for each in running]
             actions = self._players.actions(as_batch(self._actor.space, seen), slots)
@@ -121,28 +134,19 @@ class Stepper:
             )
         return actions
 
-    def _step_until_one_ends(
-        self, running: list[_Rollout], finish: Callable[[_Rollout], None]
-    ) -> list[_Rollout]:
-        settings, still_running, abreast = self._settings, running, len(self._twins) > 1
-        while len(still_running) == len(running):
-            still_running = []
-            for each, action in zip(running, self._actions(running), strict=True):
-                if abreast:
-                    each.twin.attend()
-                each.observation, reward, ended, truncated, _ = each.twin.env.step(action)
-                if not (isinstance(reward, float) and abs(reward) <= self._largest):
-                    reward = as_reward(reward)
-                    self._largest = max(self._largest, abs(reward))
-                each.total += each.weight * reward
-                each.weight *= settings.gamma
-                each.age += 1
-                if ended or truncated or each.age == settings.horizon:
-                    self._count(each, bool(ended), bool(truncated))
-                    finish(each)
-                else:
-                    still_running.append(each)
-        return still_running
+    def _step(self, rollout: _Rollout, action: Any) -> bool:
+        """Return whether the rollout goes on."""
+        rollout.seen, reward, terminated, truncated, _ = rollout.twin.env.step(action)
+        if not (isinstance(reward, float) and abs(reward) <= self._largest):
+            reward = as_reward(reward)
+            self._largest = max(self._largest, abs(reward))
+        rollout.total += rollout.weight * reward
+        rollout.weight *= self._settings.gamma
+        rollout.age += 1
+        if terminated or truncated or rollout.age == self._settings.horizon:
+            self._count(rollout, bool(terminated), bool(truncated))
+            return False
+        return True
 
     def _count(self, rollout: _Rollout, terminated: bool, truncated: bool) -> None:
         settings = self._settings

@@ -80,7 +80,7 @@ def prove_faithful(
     shop.outside.put_back()
     while budget > 0:
         moment = twin.begin(new_seed(rng))
-        start, act = copy.deepcopy(moment.observation), _repeatable(shop, actor, twin, seed)
+        start, act = copy.deepcopy(moment.observation), repeatable(shop, actor, twin, seed)
         episodes.append(_Episode(moment.seed, start, play(twin, act, start, budget, rng)))
         budget -= len(episodes[-1].steps) + RESET_COST
     shop.check()
@@ -100,7 +100,7 @@ def _choices_in_users_env(
     with shop.borrowed(briefly=True) as (own,):
         for episode in episodes:
             observation = own.begin(episode.seed).observation
-            act, faithful = _repeatable(shop, actor, own, seed), same(observation, episode.start)
+            act, faithful = repeatable(shop, actor, own, seed), same(observation, episode.start)
             for step in episode.steps if faithful else ():
                 chosen.append(copy.deepcopy(act(observation)))
                 outcome = own.seeded_step(step.action, step.seed).outcome
@@ -112,7 +112,7 @@ def _choices_in_users_env(
     return chosen
 
 
-def _repeatable(shop: Workshop, actor: Actor, twin: Twin, seed: int) -> Any:
+def repeatable(shop: Workshop, actor: Actor, twin: Twin, seed: int) -> Any:
     """The policy, with the same draws in any twin."""
     act, seeds = actor.seeded(seed).playing(twin.env), itertools.count(seed)
 

@@ -66,6 +66,7 @@ class Workshop:
         near, far = (_beyond(self._inside, depth, ends) for depth in list(Follow)[1:])
         seen_by_policy = list(reach([Place(".policy", policy)], Follow.CLASSES, ends))
         self.policy_generators = generators(seen_by_policy)
+        self.policy_parts = [each for each in seen_by_policy if _is_outside(each, own)]
         self._generators = generators([*self._inside, *far, *seen_by_policy])
         self._locks = [each for each in wrappers if isinstance(each.value, LOCKS)]
 
@@ -188,7 +189,10 @@ class Workshop:
         return twin
 
     def _note_searched(self, tables: list[Place]) -> None:
-        self.around.searched |= _by_id(each for each in tables if not generators(reach([each])))
+        for table in tables:
+            self.around.in_tables[id(table.value)] = generators(reach([table]))
+            if not self.around.in_tables[id(table.value)]:
+                self.around.searched[id(table.value)] = table
 
 
 def _by_id(places: Iterable[Place]) -> dict[int, Place]:

@@ -1,5 +1,6 @@
 """Time limits, an env's own truncation, episodic values, and policies with memory."""
 
+import itertools
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -139,6 +140,24 @@ def test_a_policy_with_memory_is_valued_at_start_states_or_not_at_all():
         spe.true_values(PaysTheAction(5), Tiring(), gamma=0.9)
     truth = spe.true_values(PaysTheAction(5), Tiring(), episodic=True, **SMALL)
     assert (set(truth.values), set(truth.episode_steps)) == ({2}, {0})
+
+
+def test_memory_that_a_policy_does_not_declare_is_found_out():
+    last, calls = [0], itertools.count()
+    noise = np.random.default_rng(0).integers(2, size=10_000)
+
+    def by_the_last(observation):
+        action, last[0] = last[0] % 2, observation
+        return action
+
+    def drawn_ahead(observation):
+        last[0] += 1
+        return noise[last[0]]
+
+    with pytest.warns(RuntimeWarning, match=r"shown before.*reset\(\)"):
+        spe.true_values(PaysTheAction(7), by_the_last, gamma=1, **SMALL)
+    for innocent in drawn_ahead, lambda observation: noise[next(calls)]:
+        spe.true_values(PaysTheAction(7), innocent, gamma=1, **SMALL)
 
 
 def test_contribs_models_keep_their_masks_and_their_memory():

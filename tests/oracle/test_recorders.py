@@ -128,6 +128,16 @@ def test_minaris_collector():
     assert env.create_dataset("own/log-v0").total_steps == 2
 
 
+def test_videos(tmp_path):
+    pytest.importorskip("moviepy")
+    lake = gym.make("FrozenLake-v1", render_mode="rgb_array")
+    env = gym.wrappers.RecordVideo(lake, str(tmp_path / "videos"), lambda episode: True)
+    env.reset(seed=0)
+    spe.true_values(env, stay, gamma=0.1, n_states=2, n_rollouts=2, seed=0)
+    assert (len(env.recorded_frames), list(tmp_path.glob("videos/*"))) == (1, [])
+    env.close()
+
+
 def test_collected_frames():
     env = gym.make("CliffWalking-v1", render_mode="rgb_array_list")
     env.reset(seed=0)
