@@ -89,8 +89,9 @@ def _print_summary(study: "Study", summary: list[dict[str, Any]]) -> None:
     from sketch_pe.experiments.reports.compact import panel_report
 
     for panel in study.panels:
-        title, columns, rows, notes, n_text = panel_report(panel, summary)
+        title, columns, rows, notes, _ = panel_report(panel, summary)
         print(title)
-        # Without the last column, to fit 80.
-        print_table(columns[:-1], [row[:-1] for row in rows], text_columns=n_text)
-        print(*notes, sep="\n", end="\n\n" if notes else "")
+        # The settings go beneath the table, where a narrow terminal cannot break their numbers.
+        print_table([columns[0], *columns[2:]], [[row[0], *row[2:]] for row in rows])
+        chosen = [f"{label} chose {setting}" for label, setting, *_ in rows if setting]
+        print(*chosen, *notes, "", sep="\n")

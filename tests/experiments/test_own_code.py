@@ -121,6 +121,13 @@ def test_a_policys_own_generator_differs_between_runs_and_is_left_alone():
     assert coin.rng.random() == np.random.default_rng(0).random()
 
 
+def test_a_random_behaviour_teaches_a_deterministic_policys_values():
+    lake = {"env": "FrozenLake-v1", "env_kwargs": {"desc": ["SFG"], "is_slippery": False}}
+    study = {"policy": lambda _: 2, "behaviour": "random", "gamma": 0.5, "steps": 500}
+    study["agent"] = {"name": "lstd", "xi": 1e6}
+    assert sweep(BOYAN | lake | study).summary[0]["final_rmse"] < 1e-4
+
+
 def test_an_sb3_model_is_keyed_by_its_weights():
     model = pytest.importorskip("stable_baselines3").PPO("MlpPolicy", "CartPole-v1", seed=0)
     study = BOYAN | {"env": "CartPole-v1", "policy": model, "gamma": 0.5, "n_states": 2}

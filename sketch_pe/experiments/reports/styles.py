@@ -7,8 +7,8 @@ from typing import Any
 from sketch_pe.core.plotting import COLOURS
 
 MARKERS = {
-    **{"td": "o", "tdc": "h", "true-online-td": "8", "emphatic-td": "p", "gtd2": "H", "tdrc": "d"},
-    **{"lstd": "s", "lstd-p": "v", "lstd-l": "^", "lstd-krylov": "P", "tlstd": "X", "brm": "1"},
+    **{"td": "o", "tdc": "h", "true-online-td": "d", "emphatic-td": "p", "gtd2": "X", "tdrc": "P"},
+    **{"lstd": "s", "lstd-p": "v", "lstd-l": "^", "lstd-krylov": "8", "tlstd": "H", "brm": "1"},
     **{"atd-p": "<", "atd-l": ">", "atd-svd": "D", "auto": "*"},
 }
 # A user's own learner gets one of each by its name, and a hollow marker.

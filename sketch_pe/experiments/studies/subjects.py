@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from sketch_pe.core import checks
+from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.naming import search_current_folder
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import ENVS, builtin, make_env
@@ -24,10 +25,23 @@ from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.behaviour import behaviour_policy
 from sketch_pe.sources.policies.uniform import RandomPolicy
 
+
+class UniformPolicy(RandomPolicy):
+    """With its probabilities, so that it can be a behaviour, and its values can be exact."""
+
+    def probabilities(self, observations: Any) -> Matrix:
+        space: Any = self._space
+        return np.full((len(observations), space.n), 1 / space.n)
+
+
+def _uniform(space: gym.Space[Any]) -> RandomPolicy:
+    return (UniformPolicy if isinstance(space, gym.spaces.Discrete) else RandomPolicy)(space)
+
+
 POLICIES: dict[str, Callable[[Any], object]] = {
     "behaviour": behaviour_policy,
     "target": lambda env: env.unwrapped.target_policy,
-    "random": lambda env: RandomPolicy(env.action_space),
+    "random": lambda env: _uniform(env.action_space),
 }
 SETTINGS = (bool, int, float, str, np.generic, np.ndarray)
 
