@@ -314,6 +314,7 @@ def test_episode_returns_heed_memory_and_masks(make):
     assert spe.compare(Turns(), {"it": make()}, steps=90, **options)["it"].value == pytest.approx(
         -98
     )
+    truth = spe.true_values(Turns(), make(), n_states=6, n_rollouts=4, **options)
     assert_allclose(
-        spe.true_values(Turns(), make(), n_states=2, n_rollouts=4, **options).values, -98
+        truth.values, [{0: -98, 1: -99, 2: 1}[int(count)] for (count,) in truth.observations]
     )
