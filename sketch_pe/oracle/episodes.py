@@ -168,8 +168,8 @@ class Actor:
         return replace(self, policy=self.policy._seeded(seed))
 
 
-def same(first: Any, second: Any) -> bool:
-    return bool(data_equivalence(first, second))
+def same(first: Any, second: Any, *, exact: bool = False) -> bool:
+    return bool(data_equivalence(first, second, exact))
 
 
 def new_seed(rng: np.random.Generator) -> int:

@@ -127,7 +127,11 @@ class SteppedOracle:
                     except Unfit as cause:
                         causes.append(str(cause))
                         continue
-                    return self._measure(shop, proven)
+                    try:
+                        return self._measure(shop, proven)
+                    except (ValueError, LookupError, AssertionError):
+                        shop.check()  # A table that proves to change may be what went wrong.
+                        raise
             raise self._refusal(causes, shop.shared_state())
 
     def trial(self, shop: Workshop, twins: list[Twin]) -> Proven:
@@ -145,7 +149,7 @@ class SteppedOracle:
         with self._aside(shop) as actor:
             if not self.settings.episodic:
                 shop.around.ignored = ignorable_limits(twin, actor, restorer, rng)
-            solves = self.may_solve and not self._undeclared_memory
+            solves = self.may_solve and not (self._undeclared_memory or twin.borrowed)
             model = checked_model(twin, actor, rng) if solves else None
             length = max(self.settings.horizon, SHORTEST_PROOF)
             search = Independence(twin, actor, restorer, self._budget, length, rng)

@@ -56,9 +56,9 @@ class Independence:
         twin, left = self.twin, self.budget
         before = self.restorer.snapshot(twin, twin.begin(new_seed(self.rng)))
 
-        def start(given: int, found: int) -> Any:
+        def start(earlier: int, found: int, *, told: bool = True) -> Any:
             self.restorer.restore(twin, before)
-            twin.begin(given)
+            twin.begin(earlier, told=told)
             return copy.deepcopy(twin.begin(found, told=False).observation)
 
         while left > 0:
@@ -67,10 +67,14 @@ class Independence:
             record = self._play(first, left)
             left -= len(record) + 3 * RESET_COST
             same_start = same(start(other, found), first)
-            if not (same_start and self._repeats(record)):
-                # An env that does not repeat itself from the one seed shows nothing about seeds.
-                repeatable = same(start(one, found), first) and self._repeats(record)
-                return repeatable and not same_start, repeatable and same_start
+            if same_start and self._repeats(record):
+                continue
+            # It shows nothing about seeds if the env does not repeat itself, or recalls any reset.
+            repeatable = same(start(one, found), first) and self._repeats(record)
+            unseeded = start(one, found, told=False)
+            record = self._play(unseeded, self.budget)
+            forgets = same(start(other, found, told=False), unseeded) and self._repeats(record)
+            return repeatable and forgets and not same_start, repeatable and forgets and same_start
         return False, False
 
     def _like_episodes_diverge(self) -> bool:
@@ -79,16 +83,15 @@ class Independence:
         starts: dict[int, Any] = {}
         while left > 0 and len(starts) < MOST_STARTS:
             moment = twin.begin(new_seed(self.rng))
-            like = next(
-                (seed for seed, seen in starts.items() if same(seen, moment.observation)), 0
-            )
-            left -= RESET_COST
-            if not like:
-                starts[moment.seed] = copy.deepcopy(moment.observation)
+            start, left = copy.deepcopy(moment.observation), left - RESET_COST
+            alike = [seed for seed, seen in starts.items() if same(seen, start, exact=True)]
+            if not alike:
+                starts[moment.seed] = start
                 continue
-            record = self._play(moment.observation, left)
+            record = self._play(start, left)
             left -= len(record)
-            if same(twin.begin(like).observation, starts[like]) and not self._repeats(record):
+            again = twin.begin(alike[0]).observation
+            if same(again, start, exact=True) and not self._repeats(record):
                 return True
         return False
 

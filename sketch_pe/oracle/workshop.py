@@ -67,7 +67,7 @@ class Workshop:
         seen_by_policy = list(reach([Place(".policy", policy)], Follow.CLASSES, ends))
         self.policy_generators = generators(seen_by_policy)
         self.policy_parts = [each for each in seen_by_policy if _is_outside(each, own)]
-        self._generators = generators([*self._inside, *far, *seen_by_policy])
+        self._generators = generators([*self._inside, *far])
         self._locks = [each for each in wrappers if isinstance(each.value, LOCKS)]
 
         # Whatever holds one of these would go on seeing the user's, and not a copy's.

@@ -206,6 +206,28 @@ def test_certainty_and_hidden_cards_raise_no_alarm(env_id):
     assert np.isfinite(truth.stderr).all()
 
 
+class Centring(gym.ObservationWrapper):
+    """Takes off a running mean, so each reset shows in later episodes."""
+
+    mean = 0.0
+
+    def observation(self, observation):
+        self.mean = 0.9 * self.mean + 0.1 * observation
+        return observation - self.mean
+
+
+def test_an_env_that_recalls_its_resets_raises_no_alarm():
+    env = Centring(gym.make("MountainCar-v0"))
+    assert not spe.true_values(env, stay, **ONE_STEP | {"gamma": 0.1}).stderr.round(9).any()
+
+
+def test_a_policys_own_generator_moves_on():
+    rng = np.random.default_rng(0)
+    before = rng.bit_generator.state
+    spe.true_values(Noise(closed_over, call), lambda _: rng.integers(1, 9) * 0, **ONE_STEP)
+    assert rng.bit_generator.state != before
+
+
 def test_chance_that_no_seed_controls_is_refused():
     counter = itertools.count()
     with pytest.raises(ValueError, match="did not go on as it had before"):

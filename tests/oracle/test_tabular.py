@@ -52,6 +52,16 @@ def test_frozen_lake_is_solved(gamma):
     assert_allclose(truth.values, iterated(env, chances, gamma, 200)[-1, truth.observations])
 
 
+def test_a_rainy_taxi_is_solved_for_an_sb3_model():
+    ppo = pytest.importorskip("stable_baselines3").PPO
+    env = gym.make(TAXI, is_rainy=True)
+    model = ppo("MlpPolicy", env, seed=0)
+    truth = spe.true_values(env, model, gamma=0.5, n_states=3, seed=0)
+    rolled = spe.true_values(env, model, gamma=0.5, n_states=3, n_rollouts=60, seed=0)
+    assert truth.method == "exact"
+    assert_agree(rolled, truth.values)
+
+
 def test_episodic_values_are_worked_back_from_the_limit():
     env, chances = gym.make("CliffWalking-v1", max_episode_steps=9), [0.25] * 4
     truth = spe.true_values(env, Tabled(chances), episodic=True, n_states=20, seed=0)
