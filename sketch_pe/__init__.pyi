@@ -18,6 +18,7 @@ from .control.result import LSPIResult as LSPIResult
 from .control.run import lspi as lspi
 from .core.checks import DivergenceError as DivergenceError
 from .core.transitions import Transitions as Transitions
+from .evaluation.action_values.result import LogEstimate as LogEstimate
 from .evaluation.auto.result import TunedEstimate as TunedEstimate
 from .evaluation.comparison.results import Comparison as Comparison
 from .evaluation.comparison.results import PolicyValue as PolicyValue
@@ -40,6 +41,7 @@ from .features.tiled_rbf import TiledRBF as TiledRBF
 from .features.tiles import TileCoder as TileCoder
 from .oracle.routing import true_values as true_values
 from .oracle.truth import TrueValues as TrueValues
+from .sources.logs.log import Log as Log
 from .sources.logs.recording import record as record
 from .sources.policies.behaviour import behaviour_policy as behaviour_policy
 from .sources.policies.fitted import GreedyPolicy as GreedyPolicy

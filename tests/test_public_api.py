@@ -24,7 +24,7 @@ PUBLIC = {
 # Users receive these, or implement them, and never call them.
 NOT_CONSTRUCTED = {
     *("Agent", "FeatureMap", "DivergenceError", "Estimate", "TunedEstimate", "TrueValues"),
-    *("Comparison", "PolicyValue", "CriticAudit", "LSPIResult", "GreedyPolicy"),
+    *("Comparison", "PolicyValue", "CriticAudit", "LogEstimate", "LSPIResult", "GreedyPolicy"),
     "EpisodicEstimate",
 }
 

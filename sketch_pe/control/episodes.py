@@ -1,7 +1,7 @@
 """Test episodes, which say what a policy earns in the real env."""
 
 from sketch_pe.core.progress import progress_bar
-from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.seeds import derive_seed, env_seed
 from sketch_pe.envs.base import Env
 from sketch_pe.sources.policies.base import Policy
 from sketch_pe.sources.recorder import as_reward
@@ -25,7 +25,7 @@ class Episodes:
                 advance(1)
 
     def _play(self, policy: Policy, index: int) -> float:
-        observation, _ = self._env.reset(seed=derive_seed(self._seed, index))
+        observation, _ = self._env.reset(seed=env_seed(self._seed, index))
         total = 0.0
         for _ in range(self._horizon):
             observation, reward, terminated, truncated, _ = self._env.step(policy(observation))

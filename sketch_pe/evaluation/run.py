@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.types import EnvLike, FeaturesLike, Options, PolicyLike
+from sketch_pe.evaluation.action_values.run import evaluate_actions, needs_action_values
 from sketch_pe.evaluation.episodic.run import evaluate_episodes
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.off_policy import off_policy_options
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
 from sketch_pe.evaluation.warm_up import learn_from
-from sketch_pe.sources.opening import open_source
+from sketch_pe.sources.logs.log import Log
+from sketch_pe.sources.opening import is_log, open_source
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    env: "EnvLike | MinariDataset",
+    env: "EnvLike | Log | MinariDataset",
     policy: PolicyLike | None = None,
     *,
     behaviour: PolicyLike | None = None,
@@ -37,16 +39,16 @@ def evaluate(
 
     Args:
         env: A Gymnasium env or vector env, or an SB3 VecEnv. It is reset, and never closed.
-            Or a Minari dataset, whose steps are weighted by their logged probabilities.
+            Or a `Log` or a Minari dataset, from which any policy is scored.
         policy: A function from observation to action, a torch module or an SB3 model. By default
-            a built-in env's behaviour policy, or the policy that made the dataset.
+            a built-in env's behaviour policy, or the policy that made the log.
         behaviour: A policy to follow instead, while `policy` is scored; or the one that made the
-            dataset. It must give its `probabilities`, and the actions must be Discrete.
+            log, which then gives the probabilities.
         episodic: Value the return until the env ends the episode, time limit included. The result's
             `value` and `predict` then take the `step` of the episode, which is 0 by default.
         gamma: The discount. By default 1 with episodic=True, or a built-in env's own.
         steps: How many steps to learn from, over all sub-environments. By default 10,000, or the
-            whole of a dataset.
+            whole of a log.
         agent: A learner's name, or an instance, which is updated in place. By default, or with
             "auto", the learner and its settings are chosen from the data.
         agent_kwargs: Options for a learner given by name. With no name they are ATD-L's.
@@ -63,10 +65,15 @@ def evaluate(
         >>> round(spe.evaluate(env, lambda state: 2, gamma=0.9, steps=500).value(0), 1)
         1.0
     """
+    learner = {"agent": agent, "agent_kwargs": agent_kwargs, "features": features}
+    if needs_action_values(env, policy, behaviour, agent, agent_kwargs, episodic):
+        run = {"gamma": gamma, "steps": steps, "seed": seed, "progress": progress}
+        return _warned(
+            evaluate_actions(env, policy, behaviour=behaviour, episodic=episodic, **run, **learner)
+        )
     if episodic:
-        if behaviour is not None:
-            raise ValueError("episodic=True plays the policy's own episodes. Leave behaviour out.")
-        learner = {"agent": agent, "agent_kwargs": agent_kwargs, "features": features}
+        if is_log(env):
+            raise ValueError("On a log, episodic=True needs a policy to score.")
         return _warned(evaluate_episodes(env, policy, gamma, steps, seed, progress, learner))
     source = open_source(env, policy, behaviour, steps, seed)
     source.check_features(features)
@@ -86,7 +93,7 @@ def evaluate(
         for _ in source:
             pass
     estimate = learn_from(recipe, source, source.steps, progress)
-    if getattr(source, "remembers", False):
+    if source.remembers:
         estimate._caveat = NO_STATE_VALUES
     return _warned(estimate)
 

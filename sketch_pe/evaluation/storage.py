@@ -15,6 +15,7 @@ from sketch_pe.core.checks import choose, require_memory
 from sketch_pe.core.files import atomic_write
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
+from sketch_pe.evaluation.action_values.result import LogEstimate
 from sketch_pe.evaluation.auto.result import TunedEstimate
 from sketch_pe.evaluation.comparison.results import Comparison
 from sketch_pe.evaluation.episodic.estimate import EpisodicEstimate
@@ -42,6 +43,7 @@ KINDS = {
     "tuned-estimate": Kind(TunedEstimate, TunedEstimate._rebuild),
     "episodic-estimate": Kind(EpisodicEstimate, EpisodicEstimate._rebuild),
     "comparison": Kind(Comparison, Comparison._rebuild),
+    "log-estimate": Kind(LogEstimate, LogEstimate._rebuild),
     "agent": Kind(Learner, lambda saved, features: rebuild_agent(saved)),
     "features": Kind(Features, rebuild_features),
     "greedy-policy": Kind(GreedyPolicy, GreedyPolicy._rebuild),

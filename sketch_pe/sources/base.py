@@ -14,12 +14,14 @@ class Source(Protocol):
         steps: How many steps it gives.
         off_policy: Whether they have importance ratios.
         repeatable: Whether iterating again gives the same steps, and disturbs nothing.
+        remembers: Whether the policy has memory, so that a state alone has no value.
     """
 
     env: Any
     steps: int
     off_policy: bool
     repeatable: bool
+    remembers: bool
 
     def check_features(self, features: Any) -> None:
         """Refuse features that are known not to suit these observations."""

@@ -6,6 +6,7 @@ from typing import Any
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
 from sketch_pe.sources.following import follow, require_raw_observations
+from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.vec_normalize import below_normaliser
 from sketch_pe.sources.weighting import ActionProbabilities, placed, weighted
 
@@ -19,7 +20,8 @@ class LiveSource:
         self.steps = count("steps", steps)
         self.off_policy = behaviour is not None
         self.env, target = below_normaliser(env, policy)
-        self._actor, self._seed = target, seed
+        target = as_policy(target, self.env, None)
+        self._actor, self._seed, self.remembers = target, seed, target._remembers
         if self.off_policy:
             _, self._actor = below_normaliser(env, behaviour)
             self._target = ActionProbabilities("target", target, self.env, seed)

@@ -1,20 +1,19 @@
 """Importance ratios ρ = π(a|s)/μ(a|s), for a target policy π and a behaviour policy μ."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from sketch_pe.core.arrays import Indices, Mask, Vector
+from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import float_array
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.seeds import derive_seed
-from sketch_pe.sources.env_kinds import representative_env, single_space
+from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import FunctionPolicy, Policy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
-from sketch_pe.sources.policies.fitted import action_space_of
 
 # Says where a row of some experience is in the whole run or dataset.
 Place = Callable[[int], str]
@@ -30,45 +29,73 @@ class ActionProbabilities:
     taken. The mean of that score is π(a|s), so ρ stays unbiased even if the policy is random.
     """
 
-    def __init__(self, role: str, policy: Any, env: Any, seed: int | None) -> None:
+    def __init__(self, role: str, policy: Any, env: Any, seed: int | None, log: Any = None) -> None:
+        """If the spaces were inferred from `log`, the policy may know of more actions."""
         self._role, self._observed, self._space = role, single_space(env), _discrete_actions(env)
-        self.policy = as_policy(policy, representative_env(env), derive_seed(seed, role))
-        self._exact = gives_probabilities(self.policy)
+        self._open = bool(log and log.inferred)
+        self._labels: Sequence[str] = log.labels if log else ()
+        self.policy = as_policy(policy, env, derive_seed(seed, role), check=not self._open)
+        self._exact = self.policy._gives_probabilities
         if role == "behaviour" and not self._exact:
             raise ValueError(
                 f"The behaviour policy, {policy!r}, does not say how likely its actions are. Give "
                 "it a method probabilities(observations) that returns an (n, n_actions) array."
             )
-        if isinstance(self.policy, BehaviourPolicy) and self.policy.watched:
-            raise ValueError(
-                "A built-in policy's probabilities need the env's raw observations. Remove the "
-                "wrappers that change them, and pass any feature map as features=."
-            )
+        require_unwatched(self.policy)
 
     def of(self, experience: Experience, place: Place) -> Vector:
         steps = experience.steps
         taken = action_indices("The action", self._space, experience.actions, steps, place)
         observations = as_given(experience.origins(), self._observed)
         if self._exact:
-            return self._table(observations, place)[np.arange(steps), taken]
-        own = self.policy.actions(observations)
+            n = int(self._space.n)
+            table = probability_table(self._role, self.policy, observations, n, place, self._open)
+            return table[np.arange(steps), taken]
+        own = numbered("The target's action", self.policy.actions(observations), self._labels)
+        if self._open and own.size == steps:
+            return np.asarray(own.ravel() - self._space.start == taken, float)
         chosen = action_indices("The target's action", self._space, own, steps, place)
         return np.asarray(taken == chosen, float)
 
-    def _table(self, observations: Any, place: Place) -> Vector:
-        name = f"The {self._role} policy's probabilities"
-        # Not through FunctionPolicy, whose own check cannot say where in the data a NaN arose.
-        source = getattr(self.policy, "function", self.policy)
-        table = float_array(name, source.probabilities(observations))
-        if table.shape != (shape := (len(observations), int(self._space.n))):
-            raise ValueError(
-                f"{name} have shape {table.shape}, not {shape}: one row for each observation, "
-                f"and one column for each action of {self._space}."
-            )
-        valid = (table >= 0).all(axis=1) & (abs(table.sum(axis=1) - 1) <= SUM_TOLERANCE)
-        rule = "They must be 0 or more, and sum to 1."
-        require(valid, f"The row of {self._role} probabilities", table, place, rule)
-        return table
+
+def require_unwatched(policy: Policy) -> None:
+    if isinstance(policy, BehaviourPolicy) and policy.watched:
+        raise ValueError(
+            "A built-in policy's probabilities need the env's raw observations. Remove the "
+            "wrappers that change them, and pass any feature map as features=."
+        )
+
+
+def numbered(name: str, actions: Any, labels: Sequence[str]) -> Matrix:
+    """Actions as numbers, where a label is its place in `labels`, or −1 if it is not there."""
+    if labels:
+        places = {label: place for place, label in enumerate(labels)}
+        given = np.ravel(np.asarray(actions, object)).tolist()
+        actions = [places.get(a.strip(), -1) if isinstance(a, str) else a for a in given]
+    return float_array(name, actions)
+
+
+def probability_table(
+    role: str, policy: Policy, observations: Any, n: int, place: Place, or_more: bool = False
+) -> Matrix:
+    """The checked chances of `n` actions at each observation, `or_more` if the policy has more."""
+    name = f"The {role} policy's probabilities"
+    if isinstance(policy, FunctionPolicy):
+        # Not through its own method, whose check cannot say where in the data a NaN arose.
+        given = policy._caller.without_tensors(policy.function.probabilities(observations))  # type: ignore[attr-defined]
+    else:
+        given = policy.probabilities(observations)
+    table = float_array(name, given)
+    shape = (len(observations), max(n, *table.shape[1:2], 0) if or_more else n)
+    if table.shape != shape:
+        raise ValueError(
+            f"{name} have shape {table.shape}, not {shape}: one row for each observation, "
+            "and one column for each action."
+        )
+    valid = (table >= 0).all(axis=1) & (abs(table.sum(axis=1) - 1) <= SUM_TOLERANCE)
+    rule = "They must be 0 or more, and sum to 1."
+    require(valid, f"The row of {role} probabilities", table, place, rule)
+    return table
 
 
 def action_indices(
@@ -93,6 +120,14 @@ def weighted(
     return steps
 
 
+def place_in(steps: Experience, name: str | None = None) -> Place:
+    def place(row: int) -> str:
+        step = f"step {steps.age[row]}" if steps.age[row] >= 0 else "a step"
+        return f"{step} of episode {steps.episode[row]}{f' of {name}' if name else ''}"
+
+    return place
+
+
 def placed(experiences: Iterable[Experience]) -> Iterator[tuple[Experience, Place]]:
     done = 0
     for experience in experiences:
@@ -100,28 +135,26 @@ def placed(experiences: Iterable[Experience]) -> Iterator[tuple[Experience, Plac
         done += experience.steps
 
 
-def possible(chances: Any, place: Place) -> Vector:
+def possible(chances: Any, place: Place, *, density: bool = False) -> Vector:
     # Below the smallest normal number, ρ could overflow.
-    valid = (chances >= np.finfo(float).tiny) & (chances <= 1 + SUM_TOLERANCE)
-    rule = "An action that was taken must have a probability above 0, and at most 1."
+    valid = (chances >= np.finfo(float).tiny) & (
+        chances < (np.inf if density else 1 + SUM_TOLERANCE)
+    )
+    rule = "An action that was taken must have a probability above 0" + (
+        "." if density else ", and at most 1."
+    )
     require(valid, "The behaviour's probability of the action", chances, place, rule)
     return np.asarray(chances)
 
 
-def require(valid: Mask, name: str, values: Any, place: Place, rule: str) -> None:
+def require(valid: Any, name: str, values: Any, place: Place, rule: str) -> None:
     if not valid.all():
         row = int(np.argmin(valid))
         raise ValueError(f"{name} at {place(row)} is {values[row]}. {rule}")
 
 
-def gives_probabilities(policy: Policy) -> bool:
-    if isinstance(policy, FunctionPolicy):
-        return callable(getattr(policy.function, "probabilities", None))
-    return type(policy).probabilities is not Policy.probabilities
-
-
 def _discrete_actions(env: Any) -> "Discrete[Any]":
-    if not isinstance(space := action_space_of(env), Discrete):
+    if not isinstance(space := single_action_space(env), Discrete):
         raise ValueError(
             f"Scoring one policy from another's data needs Discrete actions, not {space}. "
             "Evaluate the policy on its own data."

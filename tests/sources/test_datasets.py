@@ -7,14 +7,15 @@ import gymnasium as gym
 import minari
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch_pe as spe
+from sketch_pe.sources.opening import reader_of
 from tests.support.lake import Table
 from tests.support.logs import dataset_of, episode
 
-pytestmark = pytest.mark.filterwarnings("ignore:The effective sample size")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "logged-1"
 EXACT = {"gamma": 0.9, "agent": "lstd", "agent_kwargs": {"xi": 1e12, "lambda_": 0.5}}
@@ -42,12 +43,12 @@ def test_logged_probabilities_reweight_the_steps(padding):
     assert spe.evaluate(dataset, **EXACT).value(0) == pytest.approx(0.25)
 
 
-def test_without_probabilities_the_policy_that_made_it_is_scored_and_it_says_so():
+def test_without_probabilities_the_policy_given_is_still_the_one_scored():
     dataset = two_ways(lambda action: None)
-    with pytest.warns(RuntimeWarning, match="values of the policy that made it") as caught:
-        result = spe.evaluate(dataset, SECOND, **EXACT)
-    assert caught[0].filename == __file__
-    assert (result.value(0), result.effective_sample_size) == pytest.approx((0.25, 4))
+    assert spe.evaluate(dataset, SECOND, **EXACT).value(0) == pytest.approx(1, abs=1e-3)
+    of_states = spe.LSTD(3, xi=1e9)
+    assert spe.evaluate(dataset, SECOND, gamma=0.9, agent=of_states).agent is of_states
+    assert of_states.weights[0] == pytest.approx(1, abs=1e-3)
 
 
 def test_a_behaviour_policy_stands_in_for_missing_probabilities():
@@ -113,7 +114,7 @@ def test_a_bad_row_is_named_and_the_agent_learns_nothing(changes, message):
 
 def test_probabilities_that_only_later_episodes_have_are_not_passed_over():
     dataset = dataset_of([episode(infos={}), episode()])
-    with pytest.warns(RuntimeWarning), pytest.raises(ValueError, match="filter_episodes"):
+    with pytest.raises(ValueError, match="filter_episodes"):
         spe.evaluate(dataset, SECOND, **EXACT)
 
 
@@ -134,11 +135,11 @@ def test_features_for_another_env_of_the_same_shape_are_refused():
     assert spe.evaluate(dataset, features=spe.TileCoder(Box(0, 1, (2,), float))).steps == 50
 
 
-def test_continuous_actions_serve_only_the_policy_that_made_them():
+def test_continuous_actions_serve_any_policy():
     dataset = dataset_of([episode(actions=np.zeros((3, 1)))], action_space=Box(-1, 1))
     assert spe.evaluate(dataset, **EXACT).value(2) == pytest.approx(1)
-    with pytest.raises(ValueError, match="needs Discrete actions"):
-        spe.evaluate(dataset, SECOND, **EXACT)
+    with pytest.warns(RuntimeWarning):
+        assert spe.evaluate(dataset, lambda _: 0.0, **EXACT).value(0) == pytest.approx(2.71)
 
 
 def test_empty_damaged_and_newer_datasets_are_refused(datasets_folder):
@@ -151,8 +152,8 @@ def test_empty_damaged_and_newer_datasets_are_refused(datasets_folder):
     file.write_bytes(file.read_bytes()[:2000])
     with pytest.raises(ValueError, match="'made-v0' cannot be read"):
         spe.evaluate(dataset, gamma=0.9)
-    dataset.storage.update_metadata({"sketch_pe_format": 2})
-    with pytest.raises(ValueError, match=r"sketch_pe_format 2.*Upgrade"):
+    dataset.storage.update_metadata({"sketch_pe_format": 3})
+    with pytest.raises(ValueError, match=r"sketch_pe_format 3.*Upgrade"):
         spe.evaluate(dataset, gamma=0.9)
 
 
@@ -199,3 +200,33 @@ def test_a_version_1_tdc_carries_on_as_one_that_was_never_saved():
     for result in (saved, fresh):
         result.agent.update(more)
     assert_allclose(saved.agent.weights, fresh.agent.weights)
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow", "parquet"])
+def test_a_long_episode_is_read_whole_in_every_format(data_format):
+    n, space = 40_000, Dict(at=Box(0, 9e4, (2,)), side=Discrete(3))
+    counts = np.arange(n + 1)
+    seen = {"at": np.float32(np.outer(counts, [1, 2])), "side": counts % 3}
+    long = episode(n, observations=seen, rewards=counts[1:] * 1.0, infos=chances(*1 / (counts + 1)))
+    short = episode(3, observations={key: each[:4] for key, each in seen.items()})
+    dataset = dataset_of([long, short], observation_space=space, data_format=data_format)
+    first, second = reader_of(dataset).read(actions=True, probabilities=True)
+    assert_array_equal(first.reward, counts[1:])
+    assert_array_equal(first.probability, 1 / (counts[1:] + 1))
+    assert_array_equal(first.observations[-1]["at"], [n, 2 * n])
+    assert (first.terminated.argmax(), second.steps) == (n - 1, 3)
+
+
+def test_fewer_steps_than_the_dataset_should_hold_are_refused():
+    dataset = dataset_of([episode(), episode()], data_format="arrow")
+    dataset.storage.update_episode_metadata([{"total_steps": 5}], [1])
+    with pytest.raises(ValueError, match="episode 1 should hold 5 steps"):
+        spe.evaluate(dataset, **EXACT)
+
+
+def test_a_version_2_dataset_has_one_start_state():
+    """One run round a ring of 3, which pays the state that it leaves, stored in three pieces."""
+    dataset = minari.MinariDataset(FIXTURES.with_name("logged-2") / "ring-v0" / "data")
+    assert (dataset.total_episodes, dataset.storage.metadata["sketch_pe_format"]) == (3, 2)
+    result = spe.evaluate(dataset, lambda _: 0, gamma=0.5)
+    assert result.start_value == pytest.approx((0.5 + 2 * 0.25) / (1 - 0.5**3), abs=1e-3)

@@ -1,9 +1,11 @@
 """SB3 models as the policy scored and as the policy followed."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from stable_baselines3 import PPO
 
 import sketch_pe as spe
 from tests.support.models import as_seen, env_for, model
@@ -51,3 +53,17 @@ def test_under_vec_normalize_models_and_callables_both_weigh_normalised_observat
     env = model("a2c").get_vec_normalize_env()
     result = spe.evaluate(env, ByHand(), behaviour=model("a2c"), gamma=0.9, steps=60, seed=0)
     assert result.effective_sample_size == pytest.approx(60, rel=1e-9)
+
+
+def test_a_continuous_policys_densities_are_logged_and_weigh_its_own_steps_evenly():
+    env, ppo = gym.wrappers.TimeLimit(gym.make("Pendulum-v1"), 10), PPO("MlpPolicy", "Pendulum-v1")
+    dataset = spe.record(env, ppo, dataset_id="swing-v0", steps=100, seed=0)
+    for each in dataset:
+        with torch.no_grad():
+            normal = ppo.policy.get_distribution(torch.as_tensor(each.observations[:-1]))
+            density = normal.log_prob(torch.as_tensor(each.actions)).exp().numpy()
+        inside = abs(each.actions[:, 0]) < 2
+        assert_allclose(each.infos["action_probability"][1:][inside], density[inside], 1e-4)
+    returns = [each.rewards @ 0.9 ** np.arange(10) for each in dataset]
+    found = spe.evaluate(dataset, ppo, gamma=0.9, seed=0).estimators["importance-sampling"]
+    assert found[0] == pytest.approx(np.mean(returns))

@@ -11,7 +11,10 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch_pe as spe
+from sketch_pe.core.experience import Experience
+from sketch_pe.sources.logs import recording
 from sketch_pe.sources.logs.interrupts import interrupt_held
+from sketch_pe.sources.opening import open_source
 from tests.support.lake import GAMMA, Table, lake, nearly_best
 
 pytestmark = pytest.mark.filterwarnings("ignore:The effective sample size")
@@ -31,9 +34,9 @@ class Coin:
 
 
 class Endless(gym.Env):
-    def __init__(self, observation_space, fail_at=None):
+    def __init__(self, observation_space, fail_at=None, error=KeyboardInterrupt):
         self.observation_space, self.action_space = observation_space, spaces.Discrete(2)
-        self.fail_at, self.shown = fail_at, []
+        self.fail_at, self.error, self.shown = fail_at, error, []
 
     def reset(self, *, seed=None, options=None):
         self.observation_space.seed(0)
@@ -41,7 +44,7 @@ class Endless(gym.Env):
 
     def step(self, action):
         if len(self.shown) == self.fail_at:
-            raise KeyboardInterrupt
+            raise self.error
         self.shown.append(self.observation_space.sample())
         return self.shown[-1], float(action), False, False, {}
 
@@ -139,7 +142,7 @@ def test_an_interrupted_run_leaves_its_episodes_readable():
     env = gym.wrappers.TimeLimit(Endless(spaces.Discrete(2), fail_at=1500), 500)
     with pytest.raises(KeyboardInterrupt):
         spe.record(env, Coin(), dataset_id="cut-v0", steps=5000)
-    assert spe.evaluate(minari.load_dataset("cut-v0"), gamma=0.5).steps == 1000
+    assert spe.evaluate(minari.load_dataset("cut-v0"), gamma=0.5).steps == 1497
 
 
 def test_a_policy_with_no_probabilities_is_recorded_without():
@@ -199,3 +202,42 @@ def test_logs_can_be_written_and_read_off_the_main_thread():
     with ThreadPoolExecutor(1) as pool:
         log = pool.submit(spe.record, lake(), nearly_best(0.5), dataset_id="a-v0", steps=9).result()
         assert pool.submit(spe.evaluate, log, gamma=GAMMA).result().steps == 9
+
+
+@pytest.mark.parametrize("limit", [None, 70])
+def test_an_envs_error_loses_no_step(limit):
+    env = Endless(spaces.Discrete(2), fail_at=1500, error=RuntimeError("died"))
+    limited = gym.wrappers.TimeLimit(env, limit) if limit else env
+    with pytest.raises(RuntimeError, match="died") as caught:
+        spe.record(limited, Coin(), dataset_id="cut-v0", steps=5000)
+    dataset = minari.load_dataset("cut-v0")
+    assert_array_equal(np.concatenate([each.observations for each in dataset]), env.shown)
+    assert f"keeps the first {dataset.total_steps:,} steps" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("limit", [None, 50])
+def test_a_file_that_can_grow_no_more_keeps_what_fits(limit, datasets_folder):
+    resource = pytest.importorskip("resource")
+    env, most = Endless(spaces.Box(0, 1, (200,))), 2**20
+    limited = gym.wrappers.TimeLimit(env, limit) if limit else env
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (most, before[1]))
+    try:
+        with pytest.raises(OSError, match=r"no room .*'full-v0': File too large"):
+            spe.record(limited, Coin(), dataset_id="full-v0", steps=1500)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    kept = np.concatenate([each.observations for each in minari.load_dataset("full-v0")])
+    assert_array_equal(kept, env.shown[: len(kept)])
+    assert (datasets_folder / "full-v0/data/main_data.hdf5").stat().st_size > most / 2
+
+
+def test_a_long_episode_that_was_split_is_read_as_one(monkeypatch):
+    monkeypatch.setattr(recording, "EPISODE_ENTRIES", 1)
+    env = gym.wrappers.TimeLimit(Endless(spaces.Discrete(2)), 400)
+    dataset = spe.record(env, Coin(), dataset_id="long-v0", steps=500)
+    assert (dataset.total_episodes, dataset.storage.metadata["sketch_pe_format"]) == (5, 2)
+    steps = Experience.concatenate(list(open_source(dataset, None, None, None, 0)))
+    assert_array_equal(steps.age, np.arange(500) % 400)
+    assert_array_equal(np.flatnonzero(steps.truncated), [399, 499])
+    assert len(set(steps.episode)) == 2

@@ -318,3 +318,9 @@ def test_episode_returns_heed_memory_and_masks(make):
     assert_allclose(
         truth.values, [{0: -98, 1: -99, 2: 1}[int(count)] for (count,) in truth.observations]
     )
+
+
+def test_state_values_of_a_policy_with_memory_come_with_a_problem():
+    with pytest.warns(RuntimeWarning, match="has memory"):
+        result = spe.evaluate(Walk(), Counting(), gamma=0.5, steps=90, agent="lstd", seed=0)
+    assert "episodic=True" in result.problem

@@ -32,3 +32,14 @@ def dataset_of(episodes, name="made-v0", **changes):
     spaces = {"observation_space": Discrete(3), "action_space": Discrete(2)} | changes
     with warnings.catch_warnings(action="ignore"):
         return minari.create_dataset_from_buffers(name, episodes, **spaces)
+
+
+def steps_of(log):
+    """Each step as (episode, age, observation, action, reward, next observation, how it ends)."""
+    found = []
+    for each in log._reader.read(actions=True, probabilities=True):
+        ends = np.where(each.terminated, "end", np.where(each.truncated, "cut", ""))
+        columns = (each.episode, each.age, each.origins(), each.actions, each.reward)
+        reached = each.observations[each.source + 1]
+        found += zip(*(column.tolist() for column in (*columns, reached, ends)), strict=True)
+    return sorted(found)

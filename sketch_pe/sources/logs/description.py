@@ -14,8 +14,12 @@ from sketch_pe.features.custom import CustomFeatures
 
 # The entry of an episode's infos that holds μ(a|s). Minari gives the reset an entry too.
 PROBABILITY = "action_probability"
-# The entry of a dataset's metadata that says how to read that one. Without it, the version is 1.
-VERSION_KEY, VERSION = "sketch_pe_format", 1
+# Where `record` splits a long episode: one entry is true at the end of each piece that goes on,
+# and the other holds each observation's steps since the reset, in each piece after the first.
+GOES_ON, AGE = "goes_on", "steps_since_reset"
+# The entry of a dataset's metadata that says how to read these. Version 1, which is also that of a
+# dataset without it, has no split episodes, and probabilities only for Discrete actions.
+VERSION_KEY, VERSION = "sketch_pe_format", 2
 
 
 def require_version(dataset: Any) -> None:
@@ -40,7 +44,9 @@ def require_fit(dataset: Any, features: Any) -> None:
         )
 
 
-class _Spaces(gym.Env[Any, Any]):
+class Spaces(gym.Env[Any, Any]):
+    """Stands for an env of which only the spaces are known."""
+
     def __init__(self, observation_space: Space, action_space: Space) -> None:
         self.observation_space, self.action_space = observation_space, action_space
 
@@ -55,4 +61,4 @@ def stand_in(dataset: Any) -> Env:
                 env = make_env(env_id, **spec.kwargs)
                 if (env.observation_space, env.action_space) == spaces:
                     return env
-    return _Spaces(*spaces)
+    return Spaces(*spaces)

@@ -1,14 +1,13 @@
 """Logged episodes, from any kind of file, as a stream that is weighted for the policy scored."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience, first_steps
-from sketch_pe.sources.logs.minari_reading import MinariEpisodes
-from sketch_pe.sources.weighting import ActionProbabilities, weighted
+from sketch_pe.sources.logs.reader import LogReader
+from sketch_pe.sources.weighting import ActionProbabilities, place_in, weighted
 
 # Short episodes are joined into about this many steps, to spread the cost of each call.
 JOINED_STEPS = 1024
@@ -19,28 +18,20 @@ JOINED_ENTRIES = 2**20
 class LoggedSource:
     """The `Source` of a log's first `steps` steps."""
 
-    repeatable = True
+    repeatable, remembers = True, False
 
     def __init__(
-        self, log: MinariEpisodes, target: Any, behaviour: Any, steps: int | None, seed: int | None
+        self, log: LogReader, target: Any, behaviour: Any, steps: int | None, seed: int | None
     ) -> None:
         self._log, self.env, self.check_features = log, log.env, log.check_features
         self.steps = log.steps if steps is None else min(count("steps", steps), log.steps)
         if target is None and behaviour is not None:
             raise ValueError("behaviour= needs a policy to score: evaluate(dataset, policy, ...).")
         self._wants_logged = target is not None and behaviour is None
-        if self._wants_logged and not log.has_probabilities:
-            warnings.warn(
-                f"The dataset {log.name!r} has no action probabilities, so these are the values "
-                "of the policy that made it, not of the policy given. Pass that policy as "
-                "behaviour=, or make the dataset with sketch_pe.record.",
-                RuntimeWarning,
-                stacklevel=4,
-            )
-            target = None
+        assert log.has_probabilities or not self._wants_logged, "That needs action values."
         self.off_policy = target is not None
         self._target, self._behaviour = (
-            None if policy is None else ActionProbabilities(role, policy, self.env, seed)
+            None if policy is None else ActionProbabilities(role, policy, self.env, seed, log)
             for role, policy in (("target", target), ("behaviour", behaviour))
         )
 
@@ -58,8 +49,6 @@ class LoggedSource:
             yield self._weighted(held)
 
     def _weighted(self, held: list[Experience]) -> Experience:
-        def place(row: int) -> str:
-            return f"step {steps.age[row]} of episode {steps.episode[row]} of {self._log.name!r}"
-
         steps = Experience.concatenate(held)
+        place = place_in(steps, self._log.name)
         return weighted(steps, place, self._target, self._behaviour) if self._target else steps

@@ -1,19 +1,23 @@
 """The episodes of a Minari dataset, checked."""
 
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import finite_array, float_array
 from sketch_pe.core.experience import Experience
-from sketch_pe.core.spaces import as_batch
-from sketch_pe.sources.logs.description import PROBABILITY, require_fit, require_version, stand_in
+from sketch_pe.core.spaces import ARRAY_SPACES, as_batch, limits
+from sketch_pe.sources import weighting
+from sketch_pe.sources.logs import description
+from sketch_pe.sources.logs.description import AGE, GOES_ON, PROBABILITY
 from sketch_pe.sources.logs.interrupts import interrupt_held
+from sketch_pe.sources.logs.minari_arrow import arrow_episode
 
 # HDF5 caches what it reads for as long as a file is open, so it is reopened this often.
 EPISODES_A_VISIT = 128
@@ -26,35 +30,58 @@ def is_dataset(source: object) -> bool:
 
 
 class MinariEpisodes:
-    """`env` stands for the env that made the data. It has the spaces, and is never stepped."""
+    """The `LogReader` of a dataset, which reads an episode at a time."""
+
+    labels: Sequence[str] = ()
+    inferred = False
+    doubt: str | None = None
 
     def __init__(self, dataset: Any) -> None:
         if not dataset.total_episodes:
             raise ValueError(f"The dataset {dataset.id!r} has no episodes.")
-        require_version(dataset)
-        self._dataset, self.name, self.env = dataset, dataset.id, stand_in(dataset)
-        self.check_features = partial(require_fit, dataset)
+        description.require_version(dataset)
+        self._dataset, self.name, self.env = (
+            dataset,
+            repr(dataset.id),
+            description.stand_in(dataset),
+        )
+        self.time_limit: int | None = getattr(dataset.env_spec, "max_episode_steps", None)
         with self._reading():
             self.steps: int = dataset.total_steps
-            self.has_probabilities = PROBABILITY in (dataset[0].infos or {})
+        self.has_probabilities = PROBABILITY in (next(self._episodes()).infos or {})
+
+    def check_features(self, features: Any) -> None:
+        description.require_fit(self._dataset, features)
 
     def read(self, *, actions: bool, probabilities: bool) -> Iterator[Experience]:
         """Each episode, with these columns too if they are asked for."""
+        steps, unfinished = 0, None
         for data in filter(len, self._episodes()):
             try:
-                episode = self._checked(data)
-                if actions:
-                    episode.actions = _column("actions", data.actions, len(data))
+                episode = self._checked(data, unfinished)
                 if probabilities:
                     episode.probability = self._probabilities(data)
             except ValueError as error:
-                raise ValueError(f"Episode {data.id} of {self.name!r}: {error}") from error
+                raise ValueError(f"Episode {data.id} of {self.name}: {error}") from error
+            if actions and isinstance(self.env.action_space, ARRAY_SPACES):
+                episode.actions = self._actions(data.actions, episode)
+            unfinished = (episode.episode[0], episode.age[-1] + 1) if _goes_on(data) else None
+            steps += episode.steps
             yield episode
+        if steps < self.steps:
+            raise ValueError(
+                f"The dataset {self.name} should hold {self.steps:,} steps, but only {steps:,} "
+                "could be read. Its files are damaged, or are still being written."
+            )
 
     def _episodes(self) -> Iterator[Any]:
-        indices = self._dataset.episode_indices
+        dataset, indices = self._dataset, self._dataset.episode_indices
         for start in range(0, len(indices), EPISODES_A_VISIT):
-            visit = self._dataset.iterate_episodes(indices[start : start + EPISODES_A_VISIT])
+            some = indices[start : start + EPISODES_A_VISIT]
+            if dataset.storage.FORMAT == "hdf5":
+                visit = dataset.iterate_episodes(some)
+            else:
+                visit = (arrow_episode(dataset, number) for number in some)
             while True:
                 with self._reading():
                     data = next(visit, None)
@@ -67,20 +94,45 @@ class MinariEpisodes:
         try:
             with interrupt_held():
                 yield
-        except (OSError, KeyError, RuntimeError) as error:
+        except (OSError, KeyError, RuntimeError, ValueError) as error:
             raise ValueError(
-                f"The dataset {self._dataset.id!r} cannot be read: {error}. Its files in "
+                f"The dataset {self.name} cannot be read: {error}. Its files in "
                 f"{self._dataset.storage.data_path} are damaged, or are still being written."
             ) from error
 
-    def _checked(self, data: Any) -> Experience:
+    def _checked(self, data: Any, unfinished: tuple[int, int] | None) -> Experience:
         steps, observations = len(data), as_batch(self.env.observation_space, data.observations)
         if len(observations) != steps + 1:
             raise ValueError(f"It has {len(observations)} observations for {steps} steps.")
         reward = _column("rewards", finite_array("rewards", data.rewards), steps)
         terminated = _column("terminations", data.terminations, steps) != 0
         truncated = _column("truncations", data.truncations, steps) != 0
-        return Experience.of_episode(data.id, observations, reward, terminated, truncated)
+        if terminated[:-1].any():
+            raise ValueError(f"It has a step after terminations in row {terminated.argmax()}.")
+        truncated[-1] = not _goes_on(data) and (truncated[-1] or not terminated[-1])
+        episode = Experience.of_episode(data.id, observations, reward, terminated, truncated)
+        if AGE in (data.infos or {}):
+            episode.age = _column(AGE, data.infos[AGE][:-1], steps).astype(np.int64)
+            if unfinished and unfinished[1] == episode.age[0]:
+                episode.episode[:] = unfinished[0]
+        return episode
+
+    def _actions(self, logged: Any, episode: Experience) -> Any:
+        space: Any = self.env.action_space
+        place = weighting.place_in(episode, self.name)
+        actions = float_array("actions", logged)
+        if actions.size != episode.steps * math.prod(space.shape):
+            raise ValueError(
+                f"Episode {episode.episode[0]} of {self.name}: actions has shape {actions.shape}, "
+                f"but there are {episode.steps} steps in {space}."
+            )
+        rows, (low, high) = actions.reshape(episode.steps, -1), limits(space)
+        valid = np.isfinite(rows)
+        if not isinstance(space, Box):
+            valid = (rows >= low) & (rows <= high) & (rows == np.floor(rows))
+        shown = rows[:, 0] if isinstance(space, Discrete) else rows
+        weighting.require(valid.all(axis=1), "The action", shown, place, f"It must lie in {space}.")
+        return actions.reshape(-1, *space.shape).astype(space.dtype)
 
     def _probabilities(self, data: Any) -> Vector | None:
         if (PROBABILITY in (data.infos or {})) != self.has_probabilities:
@@ -92,6 +144,10 @@ class MinariEpisodes:
             return None
         values, steps = np.atleast_1d(data.infos[PROBABILITY]), len(data)
         return _column(PROBABILITY, values[1:] if len(values) == steps + 1 else values, steps)
+
+
+def _goes_on(data: Any) -> bool:
+    return bool(np.any((data.infos or {}).get(GOES_ON, False)))
 
 
 def _column(name: str, values: Any, steps: int) -> Vector:

@@ -1,30 +1,30 @@
-"""Writing a run into a Minari dataset, with the probability of each action."""
+"""Recording a run as a Minari dataset, with the probability of each action."""
 
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Discrete
-from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.spaces import Box, Discrete
 
+from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import count, missing_extra
-from sketch_pe.core.experience import Experience, picked
+from sketch_pe.core.experience import Experience
 from sketch_pe.core.progress import progress_bar
-from sketch_pe.core.spaces import ARRAY_SPACES, Space, leaves, n_dimensions
+from sketch_pe.core.spaces import ARRAY_SPACES, leaves, n_dimensions
 from sketch_pe.core.types import PolicyLike
 from sketch_pe.envs.base import Env
 from sketch_pe.sources import weighting
 from sketch_pe.sources.collect import collect
-from sketch_pe.sources.logs.description import PROBABILITY, VERSION, VERSION_KEY
-from sketch_pe.sources.logs.interrupts import interrupt_held
+from sketch_pe.sources.logs.minari_writing import Piece, Writer
 from sketch_pe.sources.policies.adapting import as_policy
 
 if TYPE_CHECKING:
     from minari import MinariDataset
+
+Likelihood = Callable[[Experience, weighting.Place], Vector | None]
 
 # Minari reads and writes whole episodes, so one that holds more numbers than this is cut.
 EPISODE_ENTRIES = 2**20
@@ -44,12 +44,12 @@ def record(
 ) -> "MinariDataset":
     """Follow `policy` in `env` for `steps` steps, and keep the run as a local Minari dataset.
 
-    If the run is interrupted, the episodes already written stay readable.
+    After Ctrl-C, an env's error or a full disk, the dataset holds the steps so far that fit.
 
     Args:
         env: One Gymnasium env. It is reset, and never closed.
         policy: A function from observation to action, or an SB3 model. By default a built-in
-            env's behaviour policy. Its `probabilities` are logged, if the actions are Discrete.
+            env's behaviour policy. Its `probabilities` are logged, or an SB3 model's densities.
         dataset_id: A Minari id that is not yet in use, such as "lake/random-v0".
         steps: How many steps to record.
         seed: Gives the trajectory that `evaluate` follows with the same seed.
@@ -67,18 +67,19 @@ def record(
     _check_env(env)
     longest = max(EPISODE_ENTRIES // max(n_dimensions(env.observation_space), 1), FEWEST_STEPS)
     likelihood = _likelihood(env, policy, seed)
-    run = collect(env, policy, steps=steps, seed=seed, chunk_steps=min(longest, CHUNK_STEPS))
-    dataset = None
-    with progress_bar("Recording", steps, progress) as advance:
-        for episodes in _episodes(run, likelihood, longest):
-            buffers = [_buffer(env, pieces) for pieces in episodes]
-            with interrupt_held():
-                if dataset is None:
-                    dataset = _create(dataset_id, env)
-                dataset.update_dataset_from_buffer(buffers)
-            advance(sum(map(len, buffers)))
-    assert dataset is not None
-    return dataset
+    size = min(longest, CHUNK_STEPS)
+    run = collect(env, policy, steps=steps, seed=seed, chunk_steps=size, salvage=True)
+    writer = Writer(dataset_id, env)
+    try:
+        with progress_bar("Recording", steps, progress) as advance:
+            for episodes in _episodes(run, likelihood, longest):
+                advance(writer.write(episodes))
+    except (Exception, KeyboardInterrupt) as error:
+        if writer.steps:
+            error.add_note(f"The dataset {dataset_id!r} keeps the first {writer.steps:,} steps.")
+        raise
+    assert writer.dataset is not None
+    return writer.dataset
 
 
 def _check_id(dataset_id: str) -> None:
@@ -125,77 +126,48 @@ def _check_env(env: Env) -> None:
         )
 
 
-def _likelihood(env: Env, policy: Any, seed: int | None) -> weighting.ActionProbabilities | None:
-    if not isinstance(env.action_space, Discrete):
-        return None
-    if weighting.gives_probabilities(as_policy(policy, env, seed)):
-        return weighting.ActionProbabilities("behaviour", policy, env, seed)
+def _likelihood(env: Env, policy: Any, seed: int | None) -> Likelihood:
+    actor, space = as_policy(policy, env, seed), env.action_space
+
+    def of_vectors(steps: Experience, place: weighting.Place) -> Vector | None:
+        seen = weighting.as_given(steps.origins(), env.observation_space)
+        logs = None if actor._remembers else actor._log_probabilities(seen, steps.actions)
+        if logs is None:
+            return None
+        return weighting.possible(np.exp(logs), place, density=isinstance(space, Box))
+
+    if not isinstance(space, Discrete):
+        return of_vectors
+    if actor._gives_probabilities:
+        table = weighting.ActionProbabilities("behaviour", policy, env, seed)
+        return lambda steps, place: weighting.possible(table.of(steps, place), place)
     warnings.warn(
-        "The policy has no probabilities(observations) method, so none are logged, and no other "
-        "policy can be scored from this dataset alone.",
+        "The policy has no probabilities(observations) method, so none are logged. Other policies "
+        "can be scored from this dataset, but not checked by importance sampling.",
         RuntimeWarning,
         stacklevel=3,
     )
-    return None
+    return lambda steps, place: None
 
 
 def _episodes(
-    run: Iterable[Experience], likelihood: weighting.ActionProbabilities | None, longest: int
-) -> Iterator[list[list[Experience]]]:
-    """The episodes that each chunk of the run completes, each as its pieces."""
+    run: Iterable[Experience], likelihood: Likelihood, longest: int
+) -> Iterator[list[Piece]]:
+    """What each chunk of the run completes. An error comes after the steps that preceded it."""
     current: list[Experience] = []
-    for chunk, place in weighting.placed(run):
-        if likelihood is not None:
-            chunk.probability = weighting.possible(likelihood.of(chunk, place), place)
-        finished = []
-        for start, stop in pairwise(sorted({0, *np.flatnonzero(chunk.first), chunk.steps})):
-            if current and (chunk.first[start] or sum(each.steps for each in current) >= longest):
-                finished.append(current)
-                current = []
-            current.append(chunk.between(start, stop))
-        for start in range(0, len(finished), EPISODES_A_WRITE):
-            yield finished[start : start + EPISODES_A_WRITE]
-    yield [current]
-
-
-def _buffer(env: Env, pieces: list[Experience]) -> Any:
-    from minari.data_collector import EpisodeBuffer
-
-    steps, space = Experience.concatenate(pieces), env.action_space
-    seen = picked(steps.observations, np.append(steps.source, steps.source[-1] + 1))
-    columns: dict[str, Any] = {
-        "observations": _stacked(env.observation_space, seen),
-        "actions": np.asarray(steps.actions, space.dtype).reshape(-1, *(space.shape or ())),
-        "truncations": np.append(np.zeros(steps.steps - 1, bool), not steps.terminated[-1]),
-        "infos": {} if steps.probability is None else {PROBABILITY: np.r_[1, steps.probability]},
-    }
-    return EpisodeBuffer(rewards=steps.reward, terminations=steps.terminated, **columns)
-
-
-def _stacked(space: Space, batch: Any) -> Any:
-    if isinstance(space, ARRAY_SPACES):
-        return batch.astype(space.dtype)
-    empty: Any = create_empty_array(space, len(batch))
-    return concatenate(space, batch, empty)
-
-
-def _create(dataset_id: str, env: Env) -> "MinariDataset":
-    import minari
-
-    described = None
-    # A wrapper that holds a function cannot be described in JSON.
-    with suppress(TypeError, ValueError):
-        described = env if env.spec is not None and env.spec.to_json() else None
-    with warnings.catch_warnings():
-        # Minari asks for an author, a link and the like, which matter only for publishing.
-        warnings.filterwarnings("ignore", category=UserWarning, module="minari")
-        dataset: MinariDataset = minari.create_dataset_from_buffers(
-            dataset_id,
-            [],
-            env=described,
-            observation_space=env.observation_space,
-            action_space=env.action_space,
-            jpeg_encoding=False,
-        )
-    dataset.storage.update_metadata({VERSION_KEY: VERSION})
-    return dataset
+    try:
+        for chunk, place in weighting.placed(run):
+            chunk.probability, finished = likelihood(chunk, place), []
+            for start, stop in pairwise(sorted({0, *np.flatnonzero(chunk.first), chunk.steps})):
+                is_long = sum(each.steps for each in current) >= longest
+                if current and (chunk.first[start] or is_long):
+                    finished.append(Piece(Experience.concatenate(current), not chunk.first[start]))
+                    current = []
+                current.append(chunk.between(start, stop))
+            for start in range(0, len(finished), EPISODES_A_WRITE):
+                yield finished[start : start + EPISODES_A_WRITE]
+    except (Exception, KeyboardInterrupt):
+        if current:
+            yield [Piece(Experience.concatenate(current), False)]
+        raise
+    yield [Piece(Experience.concatenate(current), False)]

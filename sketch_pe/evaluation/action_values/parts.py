@@ -1,0 +1,188 @@
+"""A log in parts of bounded size, and passes over them as joblib tasks."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.experience import Experience, picked
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.shelf import Shelf
+
+Result = TypeVar("Result")
+
+# These do not depend on the number of workers, so neither does the result.
+PART_STEPS, PART_ENTRIES, BLOCK_STEPS = 2**14, 2**21, 2048
+SAMPLE_STEPS = 8192
+MOST_THREADS, PARTS_A_WORKER = 8, 4
+# Episodes are the independent units if there are this many. Otherwise blocks of steps are.
+FEWEST_EPISODES, BLOCKS, MOST_GROUPS = 20, 40, 2048
+
+
+@dataclass
+class Part:
+    """Some steps, with what each policy would do there.
+
+    Attributes:
+        first: How many steps of the log come before these.
+        group: The independent unit that each step belongs to.
+        means: For each policy, the mean of ψ(a) at each observation.
+    """
+
+    steps: Experience
+    first: int
+    group: Indices
+    means: list[Matrix] = field(default_factory=list)
+
+    @property
+    def half(self) -> Indices:
+        """0 or 1 for each step, by a hash of its episode: loggers often take turns."""
+        mixed = self.steps.episode.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        return np.asarray(np.bitwise_count(mixed >> np.uint64(32)) % 2, np.int64)
+
+    def blocks(self) -> Iterator["Part"]:
+        for start in range(0, self.steps.steps, BLOCK_STEPS):
+            steps = self.steps.between(start, start + BLOCK_STEPS)
+            low = self.steps.source[start] - steps.source[0]
+            means = [each[low : low + len(steps.observations)] for each in self.means]
+            yield Part(steps, self.first + start, self.group[start : start + BLOCK_STEPS], means)
+
+
+class Parts:
+    """Reads a stream of about `expected` steps once, keeping it, a sample, and its outline.
+
+    Attributes:
+        sample: Steps drawn evenly from the whole, each apart from the others.
+        longest: The most steps that an episode had.
+        rewards: The least and the greatest.
+        cuts: For each number of steps at which episodes were cut, how many were.
+    """
+
+    def __init__(
+        self,
+        stream: Iterable[Experience],
+        expected: int,
+        seed: int | None,
+        advance: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        self._shelf: Shelf[Experience] = Shelf()
+        self.steps = self.n_starts = self.n_ended = self.longest = 0
+        self.rewards = (math.inf, -math.inf)
+        self.cuts: dict[int, int] = {}
+        rng, drawn = generator(seed, "sample"), []
+        for steps in _joined(stream):
+            self._shelf.append(steps)
+            self._note(steps)
+            advance(steps.steps)
+            room = min(SAMPLE_STEPS, max(4 * PART_ENTRIES // _entries(steps), 256))
+            size = min(math.ceil(steps.steps * room / expected), steps.steps)
+            drawn.append(_apart(steps, np.sort(rng.choice(steps.steps, size, replace=False))))
+        if not drawn:
+            raise ValueError("The log has no steps.")
+        self.sample = Experience.concatenate(drawn)
+        self._by_episode = self.n_starts >= FEWEST_EPISODES
+        self.n_groups = MOST_GROUPS if self._by_episode else BLOCKS
+        self.knows_starts = self.n_starts > 0
+        self.n_starts = self.n_starts or self.steps
+
+    def _note(self, steps: Experience) -> None:
+        self.steps += steps.steps
+        self.n_starts += int((steps.age == 0).sum())
+        self.n_ended += int(steps.terminated.sum())
+        self.longest = max(self.longest, int(steps.age.max()) + 1)
+        least, most = self.rewards
+        self.rewards = min(least, steps.reward.min()), max(most, steps.reward.max())
+        cut = steps.age[steps.truncated & ~steps.terminated & (steps.age >= 0)] + 1
+        for length, times in zip(*np.unique(cut, return_counts=True), strict=True):
+            self.cuts[int(length)] = self.cuts.get(int(length), 0) + int(times)
+
+    def __len__(self) -> int:
+        return len(self._shelf)
+
+    def __iter__(self) -> Iterator[Part]:
+        first = 0
+        for steps in self._shelf:
+            if not self.knows_starts:
+                steps.age = np.zeros_like(steps.age)
+            blocks = (first + np.arange(steps.steps)) * BLOCKS // self.steps
+            yield Part(steps, first, steps.episode % MOST_GROUPS if self._by_episode else blocks)
+            first += steps.steps
+
+
+def _entries(steps: Experience) -> int:
+    return max(int(np.prod(getattr(steps.observations, "shape", ())[1:])), 1)
+
+
+def _joined(stream: Iterable[Experience]) -> Iterator[Experience]:
+    """Parts of one size, however the stream was split."""
+    held: list[Experience] = []
+    n_held = 0
+    for steps in stream:
+        size, done = int(np.clip(PART_ENTRIES // _entries(steps), 16, PART_STEPS)), 0
+        while done < steps.steps:
+            held.append(steps.between(done, done + size - n_held))
+            done, n_held = done + held[-1].steps, n_held + held[-1].steps
+            if n_held == size:
+                yield Experience.concatenate(held)
+                held, n_held = [], 0
+    if held:
+        yield Experience.concatenate(held)
+
+
+def _apart(steps: Experience, at: Indices) -> Experience:
+    both = (steps.source[at, None] + np.arange(2)).ravel()
+    columns: list[Any] = [None if each is None else each[at] for each in steps._columns()]
+    return Experience(picked(steps.observations, both), 2 * np.arange(len(at)), *columns)
+
+
+def spread(
+    task: Callable[[Part], Result], parts: Iterable[Part], *, threads: bool
+) -> Iterator[Result]:
+    """The results, in order. Under `joblib.parallel_config`, its backend and n_jobs are used.
+
+    Parts are made in the caller's thread, as a policy may expect, while the workers are busy.
+    """
+    n_jobs = joblib.parallel.get_active_backend()[1]
+    n_jobs = n_jobs or (min(joblib.cpu_count(), MOST_THREADS) if threads else 1)
+    parallel = joblib.Parallel(
+        n_jobs, prefer="threads", return_as="generator", pre_dispatch="all", batch_size=1
+    )
+    with ExitStack() as stack:
+        workers, waiting = joblib.effective_n_jobs(n_jobs), iter(parts)
+        if workers > 1:
+            stack.enter_context(threadpool_limits(1))
+        stack.enter_context(parallel)
+        wave = list(islice(waiting, workers))
+        while wave:
+            results = parallel([joblib.delayed(task)(part) for part in wave])
+            wave = list(islice(waiting, PARTS_A_WORKER * workers))
+            yield from results
+
+
+def added(total: Any, more: Any) -> Any:
+    """Sums add: numbers and arrays, or lists or named tuples of them. None adds nothing."""
+    if total is None or more is None:
+        return more if total is None else total
+    if isinstance(total, list):
+        return [added(*pair) for pair in zip(total, more, strict=True)]
+    if isinstance(total, tuple):
+        return type(total)(*map(added, total, more))
+    if isinstance(total, np.ndarray):
+        total = total.astype(float, copy=False)
+        total += more
+        return total
+    return total + more
+
+
+def by_group(part: Part, n_groups: int, values: Matrix | Vector, rows: Any = slice(None)) -> Matrix:
+    """The sum of these steps' rows of `values` in each group."""
+    group = part.group[rows]
+    columns = values.reshape(len(group), -1).T if len(group) else values.T
+    return np.column_stack([np.bincount(group, each, n_groups) for each in columns])
