@@ -8,6 +8,7 @@ from sketch_pe.evaluation.returns import ObservedReturns
 MATTERS, SURE = 0.1, 3.0
 # The values are not yet known where their standard error is this share of an error that matters.
 UNSURE = 0.55
+FEWEST_HORIZONS = 2
 
 NEVER_ENDS = (
     "No episode has terminated, and at gamma=1 a policy that never ends has no finite value "
@@ -16,6 +17,10 @@ NEVER_ENDS = (
 NO_REWARD = (
     "Every reward seen was 0, so the steps say nothing of the rewards that the policy has yet to "
     "reach. Use more steps."
+)
+TOO_SHORT = (
+    "The steps hold fewer than two whole returns, so they cannot show how sure the values are. "
+    "Use more steps, or a smaller gamma."
 )
 REMEDY = "Do not trust these values: use more steps, other features, or evaluate's default agent."
 
@@ -39,6 +44,8 @@ def problem_with(
     """The gravest thing that the returns show of values that are possible."""
     if returns.least == returns.most:
         return NO_REWARD
+    if returns.horizons(steps) < FEWEST_HORIZONS:
+        return TOO_SHORT
     if recent is None:
         return _wrong_at_starts(starts, 0.0)
     return (
@@ -50,10 +57,12 @@ def problem_with(
 
 def other_discounts(gammas: tuple[float, ...], gamma: float) -> str | None:
     others = " and ".join(f"{each:g}" for each in gammas if each != gamma)
-    return (others and (
+    if not others:
+        return None
+    return (
         f"The learner has also learned under gamma={others}, so its values mix that with "
         f"gamma={gamma:g}. Keep the same gamma, or start a new learner."
-    )) or None  # fmt: skip
+    )
 
 
 def _out_of_range(returns: ObservedReturns, steps: int, values: Vector) -> str | None:

@@ -236,8 +236,7 @@ class Estimate(ReportedEstimate):
             size = max(abs(began.value), recent.size if recent else 0.0, reward)
             # Where every return was as foretold, all that is unknown is what has yet to happen.
             if min(interval[1] - interval[0], recent.noise if recent else size) <= CERTAIN * reward:
-                horizons = returns.endings + (1 - self.gamma) * (self.steps - returns.endings)
-                reach = size * RULE_OF_THREE / max(horizons, 1)
+                reach = size * RULE_OF_THREE / max(returns.horizons(self.steps), 1)
                 interval = hull(*interval, began.value - reach, began.value + reach)
         return Assessment(self.steps, began.value, interval, problem, bool(absurd))
 

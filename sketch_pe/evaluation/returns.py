@@ -130,6 +130,10 @@ class ObservedReturns:
             self.groups += _grouped(retired, self.older.n_episodes)
             self.older = self.older.plus(self._sums(retired))
 
+    def horizons(self, steps: int) -> float:
+        """Σ(1 − γ′) over the steps: about how many separate returns they hold."""
+        return self.endings + (1 - self.gamma) * (steps - self.endings)
+
     def recent(self) -> Experience | None:
         self.catch_up()
         return Experience.concatenate(self._recent) if self._recent else None

@@ -12,7 +12,7 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.auto.arnoldi import Arnoldi
 from sketch_pe.evaluation.auto.factoring import Factoring, strong_directions
 from sketch_pe.evaluation.auto.folds import Folds
-from sketch_pe.evaluation.auto.search import descend
+from sketch_pe.evaluation.auto.search import Trial, descend
 from sketch_pe.evaluation.auto.stepping import Stepping
 from sketch_pe.evaluation.auto.table import Table
 from sketch_pe.sources.collect import collect
@@ -101,4 +101,5 @@ def test_strong_directions_span_rows_of_low_rank(d):
     ],
 )
 def test_descent_finds_the_minimum_and_leaves_failed_settings_downwards(errors, best):
-    assert descend(errors.__getitem__, 2, 5) == best
+    trials = [Trial(None, None, 0, index, error=error) for index, error in enumerate(errors)]
+    assert descend(trials.__getitem__, 2, 5, trials[2]).option_at == best

@@ -83,7 +83,7 @@ class TunedEstimate(Estimate):
         if not len(batch):
             raise ValueError("interval_at needs at least one observation, but the batch is empty.")
         row = mean_row(self._features._encode, batch, self._features._block_rows)
-        return self._interval(row, Spread())
+        return self._student_interval(row, 0.0)
 
     def _jackknife(self, row: Vector) -> tuple[float, Spread]:
         """The centre and the error of a row's value, which steps since the tuning have shrunk."""
@@ -94,21 +94,29 @@ class TunedEstimate(Estimate):
         centre = values.mean() if unbiased else row @ self.agent.weights
         return float(centre), Spread.of_terms(terms)
 
-    def _interval(self, row: Vector, more: Spread) -> Interval | None:
-        """The grouped jackknife's, stretched if need be to hold the value itself."""
+    def _student_interval(self, row: Vector, stderr: float) -> Interval | None:
         if self._evidence.replicates is None:
             return None
         centre, error = self._jackknife(row)
-        if self._evidence.fitted:
-            # Smoothing that is tuned by held-out error has about as much bias as noise.
-            error = error.plus(Spread(error.variance))
-        return hull(row @ self.agent.weights, *error.plus(more).around(centre))
+        variance = error.variance * self._bias_allowance + stderr**2
+        ends = Spread.of_variance(variance, len(self._evidence.replicates) - 1).around(centre)
+        return hull(row @ self.agent.weights, *ends) if variance else None
+
+    @property
+    def _bias_allowance(self) -> float:
+        """Smoothing that is tuned by held-out error has about as much bias as noise."""
+        return 2.0 if self._evidence.fitted else 1.0
 
     def _start_interval(self, began: Starts) -> Interval | None:
         """The jackknife's is the narrower, but only the returns' covers the features' bias."""
-        by_returns, own = super()._start_interval(began), self._interval(began.row, began.sampling)
-        if own is None or by_returns is None or not _can_judge(began):
-            return own or by_returns
+        by_returns = super()._start_interval(began)
+        if self._evidence.replicates is None:
+            return by_returns
+        centre, error = self._jackknife(began.row)
+        bias = Spread(error.variance * (self._bias_allowance - 1))
+        own = hull(began.value, *error.plus(bias).plus(began.sampling).around(centre))
+        if by_returns is None or not _can_judge(began):
+            return own
         low, high = began.gap_error.around(began.gap)
         refuted = min(abs(low), abs(high)) > (high - low) / 4 and low * high > 0
         # Tuning may have come before anything rare had happened.
@@ -177,7 +185,7 @@ class TunedEstimate(Estimate):
     def _assess_version_1(self, known: Saved) -> None:
         """That format held the starts' mean row and standard error, in place of an assessment."""
         row = known.array("start_row", (self.agent.n_features,))
-        interval = self._interval(row, Spread(known.number("start_stderr", least=0) ** 2))
+        interval = self._student_interval(row, known.number("start_stderr", least=0))
         self._assessed = Assessment(self.steps, float(row @ self.agent.weights), interval)
 
 
