@@ -53,7 +53,9 @@ def _fit(env_id: str, index: int) -> dict:
     ended, cut = log["terminations"], log["truncations"] & ~log["terminations"]
     updates = round(400 / (1 - gamma))
     with contextlib.redirect_stdout(io.StringIO()):
-        data = d3rlpy.dataset.MDPDataset(standard, log["actions"], log["rewards"] / unit, ended, cut)
+        data = d3rlpy.dataset.MDPDataset(
+            standard, log["actions"], log["rewards"] / unit, ended, cut
+        )
         silent = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
         learner.fit(data, n_steps=updates, n_steps_per_epoch=updates, **silent)
     starts = np.repeat(standard[np.append(True, (ended | cut)[:-1])], 16, axis=0)

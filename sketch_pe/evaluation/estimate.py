@@ -60,6 +60,7 @@ class Estimate(ReportedEstimate):
         agent: The learner, with its `weights`.
         gamma: The discount.
         steps: How many steps it has learned from.
+        curve: (steps, RMSE) at up to 20 points, if `evaluate` was given `truth`. It is not saved.
 
     Example:
         >>> spe.evaluate(gym.make("PuddleWorld-v0"), features="tiles", steps=300).steps
@@ -76,6 +77,7 @@ class Estimate(ReportedEstimate):
                 f"{features.n_features:,}. Build it with features.n_features, or pass its name."
             )
         self.agent, self.gamma, self.steps = agent, gamma, 0
+        self.curve: list[tuple[int, float]] | None = None
         self._features, self._learner = features, as_learner(agent)
         self._rows_of, self._lock = decode or features._encode, Lock()
         # What is wrong for a reason that the steps cannot show.

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.report import Interval
@@ -43,16 +43,17 @@ class Spread(NamedTuple):
     def stderr(self) -> float:
         return math.sqrt(self.variance)
 
-    def around(self, centre: float) -> Interval:
+    def around(self, centre: float, risk: float = 0.05) -> Interval:
         """Student's, with Satterthwaite's degrees of freedom, and longer on the skewed side.
 
         A sample that holds too few of some rare outcome is both off and too sure of itself, in the
         direction that Johnson's (1978) term allows for.
         """
+        normal = float(ndtri(1 - risk / 2))
         if not self.wobble > 0:
-            return centre - 2 * self.stderr, centre + 2 * self.stderr
-        reach = float(stdtrit(2 * self.variance**2 / self.wobble, 0.975)) * self.stderr
-        lean = self.skew / self.variance * (2 * 1.96**2 + 1) / 6
+            return centre - normal * self.stderr, centre + normal * self.stderr
+        reach = float(stdtrit(2 * self.variance**2 / self.wobble, 1 - risk / 2)) * self.stderr
+        lean = self.skew / self.variance * (2 * normal**2 + 1) / 6
         return centre - reach + min(lean, 0), centre + reach + max(lean, 0)
 
 

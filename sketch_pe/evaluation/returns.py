@@ -18,7 +18,7 @@ from sketch_pe.core.state import Saved, State
 # Steps wait until there are this many, so that learning from one at a time stays cheap.
 BATCH_STEPS = 256
 # The latest steps and episodes are kept whole: this many, or as many as hold this many numbers.
-RECENT_STEPS, RECENT_EPISODES, RECENT_ENTRIES = 2**14, 2**11, 2**21
+RECENT_STEPS, RECENT_EPISODES, RECENT_ENTRIES = 2**13, 2**9, 2**21
 FEWEST_KEPT = 64
 # The rewards of older episodes are summed in this many groups, whose spread shows rare outcomes.
 GROUPS = 64

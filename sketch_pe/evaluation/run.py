@@ -3,14 +3,18 @@
 import warnings
 from typing import TYPE_CHECKING
 
+from numpy.typing import ArrayLike
+
 from sketch_pe.agents.base import Agent
-from sketch_pe.core.types import EnvLike, FeaturesLike, Options, PolicyLike
+from sketch_pe.core.types import EnvLike, FeaturesLike, Observations, Options, PolicyLike
 from sketch_pe.evaluation.action_values.run import evaluate_actions, needs_action_values
+from sketch_pe.evaluation.curve import learn_with_curve
 from sketch_pe.evaluation.episodic.run import evaluate_episodes
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.off_policy import off_policy_options
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
 from sketch_pe.evaluation.warm_up import learn_from
+from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import is_log, open_source
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
@@ -30,6 +34,7 @@ def evaluate(
     agent: str | Agent | None = None,
     agent_kwargs: Options | None = None,
     features: FeaturesLike | None = None,
+    truth: TrueValues | tuple[Observations, ArrayLike] | None = None,
     seed: int | None = None,
     progress: bool = False,
 ) -> Estimate:
@@ -54,6 +59,7 @@ def evaluate(
         agent_kwargs: Options for a learner given by name. With no name they are ATD-L's.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
             By default a named learner gets the env's preset, and otherwise they too are chosen.
+        truth: What `true_values` gave, or (observations, values), to get the result's `curve`.
         seed: Covers the env, features, sketch and policy, but for generators that a policy holds.
         progress: Show a progress bar on stderr.
 
@@ -66,7 +72,13 @@ def evaluate(
         1.0
     """
     learner = {"agent": agent, "agent_kwargs": agent_kwargs, "features": features}
-    if needs_action_values(env, policy, behaviour, agent, agent_kwargs, episodic):
+    by_actions = needs_action_values(env, policy, behaviour, agent, agent_kwargs, episodic)
+    if truth is not None and (by_actions or episodic):
+        raise ValueError(
+            "truth= gives no curve with episodic=True, or where action values are fitted to "
+            "another policy's steps. Leave it out, and score the result with TrueValues.rmse."
+        )
+    if by_actions:
         run = {"gamma": gamma, "steps": steps, "seed": seed, "progress": progress}
         return _warned(
             evaluate_actions(env, policy, behaviour=behaviour, episodic=episodic, **run, **learner)
@@ -92,7 +104,10 @@ def evaluate(
         # The caller keeps this agent, so a bad row must be found before it learns anything.
         for _ in source:
             pass
-    estimate = learn_from(recipe, source, source.steps, progress)
+    if truth is None:
+        estimate = learn_from(recipe, source, source.steps, progress)
+    else:
+        estimate = learn_with_curve(recipe, source, truth, progress)
     if source.remembers:
         estimate._caveat = NO_STATE_VALUES
     return _warned(estimate)

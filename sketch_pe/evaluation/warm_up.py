@@ -38,7 +38,7 @@ class WarmUp:
     def __init__(
         self,
         recipe: Recipe,
-        advance: Callable[[float], None] = lambda share: None,
+        advance: Callable[[float], None] | None = None,
     ) -> None:
         """`advance` is told each share of the tuning."""
         self._recipe, self._advance = recipe, advance

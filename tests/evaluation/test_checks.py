@@ -55,7 +55,7 @@ def test_the_interval_is_that_of_the_episodes_returns(kept, monkeypatch):
     env = Ring(offset=1, ending=0.3)
     (run,) = collect(env, stay, steps=4000, seed=0)
     steps = 1 + np.flatnonzero(run.terminated)[-1]
-    seen = np.bincount(run.episode[:steps], run.reward[:steps])
+    seen = np.bincount(np.cumsum(run.first[:steps]) - 1, run.reward[:steps])
     reach = stats.t.ppf(0.975, len(seen) - 1) * stats.sem(seen)
     low, high = told(env, env.values(1), 1, steps=steps).interval
     assert (low + high) / 2 == pytest.approx(seen.mean(), abs=reach / (10 if kept > 8 else 1))

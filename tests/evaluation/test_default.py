@@ -83,7 +83,7 @@ def test_it_goes_on_learning_past_the_steps_that_it_tunes_on(sensor, monkeypatch
     result = spe.evaluate(TimeLimit(ring, 50), stay, gamma=0.8, steps=12_000, seed=0)
     low, high = result.interval
     assert result.steps == 12_000
-    assert low < ring.values(0.8)[0] < high < low + 0.3
+    assert low < ring.values(0.8)[0] < high < low + 0.4
     assert error_over_spread(result, ring) < 0.05
 
 

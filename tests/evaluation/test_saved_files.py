@@ -59,6 +59,10 @@ def test_an_estimate_goes_on_to_the_textbook_values(name, features):
 def test_loading_drops_no_array(tmp_path, path):
     item = spe.load(path, features=own_features if "own" in path.stem else None)
     spe.save(tmp_path / "again.npz", item)
+    if path.stem == "tuned-estimate":
+        again = spe.load(tmp_path / "again.npz")
+        assert (again.start_value, again.interval) == (item.start_value, item.interval)
     with np.load(path) as old, np.load(tmp_path / "again.npz") as new:
-        for name in set(old) - {"header"}:
+        # Version 2 holds the start value itself, in place of the row that gave it.
+        for name in set(old) - {"header", "state.evidence.start_row"}:
             assert_allclose(new[name].astype(float), old[name].astype(float), atol=1e-12)

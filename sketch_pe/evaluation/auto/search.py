@@ -64,7 +64,9 @@ def descend(trial_at: Callable[[int], Trial], start: int, size: int, first: Tria
 class Search:
     """Tries settings on one run. `advance` is told each share of the work as it is done."""
 
-    def __init__(self, run: Experience, gamma: float, advance: Callable[[float], None]) -> None:
+    def __init__(
+        self, run: Experience, gamma: float, advance: Callable[[float], None] | None
+    ) -> None:
         self.run, self.gamma, self._advance, self._left = run, gamma, advance, 1.0
 
     def at(
@@ -75,7 +77,8 @@ class Search:
             return trial
         folds = Folds(self.run, plan.table, self.gamma, n_folds or N_FOLDS)
         trial = replace(trial, folds=folds, path=plan.path(folds, LAMBDAS[lambda_at]))
-        self._advance(FIT_SHARE * self._left)
+        if self._advance:
+            self._advance(FIT_SHARE * self._left)
         self._left *= 1 - FIT_SHARE
         return self.moved(trial, option_at)
 

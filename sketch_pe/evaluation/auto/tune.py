@@ -23,7 +23,7 @@ TINY_TABLE = 400
 
 
 def tune(
-    recipe: Recipe, run: Experience, goes_on: bool, advance: Callable[[float], None]
+    recipe: Recipe, run: Experience, goes_on: bool, advance: Callable[[float], None] | None
 ) -> TunedEstimate:
     """An estimate that has learned from `run`, and has fixed memory if the run `goes_on`."""
     search = Search(run, recipe.gamma, advance)
