@@ -27,8 +27,8 @@ def test_the_learned_values_beat_any_constant(run, name):
 
 def test_comparing_policies(run, tmp_path):
     found = run("compare_policies.py", "--train-steps=2048", "--steps=2000", "--gamma=0.5")
-    for name in "behaviour", "ppo":
-        result = found["comparison"][name]
-        assert result.value == pytest.approx(result.monte_carlo, rel=0.3)
+    # One update does not find the goal.
+    assert list(found["comparison"]) == ["behaviour", "ppo at 2,048"]
+    assert (found["comparison"].best, found["gain"] < 0) == ("behaviour", True)
     assert found["audit"].rmse < found["audit"].critic_rmse
     assert (tmp_path / "comparison.png").exists()

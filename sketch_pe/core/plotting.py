@@ -30,7 +30,7 @@ COLOURS = {
     "atd-svd": "#CC79A7",
     "lstd-krylov": "#332288",
     "brm": "#DDCC77",
-    "auto": "#225555",
+    "auto": "#7B3FE4",
 }
 OTHER = "#888888"
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import sketch_pe as spe
 from sketch_pe import compare
-from sketch_pe.evaluation.comparison.discounted import rolled_mean
+from sketch_pe.evaluation.comparison.discounted import matching_steps, rolled_mean
 from tests.support.episodic_envs import Luck, Recall, Remembering, always
 from tests.support.models import env_for, lake_values, model
 from tests.support.small_envs import Corridor
@@ -112,6 +112,14 @@ def test_rollouts_are_paired_by_start_state():
     assert np.ptp(results["two"].monte_carlo_interval) > 50
     assert (results.best, 2.5 < low < 3.5 < high < 4.5) == ("two", True)
     assert value == results["two"].monte_carlo - results["none"].monte_carlo
+
+
+def test_the_cost_at_equal_precision_is_that_of_single_rollouts():
+    returns = np.random.default_rng(0).normal(size=(2000, 4)) + np.tile([[-2], [2]], (1000, 1))
+    moments = returns.mean(axis=1), stats.sem(returns, axis=1)
+    truth = spe.TrueValues(range(2000), *moments, method="copy", n_rollouts=4, steps=80_000)
+    # A return's variance is 4 + 1, and it takes 10 steps.
+    assert matching_steps(truth, (-0.196, 0.196)) == pytest.approx(5 / 0.1**2 * 10, rel=0.03)
 
 
 def test_a_named_learner_is_checked_against_the_rollouts():

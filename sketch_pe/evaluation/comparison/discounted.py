@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium.utils import seeding
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import TimeLimit
+from scipy.special import ndtri
 
 from sketch_pe.core.checks import DivergenceError
 from sketch_pe.core.progress import progress_bar
@@ -23,7 +24,7 @@ from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.comparison.ranking import Ranking, rank_means
 from sketch_pe.evaluation.comparison.results import PolicyValue
 from sketch_pe.evaluation.comparison.workers import Workers
-from sketch_pe.evaluation.episodic.means import Mean, mean_of
+from sketch_pe.evaluation.episodic.means import RISK, Mean, mean_of
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.intervals import hull
 from sketch_pe.evaluation.run import evaluate
@@ -92,12 +93,16 @@ def _value(
     )
     if estimate is None:
         return result, rolled
-    value = float(estimate.predict(truth.observations).mean())
-    # The estimate's own interval is for the mean over all start states, as the rollouts' is.
-    interval = estimate.interval and hull(value, *estimate.interval)
-    if (check := _at_these_states(truth) or rolled) and _disagree(value, interval, check, truth):
+    values, own = estimate.predict(truth.observations), estimate.interval
+    value = float(values.mean())
+    # The estimate's own interval is for the mean over all starts, of which these are a sample.
+    sampled = mean_of(values, certain=True).interval() if len(values) > 1 else [value]
+    interval = own and hull(*own, *sampled)
+    if (check := _at_these_states(truth) or rolled) and _disagree(value, own, check, truth):
         problem = " ".join(filter(None, [DISAGREEMENT, problem]))
     sketched: Any = {"value": value, "interval": interval}
+    if interval and not problem:
+        sketched["matching_steps"] = matching_steps(truth, interval)
     sketched |= {"steps": estimate.steps, "seconds": learned - began, "estimate": estimate}
     return replace(result, **sketched, problem=problem), rolled
 
@@ -157,6 +162,16 @@ def _at_these_states(truth: TrueValues) -> Mean | None:
     # Two equal and opposite halves, since only the size of the error is known.
     halves = np.linalg.norm(errors) * np.array([1, -1]) / math.sqrt(2)
     return Mean(float(truth.values.mean()), halves, freedom)
+
+
+def matching_steps(truth: TrueValues, interval: Interval) -> int | None:
+    """Several rollouts from one start would make Monte Carlo look dearer than it need be."""
+    n, reach = len(truth.values), (interval[1] - interval[0]) / 2
+    if n < 2 or not reach:
+        return None
+    variance = truth.values.var(ddof=1) + (truth.n_rollouts - 1) * np.mean(truth.stderr**2)
+    rollouts = max(variance * (ndtri(RISK / 2) / reach) ** 2, 2)
+    return math.ceil(rollouts * truth.steps / (n * truth.n_rollouts))
 
 
 def _disagree(value: float, interval: Interval | None, rolled: Mean, truth: TrueValues) -> bool:

@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter
 
 from sketch_pe.core.plotting import OTHER, colour, draw_interval, label_rows
 from sketch_pe.evaluation.comparison.ranking import Ranking
-from sketch_pe.evaluation.comparison.table import METHODS, Method, Mode, Row, matching_steps
+from sketch_pe.evaluation.comparison.table import METHODS, Method, Mode, Row
 
 WARM, COOL = colour("atd-l"), colour("atd-p")
 
@@ -26,6 +26,8 @@ def draw_comparison(
     for at, row in enumerate(rows):
         for method, offset, ink in _inks(mode, row):
             draw_interval(values, at + offset, row[method.key], method.interval(row), ink)
+    for panel in panels:
+        panel.locator_params(axis="x", nbins=5)
     for panel in others:
         label_rows(panel, [""] * len(rows))
     if others and mode != "discounted":
@@ -61,7 +63,7 @@ def _draw_costs(
                 label = f"{steps:,}" + ("" if taken is None else f" in {taken:,.2f} s")
                 panel.bar_label(bar, [label], padding=3, fontsize=8)
         # Steps alone would flatter whichever method was left the less precise.
-        if mode == "discounted" and (matching := matching_steps(row)):
+        if matching := row["matching_steps"]:
             panel.plot(matching, at + 0.38, "^", color="black", markersize=5, clip_on=False)
     panel.set(xlabel="Env steps used", xmargin=0.45)
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -74,7 +76,7 @@ def _add_legend(values: Axes, mode: Mode, rows: list[Row], whole: bool) -> None:
         Line2D([], [], marker="o", linestyle="", color=ink, label=label)
         for label, ink in zip(labels, [WARM, COOL] if two else [COOL, OTHER], strict=True)
     ]
-    if whole and two and any(map(matching_steps, rows)):
+    if whole and any(row["matching_steps"] for row in rows):
         label = "Monte Carlo's steps for the sketched precision"
         keys.append(Line2D([], [], marker="^", linestyle="", color="black", label=label))
     if any(row["problem"] for row in rows):

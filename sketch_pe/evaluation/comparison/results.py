@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 NUMBERS = ("value", "monte_carlo", "seconds", "monte_carlo_seconds")
-COUNTS = ("steps", "monte_carlo_steps", "episodes")
+COUNTS = ("steps", "monte_carlo_steps", "matching_steps", "episodes")
 INTERVALS = ("interval", "monte_carlo_interval")
 
 
@@ -34,6 +34,8 @@ class PolicyValue:
         estimate: The value function, where one was learned. A saved file leaves it out.
         truth: The start states, and the rollouts' value of each. A saved file leaves it out.
         problem: Why a value is missing, or is not to be trusted.
+        matching_steps: The steps that Monte Carlo would need for an interval as narrow as that of
+            a learned `value`, with each rollout from a new start.
         episodes: With episodic=True, how many it finished.
         stopped: Whether early_stop ended its run.
         seconds: The time that `value` took, the env's included.
@@ -55,6 +57,7 @@ class PolicyValue:
     estimate: Estimate | None = field(default=None, repr=False)
     truth: TrueValues | None = field(default=None, repr=False)
     problem: str | None = None
+    matching_steps: int | None = None
     episodes: int | None = None
     stopped: bool = False
     seconds: float | None = field(default=None, repr=False)
@@ -134,6 +137,7 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
             {"policy": name, "value": each.value, **ends(each.interval), "steps": each.steps}
             | {"monte_carlo": each.monte_carlo, **ends(each.monte_carlo_interval, "monte_carlo_")}
             | {"monte_carlo_steps": each.monte_carlo_steps, "problem": each.problem}
+            | {"matching_steps": each.matching_steps}
             | {"episodes": each.episodes, "stopped": each.stopped}
             | {"rank": names.index(name) + 1 if name in names else None}
             | {"may_be_best": name in tied}

@@ -46,15 +46,6 @@ def report(title: str, mode: Mode, rows: list[Row], ranking: Ranking) -> Report:
     return Report(title, ["Policy", *columns, "Episodes", "Rank", "Tied with"], cells, notes)
 
 
-def matching_steps(row: Row) -> float | None:
-    """The steps after which the rollouts' interval would be as narrow as the sketched one."""
-    sketched, rolled = SKETCHED.interval(row), ROLLED.interval(row)
-    if row["problem"] or not (sketched and rolled and sketched[1] > sketched[0]):
-        return None
-    ratio = (rolled[1] - rolled[0]) / (sketched[1] - sketched[0])
-    return float(row["monte_carlo_steps"] * ratio**2) or None
-
-
 def _cells(row: Row, mode: Mode, ranking: Ranking) -> Iterator[str]:
     yield row["policy"]
     for method in METHODS[mode]:
@@ -96,7 +87,7 @@ def _stopping(rows: list[Row]) -> str | None:
 
 
 def _cost(rows: list[Row]) -> str | None:
-    matched = [(row["steps"], steps) for row in rows if (steps := matching_steps(row))]
+    matched = [(row["steps"], row["matching_steps"]) for row in rows if row["matching_steps"]]
     if not matched:
         return None
     learned, rolled = map(sum, zip(*matched, strict=True))
