@@ -38,5 +38,7 @@ gain, low, high = comparison.difference(list(policies)[-1], "behaviour")
 print(f"The last checkpoint gains {gain:.1f} on the env's own policy ({low:.1f} to {high:.1f})")
 comparison.plot("comparison.png")
 
+# The critic knows only the states of episodes as short as those that it was trained on.
+env = gym.make("PuddleWorld-v0", max_episode_steps=100)
 audit = sb3.audit_critic(env, model, gamma=arguments.gamma, n_states=50, n_rollouts=8, **options)
 print(audit)
