@@ -97,10 +97,8 @@ def true_values(
         )
     if not isinstance(episodic, bool | np.bool_):
         raise ValueError(f"episodic must be True or False, but is {episodic!r}.")
-    gamma, starts = (
-        discount_of(env, 1 if episodic and gamma is None else gamma),
-        states is EPISODE_STARTS,
-    )
+    gamma = discount_of(env, 1 if episodic and gamma is None else gamma)
+    starts = states is EPISODE_STARTS
     given = None if starts or states is None else _checked_states(env, states)
     n_states, n_rollouts = _optional("n_states", n_states), _optional("n_rollouts", n_rollouts)
     horizon, pair = _optional("horizon", horizon), _checked_pair(snapshot, restore)
@@ -114,19 +112,16 @@ def true_values(
 
     plain = _plain_copy(layers) if pair is None and actor.view is None else None
     model = compiled_model(plain, actor.policy) if plain else None
-    exact = (
-        _exact(plain, actor.policy, gamma)
-        if plain and not (horizon or starts or episodic)
-        else None
-    )
+    may_use_formula = not (horizon or starts or episodic)
+    exact = _exact(plain, actor.policy, gamma) if plain and may_use_formula else None
     fast = bool(model or exact)
     n_states = n_states or (N_STATES if fast else N_STEPPED_STATES)
     starts = starts or actor.policy._remembers
     selection = StateSelection(n_states if given is None else len(given), given, starts)
     _require_room(selection.n_states, 0 if exact else n_rollouts or 0, all_at_once=not fast)
-    patience = max(
-        PATIENCE if fast else STEPPED_PATIENCE, 2 * (limit or 0) * (episodic or not fast)
-    )
+    patience = PATIENCE if fast else STEPPED_PATIENCE
+    if episodic or not fast:
+        patience = max(patience, 2 * (limit or 0))
     reach = (horizon, False) if horizon else default_horizon(gamma, patience)
 
     with progress_bar("True values", 1, progress) as report:
@@ -141,12 +136,10 @@ def true_values(
         if exact:
             return settings.exact(observations, ages, exact(points))
         left = settings.steps_left(ages, limit)
-        table = shown_model(plain, actor) if may_solve and type(plain) is ChainWalk else None
-        if (
-            table
-            and (values := table.values(observations.astype(np.int64), gamma, left)) is not None
-        ):
-            return settings.exact(observations, ages, values)
+        if may_solve and type(plain) is ChainWalk and (chain := shown_model(plain, actor)):
+            values = chain.values(observations.astype(np.int64), gamma, left)
+            if values is not None:
+                return settings.exact(observations, ages, values)
         assert model is not None
         (action_size,) = plain.action_space.shape or (1,)
         n_rollouts = n_rollouts or (N_EPISODIC_ROLLOUTS if episodic else N_ROLLOUTS)

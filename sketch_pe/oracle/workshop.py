@@ -59,44 +59,53 @@ class Workshop:
         self.space, self.copier, self._watch = env.action_space, Copier(), Watch([])
         self._roots, self._bypassed = roots_of(layers), _bypassed(env, layers)
         self._inside = list(reach(self._roots, skip=self._bypassed))
+        self._ends = {*map(id, layers), *self._bypassed}
+        self._wrappers = list(reach(self._roots[:-1], skip={id(layers[-1]), *self._bypassed}))
         self._muted = [each for each in self._inside if stand_in(each) is not MISSING]
+        self._locks = [each for each in self._wrappers if isinstance(each.value, LOCKS)]
+        self._look_outside(policy)
+        self._look_inside()
 
-        ends, own = {*map(id, layers), *self._bypassed}, _by_id(self._inside)
-        wrappers = list(reach(self._roots[:-1], skip={id(layers[-1]), *self._bypassed}))
-        near, far = (_beyond(self._inside, depth, ends) for depth in list(Follow)[1:])
-        seen_by_policy = list(reach([Place(".policy", policy)], Follow.CLASSES, ends))
-        self.policy_generators = generators(seen_by_policy)
-        self.policy_parts = [each for each in seen_by_policy if _is_outside(each, own)]
-        self._generators = generators([*self._inside, *far])
-        self._locks = [each for each in wrappers if isinstance(each.value, LOCKS)]
+    def _look_outside(self, policy: object) -> None:
+        """Find what the env's functions and classes, and the policy, can reach."""
+        own, ends = _by_id(self._inside), self._ends
+        by_functions = _beyond(self._inside, Follow.FUNCTIONS, ends)
+        by_all = _beyond(self._inside, Follow.CLASSES, ends)
+        by_policy = list(reach([Place(".policy", policy)], Follow.CLASSES, ends))
+        self._generators = generators([*self._inside, *by_all])
+        self.policy_generators = generators(by_policy)
+        self.policy_parts = [each for each in by_policy if _is_outside(each, own)]
 
-        # Whatever holds one of these would go on seeing the user's, and not a copy's.
-        held = {id(owner_of(each.value)) for each in (*far, *seen_by_policy)}
-        self._held = [each for each in own.values() if id(owner_of(each.value)) in held]
-        self._held = [each for each in self._held if _has_state(each)]
-        looked_after = _beyond(wrappers, Follow.CLASSES, ends) if paired else far
-        self._outside = [each for each in (*near, *looked_after) if _is_outside(each, own)]
-        self._closures = {each.path for each in near if _is_outside(each, own)}
-        self.moving = distinct(each for each in self._outside if each.path in changing)
+        # Whatever holds one of these parts would go on seeing the user's, and not a copy's.
+        held = {id(owner_of(each.value)) for each in (*by_all, *by_policy)}
+        self._held = [p for p in own.values() if id(owner_of(p.value)) in held and _has_state(p)]
 
-        wanted = {id(each.value) for each in self._held}
+        put_back = _beyond(self._wrappers, Follow.CLASSES, ends) if self.paired else by_all
+        self._outside = [each for each in (*by_functions, *put_back) if _is_outside(each, own)]
+        self._closures = {each.path for each in by_functions if _is_outside(each, own)}
+        # These are part of every snapshot.
+        self.moving = distinct(each for each in self._outside if each.path in self.changing)
+
+        known = [each for each in by_all if _is_code(each) or id(each.value) not in own]
+        searched = _by_id([*self._roots, *known]) | self._bypassed
+        self.around = Surroundings([], searched, limits_of(self.layers))
+
+    def _look_inside(self) -> None:
+        """Tell the env's tables from its state, and weigh both."""
         skip = {*self._bypassed, *_by_id(self._muted)}
-        self.tables = find_tables(self._roots, skip, wanted, changing)
-        self._constant = _by_id(reach(self.tables))
-        known = [each for each in far if _is_code(each) or id(each.value) not in own]
-        self.around = Surroundings(
-            [], _by_id([*self._roots, *known]) | self._bypassed, limits_of(layers)
-        )
-        self._note_searched(self.tables)
-        # A part of the user's env that could not be put back if it were stepped.
-        harmless = {*self._bypassed, *self._constant, *_by_id([*self._muted, *self._locks])}
-        parts = reach(self._roots, skip=harmless)
-        self.hidden_part = next((each for each in parts if not can_save(each.value)), None)
+        self.tables = find_tables(self._roots, skip, _by_id(self._held), self.changing)
         self.has_large_tables = not all(isinstance(each.value, gym.Space) for each in self.tables)
-        self.state_size = size_of(p for p in self._inside if id(p.value) not in self._constant)
+        self._constant = _by_id(reach(self.tables))
+        self._note_searched(self.tables)
+
+        # A part of the user's env that could not be put back if it were stepped.
+        state = list(reach(self._roots, skip={*skip, *self._constant, *_by_id(self._locks)}))
+        self.hidden_part = next((each for each in state if not can_save(each.value)), None)
+
+        self.state_size = size_of(state)
+        tables = size_of(each for each in self._constant.values() if not is_read_only(each.value))
         # The bytes that are left for snapshots and further twins.
-        self.room = memory_limit() - COPIES_IN_A_TRIAL * self.state_size
-        self.room -= size_of(p for p in self._constant.values() if not is_read_only(p.value))
+        self.room = memory_limit() - tables - COPIES_IN_A_TRIAL * self.state_size
 
     @contextmanager
     def open(self, seed: int) -> Iterator[None]:
@@ -113,15 +122,12 @@ class Workshop:
 
     def find_generators_outside(self) -> None:
         """Again after a reset, which may have made some."""
-        ends = {*map(id, self.layers), *self._bypassed}
-        self.around.generators = generators(_beyond(self._inside, Follow.CLASSES, ends))
+        self.around.generators = generators(_beyond(self._inside, Follow.CLASSES, self._ends))
 
     def check(self) -> None:
         """Raise `Changed` if a table has changed, or something in a closure that never had."""
-        if (
-            paths := (self._watch.changed() | self.outside.changed() & self._closures)
-            - self.changing
-        ):
+        changed = self._watch.changed() | (self.outside.changed() & self._closures)
+        if paths := changed - self.changing:
             raise Changed(paths)
 
     def wrapped(self, count: int) -> bool:
@@ -147,9 +153,13 @@ class Workshop:
         self._note_searched(tables)
         first = self._prepared(self.copier.clone(self.layers, self._bypassed))
         twins, self._watch = [first, self.another(first)], Watch(tables)
-        spaces = (each.value for each in self._constant.values())
-        users = {id(self.copier.shared[id(s)]): s for s in spaces if isinstance(s, gym.Space)}
-        with forwarded(self.layers, users):
+        shared = self.copier.shared
+        spaces = {
+            id(shared[key]): each.value
+            for key, each in self._constant.items()
+            if key in shared and isinstance(each.value, gym.Space)
+        }
+        with forwarded(self.layers, spaces):
             yield twins
 
     def another(self, twin: Twin) -> Twin:
