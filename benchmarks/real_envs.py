@@ -5,6 +5,7 @@ Each figure is the gap between the two answers, in standard errors of that gap. 
 """
 
 import argparse
+import copy
 import importlib
 import math
 import time
@@ -47,12 +48,15 @@ class Case:
             return module.wrappers.ImgObsWrapper(env)
         return env
 
-    def policies(self, env: gym.Env) -> dict[str, Callable[[Any], Any]]:
+    def policies(self, env: gym.Env, seed: int = 0) -> dict[str, Callable[[Any], Any]]:
+        # Not the env's own space, which gym-anytrading reseeds at every reset.
+        space = copy.deepcopy(env.action_space)
+        space.seed(seed)
+
         def leaning(observation: Any) -> Any:
-            space = env.action_space
             return self.favourite if space.np_random.random() < 0.5 else space.sample()
 
-        return {"uniform": lambda observation: env.action_space.sample(), "leaning": leaning}
+        return {"uniform": lambda observation: space.sample(), "leaning": leaning}
 
 
 CASES = {
@@ -87,8 +91,10 @@ class Mean(NamedTuple):
         return cls(float(np.mean(draws)), float(np.std(draws, ddof=1) / math.sqrt(len(draws))))
 
     @classmethod
-    def within(cls, value: float, interval: tuple[float, float] | None) -> "Mean":
-        return cls(value, (interval[1] - interval[0]) / 3.92 if interval else 0.0)
+    def within(cls, value: float, interval: Any, towards: "Mean") -> "Mean":
+        """A 95% interval may be lopsided, so the error is read from the side in question."""
+        end = interval[towards.value > value] if interval else value
+        return cls(value, abs(end - value) / 1.96)
 
     def __str__(self) -> str:
         return f"{self.value:.3g} ± {self.stderr:.2g}"
@@ -104,9 +110,8 @@ class Plain(NamedTuple):
 
 def plain_episodes(case: Case, name: str) -> Plain:
     env = case.make()
-    policy, episodes, steps = case.policies(env)[name], [], 0
+    policy, episodes, steps = case.policies(env, seed=1)[name], [], 0
     env.reset(seed=1)
-    env.action_space.seed(1)
     while steps < 2 * case.steps:
         observation, rewards, ended = env.reset()[0], [], False
         while not ended:
@@ -136,7 +141,8 @@ def by_evaluate(case: Case, plain: dict[str, Plain]) -> tuple[Mean, Mean, str]:
     env = case.make()
     policy = case.policies(env)["uniform"]
     result = spe.evaluate(env, policy, gamma=case.gamma, steps=case.steps, seed=0)
-    return Mean.within(result.start_value, result.interval), plain["uniform"].start, ""
+    wanted = plain["uniform"].start
+    return Mean.within(result.start_value, result.interval, wanted), wanted, ""
 
 
 def by_compare(case: Case, plain: dict[str, Plain]) -> tuple[Mean, Mean, str]:
@@ -146,14 +152,15 @@ def by_compare(case: Case, plain: dict[str, Plain]) -> tuple[Mean, Mean, str]:
     value, *interval = results.difference("leaning", "uniform")
     first, second = plain["uniform"].episode, plain["leaning"].episode
     wanted = Mean(second.value - first.value, math.hypot(first.stderr, second.stderr))
-    return Mean.within(value, tuple(interval)), wanted, ""
+    return Mean.within(value, interval, wanted), wanted, ""
 
 
 def by_discounted_compare(case: Case, plain: dict[str, Plain]) -> tuple[Mean, Mean, str]:
     env = case.make()
     options = {"gamma": case.gamma, "steps": case.steps, "n_states": 20, "n_rollouts": 2, "seed": 0}
     result = spe.compare(env, {"leaning": case.policies(env)["leaning"]}, **options)["leaning"]
-    return Mean.within(result.value, result.interval), plain["leaning"].start, ""
+    wanted = plain["leaning"].start
+    return Mean.within(result.value, result.interval, wanted), wanted, ""
 
 
 CALLS = {

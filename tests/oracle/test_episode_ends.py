@@ -104,6 +104,13 @@ def test_rmse_gives_an_episodic_estimate_each_states_step():
     assert [record["step"] for record in truth.records()] == truth.episode_steps.tolist()
 
 
+def test_an_episodic_result_of_evaluate_is_scored_at_each_states_step():
+    env = TimeLimit(Corridor(), 7)
+    truth = spe.true_values(env, stay, episodic=True, **SMALL)
+    result = spe.evaluate(env, stay, episodic=True, steps=700, seed=0)
+    assert truth.rmse(result) < 0.1 * truth.values.std()
+
+
 def test_compiled_episodic_values_end_at_the_limit():
     env = gym.make("sketch_pe/MountainCar-v0", max_episode_steps=20)
     truth = spe.true_values(env, episodic=True, **SMALL)
