@@ -15,9 +15,13 @@ from sketch_pe.core.tables import write_csv
 if TYPE_CHECKING:
     from sketch_pe.evaluation.comparison.results import Comparison
 
+Column = Annotated[str | None, Option(help="A log's column.")]
+Columns = Annotated[list[str] | None, Option(help="A log's columns, separated by commas.")]
+TABLES = (".csv", ".tsv", ".txt", ".gz", ".parquet")
+
 
 def compare(
-    env_id: loading.EnvName,
+    env_id: Annotated[str, typer.Argument(help=f"{loading.ENV_HELP} Or a log's file or folder.")],
     episodic: Annotated[
         bool, Option("--episodic", help="Compare undiscounted returns, under the time limit.")
     ] = False,
@@ -49,6 +53,14 @@ def compare(
         Option(help="Rollouts from each start state [default: 8], or with --episodic, episodes."),
     ] = None,
     horizon: Annotated[int | None, Option(help="Steps after which to cut a rollout.")] = None,
+    observations: Columns = None,
+    actions: Columns = None,
+    rewards: Column = None,
+    terminations: Column = None,
+    truncations: Column = None,
+    next_observations: Columns = None,
+    episodes: Column = None,
+    probabilities: Column = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     out: Annotated[
         Path | None, Option(help="A folder for the results, the picture and the trained models.")
@@ -57,7 +69,7 @@ def compare(
     """Value several policies from the same starts, and say which is the best.
 
     --policy, --model and --train name them, and can be repeated. The last two need the sb3 extra.
-    A built-in env's own policy comes first, or in any other env a uniformly random one.
+    In an env, a built-in one's own policy comes first, or else a uniformly random one.
     """
     from sketch_pe.core.checks import count
     from sketch_pe.evaluation.comparison.run import Contest
@@ -65,11 +77,17 @@ def compare(
     options: dict[str, Any] = {"agent": agent, "features": features, "steps": steps, "seed": seed}
     options |= {"n_states": n_states, "n_rollouts": n_rollouts, "horizon": horizon}
     options |= {"episodic": episodic, "early_stop": early_stop}
-    make_env = partial(loading.open_env, env_id)
-    with make_env() as env:
-        contest = Contest(env, gamma=gamma, progress=True, make_env=make_env, **options)
+    columns = {"observations": observations, "actions": actions, "rewards": rewards}
+    columns |= {"terminations": terminations, "truncations": truncations, "episodes": episodes}
+    columns |= {"next_observations": next_observations, "probabilities": probabilities}
+    log, make_env = _log(env_id, columns), partial(loading.open_env, env_id)
+    if log is not None and (train or not (model or policy)):
+        raise ValueError("On a log, name the policies to score with --model or --policy.")
+    with make_env() if log is None else _spaces_of(log) as env:
+        source = env if log is None else log
+        contest = Contest(source, gamma=gamma, progress=True, make_env=make_env, **options)
         named = loading.named_policies(env, model, vec_normalize, policy, deterministic)
-        policies = _baseline(env, alone=not (named or train))
+        policies = _baseline(env, alone=not (named or train)) if log is None else {}
         for name, each in named.items():
             loading.add_policy(policies, name, each)
         contest.checked(policies)
@@ -92,6 +110,26 @@ def compare(
         _write_files(out, results)
     if any(each.value is None for each in results.values()):
         raise typer.Exit(1)
+
+
+def _log(name: str, columns: dict[str, Any]) -> Any:
+    """The log that is named, or None for an env, after which a folder may well be called."""
+    import gymnasium as gym
+
+    from sketch_pe.sources.logs.opening import open_log
+
+    path = Path(name).expanduser()
+    is_file = path.suffix.lower() in TABLES or (path.exists() and name not in gym.registry)
+    return open_log(path, **columns) if is_file or any(columns.values()) else None
+
+
+def _spaces_of(log: Any) -> Any:
+    """An env that is never stepped, for a model's statistics to be loaded into."""
+    import gymnasium as gym
+
+    env: Any = gym.Env()
+    env.observation_space, env.action_space = log.observation_space, log.action_space
+    return env
 
 
 def _baseline(env: Any, alone: bool) -> dict[str, Any]:

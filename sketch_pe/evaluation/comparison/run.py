@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
@@ -16,21 +16,26 @@ from sketch_pe.envs import time_limit
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.comparison.discounted import compare_discounted
 from sketch_pe.evaluation.comparison.episodes import compare_episodes
+from sketch_pe.evaluation.comparison.logged import compare_on_log
 from sketch_pe.evaluation.comparison.results import Comparison
 from sketch_pe.evaluation.comparison.workers import Workers, about
 from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Rules
 from sketch_pe.evaluation.episodic.run import StateValuer, episodic_gamma
 from sketch_pe.evaluation.recipe import AUTO, Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
-from sketch_pe.sources.opening import DEFAULT_STEPS
+from sketch_pe.sources.logs.log import Log
+from sketch_pe.sources.opening import DEFAULT_STEPS, is_log
 from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import Policy
+
+if TYPE_CHECKING:
+    from minari import MinariDataset
 
 N_STATES, N_ROLLOUTS = 50, 8
 
 
 def compare(
-    env: Env,
+    env: "Env | Log | MinariDataset",
     policies: Mapping[str, PolicyLike | None],
     *,
     episodic: bool = False,
@@ -52,7 +57,7 @@ def compare(
     or in doubt gets a warning and a `problem`, and the others are still valued.
 
     Args:
-        env: One Gymnasium env, which is reset and never closed. Or a log.
+        env: One Gymnasium env, which is reset and never closed. Or a `Log` or Minari dataset.
         policies: By name, whatever `evaluate` takes. None is a built-in env's behaviour policy.
         episodic: Compare the returns of whole episodes, as the env ends them, time limit included.
         early_stop: With episodic=True, stop playing a policy once it is clearly beaten.
@@ -116,30 +121,38 @@ class Contest:
                 setattr(self, name, count(name, given, least=2 if paired else 1))
         # Without a seed there must still be one, for the policies to share their starts.
         self.seed = derive_seed(None) if self.seed is None else count("seed", self.seed, least=0)
-        if not self.episodic:
-            self.agent = AUTO if self.agent is None else self.agent
-            self.steps, self.n_states = self.steps or DEFAULT_STEPS, self.n_states or N_STATES
-            self.n_rollouts = self.n_rollouts or N_ROLLOUTS
-        self._learner = {
-            name: getattr(self, name) for name in ("agent", "agent_kwargs", "features")
-        }
-        if not isinstance(self.env, gym.Env):
+        if is_log(self.env):
+            self._check_for_log()
+        elif not isinstance(self.env, gym.Env):
             raise ValueError(
                 "compare needs one Gymnasium env, such as gym.make gives, or a log, "
                 f"not {self.env!r}."
             )
-        if self.episodic:
+        elif self.episodic:
             self.gamma = episodic_gamma(self.gamma)
             StateValuer(self.env, self._rules, **self._learner)
-        elif self.early_stop:
-            raise ValueError(
-                "early_stop stops whole episodes, so it needs episodic=True (--episodic)."
-            )
         else:
-            recipe = Recipe(self.env, gamma=self.gamma, seed=self.seed, **self._learner)
-            # This builds a learner, which checks its own options.
-            WarmUp(recipe)
-            self.gamma = recipe.gamma
+            self._check_for_values()
+
+    def _check_for_log(self) -> None:
+        for name in "early_stop", "n_states", "n_rollouts", "horizon":
+            if getattr(self, name):
+                raise ValueError(f"{name} is about rollouts, and a log has none. Leave it out.")
+
+    def _check_for_values(self) -> None:
+        if self.early_stop:
+            raise ValueError("early_stop stops episodes, so it needs episodic=True (--episodic).")
+        self.agent = AUTO if self.agent is None else self.agent
+        self.steps, self.n_states = self.steps or DEFAULT_STEPS, self.n_states or N_STATES
+        self.n_rollouts = self.n_rollouts or N_ROLLOUTS
+        recipe = Recipe(self.env, gamma=self.gamma, seed=self.seed, **self._learner)
+        # This builds a learner, which checks its own options.
+        WarmUp(recipe)
+        self.gamma = recipe.gamma
+
+    @property
+    def _learner(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("agent", "agent_kwargs", "features")}
 
     @property
     def _rules(self) -> Rules:
@@ -152,6 +165,8 @@ class Contest:
                 f"policies must be a dict from names to policies, such as {{'ppo': model}}, "
                 f"but is {policies!r}."
             )
+        if is_log(self.env):
+            return dict(policies)
         checked = {}
         for name, policy in policies.items():
             with about(name):
@@ -160,11 +175,20 @@ class Contest:
 
     def run(self, policies: Any) -> Comparison:
         way = self._by_episodes if self.episodic else self._by_values
+        way = self._on_log if is_log(self.env) else way
         comparison = way(self.checked(policies))
         for name, result in comparison.items():
             if result.problem:
                 warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)
         return comparison
+
+    def _on_log(self, policies: dict[str, Policy]) -> Comparison:
+        names = "gamma", "steps", "episodic", "seed", "progress"
+        options = {name: getattr(self, name) for name in names} | self._learner
+        results, ranking, gamma = compare_on_log(self.env, policies, **options)
+        measure = "episode return" if self.episodic else "value of the start states"
+        title = f"From a log: mean {measure}, gamma = {gamma:g}"
+        return Comparison(results, gamma, title, ranking, "log")
 
     def _by_episodes(self, policies: dict[str, Policy]) -> Comparison:
         counted = self.n_states or self.n_rollouts

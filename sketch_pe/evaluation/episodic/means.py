@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.report import Interval
+from sketch_pe.evaluation.intervals import Spread
 
 # The chance that an interval misses.
 RISK = 0.05
@@ -39,18 +40,13 @@ class Mean(NamedTuple):
         return math.sqrt(self.influence @ self.influence)
 
     def interval(self, risk: float = RISK) -> Interval:
-        """Student's, lengthened towards a long tail by the Cornish-Fisher term (Johnson, 1978).
+        """Student's for skewed errors, widened for what has not yet come up.
 
         What is unseen in n units has a chance below -ln(risk)/n: at 5%, the rule of three.
         """
-        stderr = self.stderr
-        skew = float((self.influence / stderr) ** 2 @ self.influence) / stderr if stderr else 0.0
-        quantile = float(stdtrit(self.freedom, 1 - risk / 2))
-        shift = skew * (2 * float(ndtri(risk / 2)) ** 2 + 1) / 6
-        below, above = (
-            math.hypot(stderr * (quantile + max(side * shift, 0)), math.log(risk) * self.unseen)
-            for side in (-1, 1)
-        )
+        spread = Spread.of_variance(self.stderr**2, self.freedom)
+        errors = spread._replace(skew=float(self.influence**2 @ self.influence)).around(0, risk)
+        below, above = (math.hypot(each, math.log(risk) * self.unseen) for each in errors)
         return self.value - below, self.value + above
 
     def less(self, other: "Mean") -> "Mean":

@@ -1,0 +1,112 @@
+"""`compare` and its command on a log."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Discrete
+
+import sketch_pe as spe
+from sketch_pe.cli import main
+from tests.support.episodic_envs import always
+from tests.support.models import model
+
+EPISODES = 400
+
+
+def steps():
+    """Two steps an episode. The first starts at 0 or 1 and pays 20 times that; action 1 adds 1."""
+    rng = np.random.default_rng(0)
+    states = np.column_stack([rng.integers(2, size=EPISODES), np.full(EPISODES, 2)]).ravel()
+    actions = rng.integers(2, size=2 * EPISODES)
+    rewards = 20 * (states == 1) + actions + rng.normal(scale=0.1, size=2 * EPISODES)
+    return states, actions, rewards, states == 2
+
+
+def log(**options):
+    names = "observations", "actions", "rewards", "terminations"
+    return spe.Log(**dict(zip(names, steps(), strict=True)), **options)
+
+
+def test_differences_are_paired_and_the_values_are_those_of_evaluate(tmp_path):
+    results = spe.compare(log(), {"no": always(0), "yes": always(1)}, gamma=0.5, seed=0)
+    value, low, high = results.difference("yes", "no")
+    assert low < 1.5 < high < low + np.ptp(results["yes"].interval) / 4
+    assert value == pytest.approx(results["yes"].value - results["no"].value)
+    assert results["yes"].interval[0] < 11.5 < results["yes"].interval[1]
+    alone = spe.evaluate(log(), always(1), gamma=0.5, seed=0)
+    assert results["yes"].value == pytest.approx(alone.start_value)
+    assert "Best: yes, which beats every other" in str(results)
+    spe.save(tmp_path / "results.npz", results)
+    assert repr(spe.load(tmp_path / "results.npz")) == repr(results)
+    assert len(results.plot(tmp_path / "plot.png").axes) == 2
+
+
+def test_a_policy_that_the_log_cannot_answer_for_proves_nothing():
+    policies = {"no": always(0), "untried": always(2)}
+    with pytest.warns(RuntimeWarning, match="untried: "):
+        results = spe.compare(log(action_space=Discrete(3)), policies, gamma=0.5, seed=0)
+    assert results["no"].problem is None
+    assert "beats every other" not in str(results)
+
+
+def test_options_for_rollouts_are_refused():
+    with pytest.raises(ValueError, match="n_rollouts is about rollouts"):
+        spe.compare(log(), {"no": always(0)}, gamma=0.5, n_rollouts=5)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "logged_policies.py").write_text("no, yes = lambda seen: 0, lambda seen: 1")
+    table = np.column_stack(steps())
+    np.savetxt("log.csv", table, ["%d", "%d", "%.17g", "%d"], ",", header="s,a,r,done", comments="")
+
+    def run(arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(["compare", *arguments.split()])
+        return stop.value.code, *capsys.readouterr()
+
+    yield run
+    sys.modules.pop("logged_policies", None)
+
+
+COLUMNS = "--observations=s --actions=a --rewards=r --terminations=done --gamma=0.5"
+
+
+def test_the_command_ranks_policies_on_a_table(run):
+    policies = "--policy=logged_policies:no --policy=logged_policies:yes"
+    code, out, _ = run(f"log.csv {COLUMNS} {policies} --json --out=out")
+    no, yes = json.loads(out)["results"]
+    assert (code, json.loads(out)["best"]) == (0, "logged_policies:yes")
+    assert yes["value"] - no["value"] == pytest.approx(1.5, abs=0.05)
+
+
+def test_the_command_scores_a_model_under_its_statistics(run):
+    rng, a2c = np.random.default_rng(0), model("a2c")
+    table = np.column_stack(
+        [rng.normal(size=(600, 4)), rng.integers(2, size=600), np.ones((600, 2))]
+    )
+    np.savetxt("poles.csv", table, "%g", ",", header="w,x,y,z,a,r,done", comments="")
+    a2c.save("a2c.zip")
+    a2c.get_vec_normalize_env().save("vecnormalize.pkl")
+    code, out, err = run(f"poles.csv {COLUMNS.replace('=s', '=w,x,y,z')} --model=a2c.zip --json")
+    assert (code, "using vecnormalize.pkl" in err) == (0, True)
+    assert json.loads(out)["results"][0]["value"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (f"log.csv {COLUMNS}", "--model or --policy"),
+        ("log.csv --policy=logged_policies:no", "--observations, --actions, --rewards"),
+        (f"absent.csv {COLUMNS} --policy=logged_policies:no", "absent.csv"),
+        (f"log.csv {COLUMNS} --rewards=pay --policy=logged_policies:no", "pay"),
+    ],
+)
+def test_the_command_names_a_mistake_in_one_line(run, arguments, message):
+    code, out, err = run(arguments)
+    assert (code, out, err.count("\n")) == (1, "", 1)
+    assert message in err
