@@ -34,7 +34,7 @@ def test_differences_are_paired_and_the_values_are_those_of_evaluate(tmp_path):
     value, low, high = results.difference("yes", "no")
     assert low < 1.5 < high < low + np.ptp(results["yes"].interval) / 4
     assert value == pytest.approx(results["yes"].value - results["no"].value)
-    assert results["yes"].interval[0] < 11.5 < results["yes"].interval[1]
+    assert results["yes"].value == pytest.approx(20 * steps()[0][::2].mean() + 1.5, abs=0.05)
     alone = spe.evaluate(log(), always(1), gamma=0.5, seed=0)
     assert results["yes"].value == pytest.approx(alone.start_value)
     assert "Best: yes, which beats every other" in str(results)
