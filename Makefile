@@ -4,7 +4,7 @@ OUTWARD_TESTS = tests/cli tests/core tests/oracle tests/sb3 tests/sources tests/
 .PHONY: demo test test-oldest lint
 
 demo: .venv-demo/installed
-	.venv-demo/bin/sketch-pe evaluate PuddleWorld-v0 --agent atd-l --agent td --agent lstd --out out/demo
+	.venv-demo/bin/sketch-pe evaluate PuddleWorld-v0 --agent auto --agent atd-l --agent td --agent lstd --out out/demo
 
 test: .venv/installed
 	.venv/bin/pytest -q -n auto --dist worksteal
