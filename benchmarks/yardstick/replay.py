@@ -1,6 +1,7 @@
 """Each run is recorded once, and played back at almost no cost to whatever is being scored."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -131,7 +132,8 @@ def _record(task: Task, seed: int) -> Recording:
     if policy is None:
         # Only `evaluate` knows how its seed reaches a built-in env and that env's policy.
         idle = {"agent": "td", "features": lambda batch: np.ones((len(batch), 1))}
-        spe.evaluate(env, gamma=0.0, steps=task.steps, seed=seed, **idle)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            spe.evaluate(env, gamma=0.0, steps=task.steps, seed=seed, **idle)
     else:
         drive(env, policy, task.steps, seed)
     rewards, terminated, truncated = np.array(env.outcomes, float).T

@@ -123,6 +123,7 @@ class LandmarkSample:
             distinct = order[np.sort(np.unique(keys, return_index=True)[1])[:CANDIDATES]]
             inputs = read(picked(observations, distinct))
             self._candidates = _bounded((inputs - self._mean) * self._scale)
+        self.n_distinct = len(np.unique(np.vecdot(inputs, probe)))
         self.even_metric = _principal_directions(self._candidates)
 
     def metric_along(self, features: Landmarks, weights: Vector, power: float) -> Matrix:

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Tuple
 
 from sketch_pe.core.experience import UNKNOWN_AGE, Experience
 from sketch_pe.core.spaces import ARRAY_SPACES, as_batch, limits
@@ -161,11 +161,28 @@ def _copier(space: gym.Space[Any]) -> tuple[Callable[[Any], Any], Any]:
             return observation
         return any_observation(observation)
 
+    def large_box(observation: Any) -> Any:
+        if type(observation) is ndarray and observation.shape == shape:
+            kind = observation.dtype.kind
+            if kind in "biu" or (kind == "f" and np.isfinite(observation).all()):
+                return observation.copy()
+        return any_observation(observation)
+
+    def indices(observation: Any) -> Any:
+        if type(observation) is tuple and len(observation) == len(ranges):
+            pairs = zip(observation, ranges, strict=True)
+            if all(type(each) is int and each in allowed for each, allowed in pairs):
+                return observation
+        return any_observation(observation)
+
+    if isinstance(space, Tuple) and all(isinstance(part, Discrete) for part in space):
+        ranges = [range(int(low), int(high) + 1) for low, high in zip(*limits(space), strict=True)]
+        return indices, None
     if not isinstance(space, ARRAY_SPACES):
         return any_observation, None
     short = len(shape) == 1 and 0 < shape[0] <= SHORT
     if isinstance(space, Box):
-        return short_box if short else any_observation, np.float64
+        return short_box if short else large_box, np.float64
     low, high = limits(space)
     least, most = low.max().item(), high.min().item()
     if isinstance(space, Discrete):

@@ -25,7 +25,9 @@ CONSTANT = 100.0
 
 # The last is the exact table. Each ξ before it counts 1/ξ more visits, which earn the mean value.
 TABLE_RIDGES = [0.1, 0.3, 1.0, 3.0, 300.0]
-# The exact table is given up only for a fit whose log-likelihood is higher by about this much.
+# The exact table is the usual choice. With fewer steps a state than this, ξ = 1 is.
+FEW_VISITS = 30
+# The usual choice is given up only for one whose log-likelihood is higher by about this much.
 EVIDENCE = 2.0
 # Past this many states, dense matrices are too slow, and traces would make sparse ones dense.
 MOST_DENSE_STATES = 1024
@@ -37,7 +39,7 @@ LENGTH_SCALES = (0.09, 0.18, 0.35, 0.7, 1.4, 2.8)
 METRIC_ROUNDS, METRIC_POWER = 4, 0.4
 # Centres, by the most directions that the states vary in. The search uses a quarter as many.
 CENTRES = {4: 640, 16: 768, 64: 1024, np.inf: 1280}
-STEPS_A_CENTRE, FEWEST_CENTRES = 12, 64
+STEPS_A_CENTRE, FEWEST_CENTRES, EVERY_STATE = 12, 64, 1.6
 
 
 def fit_features(space: Space, search: Search, budget: float, seed: int) -> Trial:
@@ -65,14 +67,14 @@ def _best_table(features: StateTable, search: Search) -> Trial:
     is_small = len(table.visited()) <= MOST_DENSE_STATES
     grid = TABLE_RIDGES if is_small else TABLE_RIDGES[2::2]
     plan = Plan("lstd", "xi", grid, table, Factoring if is_small else SparseFactoring, exact=True)
-    exact = search.at(features, plan, 0, len(grid) - 1)
-    others = [search.moved(exact, index) for index in range(len(grid) - 1)]
-    best = min([exact, *others], key=lambda trial: trial.error)
+    is_thin = search.run.steps < FEW_VISITS * len(table.visited())
+    usual = search.at(features, plan, 0, grid.index(1.0) if is_thin else len(grid) - 1)
+    best = min((search.moved(usual, at) for at in range(len(grid))), key=lambda trial: trial.error)
     if is_small:
         # Traces help where the observation is not the whole state.
         traced = search.at(features, plan, LAMBDAS.index(0.9), best.option_at)
         best = traced if search.gain(best, traced) > EVIDENCE else best
-    return best if search.gain(exact, best) > EVIDENCE else exact
+    return best if search.gain(usual, best) > EVIDENCE else usual
 
 
 def _best_landmarks(space: Space, search: Search, budget: float, seed: int) -> Trial:
@@ -82,6 +84,11 @@ def _best_landmarks(space: Space, search: Search, budget: float, seed: int) -> T
     fitting = min(budget / (8 * len(run.observations)), (budget / 200) ** 0.5)
     most = max(min(most, run.steps // STEPS_A_CENTRE, int(fitting)), FEWEST_CENTRES)
     few = max(most // 4, FEWEST_CENTRES)
+    # A centre at every state leaves no bias at all, which is worth some more of them.
+    rounds = METRIC_ROUNDS * (sample.even_metric.shape[1] > 1)
+    if few < sample.n_distinct <= min(EVERY_STATE * most, fitting, run.steps / 8):
+        # A metric that suits a few centres would only blur states that these can tell apart.
+        most, rounds = sample.n_distinct, 0
 
     def attempt(centres: int, metric: Matrix | None, scale: float, like: Trial | None) -> Trial:
         features = sample.features(centres, metric, scale, CONSTANT)
@@ -96,7 +103,7 @@ def _best_landmarks(space: Space, search: Search, budget: float, seed: int) -> T
     if best.error == np.inf:
         return best
     latest = best
-    for _ in range(METRIC_ROUNDS * (sample.even_metric.shape[1] > 1)):
+    for _ in range(rounds):
         bent = sample.metric_along(latest.features, latest.weights(), METRIC_POWER)
         latest = attempt(few, bent, LENGTH_SCALES[scale_at], latest)
         if not latest.error < best.error:

@@ -17,7 +17,8 @@ from sketch_pe.evaluation.residuals import Starts
 
 # From this many episodes on, if they are mostly rewards, their returns can judge a start value.
 ENOUGH_EPISODES, ENOUGH_LEVERAGE = 10, 0.5
-MOST_SHRINKING = 1000
+MOST_SHRINKING, NEGLIGIBLE = 1000, 0.005
+FEW_HORIZONS = 50
 
 
 class Choice(NamedTuple):
@@ -104,8 +105,8 @@ class TunedEstimate(Estimate):
 
     @property
     def _bias_allowance(self) -> float:
-        """Smoothing that is tuned by held-out error has about as much bias as noise."""
-        return 2.0 if self._evidence.fitted else 1.0
+        """A jackknife misses that settings were chosen on its steps, and a kernel's bias."""
+        return 2.0 if self._evidence.fitted else 1.3 if self._evidence.exact else 1.0
 
     def _start_interval(self, began: Starts) -> Interval | None:
         """The jackknife's is the narrower, but only the returns' covers the features' bias."""
@@ -124,30 +125,46 @@ class TunedEstimate(Estimate):
         return own if self._evidence.exact and not (refuted or outdated) else by_returns
 
     def _finish(self) -> None:
-        """Take out of the start value as much of its gap from the returns as noise cannot explain.
+        """Take two biases out of the start value, where the features were left to us."""
+        evidence = self._evidence
+        is_ours = evidence.replicates is not None and (evidence.exact or evidence.fitted)
+        began = self._starts() if is_ours and self._finished != self.steps else None
+        if began is None:
+            return
+        self._finished, value = self.steps, began.value
+        if evidence.fitted and _can_judge(began):
+            self._close_gap(began)
+        # With k random endings a value goes as 1/k, which is biased. The jackknife sees that.
+        horizons = self._returns.horizons(self.steps)
+        if self._returns.endings and horizons < FEW_HORIZONS and value:
+            assert evidence.replicates is not None
+            values = evidence.replicates @ began.row
+            excess = (len(values) - 1) * (values.mean() / value - 1)
+            self._learn_mean_step(began.row, began.row, 0.0, min(excess, 1 / horizons))
+        self._assessed = Assessment(0)
 
-        The mean episode is learned as one more step, from x(start) to weight·x(last). With a weight
-        μ it divides the gap by 1 + μs, and a trial with μ = 1 finds s.
-        """
-        began = self._starts() if self._evidence.fitted and self._finished != self.steps else None
-        if began is None or self._evidence.replicates is None or not _can_judge(began):
-            return
-        self._finished, variance = self.steps, began.gap_error.variance
-        noise = max(variance - self._jackknife(began.row)[1].variance, variance / 4)
-        if began.gap**2 <= noise:
-            return
+    def _close_gap(self, began: Starts) -> None:
+        """Remove as much of the gap from the episodes' mean return as noise cannot explain."""
+        variance = began.gap_error.variance
+        noise = max(variance - self._jackknife(began.row)[1].variance, variance / 4, 1e-300)
         count, _, last_row, reward, _ = self._returns.totals()
-        difference, reward = began.row - last_row / count, reward / count
+        excess = min(began.gap**2 / noise - 1, MOST_SHRINKING)
+        self._learn_mean_step(began.row, began.row - last_row / count, reward / count, excess)
 
-        def residual_after(weight: float) -> float:
-            row = weight * began.row
-            self.agent._add_sums(np.outer(row, difference), reward * row, 0)
+    def _learn_mean_step(self, x: Vector, difference: Vector, reward: float, excess: float) -> None:
+        """Learn one more step, with the weight that divides its TD error by 1 + `excess`.
+
+        A weight of μ divides it by 1 + μs, and a trial with μ = 1 finds s.
+        """
+
+        def error_after(weight: float) -> float:
+            self.agent._add_sums(np.outer(weight * x, difference), weight * reward * x, 0)
             return float(reward - difference @ self.agent.weights)
 
-        slope = began.gap * began.leverage / (residual_after(1.0) or math.inf) - 1
-        wanted = min(began.gap**2 / (noise or 1e-300), MOST_SHRINKING) - 1
-        residual_after(wanted / slope - 1 if slope > 1e-9 else -1.0)
-        self._assessed = Assessment(0)
+        if excess > NEGLIGIBLE:
+            before = reward - difference @ self.agent.weights
+            slope = before / (error_after(1.0) or math.inf) - 1
+            error_after(excess / slope - 1 if slope > 1e-9 else -1.0)
 
     def merge(self, other: Self) -> Self:
         """Always refused."""
