@@ -11,7 +11,6 @@ import joblib
 import pytest
 from matplotlib.image import imread
 from numpy.testing import assert_array_equal
-from sb3_contrib import MaskablePPO
 from stable_baselines3.common.callbacks import CheckpointCallback
 
 import sketch_pe as spe
@@ -173,7 +172,7 @@ def test_envs_and_policies_come_from_the_current_folder(plain, env):
 
 
 def test_a_masked_env_gets_no_random_policy(plain):
-    MaskablePPO("MlpPolicy", Masked()).save("masked.zip")
+    pytest.importorskip("sb3_contrib").MaskablePPO("MlpPolicy", Masked()).save("masked.zip")
     arguments = "tests.support.episodic_envs:Masked --episodic --steps=30 --model=masked.zip --json"
     (row,) = json.loads(plain(*arguments.split())[1])["results"]
     assert (row["policy"], row["value"]) == ("masked.zip", 3)

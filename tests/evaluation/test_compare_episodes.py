@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
-from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 
@@ -115,7 +114,8 @@ def test_the_seed_covers_torch_and_leaves_its_stream_alone():
 
 
 def test_memory_is_cleared_for_each_episode_and_masks_are_obeyed():
-    recurrent = RecurrentPPO(
+    contrib = pytest.importorskip("sb3_contrib")
+    recurrent = contrib.RecurrentPPO(
         "MlpLstmPolicy", Recall(), policy_kwargs={"lstm_hidden_size": 4}, seed=0
     )
     results = compare(
@@ -123,7 +123,7 @@ def test_memory_is_cleared_for_each_episode_and_masks_are_obeyed():
     )
     assert (results["own"].value, results["own"].problem, results.best) == (1, None, "own")
     assert results["lstm"].interval[0] < 0.5 < results["lstm"].interval[1]
-    masked = {"ppo": MaskablePPO("MlpPolicy", Masked(), seed=0)}
+    masked = {"ppo": contrib.MaskablePPO("MlpPolicy", Masked(), seed=0)}
     assert compare(Masked(), masked, episodic=True, steps=60)["ppo"].value == 3
 
 

@@ -133,3 +133,10 @@ def test_the_first_saved_estimate_still_opens():
     loaded = spe.load(FIXTURE)
     assert (loaded.start_value, loaded.episodes, loaded.steps) == (5, 100, 500)
     assert_allclose(loaded.predict([0] * 5, step=range(5)), [5, 4, 3, 2, 1], atol=0.02)
+
+
+def test_the_oracle_scores_it_at_each_states_own_step():
+    env = TimeLimit(Corridor(), 5)
+    truth = spe.true_values(env, always(0), n_states=20, n_rollouts=2, **EPISODIC)
+    assert np.ptp(truth.values) >= 3
+    assert truth.rmse(spe.evaluate(env, always(0), steps=500, **EPISODIC)) < 0.02
