@@ -1,4 +1,4 @@
-"""Files in format version 1 must open for ever, and go on as if they had never been closed."""
+"""Files of every format version must open for ever, and go on as if they had never been closed."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import sketch_pe as spe
 from tests.support import textbook
+from tests.support.ring import Ring
 from tests.support.saved_files import (
     ESTIMATE_OPTIONS,
     FOLDER,
@@ -20,6 +21,7 @@ from tests.support.saved_files import (
     stream,
 )
 from tests.support.streams import part
+from tests.support.toy_envs import stay
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -66,3 +68,18 @@ def test_loading_drops_no_array(tmp_path, path):
         # Version 2 holds the start value itself, in place of the row that gave it.
         for name in set(old) - {"header", "state.evidence.start_row"}:
             assert_allclose(new[name].astype(float), old[name].astype(float), atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["table", "landmarks", "atd-l"])
+def test_a_version_2_result_has_its_assessment_and_goes_on(name):
+    """Each holds 3,000 steps on this ring."""
+    sensor = (lambda ring: ring.position) if name == "landmarks" else None
+    ring = Ring(offset=1, ending=0.1, sensor=sensor, shape=(2,))
+    result, exact = spe.load(FOLDER.with_name("saved-2") / f"{name}.npz"), ring.values(0.9)[0]
+    assert (result.steps, result.problem) == (3000, None)
+    assert result.start_value == pytest.approx(result.value(ring.reset()[0]))
+    assert result.interval[0] < exact < result.interval[1]
+    learned = {"agent": result.agent, "features": result.features}
+    more = spe.evaluate(ring, stay, gamma=0.9, steps=3000, seed=1, **learned)
+    assert more.start_value != result.start_value
+    assert more.start_value == pytest.approx(exact, rel=0.08)
