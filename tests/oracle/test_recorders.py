@@ -120,7 +120,8 @@ def test_monitor_and_a_wrapper_that_reads_its_totals(tmp_path):
     assert (inner.total_steps, len(monitor.load_results(str(tmp_path)))) == (2, 0)
 
 
-def test_minaris_collector():
+def test_minaris_collector(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     minari = pytest.importorskip("minari")
     pytest.importorskip("jax")
     env = minari.DataCollector(Corridor(4))
