@@ -21,7 +21,9 @@ def peak_bytes(job) -> int:
 def figures() -> Iterator[Figure]:
     def evaluate(steps: int) -> int:
         env = gym.make("sketch_pe/MountainCar-v0")
-        return peak_bytes(lambda: spe.evaluate(env, steps=steps, features="tiles", seed=0))
+        return peak_bytes(
+            lambda: spe.evaluate(env, steps=steps, agent="atd-l", features="tiles", seed=0)
+        )
 
     def wrap(steps: int) -> int:
         actions = good_actions(1000) * (steps // 1000)

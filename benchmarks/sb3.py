@@ -31,12 +31,12 @@ def evaluation_figure(env_id: str, target: float | None) -> Figure:
     policy = sb3.policy(model, vec_normalize=normaliser)
     loop, ours = best_times(
         partial(predict_loop, env, model),
-        partial(spe.evaluate, env, policy, gamma=model.gamma, steps=STEPS, seed=0),
+        partial(spe.evaluate, env, policy, gamma=model.gamma, steps=STEPS, agent="atd-l", seed=0),
         repeats=2,
     )
     theirs, mine = LOOP_STEPS / loop, STEPS / ours
     detail = f"{mine:,.0f} steps a second against {theirs:,.0f}"
-    work = f"`evaluate` with PPO on {env_id}"
+    work = f"`evaluate` with ATD-L and PPO on {env_id}"
     return Figure(work, mine / theirs, "× a `predict` loop", at_least=target, detail=detail)
 
 

@@ -1,4 +1,4 @@
-"""The values of trained PPO policies: the default learner's, agent="auto"'s, and the critic's.
+"""The values of trained PPO policies: by `evaluate` with no options, and by their own critics.
 
 The first run trains the models and rolls out their true values, which takes about five minutes.
 """
@@ -27,18 +27,16 @@ def figures_for(env_id: str) -> Iterator[Figure]:
     detail = f"γ = {model.gamma}, spread {spread:.3g}, the oracle's own error {noise:.2f}"
     yield Figure(f"{env_id}: RMSE of PPO's critic", critic, UNIT, detail=detail)
 
-    cases = ("the defaults", {}, (0, 1, 2), 0.4), ("auto", {"agent": "auto"}, (0,), critic)
-    for work, options, seeds, target in cases:
-        options |= {"gamma": model.gamma, "steps": STEPS}
-        results = (spe.evaluate(gym.make(env_id), policy, seed=seed, **options) for seed in seeds)
-        errors = [true.rmse(result) / spread for result in results]
-        yield Figure(
-            f"{env_id}: RMSE of {work}",
-            float(np.median(errors)),
-            UNIT,
-            at_most=round(target, 3) if env_id in WITH_TARGETS else None,
-            detail="by seed: " + ", ".join(f"{error:.2f}" for error in errors),
-        )
+    options = {"gamma": model.gamma, "steps": STEPS}
+    results = (spe.evaluate(gym.make(env_id), policy, seed=seed, **options) for seed in range(3))
+    errors = [true.rmse(result) / spread for result in results]
+    yield Figure(
+        f"{env_id}: RMSE of the default",
+        float(np.median(errors)),
+        UNIT,
+        at_most=round(min(0.4, critic), 3) if env_id in WITH_TARGETS else None,
+        detail="by seed: " + ", ".join(f"{error:.2f}" for error in errors),
+    )
 
 
 def figures() -> Iterator[Figure]:

@@ -35,7 +35,7 @@ def growth(axis, usual, larger, work=10):
 
 def in_vector_env(n):
     envs = gym.make_vec("sketch_pe/PuddleWorld-v0", n, vectorization_mode="sync")
-    return partial(spe.evaluate, envs, features="tiles", steps=500 * n, seed=0)
+    return partial(spe.evaluate, envs, agent="atd-l", features="tiles", steps=500 * n, seed=0)
 
 
 def import_seconds(module):
@@ -50,7 +50,7 @@ def figures():
     yield Figure("import sketch_pe over import gymnasium", ours / theirs, "×", at_most=2)
 
     env = domain("MountainCar")
-    run = partial(spe.evaluate, env, steps=10_000, seed=0)
+    run = partial(spe.evaluate, env, agent="atd-l", steps=10_000, seed=0)
     on_tiles = partial(run, features="tiles")
     yield from growth(
         "10⁶ steps over 10⁵", partial(on_tiles, steps=10**5), partial(on_tiles, steps=10**6)
