@@ -24,7 +24,7 @@ def figures():
             each for each in ("rbf", "tiles") if each in env.unwrapped.feature_presets
         ]:
             if small:
-                error = median_rmse(env, truth, 10, features=features, steps=10_000)
+                error = median_rmse(env, truth, 10, agent="atd-l", features=features, steps=10_000)
                 yield Figure(f"{name}, {features}: 10,000 steps, 10 seeds", error, "", at_most=15)
             d = spe.evaluate(env, agent="td", features=features, steps=1000).features.n_features
             steps, seeds = env.unwrapped.paper_steps, 5 if small else 1
