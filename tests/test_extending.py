@@ -15,7 +15,6 @@ from sketch_pe.agents.engine.rules import step_rule
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.envs import ENVS, Entry
 from sketch_pe.envs.base import BuiltinEnv, box
-from sketch_pe.evaluation import recipe
 from sketch_pe.features import FEATURES
 from sketch_pe.features.base import Features
 from tests.support import textbook
@@ -88,7 +87,6 @@ def test_a_step_rule_runs_on_both_layouts(layout):
 
 def test_they_work_with_the_oracle_saved_files_and_sweeps(monkeypatch, tmp_path):
     monkeypatch.setitem(AGENTS, PlainTD.name, PlainTD)
-    monkeypatch.setattr(recipe, "AGENT_NAMES", [*AGENTS])
     monkeypatch.setitem(FEATURES, Affine.kind, Affine)
     monkeypatch.setitem(ENVS, "sketch_pe/Walk-v0", Entry("walk:Walk", 10))
     spec = gym.envs.registration.EnvSpec("sketch_pe/Walk-v0", Walk, max_episode_steps=10)

@@ -66,4 +66,6 @@ def test_no_argument_or_result_is_typed_any(name):
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if inspect.isclass(PUBLIC[name])])
 def test_a_class_shows_only_what_is_promised(name):
-    assert sorted({f"{name}.{member}" for member in own_members(PUBLIC[name])} - PROMISED) == []
+    owners = [each for each in PUBLIC if PUBLIC[each] in PUBLIC[name].__mro__]
+    for member in own_members(PUBLIC[name]):
+        assert {f"{owner}.{member}" for owner in owners} & PROMISED

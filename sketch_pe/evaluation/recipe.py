@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,7 +25,7 @@ from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import representative_env, single_space
 
 DEFAULT_AGENT, AUTO = "atd-l", "auto"
-AGENT_NAMES = [*AGENTS, AUTO]
+AGENT_NAMES = ChainMap[str, object]({AUTO: None}, AGENTS)  # type: ignore[arg-type]
 # Not a share of the machine, so that one seed gives one choice on any that has this much.
 DEFAULT_MAX_GIB = 4
 
