@@ -156,7 +156,7 @@ def pendulum() -> Iterator[Figure]:
 
 def fresh_return(env, policy, n_episodes):
     """On seeds that LSPI's own test episodes never meet."""
-    episodes = Episodes(env, n_episodes, env.spec.max_episode_steps, seed=0)
+    episodes = Episodes(env, n_episodes, env.spec.max_episode_steps, 0.99, seed=0)
     episodes.test([policy])
     return episodes.returns[policy]
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from sketch_pe.cli.output import note, print_json, print_table
-from sketch_pe.core.tables import figure, write_csv
+from sketch_pe.cli.output import note, print_json
+from sketch_pe.core.tables import write_csv
 
 
 def lspi(
@@ -54,23 +54,16 @@ def lspi(
     kept = result.policies.index(result.policy) + 1 if result.policies else 0
     if as_json:
         outcome = {"status": result.status, "reason": result.reason, "kept_iteration": kept}
+        outcome["problem"] = result.problem
         measured = {"returns": result.returns.tolist(), "rollout_steps": result.rollout_steps}
         print_json({"env": env_id, "gamma": gamma, **options, **outcome, **measured})
     else:
-        print(f"{env_id}, gamma {gamma:g}: LSPI with {agent} on {result.steps:,} steps")
-        rows = [
-            (f"{index} (kept)" if index == kept else index, figure(value))
-            for index, value in enumerate(result.returns, 1)
-        ]
-        print_table(["Iteration", "Mean return" if result.rollout_steps else "Exact value"], rows)
-        print(f"{result.status.capitalize()}. {result.reason}")
+        print(f"{env_id}, gamma {gamma:g}, {agent}\n{result}")
     if out is not None:
-        from sketch_pe.control.plot import plot_returns
-        from sketch_pe.core.plotting import save_figure
         from sketch_pe.evaluation.storage import save
 
         save(out / "policy.npz", result.policy)
         returns = enumerate(result.returns.tolist(), 1)
         table = write_csv(out / "returns.csv", ["iteration", "return"], returns)
-        picture = save_figure(plot_returns(env_id, agent, result), out / "lspi.png")
+        result.plot(picture := out / "lspi.png")
         note(f"Wrote {out / 'policy.npz'}, {picture} and {table}")

@@ -1,10 +1,16 @@
 """What policy iteration went through, and what `lspi` returns."""
 
+import math
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from sketch_pe.core.arrays import Vector
+from sketch_pe.core.report import Record, Report, Reported
+from sketch_pe.core.tables import figure
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Status: TypeAlias = Literal["converged", "cycled", "stopped"]
 
@@ -26,8 +32,8 @@ def capped(policies: list[Any], change: str) -> Iterations:
     return Iterations(policies, "stopped", reason)
 
 
-@dataclass(frozen=True, eq=False)
-class LSPIResult:
+@dataclass(frozen=True, eq=False, repr=False)
+class LSPIResult(Reported):
     """The outcome of `lspi`.
 
     Attributes:
@@ -39,6 +45,7 @@ class LSPIResult:
             exact discounted value at the start.
         steps: The steps that it learned from.
         rollout_steps: The steps of all test episodes.
+        problem: None, or why not to trust it, as when the policy does not earn what Q promises.
         iterations: How many iterations gave a policy.
 
     Example:
@@ -54,6 +61,7 @@ class LSPIResult:
     returns: Vector = field(repr=False)
     steps: int
     rollout_steps: int
+    problem: str | None = None
 
     @property
     def iterations(self) -> int:
@@ -61,3 +69,43 @@ class LSPIResult:
 
     def _saved_as(self) -> Any:
         return self.policy
+
+    @property
+    def _measure(self) -> str:
+        return "Exact value" if isinstance(self.policy, LinearPolicy) else "Mean return"
+
+    def _records(self) -> list[Record]:
+        pairs = enumerate(zip(self.policies, self.returns.tolist(), strict=True), 1)
+        return [
+            {"iteration": index, "return": None if math.isnan(value) else value}
+            | {"kept": policy is self.policy}
+            for index, (policy, value) in pairs
+        ]
+
+    def _report(self) -> Report:
+        rows = [
+            [f"{index} (kept)" if policy is self.policy else str(index), figure(value)]
+            for index, (policy, value) in enumerate(
+                zip(self.policies, self.returns, strict=True), 1
+            )
+        ]
+        problem = self.problem and f"Problem: {self.problem}"
+        title = f"LSPI on {self.steps:,} steps"
+        return Report(
+            title,
+            ["Iteration", self._measure],
+            rows,
+            [f"{self.status.capitalize()}. {self.reason}", problem],
+        )
+
+    def _draw(self, panels: "list[Axes]") -> None:
+        panel = panels[0]
+        (line,) = panel.plot(range(1, self.iterations + 1), self.returns, "o-", markersize=4)
+        if self.policies:
+            kept = self.policies.index(self.policy)
+            ring: Any = {"markersize": 12, "markerfacecolor": "none", "color": line.get_color()}
+            panel.plot(kept + 1, self.returns[kept], "o", label="the policy returned", **ring)
+            panel.legend(frameon=False)
+        panel.set(xlabel="Iteration", ylabel=self._measure, ymargin=0.1)
+        panel.set_xlim(0.5, max(self.iterations, 1) + 0.5)
+        panel.locator_params(axis="x", integer=True, min_n_ticks=1)

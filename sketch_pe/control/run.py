@@ -1,7 +1,7 @@
 """`lspi`: collect once, iterate, and choose the policy to return."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +12,7 @@ from sketch_pe.control import samples
 from sketch_pe.control.episodes import Episodes
 from sketch_pe.control.greedy import iterate
 from sketch_pe.control.linear import exploring, iterate_gains, start_value
+from sketch_pe.control.promises import Promise, broken_promise
 from sketch_pe.control.result import Iterations, LSPIResult
 from sketch_pe.control.settings import NEARLY_EXACT, Settings, made_for_control
 from sketch_pe.core.arrays import Indices, Mask
@@ -25,6 +26,7 @@ from sketch_pe.envs.base import Env
 from sketch_pe.envs.lqr import LQR, gain_of
 from sketch_pe.evaluation.action_values.lstdq import Blocks, Samples, Solver, require_square
 from sketch_pe.features.base import Features
+from sketch_pe.features.one_hot import OneHot
 from sketch_pe.oracle.recorders import is_bystander
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.policies.adapting import as_policy
@@ -65,15 +67,15 @@ def lspi(
         features: As in `evaluate`. They describe the observation; each action gets a copy.
         initial_policy: The first policy to be evaluated. By default the one that collected.
         max_iterations: The cap. At 1 this is LSTD-Q for `initial_policy`.
-        n_rollouts: Test episodes for each iteration's policy. By default 20, and only where there
-            is a choice to make. At 0 there are none, and the last policy is returned.
+        n_rollouts: Test episodes for each iteration's policy. By default 20, and only to make
+            a choice or to check Q. At 0 there are none, and the last policy is returned.
         horizon: The steps after which to cut a test episode. By default the env's time limit,
             or 1,000 if it has none.
         seed: Covers the env, features, sketch, and built-in and SB3 policies.
         progress: Show progress bars on stderr.
 
     Returns:
-        The policy, with how the iteration ended.
+        The policy, with how the iteration ended. It warns if the result has a `problem`.
 
     Example:
         >>> chain = gym.make("sketch_pe/ChainWalk-v0", n_states=4)  # The middle two pay.
@@ -89,12 +91,16 @@ def lspi(
     job = Job(env, settings.gamma, steps, solver, max_iterations, seed, progress)
     initial = None if initial_policy is None else as_policy(initial_policy, env, seed)
     if isinstance(env.action_space, Discrete):
-        episodes = Episodes(env, rollouts, horizon, seed)
-        runs = job.greedy_runs(policy, initial, settings, can_choose=bool(rollouts))
-        return job.best_of(runs, episodes, test_all=bool(n_rollouts))
-    if features is not None:
+        episodes = Episodes(env, rollouts, horizon, settings.gamma, seed)
+        experience, runs = job.greedy_runs(policy, initial, settings, can_choose=bool(rollouts))
+        result = job.best_of(runs, experience, episodes, test_all=bool(n_rollouts))
+    elif features is not None:
         raise ValueError(f"LQR has its own quadratic features, so leave out features={features!r}.")
-    return job.regulate(policy, initial_policy)
+    else:
+        result = job.regulate(policy, initial_policy)
+    if result.problem:
+        warnings.warn(result.problem, RuntimeWarning, stacklevel=2)
+    return result
 
 
 def _check_env(env: Any) -> None:
@@ -122,6 +128,8 @@ class Job:
     max_iterations: int
     seed: int | None
     progress: bool
+    # Of the last policy of each run.
+    promises: dict[GreedyPolicy, Promise] = field(default_factory=dict)
 
     def _collect(self, policy: Any) -> Experience:
         with progress_bar("Collecting", self.steps, self.progress) as advance:
@@ -148,12 +156,13 @@ class Job:
             )
         returns = np.array([start_value(core, each, self.gamma) for each in policies])
         last = [first, *policies][-1]
-        return LSPIResult(last, status, reason, tuple(policies), returns, self.steps, 0)
+        problem = reason if status == "stopped" and len(policies) < self.max_iterations else None
+        return LSPIResult(last, status, reason, tuple(policies), returns, self.steps, 0, problem)
 
     def greedy_runs(
         self, policy: Any, initial: Policy | None, settings: Settings, *, can_choose: bool
-    ) -> list[Iterations]:
-        """One run for each setting, all on the same steps."""
+    ) -> tuple[Experience, list[Iterations]]:
+        """The steps, and one run on them for each setting."""
         space = self.env.action_space
         assert isinstance(space, Discrete)
         self._refuse_early(settings.draft(), int(space.n))
@@ -173,13 +182,17 @@ class Job:
         with progress_bar("Iterating", len(options) * most, self.progress) as advance:
             for features, xi in options:
                 encoded = Samples(samples.encode(features, seen), *steps)
-                run = iterate(encoded, self.solver.with_xi(xi), following, most, advance)
-                # One setting's rows are freed before the next one's are made.
-                del encoded
+                if settings.is_automatic and isinstance(features, OneHot):
+                    encoded = samples.with_untried_pairs(encoded, tried)
+                first = np.pad(following, (0, len(encoded.source) - len(source)))
+                run = iterate(encoded, self.solver.with_xi(xi), first, most, advance)
                 advance(most - len(run.policies))
                 found = [GreedyPolicy(features, w, tried, int(space.start)) for w in run.policies]
                 runs.append(run._replace(policies=found))
-        return runs
+                self.promises[found[-1]] = Promise.of(found[-1], experience, encoded.rows)
+                # One setting's rows are freed before the next one's are made.
+                del encoded
+        return experience, runs
 
     def _refuse_early(self, draft: Features, n_actions: int) -> None:
         """Raise now what would otherwise be raised after the long work of collecting."""
@@ -191,7 +204,9 @@ class Job:
             if exact:
                 require_square(n_actions * draft._row_entries)
 
-    def best_of(self, runs: list[Iterations], episodes: Episodes, *, test_all: bool) -> LSPIResult:
+    def best_of(
+        self, runs: list[Iterations], experience: Experience, episodes: Episodes, *, test_all: bool
+    ) -> LSPIResult:
         """A run that converged offers its last policy, and any other run offers them all."""
         offers = [
             (policy, run)
@@ -204,9 +219,11 @@ class Job:
             policy, run = max(reversed(offers), key=lambda offer: episodes.returns[offer[0]])
         if test_all:
             episodes.test(run.policies, self.progress)
+        promise, is_own = self.promises.get(policy), run.status == "converged"
+        problem = broken_promise(policy, promise, self.env, experience, episodes, is_own=is_own)
         returns = np.array([episodes.returns.get(each, np.nan) for each in run.policies])
         outcome = (run.status, run.reason, tuple(run.policies), returns)
-        return LSPIResult(policy, *outcome, self.steps, episodes.steps)
+        return LSPIResult(policy, *outcome, self.steps, episodes.steps, problem)
 
 
 def _tried(action: Indices, space: "Discrete[Any]") -> Mask:

@@ -9,12 +9,13 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from scipy import sparse
 
-from sketch_pe.core.arrays import Indices
+from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.checks import require_memory
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
 from sketch_pe.core.seeds import generator
 from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.action_values.lstdq import Samples
 from sketch_pe.features.base import Features
 from sketch_pe.sources.following import follow
 from sketch_pe.sources.policies.base import Policy
@@ -64,6 +65,26 @@ def gather(
 def following_actions(experience: Experience, action: Indices) -> Indices:
     """The action taken after each step. Where the run was cut, the step's own stands in."""
     return np.append(np.where(experience.first[1:], action[:-1], action[1:]), action[-1])
+
+
+def with_untried_pairs(samples: Samples, tried: Mask) -> Samples:
+    """A table's samples, and for each action never tried in a state, a last step that pays badly.
+
+    Its Q would otherwise be 0, which lures the policy wherever values are negative.
+    """
+    rows, source, action, reward, discount, basis = samples
+    assert isinstance(rows, SparseRows)
+    _, seen_at, state = np.unique(rows.tocsr().indices, return_index=True, return_inverse=True)
+    untried = np.tile(tried, (len(seen_at), 1))
+    untried[state[source], action] = False
+    # The last row can begin no step, as none follows it.
+    which, actions = np.nonzero(untried & (seen_at < len(rows) - 1)[:, None])
+    worst = reward.min() / max(1 - discount.max(), 1 / len(seen_at))
+    if worst >= 0:
+        return samples
+    more = (seen_at[which], actions, np.full(len(which), worst), np.zeros(len(which)))
+    joined: list[Any] = [np.append(*pair) for pair in zip(samples[1:5], more, strict=True)]
+    return Samples(rows, joined[0], joined[1], joined[2], joined[3], basis)
 
 
 def encode(features: Features, observations: Any) -> Rows:

@@ -35,15 +35,15 @@ class Settings:
     """The pairs (features, ξ) that are worth a run. A ξ of None is the learner's own default."""
 
     def __init__(self, env: Env, gamma: float | None, features: Any, seed: int | None) -> None:
-        self._automatic = features is None and not made_for_control(env)
+        self.is_automatic = features is None and not made_for_control(env)
         self._space, self._seed = env.observation_space, derive_seed(seed, "features")
-        if self._automatic:
+        if self.is_automatic:
             features = RandomFourier.kind if needs_sample(self._space) else OneHot(self._space)
         self._recipe = Recipe(env, gamma=gamma, features=features, seed=seed)
         self.gamma = self._recipe.gamma
 
     def scaled_from(self, sample: Any) -> list[Setting]:
-        if not (self._automatic and needs_sample(self._space)):
+        if not (self.is_automatic and needs_sample(self._space)):
             features = self._recipe.features(sample)
             exact = features.n_features <= FEW_FEATURES or isinstance(features, OneHot)
             return [(features, NEARLY_EXACT if exact else None)]

@@ -211,3 +211,37 @@ def test_bad_options_are_refused_before_any_step(options, message, monkeypatch):
 def test_unsuitable_envs_and_policies_are_refused(env, options, message):
     with pytest.raises(ValueError, match=message):
         spe.lspi(env(), **options)
+
+
+class Trap(gym.Env):
+    """Every step of a corridor costs 1. Action 1 moves on, and is all that is tried in state 0."""
+
+    observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        self.state += int(action)
+        return self.state, -1.0, self.state == 2, False, {}
+
+
+def in_the_trap(**options):
+    rng = np.random.default_rng(0)
+    options |= {"gamma": 0.9, "steps": 500, "horizon": 50, "seed": 0}
+    return spe.lspi(Trap(), lambda state: 1 if state == 0 else int(rng.integers(2)), **options)
+
+
+def test_an_untried_pair_does_not_lure_the_default_table():
+    result = in_the_trap()
+    assert (result.problem, result.policy.actions([0, 1]).tolist()) == (None, [1, 1])
+    assert result.policy.q_values([0]).max() == pytest.approx(-1.9, abs=1e-3)
+
+
+def test_a_q_that_the_policy_does_not_earn_is_a_problem():
+    # The plain table leaves the untried pair at 0, and taking it forever earns −(1 − 0.9⁵⁰)/0.1.
+    with pytest.warns(RuntimeWarning, match="Q promises 0 .* earned -9.948"):
+        result = in_the_trap(features="one-hot")
+    assert result.status == "converged"
+    assert result.problem in repr(result)
