@@ -32,3 +32,10 @@ def test_comparing_policies(run, tmp_path):
     assert (found["comparison"].best, found["gain"] < 0) == ("behaviour", True)
     assert found["audit"].rmse < found["audit"].critic_rmse
     assert (tmp_path / "comparison.png").exists()
+
+
+def test_ranking_from_a_csv(run, tmp_path):
+    results = run("rank_from_csv.py")["results"]
+    # Ordering at nearly every step pays 5 a time, for a stock that is hardly ever short.
+    assert results.difference("order below 3", "order below 11")[1] > 0
+    assert (tmp_path / "ranking.png").exists()

@@ -156,6 +156,11 @@ def test_a_policy_that_the_log_cannot_answer_for_has_a_problem(log, gain):
         assert spe.evaluate(linear_log(**log), lambda x: gain * x, gamma=GAMMA, seed=0).problem
 
 
+def test_given_features_that_cannot_hold_q_have_a_problem():
+    with pytest.warns(RuntimeWarning, match="These features give"):
+        spe.evaluate(linear_log(), lambda x: -0.7 * x, gamma=GAMMA, features=np.tanh, seed=0)
+
+
 def bandit(actions, rewards, **more):
     zeros = np.zeros(len(rewards), int)
     return spe.Log(

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -149,19 +150,24 @@ def spread(
 
     Parts are made in the caller's thread, as a policy may expect, while the workers are busy.
     """
-    n_jobs = joblib.parallel.get_active_backend()[1]
+    backend, n_jobs = joblib.parallel.get_active_backend()
     n_jobs = n_jobs or (min(joblib.cpu_count(), MOST_THREADS) if threads else 1)
-    parallel = joblib.Parallel(
-        n_jobs, prefer="threads", return_as="generator", pre_dispatch="all", batch_size=1
-    )
-    with ExitStack() as stack:
-        workers, waiting = joblib.effective_n_jobs(n_jobs), iter(parts)
-        if workers > 1:
-            stack.enter_context(threadpool_limits(1))
-        stack.enter_context(parallel)
+    options = {
+        "prefer": "threads",
+        "return_as": "generator",
+        "pre_dispatch": "all",
+        "batch_size": 1,
+    }
+    workers, waiting = joblib.effective_n_jobs(n_jobs), iter(parts)
+    with threadpool_limits(1) if workers > 1 else nullcontext():
         wave = list(islice(waiting, workers))
         while wave:
-            results = parallel([joblib.delayed(task)(part) for part in wave])
+            if client := getattr(backend, "client", None):
+                # joblib's Dask backend can lose results if one call follows closely on another.
+                options["backend"] = type(backend)(client=client)
+            results = joblib.Parallel(n_jobs, **options)(
+                [joblib.delayed(partial(task))(p) for p in wave]
+            )
             wave = list(islice(waiting, PARTS_A_WORKER * workers))
             yield from results
 

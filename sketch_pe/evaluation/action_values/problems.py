@@ -99,13 +99,26 @@ def of_learner(name: str, value: float, exact: Judgement) -> str | None:
     )
 
 
+def of_features(own: Uncertainty, default: Uncertainty) -> str | None:
+    if not _are_apart(own, default):
+        return None
+    return (
+        f"These features give {own.value:.4g}, but the default ones give {default.value:.4g}, "
+        "so they may not hold this policy's action values. Leave features out."
+    )
+
+
+def _are_apart(one: Uncertainty, other: Uncertainty) -> bool:
+    allowed = max(APART * math.hypot(one.reach, other.reach), abs(one.value) / 100)
+    return abs(one.value - other.value) > allowed
+
+
 def of_estimators(methods: Mapping[str, Uncertainty], effective_episodes: float) -> str | None:
     """The doubly robust estimate needs no good features, but does need many similar episodes."""
     direct, robust = methods["lstd-q"], methods.get("doubly-robust")
     if robust is None or effective_episodes < FEWEST_EFFECTIVE_EPISODES:
         return None
-    allowed = max(APART * math.hypot(direct.reach, robust.reach), abs(direct.value) / 100)
-    if abs(direct.value - robust.value) <= allowed:
+    if not _are_apart(direct, robust):
         return None
     return (
         f"The estimators disagree: LSTD-Q gives {direct.value:.4g}, and the doubly robust one "

@@ -8,7 +8,9 @@ from gymnasium.spaces import Discrete
 
 from sketch_pe.agents.td import TD
 from sketch_pe.core.checks import canonical_name
+from sketch_pe.core.experience import first_steps
 from sketch_pe.core.progress import progress_bar
+from sketch_pe.core.spaces import ARRAY_SPACES, n_dimensions
 from sketch_pe.evaluation.action_values import learners, problems
 from sketch_pe.evaluation.action_values.basis import PairBasis, default_basis
 from sketch_pe.evaluation.action_values.coverage import Coverage
@@ -20,6 +22,7 @@ from sketch_pe.evaluation.action_values.passes import Found, Passes
 from sketch_pe.evaluation.action_values.result import Findings, LogEstimate
 from sketch_pe.evaluation.action_values.targets import Target
 from sketch_pe.evaluation.action_values.terms import ActionTerms
+from sketch_pe.evaluation.action_values.uncertainty import Uncertainty
 from sketch_pe.evaluation.recipe import AGENT_NAMES, AUTO, Recipe
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import representative_env, single_action_space, single_space
@@ -29,6 +32,7 @@ from sketch_pe.sources.policies.adapting import as_policy
 
 # The exact solution holds a few square matrices of this size, or sparse ones of a table's.
 MOST_EXACT_FEATURES = 4096
+CHECKED_STEPS, CHECKED_DIMENSIONS = 50_000, 256
 
 
 def needs_action_values(
@@ -98,7 +102,10 @@ def score_policies(
     passes = Passes(parts, exact, targets, source.log_chances)
     with progress_bar("Learning", parts.steps, progress) as advance:
         fitting, found = passes.run(recipe.gamma, seed, advance)
-    scoring = Scoring(source, passes, fitting, own, recipe.gamma, limit)
+    checks = None
+    if features is not None and exact.features is own.features and not exact.is_table:
+        checks = _second_opinions(source, parts, exact.terms, targets, recipe.gamma, seed)
+    scoring = Scoring(source, passes, fitting, own, recipe.gamma, limit, checks)
     return {name: scoring.result(at, found[at], agents[at]) for at, name in enumerate(policies)}
 
 
@@ -117,6 +124,25 @@ def _bases(
     return chosen, own or chosen
 
 
+def _second_opinions(
+    source: OthersSteps,
+    parts: Parts,
+    terms: ActionTerms,
+    targets: list[Target],
+    gamma: float,
+    seed: int | None,
+) -> list[Uncertainty] | None:
+    """Each start value by the default features, on the log's first steps, to check a user's own."""
+    space = source.observation_space
+    if not isinstance(space, ARRAY_SPACES) or n_dimensions(space) > CHECKED_DIMENSIONS:
+        return None
+    steps = min(parts.steps, CHECKED_STEPS)
+    some = Parts(first_steps((part.steps for part in parts), steps), steps, seed)
+    basis = default_basis(space, terms, some.sample, steps, gamma, seed)
+    fitting, found = Passes(some, basis, targets, lambda _: None).run(gamma, seed, lambda _: None)
+    return [Judgement(fitting, some, each.candidates, each.residuals).uncertainty for each in found]
+
+
 @dataclass(frozen=True)
 class Scoring:
     """What the passes found, on its way to a result. `limit` is an episodic return's time limit."""
@@ -127,6 +153,7 @@ class Scoring:
     basis: PairBasis
     gamma: float
     limit: int | None
+    checks: list[Uncertainty] | None
 
     def result(self, index: int, found: Found, agent: Any) -> LogEstimate:
         parts, basis = self.passes.parts, self.basis
@@ -134,6 +161,8 @@ class Scoring:
         theta, answer, methods = judged.theta, judged.uncertainty, {}
         doubts = [self.source.doubt, *problems.of_log(parts, self.gamma)]
         doubts += problems.of_solution(judged, parts, self.gamma, self.limit)
+        if self.checks:
+            doubts.append(problems.of_features(answer, self.checks[index]))
         if agent is not None and agent.n_features == basis.n_features:
             theta = learners.learn_pairs(agent, basis, self.gamma, self.passes, index)
             value, weights = learners.read_off(basis, theta, self.passes, index)

@@ -83,16 +83,24 @@ def sums_of(basis: PairBasis, gamma: float, n_folds: int, seed: int, part: Part)
 Solve = Callable[..., Any]
 
 
-def factored(matrix: Any) -> Solve:
-    """solve(b) or solve(b, True) for the transpose. A singular matrix gives what is not finite."""
+def factored(matrix: Any, order: Indices | None = None) -> Solve:
+    """solve(b), or solve(b, True) for the transpose. A singular matrix gives what is not finite.
+
+    A sparse matrix's unknowns are eliminated in `order`, if that is given.
+    """
     if not is_sparse(matrix):
         factors, pivots, _ = lapack.dgetrf(matrix, overwrite_a=True)
         return lambda right, flip=False: lapack.dgetrs(factors, pivots, right, trans=int(flip))[0]
+    options: Any = {"permc_spec": "NATURAL", "diag_pivot_thresh": 0}
+    if order is None:
+        order = np.arange(matrix.shape[0])
+        options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 1e-6}
     try:
-        lu = splu(sparse.csc_array(matrix), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=1e-6)
+        lu: Any = splu(sparse.csc_array(sparse.csr_array(matrix)[order][:, order]), **options)
     except RuntimeError:
         return lambda right, flip=False: right * np.nan
-    return lambda right, flip=False: lu.solve(right, "T" if flip else "N")
+    back = np.argsort(order)
+    return lambda right, flip=False: lu.solve(right[order], "T" if flip else "N")[back]
 
 
 def ridged(matrix: Any, ridge: Vector) -> Any:
@@ -108,6 +116,7 @@ class System:
 
     def __init__(self, basis: PairBasis, sums: Sums, policy: int) -> None:
         self._size, self._target = basis.n_features, sums.target.astype(float)
+        self._order: Indices | None = None
         if basis.is_table:
             # With the states' values as further unknowns, the system stays as sparse as the MDP.
             visits = sums.shared[[0]].toarray().ravel()
@@ -115,6 +124,10 @@ class System:
             means = scaled_rows(sums.onward[policy], 1 / np.where(visits > 0, visits, np.inf))
             blocks = [[sums.gram, -sums.shared], [-means, sparse.eye_array(basis.n_shared)]]
             self._matrix = sparse.block_array(blocks)
+            # Pairs, then states, their values, and last the constants, which touch everything.
+            at, m = np.arange(self._size + basis.n_shared), basis.n_shared
+            stage = np.select([at >= self._size, at % m == 0, at < m], [2, 3, 1], 0)
+            self._order = np.argsort(stage, kind="stable")
         else:
             stack: Any = sparse.hstack if is_sparse(sums.gram) else np.hstack
             self._matrix = sums.gram - stack([sums.shared, sums.onward[policy]])
@@ -127,7 +140,7 @@ class System:
             both[:, kept] = solve(self._target[kept]), solve(start[kept], True)
             return both
         more = (0, self._matrix.shape[0] - self._size)
-        solve = factored(ridged(self._matrix, np.pad(ridge, more)))
+        solve = factored(ridged(self._matrix, np.pad(ridge, more)), self._order)
         both[0] = solve(np.pad(self._target, more))[: self._size]
         both[1] = solve(np.pad(start, more), True)[: self._size]
         return both
