@@ -67,13 +67,13 @@ class LeftSketchedATD(SketchedATD):
         ):  # fmt: skip
             super()._learn(chunk)
             return
-        tallies = (pace.vectors, pace.sums) if pace else UNPACED
+        tallies, sums = (pace.vectors, pace.sums) if pace else UNPACED
         with self._lock:
             descent.diverged = _sparse_steps(
                 *x.parts, *x_next.parts, reward, discount, first, rho, scratch_zeros(d),
                 self._stream.memory, system.left.columns, system.trace, system.transposed,
                 system.is_touched, self._root, system.k, descent.settings, descent.own,
-                *tallies, *descent.lazy.parts(x),
+                tallies, sums, *descent.lazy.parts(x),
             )  # fmt: skip
             self._stream.steps += 1
             self._until_refresh -= 1
