@@ -77,7 +77,7 @@ def median_rmse(name, seeds, **options):
 @pytest.mark.parametrize("features", ["rbf", "tiles"])
 @pytest.mark.parametrize("name", ["MountainCar", "PuddleWorld"])
 def test_defaults_reach_an_rmse_of_15(name, features):
-    assert median_rmse(name, 10, features=features, steps=10_000) <= 15
+    assert median_rmse(name, 10, features=features, steps=10_000, agent="atd-l") <= 15
 
 
 def test_the_order_of_the_learners_on_mountain_cars_tiles():
