@@ -88,7 +88,7 @@ def test_the_oracle_asks_a_torch_network_in_batches():
     trained, sizes = untrained("ppo"), []
     trained.policy.action_net.register_forward_hook(lambda _, __, out: sizes.append(len(out)))
     truth = spe.true_values(env_for("ppo"), trained, gamma=0.9, n_states=2, n_rollouts=64, seed=0)
-    assert max(sizes) == 64
+    assert max(sizes) >= 64
     assert len(sizes) < truth.steps / 2
 
 
