@@ -6,8 +6,8 @@ from sketch_pe.evaluation.returns import ObservedReturns
 
 # An error matters from this share of the values' size. It is sure from this many standard errors.
 MATTERS, SURE = 0.1, 3.0
-# The values are not yet known where their standard error is this share of an error that matters.
-UNSURE = 0.55
+# The values are not yet known where their interval reaches this many times an error that matters.
+UNSURE = 1.25
 FEWEST_HORIZONS = 2
 
 NEVER_ENDS = (
@@ -103,10 +103,10 @@ def _wrong_elsewhere(recent: Misfit) -> str | None:
 
 
 def _too_few_steps(recent: Misfit, steps: int) -> str | None:
-    stderr = recent.shift_stderr * (len(recent.values) / steps) ** 0.5
-    if not stderr > UNSURE * max(MATTERS * recent.size, 2 * recent.spread):
+    reach = recent.shift_reach * (len(recent.values) / steps) ** 0.5
+    if not reach > UNSURE * max(MATTERS * recent.size, 2 * recent.spread):
         return None
     return (
-        f"These steps fix the values only to within about {2 * stderr:.2g}, where their size is "
+        f"These steps fix the values only to within about {reach:.2g}, where their size is "
         f"{recent.size:.3g}. Use more steps."
     )

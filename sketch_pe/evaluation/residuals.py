@@ -26,15 +26,14 @@ class Misfit(NamedTuple):
 
     Attributes:
         values: At the states that those steps left.
-        shift: What the fit adds to their mean,
-        error: and the RMS of all that it changes. The values' RMSE is at least this, but for noise.
+        shift_reach: The longer side of a 95% interval for their mean.
+        error: The RMS of what the fit changes. The values' RMSE is at least this, but for noise.
         size, spread: The RMS and the standard deviation of the values, once fitted.
         noise: The RMS of return minus fitted value.
     """
 
     values: Vector
-    shift: float
-    shift_stderr: float
+    shift_reach: float
     error: float
     error_stderr: float
     size: float
@@ -68,10 +67,11 @@ def misfit(run: Experience, values: Vector, gamma: float) -> Misfit | None:
     cuts = np.unique(np.arange(STRETCHES) * run.steps // STRETCHES)
     terms = np.add.reduceat(gain * errors, cuts, axis=1)
     error, spread = float(np.linalg.norm(change)), abs(deviation + change[1:].sum())
-    stderrs = np.linalg.norm([terms[0], change / (error or 1) @ terms], axis=1).tolist()
+    shift_reach = float(np.abs(Spread.of_terms(terms[0]).around(0.0)).max())
+    error_stderr = float(np.linalg.norm(change / (error or 1) @ terms))
     noise = math.sqrt(np.mean(sum_ahead(rho * errors, carry) ** 2))
     size = math.hypot(mean + change[0], spread)
-    return Misfit(left, float(change[0]), stderrs[0], error, stderrs[1], size, spread, noise)
+    return Misfit(left, shift_reach, error, error_stderr, size, spread, noise)
 
 
 class Starts(NamedTuple):

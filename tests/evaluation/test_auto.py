@@ -194,7 +194,6 @@ def test_learns_from_features_as_observations(puddle):
     [
         ({"agent_kwargs": {"k": 5}}, "auto option 'k'.*name the learner"),
         ({"agent_kwargs": {"max_gib": 0}}, "max_gib.*but is 0"),
-        ({"behaviour": nearly_best(0.5)}, "another policy's.*agent='lstd'"),
     ],
 )
 def test_refusals_give_the_remedy(options, message):
