@@ -17,7 +17,7 @@ from sketch_pe.core.files import atomic_write
 COLOURS = {
     "td": "#009E73",
     "tdc": "#999933",
-    "true-online-td": "#44AA99",
+    "true-online-td": "#7A4A00",
     "emphatic-td": "#AA4499",
     "gtd2": "#CC6677",
     "tdrc": "#117733",

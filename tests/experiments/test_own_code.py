@@ -80,6 +80,7 @@ def test_two_workers_get_the_current_code_and_another_process_resumes(tmp_path):
     assert json.loads(printed)["stored"] == 5
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_row_in_a_foreign_env_is_what_evaluate_gives(tmp_path):
     def stick_on_18(observation):
         return int(observation[0] < 18)

@@ -33,6 +33,7 @@ def sweep(out, **changes):
     return spe.sweep(SMALL | changes, out=out, workers=1)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_row_is_what_evaluate_gives_with_its_seed(tmp_path, no_plots):
     sweep(tmp_path, runs=1, divide_by_l1_norm="alpha")
     env = gym.make(SMALL["env"])
