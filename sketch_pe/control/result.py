@@ -46,7 +46,6 @@ class LSPIResult(Reported):
         steps: The steps that it learned from.
         rollout_steps: The steps of all test episodes.
         problem: None, or why not to trust it, as when the policy does not earn what Q promises.
-        iterations: How many iterations gave a policy.
 
     Example:
         >>> result = spe.lspi(gym.make("sketch_pe/LQR-v0"), steps=2_000, seed=0)
@@ -65,6 +64,7 @@ class LSPIResult(Reported):
 
     @property
     def iterations(self) -> int:
+        """How many iterations gave a policy."""
         return len(self.policies)
 
     def _saved_as(self) -> Any:

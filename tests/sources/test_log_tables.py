@@ -113,6 +113,7 @@ def test_batches_join_without_losing_a_step(suffix, tmp_path, monkeypatch):
         (CLEAN.replace("0.25", "n/a"), "column 'x', row 2 .* 'n/a'"),
         (CLEAN.replace("0.25", "inf"), "column 'x', row 2 .* 'inf'"),
         (CLEAN.replace("right,0", " ,0"), "column 'u', row 2 .* blank"),
+        (CLEAN.replace("4,left", "4,LEFT"), "column 'u', row .* both 'LEFT' and 'left'"),
         (CLEAN.replace("0,False", "0,maybe"), "column 'done', row 2 .* 'maybe'"),
         (CLEAN.replace("0,False", "0,True"), "column 'run', row 4 .* after its end"),
         (CLEAN.replace("1000.5", '"1,000"'), "column 'reward', row 4 .* decimals or thousands"),

@@ -1,6 +1,7 @@
 """The spaces of a log: checked against its rows where they are given, and else inferred."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,6 +51,7 @@ class Extent:
                     f"In {naming.cell(role, rows[0])} and on, the actions are text with over "
                     f"{MOST_LABELS:,} different values, such as {values[0, 0].item()!r}."
                 )
+            self._refuse_lookalikes(values[:, 0], rows, naming)
             return
         if self.given is not None:
             self._check(role, values, rows, naming)
@@ -58,6 +60,16 @@ class Extent:
         self._type = np.result_type(self._type, values)
         if self._whole and values.dtype.kind == "f":
             self._whole = bool((values == np.floor(values)).all())
+
+    def _refuse_lookalikes(self, values: Any, rows: Indices, naming: Naming) -> None:
+        """Words that differ only in letter case or in encoding are likely to be one action."""
+        spellings: dict[str, str] = {}
+        for label in self.labels.tolist():
+            other = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
+            if other != label and len(label) > 1:
+                rarer = min((a for a in (label, other) if a in values), key=values.tolist().count)
+                rule = f"The log has both {other!r} and {label!r}. Spell each action in one way."
+                naming.require(values != rarer, self._role, values, rows, rule)
 
     def _check(self, role: str, values: Any, rows: Indices, naming: Naming) -> None:
         assert self.given is not None
