@@ -15,6 +15,7 @@ from sketch_pe.evaluation.off_policy import off_policy_options
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
 from sketch_pe.evaluation.warm_up import learn_from
 from sketch_pe.oracle.truth import TrueValues
+from sketch_pe.sources.env_kinds import single_space
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import is_log, open_source
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
@@ -71,6 +72,8 @@ def evaluate(
         >>> round(spe.evaluate(env, lambda state: 2, gamma=0.9, steps=500).value(0), 1)
         1.0
     """
+    if not is_log(env):
+        single_space(env)  # This refuses what is no env, before anything is asked of it.
     learner = {"agent": agent, "agent_kwargs": agent_kwargs, "features": features}
     by_actions = needs_action_values(env, policy, behaviour, agent, agent_kwargs, episodic)
     if truth is not None and (by_actions or episodic):
