@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,8 +59,9 @@ class Experience:
         batches = [part.observations for part in parts]
         joined = np.concatenate(batches) if type(batches[0]) is np.ndarray else [*chain(*batches)]
         offsets = np.cumsum([0, *map(len, batches[:-1])])
-        source = np.concatenate([part.source + at for part, at in zip(parts, offsets, strict=True)])
-        columns = zip(*(part._columns() for part in parts), strict=True)
+        sources = [part.source for part in parts]
+        source = np.concatenate(sources) + np.repeat(offsets, [*map(len, sources)])
+        columns = zip(*map(_step_columns, parts), strict=True)
         stacked: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
         return Experience(joined, source, *stacked)
 
@@ -69,7 +71,7 @@ class Experience:
             return self
         source = self.source[start:stop]
         columns: list[Any] = [
-            None if each is None else each[start:stop] for each in self._columns()
+            None if each is None else each[start:stop] for each in _step_columns(self)
         ]
         return Experience(
             self.observations[source[0] : source[-1] + 2], source - source[0], *columns
@@ -77,10 +79,6 @@ class Experience:
 
     def blocks(self, size: int) -> Iterator["Experience"]:
         return (self.between(start, start + size) for start in range(0, self.steps, size))
-
-    def _columns(self) -> list[Any]:
-        """The fields after `source`, which have an entry for each step."""
-        return [getattr(self, name) for name in self.__match_args__[2:]]
 
     @property
     def steps(self) -> int:
@@ -106,6 +104,10 @@ class Experience:
         """As `chunk`, but without copying dense rows until a part of them is asked for."""
         rho = np.ones(self.steps) if self.rho is None else self.rho
         return IndexedChunk(rows, self.source, self.reward, self.discount(gamma), self.first, rho)
+
+
+# The fields after `source`, which have an entry for each step.
+_step_columns = attrgetter(*Experience.__match_args__[2:])
 
 
 def picked(observations: Any, which: slice | Indices) -> Any:

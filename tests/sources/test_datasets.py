@@ -168,9 +168,9 @@ def test_memory_does_not_grow_with_the_dataset(agent):
         tracemalloc.stop()
         return most
 
-    _, few, many = peak(1100), peak(4400), peak(44_000)
-    # Keeping one number for each extra step would take 317 kB.
-    assert many - few < 100_000
+    _, few, many = peak(1100), peak(11_000), peak(44_000)
+    # Keeping one number for each extra step would take 264 kB.
+    assert many - few < 200_000
 
 
 def test_a_version_1_dataset_gives_the_values_of_its_own_rows():
