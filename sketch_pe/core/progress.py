@@ -2,26 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 @contextmanager
 def progress_bar(label: str, total: float, shown: bool = True) -> Iterator[Callable[[float], None]]:
     """Yields the function that advances the bar. Off a terminal it prints nothing."""
-    if not shown:
+    if not (shown and (console := _console()).is_terminal):
         yield lambda done: None
         return
-    from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
-    console = Console(stderr=True)
     # Pieces of work can differ a thousandfold in cost, so only a long average tells the time left.
     with Progress(
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-        speed_estimate_period=86_400,
+        console=console, transient=True, redirect_stdout=False, speed_estimate_period=86_400
     ) as progress:
         task = progress.add_task(escape(label), total=total)
         yield lambda done: progress.advance(task, done)
+
+
+def _console() -> Any:
+    from rich.console import Console
+
+    return Console(stderr=True)

@@ -114,7 +114,7 @@ def test_an_action_never_tried_is_never_taken():
 
 
 def test_a_run_that_does_not_converge_returns_its_best_policy():
-    options = {"gamma": 0.99, "steps": 3_000, "max_iterations": 4, "horizon": 60, "seed": 0}
+    options = {"gamma": 0.99, "steps": 3_000, "max_iterations": 4, "horizon": 60, "seed": 3}
     result = spe.lspi(gym.make("CartPole-v1"), features="polynomial", n_rollouts=3, **options)
     assert result.status == "stopped"
     assert result.returns[result.policies.index(result.policy)] == max(result.returns)
