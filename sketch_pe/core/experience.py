@@ -61,7 +61,7 @@ class Experience:
         offsets = np.cumsum([0, *map(len, batches[:-1])])
         sources = [part.source for part in parts]
         source = np.concatenate(sources) + np.repeat(offsets, [*map(len, sources)])
-        columns = zip(*map(_step_columns, parts), strict=True)
+        columns = zip(*map(step_columns, parts), strict=True)
         stacked: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
         return Experience(joined, source, *stacked)
 
@@ -71,7 +71,7 @@ class Experience:
             return self
         source = self.source[start:stop]
         columns: list[Any] = [
-            None if each is None else each[start:stop] for each in _step_columns(self)
+            None if each is None else each[start:stop] for each in step_columns(self)
         ]
         return Experience(
             self.observations[source[0] : source[-1] + 2], source - source[0], *columns
@@ -107,7 +107,7 @@ class Experience:
 
 
 # The fields after `source`, which have an entry for each step.
-_step_columns = attrgetter(*Experience.__match_args__[2:])
+step_columns = attrgetter(*Experience.__match_args__[2:])
 
 
 def picked(observations: Any, which: slice | Indices) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
-from sketch_pe.core.experience import Experience, picked
+from sketch_pe.core.experience import Experience, picked, step_columns
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.shelf import Shelf
 
@@ -139,7 +139,7 @@ def _joined(stream: Iterable[Experience]) -> Iterator[Experience]:
 
 def _apart(steps: Experience, at: Indices) -> Experience:
     both = (steps.source[at, None] + np.arange(2)).ravel()
-    columns: list[Any] = [None if each is None else each[at] for each in steps._columns()]
+    columns: list[Any] = [None if each is None else each[at] for each in step_columns(steps)]
     return Experience(picked(steps.observations, both), 2 * np.arange(len(at)), *columns)
 
 
