@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Indices, Mask
-from sketch_pe.core.experience import step_columns
 
 # A batch holds about this many numbers, so memory does not grow with the log.
 BATCH_ENTRIES = 2**23
@@ -38,11 +37,11 @@ class LogRows:
         return len(self.number)
 
     def __getitem__(self, rows: slice | Indices | Mask) -> Self:
-        picked: list[Any] = [None if each is None else each[rows] for each in step_columns(self)]
+        picked: list[Any] = [None if each is None else each[rows] for each in self._columns()]
         return type(self)(*picked)
 
     def __add__(self, other: Self) -> Self:
-        pairs = zip(step_columns(self), step_columns(other), strict=True)
+        pairs = zip(self._columns(), other._columns(), strict=True)
         joined: list[Any] = [None if pair[0] is None else np.concatenate(pair) for pair in pairs]
         return type(self)(*joined)
 
