@@ -112,7 +112,7 @@ class LandmarkSample:
         self._space, self._seed, inputs = space, seed, read(self._observations)
         calm, width = tamed(inputs)
         # The floor keeps an input that is seldom on, such as a pixel, from drowning the others.
-        deviation = np.maximum(calm.std(axis=0), width / 4)
+        deviation = width * np.maximum((calm / np.where(width > 0, width, 1)).std(axis=0), 0.25)
         self._mean, self._scale = calm.mean(axis=0), 1 / np.where(width > 0, deviation, np.inf)
         self._points = self._candidates = _bounded((inputs - self._mean) * self._scale)
         probe = rng.normal(size=len(read)) * self._scale

@@ -50,6 +50,7 @@ SENSORS = {
         *ring.position,
         ring.np_random.normal() * (1e-4 if ring.clock < 2200 else 1),
     ],
+    "squares that overflow": lambda ring: [1e200 * each for each in (*ring.position, 0)],
     "a clock": lambda ring: [*ring.position, ring.clock],
     "odd units": lambda ring: [1e-6 * ring.position[0], 1e7 + 1e4 * ring.position[1], 5],
 }
