@@ -19,7 +19,7 @@ from sketch_pe.features.rbf import RBF
 from sketch_pe.features.scaling import fitted_bounds, unbounded_dimensions
 from sketch_pe.features.spline import Spline
 from sketch_pe.features.state_table import StateTable
-from sketch_pe.features.table import Table
+from sketch_pe.features.table import Lookup
 from sketch_pe.features.tiled_rbf import TiledRBF
 from sketch_pe.features.tiles import TileCoder
 
@@ -28,7 +28,7 @@ FEATURES: dict[str, Any] = {each.kind: each for each in _MAPS}
 # These are made only from data, so a file may name them but a user may not.
 FITTED: dict[str, Any] = {each.kind: each for each in (Landmarks, StateTable)}
 # A table suits only the small envs, whose presets name it.
-BUILDABLE = ChainMap(FEATURES, {Table.kind: Table})
+BUILDABLE = ChainMap(FEATURES, {Lookup.kind: Lookup})
 
 
 def make_features(

@@ -3,11 +3,12 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from collections.abc import Callable
+from typing import Any, ClassVar, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 
-from sketch_pe.core.arrays import Columns, Indices, Vector
+from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
 from sketch_pe.core.checks import require_memory
 from sketch_pe.core.rows import PublicRows, Rows, SparseRows, public_rows
 from sketch_pe.core.spaces import Space, as_batch, batch_of_one, export_space, rebuild_space
@@ -20,6 +21,9 @@ BLOCK_ENTRIES, MAX_BLOCK_ENTRIES = 2**16, 2**24
 MAX_BLOCK_ROWS = 4096
 # A learner holds about this many numbers for each feature, at its default k.
 NUMBERS_PER_FEATURE = 128
+
+# Rows, and the call that fills them.
+Encoding = tuple[Rows, Callable[[], object]]
 
 
 @runtime_checkable
@@ -63,6 +67,21 @@ class Features(ABC):
     @abstractmethod
     def _encode(self, observations: Any) -> Rows:
         """The features of a batch that has been checked."""
+
+    def _encoding(self, at: Matrix) -> Encoding | None:
+        """Rows, and a call that fills them from whatever checked points `at` then holds.
+
+        Online use encodes a few points at a time, where making arrays would be most of the cost.
+        None if the rows differ in length.
+        """
+        shape = self.space.shape
+        batch = at if shape is None else at.reshape(len(at), *shape)
+        rows = self._encode(batch)
+        if not isinstance(rows, SparseRows):
+            return rows, lambda: np.copyto(rows, self._encode(batch))
+        if not self._n_active:
+            return None
+        return rows, lambda: np.copyto(rows.parts[1], cast(Any, self._encode(batch)).parts[1])
 
     def _active_indices(self, observation: Any) -> Indices:
         """The `_n_active` columns of one observation, which is checked here."""

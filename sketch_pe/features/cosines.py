@@ -1,7 +1,8 @@
 """Features that are cosines of linear functions of the observation."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ from sketch_pe.core.checks import count
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import Rows
 from sketch_pe.core.state import Saved, State
-from sketch_pe.features.base import Features
-from sketch_pe.features.inputs import Inputs
+from sketch_pe.features.base import Encoding, Features
+from sketch_pe.features.inputs import SmoothInputs
 
 # Taylor's series for sin(2πx)/x, highest power first. It is exact to rounding for |x| ≤ ¼.
 SINE = tuple(
     (-1) ** i * math.tau ** (2 * i + 1) / math.factorial(2 * i + 1) for i in reversed(range(10))
 )
+# With more inputs than this, BLAS finds the turns faster.
+FEW_INPUTS = 4
 
 
 class Cosines(Features):
@@ -32,13 +35,26 @@ class Cosines(Features):
         self.n_features = len(phase)
 
     @cached_property
-    def _inputs(self) -> Inputs:
-        return Inputs(self.space, most_categories=0)
+    def _inputs(self) -> SmoothInputs:
+        return SmoothInputs(self.space, most_categories=0)
 
     def _encode(self, observations: Any) -> Rows:
-        rows = (self._inputs(observations) - self._origin) @ self._frequency
-        _turns_to_cosines(rows, self._phase, self._amplitude)
+        at = self._inputs(observations)
+        rows = np.empty((len(at), self.n_features))
+        self._filler(at, rows)()
         return rows
+
+    def _encoding(self, at: Matrix) -> Encoding | None:
+        if self._inputs.is_category.any():
+            return super()._encoding(at)
+        rows = np.empty((len(at), self.n_features))
+        return rows, self._filler(at, rows)
+
+    def _filler(self, at: Matrix, rows: Matrix) -> Callable[[], object]:
+        origin, frequency, waves = self._origin, self._frequency, (self._phase, self._amplitude)
+        if len(origin) <= FEW_INPUTS:
+            return partial(_fill_cosines, at, origin, frequency, *waves, rows)
+        return lambda: _turns_to_cosines(np.matmul(at - origin, frequency, out=rows), *waves)
 
     def _state(self) -> State:
         return {
@@ -66,3 +82,18 @@ def _turns_to_cosines(rows: Matrix, phase: Vector, amplitude: Vector) -> None:
             for coefficient in SINE:
                 total = total * square + coefficient
             rows[t, i] = amplitude[i] * x * total
+
+
+@kernel
+def _fill_cosines(
+    at: Matrix, origin: Vector, frequency: Matrix, phase: Vector, amplitude: Vector, rows: Matrix
+) -> None:
+    """A row at a time, while it is in the first-level cache."""
+    for t in range(len(at)):
+        for i in range(len(phase)):
+            rows[t, i] = 0.0
+        for j in range(len(origin)):
+            offset = at[t, j] - origin[j]
+            for i in range(len(phase)):
+                rows[t, i] += offset * frequency[j, i]
+        _turns_to_cosines(rows[t : t + 1], phase, amplitude)

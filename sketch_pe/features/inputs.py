@@ -13,7 +13,7 @@ MAX_CATEGORIES = 256
 WILD = 3
 
 
-class Inputs:
+class SmoothInputs:
     """A `Discrete` part of up to 256 values has no order, so it enters as a one-hot vector.
 
     Attributes:

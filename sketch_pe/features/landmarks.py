@@ -15,7 +15,7 @@ from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
-from sketch_pe.features.inputs import Inputs, tamed
+from sketch_pe.features.inputs import SmoothInputs, tamed
 
 # Scales, centres and gradients come from this many of the sample's states.
 CANDIDATES = 4096
@@ -46,7 +46,7 @@ class Landmarks(Features):
         centres: Matrix,
         constant: float,
     ) -> None:
-        self.space, self._inputs = space, Inputs(space)
+        self.space, self._inputs = space, SmoothInputs(space)
         self._mean, self._scale, self._metric = mean, scale, metric
         self._centres, self._constant, self.n_features = centres, constant, 1 + len(centres)
         distances = cdist(centres, centres)
@@ -93,7 +93,7 @@ class Landmarks(Features):
         return {name: getattr(self, f"_{name}") for name in names}
 
     def _restore(self, saved: Saved) -> None:
-        n = len(Inputs(self.space))
+        n = len(SmoothInputs(self.space))
         metric = saved.array("metric", (n, None))
         centres = saved.array("centres", (None, metric.shape[1]))
         if not 0 < len(centres) <= CANDIDATES:
@@ -106,7 +106,7 @@ class LandmarkSample:
     """Some states that were seen, from which to make `Landmarks` of any size and metric."""
 
     def __init__(self, space: Space, observations: Any, seed: int | None) -> None:
-        rng, read = generator(seed, "landmarks"), Inputs(space)
+        rng, read = generator(seed, "landmarks"), SmoothInputs(space)
         order = rng.permutation(len(observations))
         self._observations = picked(observations, order[:CANDIDATES])
         self._space, self._seed, inputs = space, seed, read(self._observations)

@@ -1,12 +1,14 @@
 """One feature for each state."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from sketch_pe.core.arrays import Indices
-from sketch_pe.core.rows import MAX_FEATURES, Rows
+from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
+from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.rows import MAX_FEATURES, SparseRows
 from sketch_pe.core.spaces import Space, limits, n_states, points, require_whole
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, indicator_rows
@@ -46,17 +48,38 @@ class OneHot(Features):
         self._strides = size // np.cumprod(self._high - self._low + 1)
 
     def _numbers(self, observations: Any) -> Indices:
-        at = points(self.space, observations)
-        # Checked even here, as an index past the end would send a learner out of bounds.
-        require_whole(at, self._low, self._high)
-        return np.asarray((at - self._low) @ self._strides, np.int64)
+        return self._encode(observations).parts[1].astype(np.int64)
 
-    def _encode(self, observations: Any) -> Rows:
-        columns = self._numbers(observations).astype(np.uint32)
-        return indicator_rows(columns, len(columns), 1, self.n_features)
+    def _encode(self, observations: Any) -> SparseRows:
+        rows, fill = self._encoding(points(self.space, observations))
+        fill()
+        return rows
+
+    def _encoding(self, at: Matrix) -> tuple[SparseRows, Callable[[], None]]:
+        columns = np.empty(len(at), np.uint32)
+
+        def fill() -> None:
+            # Checked even here, as an index past the end would send a learner out of bounds.
+            if not _find_states(at, self._low, self._high, self._strides, columns):
+                require_whole(at, self._low, self._high)
+
+        return indicator_rows(columns, len(at), 1, self.n_features), fill
 
     def _state(self) -> State:
         return {}
 
     def _restore(self, saved: Saved) -> None:
         self._number_states()
+
+
+@kernel
+def _find_states(at: Matrix, low: Vector, high: Vector, strides: Vector, columns: Columns) -> bool:
+    """Say whether every point was a state."""
+    for t in range(len(at)):
+        number = 0.0
+        for j in range(len(low)):
+            if not (low[j] <= at[t, j] <= high[j] and at[t, j] == np.floor(at[t, j])):
+                return False
+            number += (at[t, j] - low[j]) * strides[j]
+        columns[t] = number
+    return True

@@ -11,7 +11,7 @@ from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space, limits, n_dimensions
 from sketch_pe.features.base import require_room
 from sketch_pe.features.cosines import Cosines
-from sketch_pe.features.inputs import Inputs
+from sketch_pe.features.inputs import SmoothInputs
 from sketch_pe.features.scaling import one_or_each
 
 
@@ -67,8 +67,8 @@ class RandomFourier(Cosines):
         self._hold(origin, frequency, phase, amplitude)
 
     @cached_property
-    def _inputs(self) -> Inputs:
-        return Inputs(self.space)
+    def _inputs(self) -> SmoothInputs:
+        return SmoothInputs(self.space)
 
 
 def default_length_scale(space: Space) -> float:

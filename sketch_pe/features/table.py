@@ -15,7 +15,7 @@ from sketch_pe.features.base import Features
 from sketch_pe.features.one_hot import OneHot
 
 
-class Table(Features):
+class Lookup(Features):
     """A row for each Discrete state: given as `rows`, or else drawn with `active` ones in it."""
 
     kind = "table"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from sketch_pe.core.rows import MAX_FEATURES, Rows
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space, n_dimensions, points
 from sketch_pe.core.state import Saved, State
-from sketch_pe.features.base import Features, indicator_rows
+from sketch_pe.features.base import Encoding, Features, indicator_rows
 from sketch_pe.features.scaling import grid_bounds, one_or_each, saved_bounds
 
 DEFAULT_MAX_SIZE = 2**18
@@ -75,10 +76,15 @@ class TileCoder(Features):
         self._prepare(size)
 
     def _encode(self, observations: Any) -> Rows:
-        at = points(self.space, observations)
+        rows, fill = self._encoding(points(self.space, observations))
+        fill()
+        return rows
+
+    def _encoding(self, at: Matrix) -> Encoding:
         columns = np.empty(len(at) * self.tilings, np.uint32)
-        _find_tiles(at, self._geometry, self._strides, self._table, self._hash_size, columns)
-        return indicator_rows(columns, len(at), self.tilings, self.n_features)
+        layout = self._geometry, self._strides, self._table, self._hash_size
+        rows = indicator_rows(columns, len(at), self.tilings, self.n_features)
+        return rows, partial(_find_tiles, at, *layout, columns)
 
     def _active_indices(self, observation: Any) -> Indices:
         # Going by way of a batch would cost several times what the tiles do.
