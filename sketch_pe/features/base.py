@@ -78,7 +78,7 @@ class Features(ABC):
         batch = at if shape is None else at.reshape(len(at), *shape)
         rows = self._encode(batch)
         if not isinstance(rows, SparseRows):
-            return rows, lambda: np.copyto(rows, self._encode(batch))
+            return rows, lambda: np.copyto(rows, cast(Matrix, self._encode(batch)))
         if not self._n_active:
             return None
         return rows, lambda: np.copyto(rows.parts[1], cast(Any, self._encode(batch)).parts[1])

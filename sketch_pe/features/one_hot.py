@@ -45,7 +45,7 @@ class OneHot(Features):
             )
         self.n_features = int(size)
         self._low, self._high = limits(self.space)
-        self._strides = size // np.cumprod(self._high - self._low + 1)
+        self._strides = np.asarray(size // np.cumprod(self._high - self._low + 1), np.float64)
 
     def _numbers(self, observations: Any) -> Indices:
         return self._encode(observations).parts[1].astype(np.int64)
