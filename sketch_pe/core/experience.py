@@ -24,6 +24,7 @@ class Experience:
     Attributes:
         observations: Each is held once, so that it is encoded once. An array with one
             observation a row, or a list where the space is a Tuple or a Dict.
+        reward: One number a step, or a row of two or more signals.
         first: Where no trace may carry in: at an episode's start, after a gap, and wherever
             the steps pass from one sub-environment to another.
         episode: Tells apart all the episodes of a source, in whichever sub-environment.
@@ -83,6 +84,10 @@ class Experience:
     @property
     def steps(self) -> int:
         return len(self.reward)
+
+    @property
+    def n_signals(self) -> int:
+        return 1 if self.reward.ndim == 1 else self.reward.shape[1]
 
     def origins(self, steps: slice | Indices | Mask = slice(None)) -> Any:
         """The observations that these steps left, as a batch."""

@@ -19,4 +19,6 @@ EnvLike: TypeAlias = Union[gym.Env[Any, Any], gym.vector.VectorEnv, "VecEnv"]
 PolicyLike: TypeAlias = Union[Callable[..., Action], "BaseAlgorithm"]
 # A name, a feature map, or any function on a batch.
 FeaturesLike: TypeAlias = str | Callable[..., object]
+# A float, or an array where there are several gammas or signals. No type checker can know which.
+Values: TypeAlias = float | Any
 Options: TypeAlias = Mapping[str, object]

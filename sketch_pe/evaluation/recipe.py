@@ -23,6 +23,7 @@ from sketch_pe.features.base import Features
 from sketch_pe.features.defaults import default_features, needs_sample
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import representative_env, single_space
+from sketch_pe.sources.signals import SignalsLike
 
 DEFAULT_AGENT, AUTO = "atd-l", "auto"
 AGENT_NAMES = ChainMap[str, object]({AUTO: None}, AGENTS)  # type: ignore[arg-type]
@@ -45,17 +46,23 @@ class Recipe:
         self,
         env: Any,
         *,
-        gamma: float | None = None,
+        several: bool = False,
+        gamma: Any = None,
+        signals: SignalsLike | None = None,
+        half_life: float | None = None,
         agent: Any = DEFAULT_AGENT,
         agent_kwargs: Mapping[str, Any] | None = None,
         features: Any = None,
         seed: int | None = None,
     ) -> None:
+        """Only a caller that can take `several` values for a state may give a list of gammas."""
         if agent is None:
             agent = DEFAULT_AGENT if agent_kwargs else AUTO
         self.space, core = single_space(env), builtin(representative_env(env))
         self.gamma = discount_of(core, gamma)
-        self.agent_kwargs = _agent_options(agent, agent_kwargs)
+        self.signals, self.agent_kwargs = signals, _agent_options(agent, agent_kwargs)
+        if half_life is not None:
+            self.agent_kwargs["half_life"] = half_life
         self.agent = (
             canonical_name("agent", agent, AGENT_NAMES) if isinstance(agent, str) else agent
         )

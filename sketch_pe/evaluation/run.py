@@ -19,6 +19,7 @@ from sketch_pe.sources.env_kinds import single_space
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import is_log, open_source
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
+from sketch_pe.sources.signals import Signals, SignalsLike
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -31,6 +32,7 @@ def evaluate(
     behaviour: PolicyLike | None = None,
     episodic: bool = False,
     gamma: float | None = None,
+    signals: SignalsLike | None = None,
     steps: int | None = None,
     agent: str | Agent | None = None,
     agent_kwargs: Options | None = None,
@@ -53,6 +55,7 @@ def evaluate(
         episodic: Value the return until the env ends the episode, time limit included. The result's
             `value` and `predict` then take the `step` of the episode, which is 0 by default.
         gamma: The discount. By default 1 with episodic=True, or a built-in env's own.
+        signals: A function of the step that gives the numbers to predict, in place of the reward.
         steps: How many steps to learn from, over all sub-environments. By default 10,000, or the
             whole of a log.
         agent: A learner's name, or an instance, which is updated in place. By default, or with
@@ -81,6 +84,8 @@ def evaluate(
             "truth= gives no curve with episodic=True, or where action values are fitted to "
             "another policy's steps. Leave it out, and score the result with TrueValues.rmse."
         )
+    if signals is not None and (by_actions or episodic or is_log(env)):
+        raise ValueError("signals= needs the state values of a live env.")
     if by_actions:
         run = {"gamma": gamma, "steps": steps, "seed": seed, "progress": progress}
         return _warned(
@@ -90,7 +95,7 @@ def evaluate(
         if is_log(env):
             raise ValueError("On a log, episodic=True needs a policy to score.")
         return _warned(evaluate_episodes(env, policy, gamma, steps, seed, progress, learner))
-    source = open_source(env, policy, behaviour, steps, seed)
+    source = open_source(env, policy, behaviour, steps, seed, Signals(signals))
     source.check_features(features)
     if source.off_policy:
         agent = DEFAULT_AGENT if agent is None else agent

@@ -50,12 +50,18 @@ class WarmUp:
         self._n_held = self._draft_sample = self._n_drafted = 0
         self._estimate = recipe.draft() if waits else recipe.build()
 
+    def expect_signals(self, n_signals: int) -> None:
+        """Refuse, before any step is held or learned, a number of signals that cannot be."""
+        if n_signals > 1:
+            raise ValueError(f"The learner takes one signal, and each step gives {n_signals:,}.")
+
     def learn(self, experience: Experience) -> None:
         if self._recipe.is_auto and not (experience.rho is None or np.allclose(experience.rho, 1)):
             raise ValueError(
                 "agent='auto' judges settings by the returns in the data, and these are another "
                 "policy's. Name a learner, such as agent='lstd'."
             )
+        self.expect_signals(experience.n_signals)
         if self._held is None:
             self._estimate._learn(experience)
         elif experience.steps:

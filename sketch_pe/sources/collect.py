@@ -20,6 +20,7 @@ from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import Players
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
 from sketch_pe.sources.recorder import Recorder
+from sketch_pe.sources.signals import Signals
 
 
 def collect(
@@ -30,11 +31,13 @@ def collect(
     seed: int | None = None,
     chunk_steps: int = 4096,
     salvage: bool = False,
+    signals: Signals | None = None,
 ) -> Iterator[Experience]:
     """Reset `env` and follow `policy` for `steps` steps, yielding `chunk_steps` at a time.
 
     The trajectory depends on `seed` alone, and is the same whether or not it is compiled. With
     `salvage`, the steps that came before an error are yielded, and the error is raised after them.
+    Without `signals`, each reward must be one number.
     """
     steps, chunk_steps = count("steps", steps), count("chunk_steps", chunk_steps)
     actor = as_policy(policy, env, seed)
@@ -45,11 +48,12 @@ def collect(
     sizes = (min(chunk_steps, steps - done) for done in range(0, steps, chunk_steps))
     model = compiled_model(env, actor)
     if model is None:
-        recorder = Recorder(env.observation_space)
+        recorder = Recorder(env.observation_space, signals=signals)
         steps_taken = within(*contexts, _stepped(env, players, recorder, observation, sizes))
         return _salvaged(steps_taken, recorder) if salvage else steps_taken
     assert isinstance(actor, BehaviourPolicy)
-    return _compiled(env, model, actor.rng, sizes)
+    pieces = _compiled(env, model, actor.rng, sizes)
+    return (signals.over(each, env.observation_space) for each in pieces) if signals else pieces
 
 
 def within(
@@ -83,8 +87,8 @@ def _stepped(
         for _ in range(size):
             action = act(observation)
             kept = action if discrete else copy.copy(action)
-            observation, reward, terminated, truncated, _ = step(action)
-            add(observation, reward, terminated, truncated, kept)
+            observation, reward, terminated, truncated, info = step(action)
+            add(observation, reward, terminated, truncated, kept, info)
             if terminated or truncated:
                 observation, _ = env.reset()
                 recorder.begin(observation)

@@ -26,20 +26,24 @@ from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import Players, Policy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
+from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.vector import VectorRecorder
 
 # Observations of at most this many numbers in all are held at a time.
 CHUNK_ENTRIES = 2**22
 
 
-def follow(env: Any, policy: Any, *, steps: int, seed: int | None) -> Iterator[Experience]:
+def follow(
+    env: Any, policy: Any, *, steps: int, seed: int | None, signals: Signals | None = None
+) -> Iterator[Experience]:
     """Reset `env`, and yield exactly `steps` steps of `policy`, in bounded pieces."""
     if not is_vector(env):
         size = CHUNK_ENTRIES // max(1, int(np.prod(env.observation_space.shape or 1)))
-        return collect(env, policy, steps=steps, seed=seed, chunk_steps=min(max(size, 16), 1024))
+        size = min(max(size, 16), 1024)
+        return collect(env, policy, steps=steps, seed=seed, chunk_steps=size, signals=signals)
     actor = as_policy(policy, env, seed)
     require_raw_observations(env, actor)
-    segments = _segments(env, actor, steps, seed)
+    segments = _segments(env, actor, steps, seed, signals)
     return first_steps(
         chain.from_iterable(within(normalisers_held(env), actor._drawing(), segments)), steps
     )
@@ -56,8 +60,10 @@ def require_raw_observations(env: Any, actor: Policy) -> None:
             )
 
 
-def _segments(env: Any, policy: Policy, steps: int, seed: int | None) -> Iterator[list[Experience]]:
-    recorder, players = VectorRecorder(env, single_space(env)), policy._players(env)
+def _segments(
+    env: Any, policy: Policy, steps: int, seed: int | None, signals: Signals | None
+) -> Iterator[list[Experience]]:
+    recorder, players = VectorRecorder(env, single_space(env), signals), policy._players(env)
     action_space = single_action_space(env)
     seed_space(action_space, derive_seed(seed, "action space"))
     mode = AutoresetMode.SAME_STEP if is_vec_env(env) else autoreset_mode(env)
@@ -73,8 +79,11 @@ def _segments(env: Any, policy: Policy, steps: int, seed: int | None) -> Iterato
         for slot in starting.nonzero()[0].tolist() if heeds_ends else ():
             players.begin(slot)
         actions = players.actions(recorder.each(observations))
-        step = env.step(_stacked(action_space, actions, env.num_envs))
-        recorder.add(step, np.array(actions) if isinstance(action_space, ARRAY_SPACES) else None)
+        batch = _stacked(action_space, actions, env.num_envs)
+        # The env may change its actions in place.
+        kept = batch.copy() if isinstance(batch, np.ndarray) else batch
+        step = env.step(batch)
+        recorder.add(step, kept)
         observations = step[0]
         if heeds_ends:
             had_ended, ended = ended, np.logical_or(step[2], len(step) == 5 and step[3])

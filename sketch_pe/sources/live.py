@@ -7,6 +7,7 @@ from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
 from sketch_pe.sources.following import follow, require_raw_observations
 from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.vec_normalize import below_normaliser
 from sketch_pe.sources.weighting import ActionProbabilities, placed, weighted
 
@@ -16,8 +17,16 @@ class LiveSource:
 
     repeatable = False
 
-    def __init__(self, env: Any, policy: Any, behaviour: Any, steps: int, seed: int | None) -> None:
-        self.steps = count("steps", steps)
+    def __init__(
+        self,
+        env: Any,
+        policy: Any,
+        behaviour: Any,
+        steps: int,
+        seed: int | None,
+        signals: Signals | None = None,
+    ) -> None:
+        self.steps, self._signals = count("steps", steps), signals
         self.off_policy = behaviour is not None
         self.env, target = below_normaliser(env, policy)
         target = as_policy(target, self.env, None)
@@ -32,7 +41,9 @@ class LiveSource:
         """A live env needs no check but the recipe's."""
 
     def __iter__(self) -> Iterator[Experience]:
-        steps = follow(self.env, self._actor, steps=self.steps, seed=self._seed)
+        steps = follow(
+            self.env, self._actor, steps=self.steps, seed=self._seed, signals=self._signals
+        )
         if not self.off_policy:
             return steps
         return (weighted(*each, self._target, self._behaviour) for each in placed(steps))

@@ -8,6 +8,7 @@ from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.logs.logged import LoggedSource
 from sketch_pe.sources.logs.minari_reading import MinariEpisodes, is_dataset
 from sketch_pe.sources.logs.reader import LogReader
+from sketch_pe.sources.signals import Signals
 
 DEFAULT_STEPS = 10_000
 
@@ -24,8 +25,14 @@ def reader_of(source: Any) -> LogReader | None:
 
 
 def open_source(
-    env: Any, policy: Any, behaviour: Any, steps: int | None, seed: int | None
+    env: Any,
+    policy: Any,
+    behaviour: Any,
+    steps: int | None,
+    seed: int | None,
+    signals: Signals | None = None,
 ) -> Source:
     if log := reader_of(env):
         return LoggedSource(log, policy, behaviour, steps, seed)
-    return LiveSource(env, policy, behaviour, DEFAULT_STEPS if steps is None else steps, seed)
+    steps = DEFAULT_STEPS if steps is None else steps
+    return LiveSource(env, policy, behaviour, steps, seed, signals)

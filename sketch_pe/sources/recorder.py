@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Discrete, Tuple
 
 from sketch_pe.core.experience import UNKNOWN_AGE, Experience
 from sketch_pe.core.spaces import ARRAY_SPACES, as_batch, limits
+from sketch_pe.sources.signals import Signals, Step
 
 # Up to this many entries, an observation is checked and copied fastest as a Python list.
 SHORT = 64
@@ -19,6 +20,10 @@ SHORT = 64
 FIELDS = 9
 # A recorder that holds this many entries is worth draining.
 FULL = 512 * FIELDS
+ONE_SIGNAL = (
+    " This takes one signal, so combine the rewards in a wrapper. SketchedEvaluator, true_values "
+    "and evaluate take several, though not with episodic=True or where action values are fitted."
+)
 
 
 class Recorder:
@@ -30,9 +35,23 @@ class Recorder:
     One thread may drain while another adds: a step goes in by a single operation on a list.
     """
 
-    def __init__(self, space: gym.Space[Any], episodes: Iterator[int] | None = None) -> None:
-        """The recorders of one vector env take their episodes' numbers from one counter."""
-        self.space = space
+    def __init__(
+        self,
+        space: gym.Space[Any],
+        episodes: Iterator[int] | None = None,
+        signals: Signals | None = None,
+        keeps_actions: bool = True,
+    ) -> None:
+        """The recorders of one vector env share the counter of `episodes`, and `signals`.
+
+        Without `signals`, a reward must be one number.
+        """
+        self.space, self._signals, self._keeps_actions = space, signals, keeps_actions
+        self._function = signals.function if signals else None
+        # Whether a step's one signal is known to be its reward.
+        self._is_plain = signals is None
+        # For the function: the latest observation, in the form that the env gave it.
+        self._seen: Any = None
         self._checked_copy, self._dtype = _copier(space)
         self._current: Any = None
         self._episodes = episodes or iter(range(sys.maxsize))
@@ -54,9 +73,17 @@ class Recorder:
         self._current, self._first = None, True
         self._episode, self._age = next(self._episodes), 0 if after_reset else UNKNOWN_AGE
         self._current = self._checked_copy(observation)
+        if self._function:
+            self._seen = copy.deepcopy(observation)
 
     def add(
-        self, observation: Any, reward: Any, terminated: Any, truncated: Any, action: Any = None
+        self,
+        observation: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        action: Any = None,
+        info: Any = None,
     ) -> bool:
         """Record a step, and say if it is time to drain. Give `action` always or never."""
         origin, first, episode, age = self._current, self._first, self._episode, self._age
@@ -72,8 +99,14 @@ class Recorder:
             self._episode, self._age = next(self._episodes), -1
         else:
             self._current = reached
-        if not (isinstance(reward, float) and isfinite(reward)):
-            reward = as_reward(reward)
+        if not self._is_plain:
+            step = Step(self._seen, action, reward, observation, terminated, truncated, info or {})
+            if self._function:
+                self._seen = copy.deepcopy(observation)
+            if origin is not None:
+                reward = self._signals_of(step)
+        elif not (isinstance(reward, float) and isfinite(reward)):
+            reward = as_reward(reward, self._signals)
         if origin is None:
             return False
         entries = self._entries
@@ -81,10 +114,19 @@ class Recorder:
         self._first = terminated or truncated
         return len(entries) >= FULL
 
+    def _signals_of(self, step: Step) -> Any:
+        assert self._signals is not None
+        if self._function:
+            return self._signals.checked(self._function(step))
+        reward = self._signals.checked(step.reward)
+        self._is_plain = self._signals.count == 1
+        return reward
+
     def drain(self) -> Experience:
         """Hand over the steps so far. The next step follows on from the last of them."""
         entries, array = self._entries[:], np.array
         del self._entries[: len(entries)]
+        has_actions = self._keeps_actions and entries and entries[8] is not None
         observations: list[Any] = []
         source = []
         for at in range(0, len(entries), FIELDS):
@@ -101,19 +143,22 @@ class Recorder:
             array(entries[5::FIELDS], np.bool_),
             array(entries[6::FIELDS], np.int64),
             array(entries[7::FIELDS], np.int64),
-            array(entries[8::FIELDS]) if entries and entries[8] is not None else None,
+            array(entries[8::FIELDS]) if has_actions else None,
         )
 
     def segments(self) -> list[Experience]:
         return [self.drain()] if self._entries else []
 
 
-def as_reward(reward: Any) -> float:
-    """A reward given as any real number or a one-element array."""
+def as_reward(reward: Any, signals: Signals | None = None) -> float:
+    """A reward given as any real number or a one-element array. `signals` may say what is wrong."""
     value = reward if type(reward) is int else _only_entry(reward)
-    if not (isinstance(value, int | float) and abs(value) < 1e308):
-        raise ValueError(f"The reward must be one finite number, but the env gave {reward!r}.")
-    return float(value)
+    if isinstance(value, int | float) and abs(value) < 1e308:
+        return float(value)
+    if signals:
+        signals.checked(reward)
+    remedy = ONE_SIGNAL if value is None and reward is not None else ""
+    raise ValueError(f"The reward must be one finite number, but the env gave {reward!r}.{remedy}")
 
 
 def as_flag(name: str, flag: Any) -> bool:

@@ -11,8 +11,9 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.spaces import ARRAY_SPACES, Space
-from sketch_pe.sources.env_kinds import autoreset_mode, is_vec_env
+from sketch_pe.sources.env_kinds import autoreset_mode, is_vec_env, single_action_space
 from sketch_pe.sources.recorder import Recorder
+from sketch_pe.sources.signals import Signals
 
 # A trace is cut at the start of each segment. By this many steps it has long since decayed.
 SEGMENT_STEPS = 256
@@ -21,10 +22,17 @@ SEGMENT_STEPS = 256
 class VectorRecorder:
     """A recorder for each sub-environment, drained in segments that are each marked `first`."""
 
-    def __init__(self, env: Any, space: Space) -> None:
-        episodes = iter(range(sys.maxsize))
-        self._recorders = [Recorder(space, episodes) for _ in range(env.num_envs)]
-        self._layout = None if isinstance(space, ARRAY_SPACES) else batch_space(space, env.num_envs)
+    def __init__(
+        self, env: Any, space: Space, signals: Signals | None = None, keeps_actions: bool = True
+    ) -> None:
+        episodes, n, action_space = iter(range(sys.maxsize)), env.num_envs, single_action_space(env)
+        self._keeps_actions = keeps_actions and isinstance(action_space, ARRAY_SPACES)
+        self._recorders = [
+            Recorder(space, episodes, signals, self._keeps_actions) for _ in range(n)
+        ]
+        self._layout = None if isinstance(space, ARRAY_SPACES) else batch_space(space, n)
+        # Only a function of the step needs each sub-environment's own action and info.
+        self._action_layout = batch_space(action_space, n) if signals and signals.function else None
         self._same_step = not is_vec_env(env) and autoreset_mode(env) is AutoresetMode.SAME_STEP
         self._rounds = 0
 
@@ -50,7 +58,7 @@ class VectorRecorder:
         _for_all((recorder.begin, seen, after_reset) for recorder, seen, on in rows if on)
 
     def add(self, step: tuple[Any, ...], actions: Any = None) -> None:
-        """Record what a vector env's or a VecEnv's `step` returned.
+        """Record what a vector env's or a VecEnv's `step` returned, given this batch of `actions`.
 
         The filler step of NEXT_STEP mode needs no care: a recorder takes it as a `begin`.
         """
@@ -72,9 +80,16 @@ class VectorRecorder:
             reached[index] = observation
         columns = [np.asarray(each).tolist() for each in (rewards, terminated, truncated)]
         adds = [recorder.add for recorder in self._recorders]
-        taken = repeat(None) if actions is None else actions
+        if self._action_layout is not None:
+            taken = iterate(self._action_layout, actions)
+            own = [_own_info(infos, index, index in final) for index in range(len(adds))]
+            columns += [list(taken), own]
+            if np.ndim(rewards) > 1:
+                columns[0] = rewards
+        elif self._keeps_actions and actions is not None:
+            columns.append(actions)
         self._rounds += 1
-        _for_all([*zip(adds, reached, *columns, taken, strict=False), *restarts])
+        _for_all([*zip(adds, reached, *columns, strict=False), *restarts])
 
     def segments(self) -> list[Experience]:
         segments = [each for recorder in self._recorders for each in recorder.segments()]
@@ -84,13 +99,29 @@ class VectorRecorder:
         return segments
 
 
+def _own_info(infos: Any, index: int, is_final: bool) -> Any:
+    """One sub-environment's info. Where it has been reset already, that of the step before."""
+    info = _unbatched(infos, index) if isinstance(infos, dict) else infos[index]
+    return info.get("final_info", info) if is_final else info
+
+
+def _unbatched(infos: dict[Any, Any], index: int) -> dict[Any, Any]:
+    """Gymnasium gives each key a batch, and says under "_key" which sub-environments have it."""
+    masks = {f"_{key}" for key in infos}
+    return {
+        key: _unbatched(batch, index) if isinstance(batch, dict) else batch[index]
+        for key, batch in infos.items()
+        if key not in masks and (f"_{key}" not in infos or infos[f"_{key}"][index])
+    }
+
+
 def _for_all(calls: Iterable[tuple[Any, ...]]) -> None:
     """Make every call before raising, so that one bad sub-environment costs the others nothing."""
     failure = None
     for call in calls:
         try:
             call[0](*call[1:])
-        except ValueError as error:
+        except Exception as error:
             failure = failure or error
     if failure is not None:
         raise failure

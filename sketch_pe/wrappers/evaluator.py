@@ -1,6 +1,8 @@
 """Learning values from whoever steps the env."""
 
 import copy
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self, SupportsFloat, cast
 
 import gymnasium as gym
@@ -15,6 +17,7 @@ from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
 from sketch_pe.sources.env_kinds import is_vec_env, is_vector
 from sketch_pe.sources.recorder import Recorder
+from sketch_pe.sources.signals import SignalsLike
 from sketch_pe.sources.vector import VectorRecorder
 from sketch_pe.wrappers.reading import Evaluator
 
@@ -33,13 +36,17 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
 
     Args:
         env: Any env. On top of `FeatureObservation`, it learns from that wrapper's features.
-        gamma: The discount. Only a built-in env has a default.
+        gamma: The discount. Only a built-in env has a default. A list gives values an axis.
+        signals: A function of the step that gives the numbers to predict, in place of the reward.
+            The step has observation, action, reward, next_observation, terminated, truncated and
+            info. Two or more signals, or a vector reward, give values a last axis.
+        half_life: The steps after which a step counts half as much. By default none is forgotten.
         agent: A learner's name, or an instance, which is updated in place at each read.
             "auto" tunes at a read, on the first 2ⁿ steps, and on all of them at `close`.
         agent_kwargs: Options for a learner given by name.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Draws the features and the sketch.
-        options: The five above, which are given by keyword.
+        options: The seven above, which are given by keyword.
 
     Example:
         >>> env = spe.SketchedEvaluator(gym.make("CliffWalking-v1"), gamma=0.5, agent="lstd")
@@ -60,13 +67,15 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
             from sketch_pe.wrappers.vec_env import VecEnvEvaluator
 
             kind = VecEnvEvaluator
-        return cast(Self, kind(env, Recipe(env, **cast(Any, options))))
+        return cast(Self, kind(env, Recipe(env, several=True, **cast(Any, options))))
 
     def __init__(
         self,
         env: EnvLike,
         *,
-        gamma: float | None = None,
+        gamma: float | Sequence[float] | None = None,
+        signals: SignalsLike | None = None,
+        half_life: float | None = None,
         agent: str | Agent = DEFAULT_AGENT,
         agent_kwargs: Options | None = None,
         features: FeaturesLike | None = None,
@@ -76,16 +85,18 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
             agent = copy.deepcopy(agent.agent)
         options: dict[str, Any] = {
             "gamma": gamma,
+            "signals": signals,
+            "half_life": half_life,
             "agent_kwargs": copy.deepcopy(agent_kwargs),
             "features": features,
             # Drawn now, so that a wrapper rebuilt from the spec has these features and this sketch.
             "seed": derive_seed(None) if seed is None else seed,
         }
-        recipe = Recipe(env, agent=agent, **options)
+        recipe = Recipe(env, several=True, agent=agent, **options)
         kept = agent if isinstance(agent, str) else Pristine(copy.deepcopy(agent))
         record_arguments(self, agent=kept, **options)
         gym.Wrapper.__init__(self, cast(Env, env))
-        self._set_up(recipe, Recorder(recipe.space))
+        self._set_up(recipe, Recorder)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -95,8 +106,8 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         return observation, info
 
     def step(self, action: Action) -> tuple[Observation, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, _ = result = self.env.step(action)
-        if self._recorder.add(observation, reward, terminated, truncated):
+        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        if self._recorder.add(observation, reward, terminated, truncated, action, info):
             self._flush()
         return result
 
@@ -104,7 +115,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
 class VectorEvaluator(Evaluator, VectorWrapper):
     def __init__(self, env: Any, recipe: Recipe) -> None:
         VectorWrapper.__init__(self, env)
-        self._set_up(recipe, VectorRecorder(env, recipe.space))
+        self._set_up(recipe, partial(VectorRecorder, env))
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         # Read first, as the env takes the mask out of the options.
@@ -114,4 +125,4 @@ class VectorEvaluator(Evaluator, VectorWrapper):
         return observations, infos
 
     def step(self, actions: Any) -> Any:
-        return self._record(self.env.step(actions))
+        return self._record(self.env.step(actions), actions)

@@ -1,17 +1,19 @@
 """What an evaluator offers, whichever kind of env it wraps."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, cast
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.locks import Lock
-from sketch_pe.core.types import Observation, Observations
+from sketch_pe.core.types import Observation, Observations, Values
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
 from sketch_pe.features.base import FeatureMap
 from sketch_pe.sources.normalisers import moving_normalisers
+from sketch_pe.sources.signals import Signals
 
 # Earlier than this, an estimate is expected to be wild and an episode to be unfinished.
 FIRST_CHECK_STEPS = 1000
@@ -20,9 +22,11 @@ FIRST_CHECK_STEPS = 1000
 class Evaluator:
     """Steps wait in a buffer, and every read learns from them first. Any thread may read."""
 
-    def _set_up(self, recipe: Recipe, recorder: Any) -> None:
+    def _set_up(self, recipe: Recipe, make_recorder: Callable[..., Any]) -> None:
         self._warm_up, self._next_check = WarmUp(recipe), FIRST_CHECK_STEPS
-        self.gamma, self._recorder = recipe.gamma, recorder
+        signals = Signals(recipe.signals, self._warm_up.expect_signals)
+        self._recorder = make_recorder(recipe.space, signals=signals, keeps_actions=False)
+        self.gamma = recipe.gamma
         # A step takes it only when the buffer is full.
         self._lock = Lock()
         if names := " and ".join(moving_normalisers(self)):
@@ -33,9 +37,9 @@ class Evaluator:
                 stacklevel=3,
             )
 
-    def _record(self, step: tuple[Any, ...]) -> Any:
+    def _record(self, step: tuple[Any, ...], actions: Any) -> Any:
         """Pass on what a vector env's `step` returned."""
-        self._recorder.add(step)
+        self._recorder.add(step, actions)
         if self._recorder.full:
             self._flush()
         return step
@@ -80,7 +84,7 @@ class Evaluator:
         """The feature map."""
         return self.estimate.features
 
-    def value(self, observation: Observation) -> float:
+    def value(self, observation: Observation) -> Values:
         """The value of one raw observation, as `Estimate.value` gives it."""
         return self.estimate.value(observation)
 

@@ -1,5 +1,6 @@
 """`SketchedEvaluator` for SB3's VecEnvs. Imported only once such an env is at hand."""
 
+from functools import partial
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnvWrapper
@@ -19,12 +20,17 @@ class VecEnvEvaluator(Evaluator, VecEnvWrapper):
                 "VecNormalize(SketchedEvaluator(venv, gamma=...))."
             )
         VecEnvWrapper.__init__(self, env)
-        self._set_up(recipe, VectorRecorder(env, recipe.space))
+        self._set_up(recipe, partial(VectorRecorder, env))
+        self._actions = None
 
     def reset(self) -> Any:
         observations = self.venv.reset()
         self._recorder.begin(observations)
         return observations
 
+    def step_async(self, actions: Any) -> None:
+        self._actions = actions
+        self.venv.step_async(actions)
+
     def step_wait(self) -> Any:
-        return self._record(self.venv.step_wait())
+        return self._record(self.venv.step_wait(), self._actions)
