@@ -49,7 +49,8 @@ agent.update(spe.Transitions(x, 3, 0, x))
 print(agent.weights)
 """
     result = python(code, tmp_path, SKETCH_PE_CACHE=str(tmp_path / "home" / "cache"))
-    assert (result.stdout, result.stderr) == ("[1.5]\n", "")
+    assert result.stdout == "[1.5]\n"
+    assert result.stderr.endswith("set SKETCH_PE_CACHE to a writable folder.\n")
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
 
 

@@ -20,6 +20,9 @@ FILES = {
         "@kernel\n"
         "def scaled(x):\n"
         "    return SCALE * x\n"
+        "@kernel\n"
+        "def second(row):\n"
+        "    return row[1]\n"
     ),
 }
 CALL = "from sketch_pe.agents.scaled import scaled as f; print(f(1), len(f.stats.cache_hits))"
@@ -33,11 +36,16 @@ def package(tmp_path):
     return copy
 
 
+def run(package, code, **environment):
+    environment = os.environ | environment | {"SKETCH_PE_CACHE": str(package.parent / "cache")}
+    command = [sys.executable, "-B", "-c", code]
+    return subprocess.run(
+        command, cwd=package.parent, env=environment, capture_output=True, text=True
+    )
+
+
 def result_and_hits(package, **environment):
-    environment |= {"SKETCH_PE_CACHE": str(package.parent / "cache")}
-    command = [sys.executable, "-B", "-c", CALL]
-    output = subprocess.check_output(command, cwd=package.parent, env=os.environ | environment)
-    return tuple(map(int, output.split()))
+    return tuple(map(int, run(package, CALL, **environment).stdout.split()))
 
 
 def test_an_edit_compiles_again_just_what_imports_it(package):
@@ -54,3 +62,15 @@ def test_processors_share_no_files(package):
         result_and_hits(package, **environment)
         folders.append({path.parent for path in package.parent.rglob("scaled*.nbc")})
     assert [len(each) for each in folders] == [1, 2]
+
+
+def test_bounds_checks_never_get_unchecked_code_from_the_cache(package):
+    code = "from sketch_pe.agents.scaled import second; import numpy; second(numpy.ones(2)[:1])"
+    assert run(package, code, NUMBA_BOUNDSCHECK="0").returncode == 0
+    assert "IndexError" in run(package, code, NUMBA_BOUNDSCHECK="1").stderr
+
+
+def test_compiling_is_announced_once_and_only_for_our_kernels(package):
+    code = f"{CALL}; f(1.0); import numba; numba.njit(lambda: 0)()"
+    assert run(package, code).stderr.count("is compiling") == 1
+    assert run(package, code).stderr == ""

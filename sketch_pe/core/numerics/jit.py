@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import logging
+import multiprocessing
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite.binding import get_host_cpu_name
+from numba.core import event
 from numba.core.codegen import get_host_cpu_features
 
 from sketch_pe.core.files import cache_folder
@@ -52,6 +55,30 @@ def _cache_for(path: Path) -> Path | None:
         return None
     facts = (numba.__version__, numba.config.BOUNDSCHECK, CPU_NAME, CPU_FEATURES, code_digest(path))
     return cache_folder("kernels", hashlib.sha256(repr(facts).encode()).hexdigest()[:16])
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the first wait for our kernels. Numba sends no event for what it finds cached."""
+
+    said = False
+
+    def on_start(self, started: event.Event) -> None:
+        ours = str(started.data["dispatcher"].py_func.__module__).startswith("sketch_pe.")
+        # Workers keep quiet, or a sweep would say it once for each.
+        if ours and not self.said and multiprocessing.parent_process() is None:
+            self.said = True
+            later = "Later runs use a cache."
+            if cache_folder("kernels") is None:
+                later = "To do so only once, set SKETCH_PE_CACHE to a writable folder."
+            logging.getLogger("sketch_pe").warning(
+                "sketch_pe is compiling for this machine, which takes some seconds. %s", later
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        """There is nothing to add."""
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def compiled(function: Function, signature: Any = None, **options: Any) -> Function:
