@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.curvature import Curvature, SketchedATD, accelerated_step
+from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
 from sketch_pe.agents.engine.lazy import OFFSET, TRACE, WEIGHTS
 from sketch_pe.agents.engine.pacing import AVERAGE, UNPACED
@@ -33,6 +34,7 @@ class LeftSketchedATD(SketchedATD):
     """
 
     name = "atd-l"
+    _takes_signals = True
 
     def __init__(
         self,
@@ -43,12 +45,15 @@ class LeftSketchedATD(SketchedATD):
         trace: str = "accumulating",
         eta: float | None = None,
         xi: float | None = None,
+        half_life: float | None = None,
         sketch: SketchLike = "gaussian",
         seed: int | None = None,
         initial_weights: ArrayLike | None = None,
     ) -> None:
         left = make_sketch(sketch, k, n_features, seed)
-        system = System(left, left.n_features, self.name, "Use a smaller k, fewer features, or td.")
+        forgetting = None if half_life is None else Forgetting(half_life, span=1)
+        remedy = "Use a smaller k, fewer features, or td."
+        system = System(left, left.n_features, self.name, remedy, forgetting)
         super().__init__(
             system, Ridge(xi, scale=1, power=2), lambda_, initial_weights, eta, trace=trace
         )
@@ -59,7 +64,8 @@ class LeftSketchedATD(SketchedATD):
         pace = self._paces.get(0)
         # Once ξ is chosen, and between refreshes and pauses, a step has nothing to decide.
         due = self._until_refresh <= 0 or (pace and pace.until_pause <= 1)
-        routine = self._ridge.chosen and not due
+        plain = chunk.n_signals == self._n_signals == 1 and not self._forgetting
+        routine = plain and self._ridge.chosen and not due
         alone = len(self._descents) == 1 and not (descent.diverged or self._replacing)
         if not (
             routine and alone and x.shape == (1, d) and isinstance(system.left, DenseSketch)
@@ -82,7 +88,8 @@ class LeftSketchedATD(SketchedATD):
         self._check_stable()
 
     def _predict_rows(self, rows: Rows) -> Vector:
-        if not (isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)):
+        one_row = isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)
+        if self._signal_shape or not (isinstance(rows, SparseRows) and one_row):
             return super()._predict_rows(rows)
         descent, pace = self._descents[0], self._paces.get(0)
         held = (descent.lazy.vectors, descent.lazy.factors, descent.own)
@@ -112,7 +119,10 @@ class LeftSketchedATD(SketchedATD):
         return self._system.expand(self._root @ coefficients)
 
     def _basis_values(self, rows: Rows, coefficients: Vector) -> Vector:
-        return self._system.apply(rows) @ (self._root @ coefficients)
+        products = self._system.apply(rows)
+        if coefficients.ndim == 1:
+            return products @ (self._root @ coefficients)
+        return products @ self._root @ coefficients
 
 
 @kernel

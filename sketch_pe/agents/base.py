@@ -6,6 +6,8 @@ from typing import Any, ClassVar, NoReturn, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from sketch_pe.agents.engine.forgetting import Forgetting
+from sketch_pe.agents.engine.lazy import LazyVectors
 from sketch_pe.agents.engine.replacing import ReplacingTrace
 from sketch_pe.agents.engine.sketching import Sketch, rebuild_sketch
 from sketch_pe.agents.engine.stream import Block, Stream
@@ -65,6 +67,10 @@ class Learner(ABC):
     _remedy: ClassVar[str] = "Rescale the features or the rewards, or use a smaller xi."
     # The discounts that it is known to have learned under.
     _gammas: tuple[float, ...] = ()
+    _takes_signals: ClassVar[bool] = False
+    # Fixed by the first steps. Several signals take the columns that branches otherwise would.
+    _n_signals: int | None = None
+    _forgetting: Forgetting | None = None
 
     def __init__(self, n_features: int, lambda_: float, trace: str = "accumulating") -> None:
         self.n_features = count("n_features", n_features)
@@ -93,7 +99,7 @@ class Learner(ABC):
 
     @property
     def weights(self) -> Vector:
-        """A copy of the current weights."""
+        """A copy of the current weights, with a column for each signal if there are several."""
         with self._lock:
             return self._finite(self._weights()).copy()
 
@@ -104,7 +110,7 @@ class Learner(ABC):
             x: A row of features for each state, dense or sparse.
 
         Returns:
-            xᵀw for each row.
+            xᵀw for each row, with a column for each signal if there are several.
         """
         return self._predict_rows(as_rows("x", x))
 
@@ -112,6 +118,8 @@ class Learner(ABC):
         self._check_width(chunk.x)
         size, steps = self._block_size(chunk.x), chunk.steps
         with self._lock:
+            if steps and chunk.n_signals != self._n_signals:
+                self._expect_signals(chunk.n_signals)
             for start in range(0, steps, size):
                 part = chunk if steps <= size else chunk.between(start, start + size)
                 self._absorb(self._stream.prepare(part))
@@ -122,12 +130,87 @@ class Learner(ABC):
         with self._lock:
             return self._finite(self._values(rows))
 
+    def _expect_signals(self, n_signals: int) -> None:
+        """Fix the number of signals, or refuse it with nothing changed."""
+        if n_signals > 1 and not self._takes_signals:
+            raise ValueError(
+                f"{self.name} takes one signal, but the rewards have {n_signals:,}. "
+                "Use td, lstd, lstd-l or atd-l, or a learner for each signal."
+            )
+        known = self._n_signals or min(self._stream.steps, 1)
+        if known and known != n_signals:
+            raise ValueError(
+                f"The rewards have {n_signals:,} signal{'s' * (n_signals > 1)}, but this "
+                f"{self.name} agent learns {known:,}. Every step must give the same signals."
+            )
+        if not known and n_signals > 1:
+            require_memory(
+                8 * n_signals * self._numbers_a_signal(),
+                f"{self.name} with {n_signals:,} signals and {self.n_features:,} features",
+                "Use fewer signals or fewer features.",
+            )
+            self._widen(n_signals)
+        self._n_signals = n_signals
+
+    def _numbers_a_signal(self) -> int:
+        """What a signal adds to memory, with the copies that a read makes."""
+        raise NotImplementedError
+
+    def _widen(self, n_signals: int) -> None:
+        """Before any learning: make room for several signals."""
+        raise NotImplementedError
+
+    @property
+    def _signal_shape(self) -> tuple[int, ...]:
+        """The trailing axes of weights and values."""
+        return () if self._n_signals in (None, 1) else (self._n_signals or 1,)
+
+    def _columns(self, branch: int) -> int | slice:
+        """A branch's part of `_branch_weights`."""
+        return slice(None) if self._signal_shape else branch
+
     def _block_size(self, rows: Rows) -> int:
         return SPARSE_BLOCK if isinstance(rows, SparseRows) else self._dense_block
 
     def _absorb(self, block: Block) -> None:
         """Learn from a block, which other learners may share."""
-        self._apply(self._replacing.replaced(block) if self._replacing else block)
+        block = self._replacing.replaced(block) if self._replacing else block
+        if not (forgetting := self._forgetting):
+            self._apply(block)
+            return
+        for piece in block.split(lambda: forgetting.room):
+            self._apply(piece)
+            if factor := forgetting.advance(len(piece.scalars)):
+                self._fade(factor)
+
+    def _fade(self, factor: float) -> None:
+        """Scale the sums."""
+        raise NotImplementedError
+
+    def _carried(self) -> list[Vector | LazyVectors]:
+        """All that a step hands to the next of its episode: views of arrays, and lazy traces."""
+        return [self._stream.carried, *([self._replacing.lazy] if self._replacing else [])]
+
+    def _set_trace_aside(self) -> list[Any]:
+        """Clear what is carried and return it, so that another env's steps can come between."""
+        aside: list[Any] = []
+        with self._lock:
+            for each in self._carried():
+                if isinstance(each, LazyVectors):
+                    aside.append(each.set_trace_aside())
+                else:
+                    aside.append(each.copy())
+                    each[:] = 0.0
+        return aside
+
+    def _take_up_trace(self, aside: list[Any]) -> None:
+        """Go on from where `_set_trace_aside` gave this, which must have been called since."""
+        with self._lock:
+            for each, kept in zip(self._carried(), aside, strict=True):
+                if isinstance(each, LazyVectors):
+                    each.take_up_trace(*kept)
+                else:
+                    each[:] = kept
 
     @abstractmethod
     def _apply(self, block: Block) -> None:
@@ -170,7 +253,9 @@ class Learner(ABC):
 
     def _options(self) -> dict[str, Any]:
         """The constructor's options that are plain values. None stands for a default."""
-        return {"lambda_": self.lambda_} | ({"trace": "replacing"} if self._replacing else {})
+        trace = {"trace": "replacing"} if self._replacing else {}
+        half_life = {"half_life": self._forgetting.half_life} if self._forgetting else {}
+        return {"lambda_": self.lambda_} | trace | half_life
 
     def _sketches(self) -> dict[str, Sketch]:
         """The constructor's options that are sketches."""
@@ -186,6 +271,8 @@ class Learner(ABC):
     def _export(self) -> State:
         with self._lock:
             state = {"weights": self.weights} | self._state()
+            if self._signal_shape:
+                state["n_signals"] = self._n_signals
             if self._replacing:
                 state["replacing_trace"] = self._replacing.vector
             return {
@@ -207,7 +294,13 @@ class Learner(ABC):
         }
         known_options(cls.name, cls, options)
         learner = cls(n_features, **options)
+        if saved.part("state").has("n_signals"):
+            learner._expect_signals(count("n_signals", saved.part("state").value("n_signals")))
         learner._stream.restore(saved.part("stream"))
+        if learner._stream.steps:
+            learner._n_signals = learner._n_signals or 1
+        if learner._forgetting:
+            learner._forgetting.steps = learner._stream.steps
         learner._restore(saved.part("state"))
         if learner._replacing:
             learner._replacing.vector = saved.part("state").array("replacing_trace", (n_features,))
@@ -233,12 +326,18 @@ class CustomLearner:
                 f"agent must be a name, or an object with update and predict, but is {agent!r}."
             )
         self.agent, self.name = agent, type(agent).__name__
+        self._signal_shape: tuple[int, ...] = getattr(agent, "_signal_shape", ())
 
     def _learn(self, chunk: Chunk) -> None:
         self.agent.update(chunk.public())
+        self._signal_shape = chunk.reward.shape[1:]
 
     def _predict_rows(self, rows: Rows) -> Vector:
-        values = np.asarray(self.agent.predict(public_rows(rows).copy()), float).reshape(len(rows))
+        values = np.asarray(self.agent.predict(public_rows(rows).copy()), float)
+        shape = (len(rows), *self._signal_shape)
+        if values.squeeze().shape != tuple(length for length in shape if length != 1):
+            raise ValueError(f"{self.name}.predict gave shape {values.shape}, not {shape}.")
+        values = values.reshape(shape)
         if not np.isfinite(values).all():
             raise DivergenceError(f"{self.name} diverged: it predicts NaN or infinity.")
         return values

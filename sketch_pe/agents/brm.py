@@ -12,6 +12,7 @@ class BellmanResidual(LSTD):
     """
 
     name = "brm"
+    _takes_signals = False
 
     def __init__(self, n_features: int, *, xi: float | None = None) -> None:
         super().__init__(n_features, lambda_=0.0, xi=xi)

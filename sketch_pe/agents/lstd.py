@@ -3,6 +3,7 @@ from typing import Self
 
 import numpy as np
 
+from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.agents.engine.least_squares import LeastSquares
 from sketch_pe.agents.engine.sketching import Sketch
 from sketch_pe.agents.engine.stream import Block
@@ -10,6 +11,9 @@ from sketch_pe.agents.engine.system import Centre, Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.solving import solve_square
 from sketch_pe.core.state import Saved, State
+
+# Scaling the sums back costs d² and does not move the ridge, so it waits this many half-lives.
+SPAN = 64
 
 
 class LSTD(LeastSquares):
@@ -23,6 +27,7 @@ class LSTD(LeastSquares):
     name = "lstd"
     _gains_by_confining = True
     _dense_block = 256
+    _takes_signals = True
 
     def __init__(
         self,
@@ -31,10 +36,13 @@ class LSTD(LeastSquares):
         lambda_: float = 0.95,
         trace: str = "accumulating",
         xi: float | None = None,
+        half_life: float | None = None,
     ) -> None:
         super().__init__(n_features, lambda_, trace)
         d, remedy = self.n_features, "Use lstd-krylov, atd-l or lstd-l, which hold no such matrix."
-        self._begin(System(Sketch(d, d), d, self.name, remedy), Ridge(xi, scale=1, power=1))
+        forgetting = None if half_life is None else Forgetting(half_life, SPAN)
+        system = System(Sketch(d, d), d, self.name, remedy, forgetting)
+        self._begin(system, Ridge(xi, scale=1, power=1))
         self._centre = Centre(d) if xi is None else None
 
     def _apply(self, block: Block) -> None:
@@ -43,15 +51,19 @@ class LSTD(LeastSquares):
             self._centre.add(block)
 
     def _solve(self, xis: Sequence[float]) -> Matrix:
-        return solve_square(self._system.matrix, self._target[: self.n_features], xis)
+        return self._solve_for(self._target[: self.n_features], xis)
+
+    def _solve_for(self, target: Vector, xis: Sequence[float]) -> Matrix:
+        return solve_square(self._system.matrix, target, [xi / self._system.growth for xi in xis])
 
     def _branch_weights(self) -> Matrix:
         if None not in self._branches or not self._centre:
             return super()._branch_weights()
         matrix, target = self._system.matrix, self._target[: self.n_features]
-        centre = self._centre.weights(target, matrix.sum(axis=1))
-        rest = solve_square(matrix, target - matrix @ centre, [self._ridge.xi])
-        weights = np.tile(centre[:, None] + rest, len(self._branches))
+        growth = self._system.growth
+        centre = self._centre.weights(target / growth, matrix.sum(axis=1) / growth)
+        rest = self._solve_for(target - matrix @ centre, [self._ridge.xi])
+        weights = np.tile(centre.reshape(rest.shape) + rest, len(self._branches))
         if given := [index for index, xi in enumerate(self._branches) if xi]:
             weights[:, given] = self._solve([xi for xi in self._branches if xi])
         return weights
@@ -69,7 +81,11 @@ class LSTD(LeastSquares):
         self._centre = self._centre and self._centre.restored(saved)
 
     def _add_sums(self, matrix: Matrix, target: Vector, steps: int) -> None:
-        """Take in an A and a b that were summed elsewhere, over so many steps."""
+        """Take in an A and a b that were summed elsewhere, over so many steps, as they stand now."""
+        self._expect_signals(target.size // len(target))
+        if self._forgetting:
+            self._fade(self._forgetting.skip(steps))
+            matrix, target = self._system.growth * matrix, self._system.growth * target
         self._system.matrix[:] += matrix
         self._system.is_touched[: self.n_features] |= matrix.any(axis=0)
         self._target[: self.n_features] += target

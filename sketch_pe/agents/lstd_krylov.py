@@ -1,3 +1,4 @@
+import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from scipy.sparse.linalg import LinearOperator, gmres
 
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.history import History, weighted_errors
+from sketch_pe.agents.engine.lazy import LazyVectors
 from sketch_pe.agents.engine.stream import DIFFERENCE_NORM, DISCOUNT, Block
 from sketch_pe.agents.engine.system import Centre
 from sketch_pe.core.arrays import Matrix, Vector
@@ -91,6 +93,9 @@ class MatrixFreeLSTD(Learner):
         self._history.add(_as_accumulating(block) if self._replacing else block)
         self._current = None
 
+    def _carried(self) -> list[Vector | LazyVectors]:
+        return [*super()._carried(), self._history.lane]
+
     def _require_room(self, x: Rows) -> None:
         needed = self._history.bytes_with(x)
         # Asking the system costs more than a step does, so ask for each 1% of growth.
@@ -138,17 +143,18 @@ class MatrixFreeLSTD(Learner):
     def _solve(self, given: float | None, last: Vector) -> Solution:
         history, xi = self._history, given or self._default_xi()
         steps = (history.table.rows, history.source, history.scalars)
+        errors = functools.partial(weighted_errors, *steps, lanes=history.lanes)
         visited, weights, used = history.table.visited, np.zeros(self.n_features), 1
-        target = weighted_errors(*steps, weights[visited], self.lambda_, 1.0)
+        target = errors(weights[visited], self.lambda_, 1.0)
         if given is None and self._centre:
             sums, ones, used = np.zeros((2, self.n_features)), np.ones(len(visited)), 2
-            sums[:, visited] = target, -weighted_errors(*steps, ones, self.lambda_, 0.0)
+            sums[:, visited] = target, -errors(ones, self.lambda_, 0.0)
             weights = self._centre.weights(*sums)
             target -= (weights * sums[1])[visited]
         start = last[visited] - weights[visited]
 
         def product(weights: Vector) -> Vector:
-            return weights / xi - weighted_errors(*steps, weights, self.lambda_, 0.0)
+            return weights / xi - errors(weights, self.lambda_, 0.0)
 
         found = solve(product, target, start, self.tolerance, self.max_passes - used)
         weights[visited] += found.weights

@@ -3,6 +3,7 @@ from typing import Self
 
 import numpy as np
 
+from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
 from sketch_pe.agents.engine.least_squares import LeastSquares
 from sketch_pe.agents.engine.sketching import Sketch, SketchLike, make_sketch
@@ -23,6 +24,7 @@ class LeftSketchedLSTD(LeastSquares):
     """
 
     name = "lstd-l"
+    _takes_signals = True
 
     def __init__(
         self,
@@ -32,12 +34,15 @@ class LeftSketchedLSTD(LeastSquares):
         lambda_: float = 1.0,
         trace: str = "accumulating",
         xi: float | None = None,
+        half_life: float | None = None,
         sketch: SketchLike = "gaussian",
         seed: int | None = None,
     ) -> None:
         super().__init__(n_features, lambda_, trace)
         left = make_sketch(sketch, k, self.n_features, seed)
-        system = System(left, self.n_features, self.name, "Use a smaller k or fewer features.")
+        forgetting = None if half_life is None else Forgetting(half_life, span=1)
+        remedy = "Use a smaller k or fewer features."
+        system = System(left, self.n_features, self.name, remedy, forgetting)
         self._begin(system, Ridge(xi, scale=100, power=2))
         self._root: Matrix | None = None
         self._unread = self._tracked = 0
@@ -56,27 +61,30 @@ class LeftSketchedLSTD(LeastSquares):
         shared = triangle(self._system.transposed, self._system.touched(), self._system.k)
         return [inverse_root(shared, xi) for xi in xis]
 
-    def _coefficients(self) -> Vector:
-        """G⁻¹Sb."""
+    def _current_root(self) -> Matrix:
+        """F, with G⁻¹ = FFᵀ."""
         root = self._root
         if root is None:
             root, self._tracked = self._roots([self._ridge.xi])[0], 0
         # A root made before ξ was chosen is good for this read only.
         self._root, self._unread = root if self._ridge.chosen else None, 0
-        return root @ (self._target @ root)
+        return root
 
     def _solve(self, xis: Sequence[float]) -> Matrix:
-        if list(xis) == [self._ridge.xi]:
-            return self._system.expand(self._coefficients()[:, None])
-        roots = self._roots(xis)
+        roots = [self._current_root()] if list(xis) == [self._ridge.xi] else self._roots(xis)
         return self._system.expand(
-            np.column_stack([root @ (self._target @ root) for root in roots])
+            np.column_stack([root @ (root.T @ self._target) for root in roots])
         )
 
     def _values(self, rows: Rows) -> Vector:
-        if isinstance(rows, SparseRows) and len(rows) == 1:
-            return self._system.apply(rows) @ self._coefficients()
+        if len(rows) == 1 and (isinstance(rows, SparseRows) or self._signal_shape):
+            root = self._current_root()
+            return self._system.apply(rows) @ root @ root.T @ self._target
         return super()._values(rows)
+
+    def _fade(self, factor: float) -> None:
+        super()._fade(factor)
+        self._root = self._solution = None
 
     def _merge(self, other: Self) -> None:
         super()._merge(other)

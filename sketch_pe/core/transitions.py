@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Mask, Vector
-from sketch_pe.core.checks import finite_array
+from sketch_pe.core.checks import finite_array, float_array
 from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, dense_rows
 
 
 class Chunk(NamedTuple):
-    """Transitions that need no checking. `x` and `x_next` are both dense or both sparse."""
+    """Transitions that need no checking. `x` and `x_next` are both dense or both sparse.
+
+    `reward` has shape (T,), or (T, m) for two or more signals.
+    """
 
     x: Rows
     reward: Vector
@@ -24,6 +27,10 @@ class Chunk(NamedTuple):
     @property
     def steps(self) -> int:
         return len(self.reward)
+
+    @property
+    def n_signals(self) -> int:
+        return 1 if self.reward.ndim == 1 else int(self.reward.shape[1])
 
     def between(self, start: int, stop: int) -> "Chunk":
         part = slice(start, stop)
@@ -46,7 +53,8 @@ class Transitions:
 
     Args:
         x: Features of the states left: a dense (T, d) array or SciPy sparse rows.
-        reward: The T rewards. Here and below, one value stands for all T.
+        reward: The T rewards, or a (T, m) array to predict m signals at once. Here and below, one
+            value stands for all T.
         discount: The discount on leaving each state: 0 on termination, otherwise γ.
         x_next: Features of the states reached.
         first: True where no trace may carry in: after a reset, or on shuffled data.
@@ -85,7 +93,7 @@ class Transitions:
         if isinstance(rows, SparseRows) != isinstance(next_rows, SparseRows):
             rows, next_rows = dense_rows(rows), dense_rows(next_rows)
         steps = len(rows)
-        reward, discount = _column("reward", reward, steps), _column("discount", discount, steps)
+        reward, discount = _rewards(reward, steps), _column("discount", discount, steps)
         first = _column("first", False if first is None else first, steps)
         rho = _column("rho", 1.0 if rho is None else rho, steps)
         _require("discount", discount, (discount >= 0) & (discount <= 1), "be from 0 to 1")
@@ -107,6 +115,17 @@ def as_chunk(transitions: Transitions) -> Chunk:
             f"Expected Transitions(x, reward, discount, x_next), not {type(transitions).__name__}."
         )
     return transitions._chunk
+
+
+def _rewards(values: Any, steps: int) -> Vector:
+    rewards = float_array("reward", values)
+    if not (rewards.ndim == 2 and len(rewards) == steps and rewards.shape[1] > 1):
+        return _column("reward", rewards, steps)
+    try:
+        return finite_array("reward", rewards)
+    except ValueError as error:
+        signal = np.argwhere(~np.isfinite(rewards))[0, 1]
+        raise ValueError(f"Signal {signal} of {error}") from None
 
 
 def _column(name: str, values: Any, steps: int) -> Vector:

@@ -4,6 +4,7 @@ The weights are held as w = u + Bᵀc. The learner owns the k×d basis B, and sa
 c moves. So on sparse rows a step costs O(active features + k), whatever d is.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -11,9 +12,25 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sketch_pe.agents.engine.curvature_signals import accelerated_signals_step
 from sketch_pe.agents.engine.descent import Stepping
-from sketch_pe.agents.engine.lazy import WEIGHTS, accumulate, add_trace, dot_then_add, trace_size
-from sketch_pe.agents.engine.pacing import FIRST_STEP, UNPACED, Pace, paced
+from sketch_pe.agents.engine.lazy import (
+    WEIGHTS,
+    LazyVectors,
+    accumulate,
+    add_trace,
+    dot_then_add,
+    staggered,
+)
+from sketch_pe.agents.engine.pacing import (
+    FIRST_STEP,
+    TRACE_SUM,
+    UNPACED,
+    Pace,
+    SignalsPace,
+    damping,
+    paced,
+)
 from sketch_pe.agents.engine.rules import (
     DEFAULT_ALPHA,
     INITIAL_NORM,
@@ -28,7 +45,7 @@ from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.products import add_row
 from sketch_pe.core.numerics.products import dot as dot_rows
-from sketch_pe.core.numerics.simd import padded
+from sketch_pe.core.numerics.simd import aligned_zeros, padded
 from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.state import Saved, State
 
@@ -60,9 +77,7 @@ def accelerated_step(learned: Learned, step: Step) -> float:
     add_row(c, 0, delta * gain[step.t], direction, step.t)
     x = paced(step, pace, sums) if len(pace) else step.x
     accumulate(e, step.rho * step.c * step.lambda_, step.rho, x)
-    # Where a state repeats its trace piles up, and a whole step along it would overshoot.
-    damping = 1 + step.alpha * trace_size(e) * step.size if len(pace) else 1.0
-    add_trace(u, step.alpha * delta / damping)
+    add_trace(u, step.alpha * delta / (damping(step, e) if len(pace) else 1.0))
     return delta
 
 
@@ -78,10 +93,22 @@ class Accelerated(Stepping):
     def _branch(self, values: Sequence[float | None]) -> None:
         super()._branch(values)
         self._paces: dict[int, Pace] = {}
+        half_life = self._forgetting.half_life if self._forgetting else math.inf
+        d, rank, signals = self.n_features, padded(self._rank), self._signal_shape
         for index, descent in enumerate(self._descents):
-            descent.own = np.zeros((1, padded(self._rank)))
+            descent.own = (
+                aligned_zeros(rank, staggered(*signals)) if signals else np.zeros((1, rank))
+            )
             if values[index] is None:
-                self._paces[index] = Pace(self.n_features, descent.lazy.vectors.shape[1])
+                kind = SignalsPace if signals else Pace
+                self._paces[index] = kind(d, staggered(d), half_life, *signals)
+
+    def _numbers_a_signal(self) -> int:
+        return 6 * self.n_features + 2 * self._rank
+
+    def _carried(self) -> list[Vector | LazyVectors]:
+        sums = [pace.sums[TRACE_SUM : TRACE_SUM + 1] for pace in self._paces.values()]
+        return [*super()._carried(), *sums]
 
     def _absorb(self, block: Block) -> None:
         paces = self._paces.values()
@@ -90,18 +117,28 @@ class Accelerated(Stepping):
             for index, pace in self._paces.items():
                 pace.steps += len(piece.scalars)
                 if pace.until_pause == 0:
-                    self._pause(self._descents[index], pace, self._latest_weights()[:, index])
+                    weights = self._latest_weights()[:, self._columns(index)]
+                    self._pause(self._descents[index], pace, weights)
 
     def _pause(self, descent: Descent, pace: Pace, weights: Vector) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
-            descent.lazy.shift(pace.pause(weights, descent.settings[INITIAL_NORM] > 0) - weights)
+            pace.pause(weights, descent.settings[INITIAL_NORM] > 0)
+        descent.lazy[WEIGHTS], descent.own[:] = weights, 0
 
     def _descend(self, block: Block, curvature: Curvature) -> None:
         for index, descent in enumerate(self._descents):
             pace = self._paces.get(index)
             own = (descent.own, *curvature, *((pace.vectors, pace.sums) if pace else UNPACED))
-            overwrites = pace and isinstance(block.x, SparseRows)
-            descent.advance(accelerated_step, block.with_own_x() if overwrites else block, own)
+            steps = block.with_own_x() if pace and isinstance(block.x, SparseRows) else block
+            if self._signal_shape:
+                target = pace.target if pace else np.zeros(0)
+                descent.advance(accelerated_signals_step, steps, (*own, target))
+            else:
+                descent.advance(accelerated_step, steps, own)
+
+    def _coefficients(self, descent: Descent) -> Vector:
+        """c, with a column for each signal if there are several."""
+        return descent.own[:, : self._n_signals] if self._signal_shape else descent.own[0]
 
     @abstractmethod
     def _expand(self, coefficients: Matrix) -> Matrix:
@@ -109,32 +146,36 @@ class Accelerated(Stepping):
 
     @abstractmethod
     def _basis_values(self, rows: Rows, coefficients: Vector) -> Vector:
-        """xᵀBᵀc for each sparse row x, at a cost that does not grow with d."""
+        """xᵀBᵀc for each row x. On sparse rows the cost does not grow with d."""
 
     def _fold(self) -> None:
         """Move Bᵀc into u, which frees the subclass to change B."""
-        for descent, weights in zip(self._descents, self._latest_weights().T, strict=True):
-            descent.lazy[WEIGHTS], descent.own[:] = weights, 0
+        weights = self._latest_weights()
+        for index, descent in enumerate(self._descents):
+            descent.lazy[WEIGHTS], descent.own[:] = weights[:, self._columns(index)], 0
 
     def _latest_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
-            in_basis = self._expand(np.vstack([each.own for each in self._descents]).T)
-            return super()._branch_weights() + in_basis
+            weights = super()._branch_weights()
+            weights += self._expand(np.column_stack([*map(self._coefficients, self._descents)]))
+            return weights
 
     def _branch_weights(self) -> Matrix:
         weights = self._latest_weights()
         for index, pace in self._paces.items():
-            weights[:, index] = pace.mixed(pace.average, weights[:, index])
+            columns = self._columns(index)
+            weights[:, columns] = pace.mixed(pace.average, weights[:, columns])
         return weights
 
     def _lazy_values(self, rows: Rows) -> Vector:
-        values = super()._lazy_values(rows) + self._basis_values(rows, self._descents[0].own[0])
+        in_basis = self._basis_values(rows, self._coefficients(self._descents[0]))
+        values = super()._lazy_values(rows) + in_basis
         pace = self._paces.get(0)
         return pace.mixed(rows @ pace.average, values) if pace else values
 
     def _state(self) -> State:
         if pace := self._paces.get(0):
-            latest = self._finite(self._latest_weights()[:, 0])
+            latest = self._finite(self._latest_weights()[:, self._columns(0)])
             return super()._state() | {"pace": pace.export() | {"latest_weights": latest}}
         return super()._state()
 
@@ -143,7 +184,8 @@ class Accelerated(Stepping):
         descent, active = self._descents[0], self._stream.first_active
         if self._paces and saved.has("pace"):
             self._paces[0].restore(saved.part("pace"))
-            descent.lazy[WEIGHTS] = saved.part("pace").array("latest_weights", (self.n_features,))
+            shape = (self.n_features, *self._signal_shape)
+            descent.lazy[WEIGHTS] = saved.part("pace").array("latest_weights", shape)
         elif self._paces and active:
             # A version-1 file goes on with the constant η that it was learning with.
             regions = self.n_features / active / (2 * self._k)
@@ -163,6 +205,7 @@ class SketchedATD(Accelerated):
         trace: str,
     ) -> None:
         self._system, self._ridge, self._k, self._rank = system, ridge, system.k, system.k
+        self._forgetting = system.forgetting
         super().__init__(system.left.n_features, lambda_, start, eta, trace=trace)
         self._invert()
         self._until_refresh = REFRESH_STEPS
@@ -180,11 +223,22 @@ class SketchedATD(Accelerated):
             self._invert()
         if self._until_refresh <= 0:
             self._fold()
-            self._invert()
-            columns = len(self._system.touched())
-            self._until_refresh = max(REFRESH_STEPS, REFRESH_STEPS_A_COLUMN * columns)
+            self._refresh()
         self._until_refresh -= len(block.scalars)
         self._descend(block, self._curvature(block))
+
+    def _refresh(self) -> None:
+        self._invert()
+        columns = len(self._system.touched())
+        self._until_refresh = max(REFRESH_STEPS, REFRESH_STEPS_A_COLUMN * columns)
+
+    def _fade(self, factor: float) -> None:
+        self._fold()
+        self._system.fade(factor)
+        self._refresh()
+
+    def _carried(self) -> list[Vector | LazyVectors]:
+        return [*super()._carried(), self._system.trace]
 
     def _options(self) -> dict[str, Any]:
         return super()._options() | {"xi": self._ridge.given}

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.lazy import SECONDARY, TRACE, WEIGHTS, LazyVectors
 from sketch_pe.agents.engine.rules import INITIAL_NORM, Descent
+from sketch_pe.agents.engine.signals import LazySignals
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import finite_array, positive, require_memory
@@ -22,13 +23,15 @@ class Stepping(Learner):
     """Supplies the loop, branches for many step sizes, the check for divergence, and saving."""
 
     _rule: ClassVar[Any]
+    # The same for several signals, if it takes them.
+    _signals_rule: ClassVar[Any]
     _shared_option: ClassVar[str] = "alpha"
     _remedy = "Use a smaller alpha or lambda_, or leave alpha out to have it chosen."
     # α and β when none is given, to be divided by the largest max(1, ρ)‖x‖² so far.
     # Only a learner with a default β has secondary weights.
     _default_alpha: float
     _default_beta: ClassVar[float] = 0.0
-    # The names of the numbers in `Learned.own`, which start at 0.
+    # The names of the numbers in `Learned.own`, which start at 0. The first goes with the trace.
     _own: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
@@ -45,42 +48,65 @@ class Stepping(Learner):
         require_memory(96 * d, f"{d:,} weights", "Hash into fewer features.")
         start = np.zeros(d) if initial_weights is None else initial_weights
         self._start = finite_array("initial_weights", start).copy()
-        if self._start.shape != (d,):
+        several = self._start.ndim == 2 and self._start.shape[1] > 1 and self._takes_signals
+        if self._start.shape[:1] != (d,) or not (several or self._start.ndim == 1):
             raise ValueError(f"initial_weights has shape {self._start.shape}, not ({d},).")
         self._alpha, self._beta = _step_size(self._shared_option, alpha), _step_size("beta", beta)
-        self._branch([alpha])
+        if several:
+            self._expect_signals(self._start.shape[1])
+        else:
+            self._branch([alpha])
+
+    def _numbers_a_signal(self) -> int:
+        return 3 * self.n_features
+
+    def _widen(self, n_signals: int) -> None:
+        self._n_signals = n_signals
+        self._branch([self._alpha])
 
     def _branch(self, values: Sequence[float | None]) -> None:
         self._descents = [self._descent(_step_size(self._shared_option, each)) for each in values]
 
     def _descent(self, alpha: float | None) -> Descent:
-        lazy = LazyVectors(self.n_features, 3 if self._default_beta else 2)
+        d, count = self.n_features, 3 if self._default_beta else 2
+        lazy = LazySignals(d, *self._signal_shape) if self._signal_shape else LazyVectors(d, count)
         lazy[WEIGHTS] = self._start
         alphas = (0.0, self._default_alpha) if alpha is None else (alpha, 0.0)
         betas = (0.0, self._default_beta) if self._beta is None else (self._beta, 0.0)
-        settings = np.array([self.lambda_, *alphas, *betas, np.linalg.norm(self._start)])
+        norms = np.broadcast_to(np.linalg.norm(self._start, axis=0), self._signal_shape)
+        settings = np.array([self.lambda_, *alphas, *betas, norms.sum()])
         return Descent(lazy, settings, np.zeros(len(self._own)))
 
     def _apply(self, block: Block) -> None:
+        rule = type(self)._signals_rule if self._signal_shape else type(self)._rule
         for descent in self._descents:
-            descent.advance(type(self)._rule, block)
+            descent.advance(rule, block)
+
+    def _carried(self) -> list[Vector | LazyVectors]:
+        descent = self._descents[0]
+        return [*super()._carried(), descent.lazy, *([descent.own[:1]] if self._own else [])]
 
     def _branch_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
-            weights = np.array([descent.lazy[WEIGHTS] for descent in self._descents]).T
-        weights[:, [descent.diverged for descent in self._descents]] = np.nan
-        return weights
+            each = [descent.lazy[WEIGHTS] for descent in self._descents]
+        for descent, weights in zip(self._descents, each, strict=True):
+            if descent.diverged:
+                weights[:] = np.nan
+        return each[0] if self._signal_shape else np.array(each).T
 
     def _weights(self) -> Vector:
-        return self._branch_weights()[:, 0]
+        return self._branch_weights()[:, self._columns(0)]
 
     def _values(self, rows: Rows) -> Vector:
         self._check_stable()
-        few = isinstance(rows, SparseRows) and len(rows) <= 1 + self.n_features // 64
+        if isinstance(rows, SparseRows):
+            few = len(rows) <= 1 + self.n_features // 64
+        else:
+            few = len(rows) < (self._n_signals or 1)
         return self._lazy_values(rows) if few else super()._values(rows)
 
     def _lazy_values(self, rows: Rows) -> Vector:
-        """The values of sparse rows, at a cost that does not grow with d."""
+        """The values of a few rows, without making the weights."""
         return self._descents[0].lazy.values(rows)
 
     def _check_stable(self) -> None:
@@ -102,7 +128,8 @@ class Stepping(Learner):
     def _restore(self, saved: Saved) -> None:
         descent = self._descents[0]
         for which, name in enumerate(VECTORS[: len(descent.lazy.vectors)]):
-            descent.lazy[which] = saved.array(name, (self.n_features,))
+            signals = self._signal_shape if which == WEIGHTS else ()
+            descent.lazy[which] = saved.array(name, (self.n_features, *signals))
         for index, name in enumerate(self._own):
             descent.own[index] = saved.number(name)
         descent.settings[INITIAL_NORM] = saved.number("initial_norm", least=0)

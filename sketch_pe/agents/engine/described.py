@@ -13,6 +13,8 @@ OPTIONS = {
     "eta": "The first-order step size η. By default each feature's shrinks with its visits, the\n"
     "        level of the values is solved for, and the weights are a running average.",
     "xi": "The inverse ξ of the ridge. By default it follows the scale of the features.",
+    "half_life": "Forget: a step counts half as much this many steps later. By default all count\n"
+    "        alike.",
     "sketch": "S: a (k, n_features) matrix, or a name such as 'gaussian' or 'count'.",
     "left_sketch": "A sketch in place of S on the left of A, or 'identity'.",
     "right_sketch": "The same on the right of A.",
@@ -44,6 +46,9 @@ Example:
 def described(learner: type) -> str:
     """A learner's own docstring, completed."""
     options = "\n".join(f"    {name}: {OPTIONS[name]}" for name in signature(learner).parameters)
-    return TEMPLATE.format(
-        summary=cleandoc(learner.__doc__ or ""), options=options, name=learner.__name__
-    )
+    summary = cleandoc(learner.__doc__ or "")
+    if getattr(learner, "_takes_signals", False):
+        summary += (
+            "\nGiven rewards of shape (T, m), it learns m signals, with weights of shape (d, m)."
+        )
+    return TEMPLATE.format(summary=summary, options=options, name=learner.__name__)

@@ -27,6 +27,7 @@ BLOCK_ENTRIES = 2**17
 class History:
     """Step t goes from row `source[t]` of the table to the next row.
 
+    Several envs may take turns. Each has a lane, and a trace carries on within its lane.
     The first rows to arrive decide whether the table is dense or sparse.
     """
 
@@ -34,6 +35,13 @@ class History:
         self.n_features = n_features
         self.table: DenseTable | SparseTable = SparseTable(n_features)
         self._source, self._scalars = Growing(np.int64), Growing(np.float64, len(SCALARS))
+        self._lanes, self._n_lanes = Growing(np.int64), 0
+        # The lane of the next steps, counted from 1. With 0 they begin a new one.
+        self.lane = np.zeros(1)
+
+    @property
+    def lanes(self) -> Indices:
+        return self._lanes.array
 
     @property
     def source(self) -> Indices:
@@ -48,8 +56,8 @@ class History:
         steps = len(self.source) + len(x)
         if isinstance(self.table if len(self.source) else x, SparseTable | SparseRows):
             more = (x.parts[3] - x.parts[2]).sum() if isinstance(x, SparseRows) else x.size
-            return 48 * steps + 12 * (self.table.n_entries + int(more))
-        return 40 * steps + 8 * (self.table.n_entries + len(x) * self.n_features)
+            return 56 * steps + 12 * (self.table.n_entries + int(more))
+        return 48 * steps + 8 * (self.table.n_entries + len(x) * self.n_features)
 
     def add(self, block: Block) -> None:
         x, x_next, scalars = block.x, block.x_next, block.scalars[:, : len(SCALARS)].copy()
@@ -59,10 +67,14 @@ class History:
         last_row = len(self.table.rows) - 1
         self._source.append(last_row + np.arange(len(x)) + self.table.add(x, x_next).cumsum())
         self._scalars.append(scalars)
+        if not self.lane[0]:
+            self.lane[0] = self._n_lanes = self._n_lanes + 1
+        self._lanes.append(np.full(len(x), int(self.lane[0]) - 1))
 
     def export(self) -> State:
         columns = dict(zip(SCALARS, self.scalars.T, strict=True))
-        return self.table.export() | columns | {"source": self.source}
+        lanes = {"lanes": self.lanes} if self._n_lanes > 1 else {}
+        return self.table.export() | columns | lanes | {"source": self.source}
 
     def restore(self, saved: Saved) -> None:
         if saved.has("dense"):
@@ -76,6 +88,12 @@ class History:
             raise saved.error("source", "does not rise through the rows")
         self._source.append(source)
         self._scalars.append(np.column_stack([saved.array(name, source.shape) for name in SCALARS]))
+        lanes = saved.array("lanes", source.shape, np.int64) if saved.has("lanes") else 0 * source
+        if not ((lanes >= 0) & (lanes < len(lanes))).all():
+            raise saved.error("lanes", "is out of range")
+        self._lanes.append(lanes)
+        if len(lanes):
+            self.lane[0], self._n_lanes = lanes[-1] + 1, int(lanes.max()) + 1
 
     def _saved_sparse_rows(self, saved: Saved) -> Any:
         data, bounds = saved.array("data", (None,)), saved.array("indptr", (None,), np.int64)
@@ -86,22 +104,26 @@ class History:
 
 def weighted_errors(
     rows: Rows, source: Indices, scalars: Matrix, weights: Matrix, lambda_: float,
-    reward_scale: float, left_out: Indices | None = None,
+    reward_scale: float, left_out: Indices | None = None, lanes: Indices | None = None,
 ) -> Matrix:  # fmt: skip
     """reward_scale·b − Aw in one pass through the steps, for a vector w or for each column.
 
     `left_out` names for each step a column whose sums omit it. No trace may cross a change in it.
+    `lanes` are as in `History`, and by default there is one.
     """
     several = weights.ndim == 2
     total = aligned_zeros(*weights.shape) if several else np.zeros(len(weights))
-    weights, later = pad(weights) if several else weights, np.zeros(total.shape[1:] or 1)
+    weights = pad(weights) if several else weights
+    lanes = np.zeros(len(source), np.int64) if lanes is None else lanes
+    later = np.zeros((lanes.max(initial=0) + 1, total.shape[1] if several else 1))
     entries = len(rows.parts[0]) if isinstance(rows, SparseRows) else rows.size
     size = max(256 if several else 16, BLOCK_ENTRIES * len(source) // max(entries, 1))
     for start in reversed(range(0, len(source), size)):
         steps = slice(start, start + size)
         block = rows[source[start] : source[steps][-1] + 2]
         values = multiply(block, weights) if several else (block @ weights)[:, None]
-        shares = _scan_back(values, source[steps], scalars[steps], lambda_, reward_scale, later)
+        these = source[steps], lanes[steps], scalars[steps]
+        shares = _scan_back(values, *these, lambda_, reward_scale, later)
         if left_out is not None:
             shares[source[steps] - source[start], left_out[steps]] = 0.0
         if several:
@@ -124,13 +146,14 @@ def _scatter(rows: SparseParts, shares: Vector, total: Vector) -> None:
 
 @kernel
 def _scan_back(
-    values: Matrix, source: Indices, scalars: Matrix, lambda_: float, scale: float, later: Vector
-) -> Matrix:
-    """Each row's share of Σ δe. `later` holds what the following steps hand back."""
+    values: Matrix, source: Indices, lanes: Indices, scalars: Matrix, lambda_: float, scale: float,
+    handed_back: Matrix,
+) -> Matrix:  # fmt: skip
+    """Each row's share of Σ δe. `handed_back` holds what each lane's following steps hand back."""
     shares = np.zeros(values.shape)
     for t in range(len(source) - 1, -1, -1):
         row, (reward, discount, carry, rho) = np.uint64(source[t] - source[0]), scalars[t]
-        here, there = values[row], values[row + np.uint64(1)]
+        here, there, later = values[row], values[row + np.uint64(1)], handed_back[lanes[t]]
         for j in range(len(later)):
             total = later[j] + (scale * reward + discount * there[j] - here[j])
             shares[row, j], later[j] = rho * total, lambda_ * carry * total

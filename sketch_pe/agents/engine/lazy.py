@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
+from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
 from sketch_pe.core.numerics.jit import Function, compiled
 from sketch_pe.core.numerics.simd import aligned_zeros
 from sketch_pe.core.private_names import NUMBA_UNCOUNTED
@@ -36,6 +36,11 @@ def in_place(function: Function) -> Function:
     return compiled(function, **INLINED)
 
 
+def staggered(length: int) -> int:
+    """As wide as a block's dense differences: an odd number of cache lines."""
+    return ((length + 7) // 8 | 1) * 8
+
+
 class Lazy(NamedTuple):
     """One of the vectors. `live` lists the entries of y that may not be zero."""
 
@@ -50,8 +55,7 @@ class LazyVectors:
     """The arrays behind each `Lazy`, as Python sees them."""
 
     def __init__(self, n_features: int, count: int) -> None:
-        # As wide as a block's dense differences: an odd number of cache lines.
-        self.vectors = aligned_zeros(count, ((n_features + 7) // 8 | 1) * 8)
+        self.vectors = aligned_zeros(count, staggered(n_features))
         self.factors = np.array([[1.0, 0.0, 0.0]] * BOOKS + [[0.0] * 3])
         self._live, self._is_live = np.empty(n_features + 1, np.uint32), np.zeros(n_features, bool)
 
@@ -69,13 +73,40 @@ class LazyVectors:
         if which == TRACE:
             self.factors[BOOKS, N_LIVE] = ALL
 
-    def shift(self, change: Vector) -> None:
-        """Add to the weights."""
-        self._stored(WEIGHTS)[:] += change
-
     def values(self, rows: Rows) -> Vector:
         offset: float = self.factors.item(WEIGHTS, OFFSET)
         return rows @ self._stored(WEIGHTS) + offset * (rows @ self._stored(TRACE))
+
+    def beside(self, block: Any, own: Any) -> Any:
+        """`Learned.own` for a rule that will learn from this block."""
+        return own
+
+    def set_trace_aside(self) -> tuple[Indices, Vector]:
+        """Clear the trace and return its entries. The other vectors stay as they are."""
+        y, n_live = self._stored(TRACE), int(self.factors[BOOKS, N_LIVE])
+        live = np.flatnonzero(y) if n_live == ALL else self._live[:n_live].astype(np.int64)
+        self._unhitch(live)
+        trace = self.factors[TRACE, SCALE] * y[live]
+        y[live], self._is_live[slice(None) if n_live == ALL else live] = 0.0, False
+        self.factors[:BOOKS, OFFSET:], self.factors[TRACE, SCALE] = 0.0, 1.0
+        self.factors[BOOKS, N_LIVE] = ALL if n_live == ALL else 0
+        matters = np.abs(trace) > self.factors[BOOKS, FLOOR]
+        return live[matters], trace[matters]
+
+    def _unhitch(self, live: Indices) -> None:
+        """Move each oy into its u."""
+        for which in range(WEIGHTS, len(self.vectors)):
+            scale, offset, _ = self.factors[which].tolist()
+            self.vectors[which, live] += offset / scale * self.vectors[TRACE, live]
+
+    def take_up_trace(self, live: Indices, trace: Vector) -> None:
+        """Put back a trace that was set aside, in place of one that is clear."""
+        self.vectors[TRACE, live] = trace
+        held = self.factors[: len(self.vectors)]
+        held[:, OVERLAP] = held[:, SCALE] * (self.vectors[:, live] @ trace)
+        if self.factors[BOOKS, N_LIVE] != ALL:
+            self._live[: len(live)], self._is_live[live] = live, True
+            self.factors[BOOKS, N_LIVE] = len(live)
 
     def parts(self, rows: Rows) -> tuple[Matrix, Matrix, Columns, Mask]:
         """The arrays, for a kernel that will learn from these rows."""
@@ -182,11 +213,17 @@ def excess(x: Row, decay: float, e: Lazy) -> None:
 
 
 @in_place
+def in_range(scale: float) -> bool:
+    """Whether σ may take this value."""
+    return 1 / SCALE_RANGE < scale < SCALE_RANGE
+
+
+@in_place
 def accumulate(e: Lazy, decay: float, factor: float, x: Row) -> None:
     """e ← decay·e + factor·x."""
     (_, vectors, factors, live, is_live), (values, columns, start, stop) = e, x
     factors[TRACE, SCALE] *= decay
-    if not 1 / SCALE_RANGE < factors[TRACE, SCALE] < SCALE_RANGE:
+    if not in_range(factors[TRACE, SCALE]):
         _rescale(vectors, factors, live, is_live)
     weight, offset = factor / factors[TRACE, SCALE], factors[WEIGHTS, OFFSET]
     (tau, p, y_h), y_y = factors[SECONDARY], factors[TRACE, OVERLAP]

@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.engine.stream import REWARD, Block
+from sketch_pe.agents.engine.forgetting import fade
+from sketch_pe.agents.engine.lazy import LazyVectors
+from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import positive
@@ -19,7 +21,7 @@ class LeastSquares(Learner):
 
     def _begin(self, system: System, ridge: Ridge) -> None:
         """The last call of a subclass's constructor."""
-        self._system, self._ridge = system, ridge
+        self._system, self._ridge, self._forgetting = system, ridge, system.forgetting
         self._target = np.zeros(system.trace.shape[1])
         self._branches = [ridge.given]
         self._solution: Vector | None = None
@@ -27,9 +29,22 @@ class LeastSquares(Learner):
     def _apply(self, block: Block) -> None:
         self._ridge.settle(block)
         traces = self._traces(block)
-        self._target += block.scalars[:, REWARD] @ traces
+        self._target += traces.T @ block.rewards
         self._add(traces, block)
         self._solution = None
+
+    def _numbers_a_signal(self) -> int:
+        return 3 * len(self._target) + 4 * self.n_features
+
+    def _widen(self, n_signals: int) -> None:
+        self._target, self._solution = np.zeros((len(self._target), n_signals)), None
+
+    def _fade(self, factor: float) -> None:
+        self._system.fade(factor)
+        fade(self._target, factor)
+
+    def _carried(self) -> list[Vector | LazyVectors]:
+        return [*super()._carried(), self._system.trace]
 
     def _traces(self, block: Block) -> Matrix:
         return self._system.traces(block, self.lambda_)
@@ -39,7 +54,7 @@ class LeastSquares(Learner):
 
     @abstractmethod
     def _solve(self, xis: Sequence[float]) -> Matrix:
-        """One column of weights for each ξ."""
+        """One column of weights for each ξ, or for each signal."""
 
     def _branch(self, values: Sequence[float | None]) -> None:
         self._branches = [None if value is None else positive("xi", value) for value in values]
@@ -49,7 +64,7 @@ class LeastSquares(Learner):
 
     def _weights(self) -> Vector:
         if self._solution is None:
-            self._solution = np.ascontiguousarray(self._branch_weights()[:, 0])
+            self._solution = np.ascontiguousarray(self._branch_weights()[:, self._columns(0)])
         return self._solution
 
     def merge(self, other: Self) -> Self:
@@ -68,8 +83,12 @@ class LeastSquares(Learner):
         return self
 
     def _merge(self, other: Self) -> None:
-        self._system.merge(other._system)
-        self._target += other._target
+        self._expect_signals(other._n_signals or 1)
+        if self._forgetting:
+            self._fade(self._forgetting.skip(other._stream.steps))
+        factor = self._system.growth / other._system.growth
+        self._system.merge(other._system, factor)
+        self._target += factor * other._target
         self._stream.append(other._stream)
         self._gammas = tuple(dict.fromkeys(self._gammas + other._gammas))
         if self._replacing and other._replacing:
@@ -82,9 +101,9 @@ class LeastSquares(Learner):
             raise ValueError("Cannot merge an agent with itself. Give each shard its own agent.")
         if type(other) is not type(self):
             raise ValueError(f"Cannot merge a {type(other).__name__} into a {type(self).__name__}.")
+        unstated = {"trace": "accumulating", "half_life": None}
         mine, theirs = (
-            {"n_features": each.n_features, "trace": "accumulating"} | each._options()
-            for each in (self, other)
+            {"n_features": each.n_features} | unstated | each._options() for each in (self, other)
         )
         for name in mine:
             if mine[name] != theirs[name]:
@@ -92,6 +111,11 @@ class LeastSquares(Learner):
                     f"Cannot merge agents with {name}={mine[name]} and {name}={theirs[name]}. "
                     "Build every shard's agent with the same arguments."
                 )
+        if self._n_signals and other._n_signals and self._n_signals != other._n_signals:
+            raise ValueError(
+                f"Cannot merge agents that learn {self._n_signals:,} and {other._n_signals:,} "
+                "signals. Every shard must give the same signals."
+            )
         others = other._sketches()
         for name, sketch in self._sketches().items():
             if name not in others or not sketch.same_as(others[name]):
@@ -104,10 +128,11 @@ class LeastSquares(Learner):
         return super()._options() | {"xi": self._ridge.given}
 
     def _state(self) -> State:
-        target = self._target[: self._system.k]
+        target = self._target[: self._system.k] / self._system.growth
         return self._system.export() | self._ridge.export() | {"target": target}
 
     def _restore(self, saved: Saved) -> None:
         self._system.restore(saved)
         self._ridge.restore(saved)
-        self._target[: self._system.k] = saved.array("target", (self._system.k,))
+        k, growth = self._system.k, self._system.growth
+        self._target[:k] = growth * saved.array("target", (k, *self._signal_shape))

@@ -5,11 +5,12 @@ the weights move together to where the TD errors so far sum to zero, and join a 
 The level of the values is the slowest thing for TD to learn, and the average removes its noise.
 """
 
+import math
 from typing import TypeVar
 
 import numpy as np
 
-from sketch_pe.agents.engine.lazy import Row, column_of, in_place
+from sketch_pe.agents.engine.lazy import Lazy, Row, column_of, in_place, trace_size
 from sketch_pe.agents.engine.rules import Step
 from sketch_pe.agents.engine.system import level
 from sketch_pe.core.arrays import Matrix, Vector
@@ -21,6 +22,8 @@ FIRST_STEP, STEADY_VISITS = 0.5, 12
 # Gaps between pauses double up to the second of these, and later are a share of the steps so far.
 # A pause passes over all the features, so they also grow with those.
 FIRST_GAP, EARLY_GAP, GAP_A_STEP, GAP_A_FEATURE = 16, 256, 1 / 48, 1 / 64
+# With a half-life, the counts and sums fade, and the average does so this many times as fast.
+AVERAGE_FADING = 4
 
 # Rows of `Pace.vectors`: n, each step over FIRST_STEP, Aᵀ1, the average, Σ|x′| over the ends of
 # episodes, and room for a dense row.
@@ -58,8 +61,15 @@ def paced(step: Step, vectors: Matrix, sums: Vector) -> Row:
     return scaled, columns, start, stop
 
 
+@in_place
+def damping(step: Step, e: Lazy) -> float:
+    """Where a state repeats its trace piles up, and a whole step along it would overshoot."""
+    return 1 + step.alpha * trace_size(e) * step.size
+
+
 class Pace:
-    def __init__(self, n_features: int, width: int) -> None:
+    def __init__(self, n_features: int, width: int, half_life: float = math.inf) -> None:
+        self.half_life = half_life
         self.n_features, self.vectors, self.sums = n_features, aligned_zeros(6, width), np.zeros(3)
         self.vectors[SHARES] = 1.0
         self.steps = self._last_pause = 0
@@ -67,7 +77,9 @@ class Pace:
 
     def _gap(self) -> int:
         early = min(max(self._last_pause, FIRST_GAP), EARLY_GAP)
-        return int(max(early, GAP_A_STEP * self._last_pause, GAP_A_FEATURE * self.n_features))
+        longest = max(self.half_life / AVERAGE_FADING / 2, FIRST_GAP)
+        gap = min(max(early, GAP_A_STEP * self._last_pause), longest)
+        return int(max(gap, GAP_A_FEATURE * self.n_features))
 
     @property
     def until_pause(self) -> int:
@@ -77,28 +89,44 @@ class Pace:
     def average(self) -> Vector:
         return self.vectors[AVERAGE, : self.n_features]
 
+    @property
+    def target(self) -> Vector:
+        """A view of 1ᵀb."""
+        return self.sums[TARGET_SUM, ...]
+
+    def _kept(self) -> float:
+        """What fading has left of the last pause's sums."""
+        return math.exp2((self._last_pause - self.steps) / self.half_life)
+
+    def _share(self) -> float:
+        """The part of the average that is from before the last pause. Step t counts for t."""
+        return (self._last_pause / max(self.steps, 1)) ** 2 * self._kept() ** AVERAGE_FADING
+
     def mixed(self, average: Value, latest: Value) -> Value:
-        """The average with the steps since the last pause in it. Step t counts for t."""
-        share = (self._last_pause / max(self.steps, 1)) ** 2
+        """The average with the steps since the last pause in it."""
+        share = self._share()
         return share * average + (1 - share) * latest
 
-    def pause(self, weights: Vector, guessed: bool) -> Vector:
-        """Take in the latest weights, and return them levelled. `guessed` ones began as given."""
-        self.average[:] = self._levelled(self.mixed(self.average, weights), guessed)
+    def pause(self, weights: Vector, guessed: bool) -> None:
+        """Take in the latest weights, and level them in place. `guessed` ones began as given."""
+        self.average[:] = self.mixed(self.average, weights)
+        self._level(self.average, guessed)
+        self._level(weights, guessed)
+        if (kept := self._kept()) < 1:
+            self.vectors[[VISITS, COLUMN_SUMS]] *= kept
+            self.target[...] *= kept
         roots = np.sqrt(1 + self.vectors[VISITS] / STEADY_VISITS)
         self.vectors[SHARES] = 1 / (roots * np.sqrt(roots))
         self._last_pause = self.steps
         self._next_pause = self.steps + self._gap()
-        return self._levelled(weights, guessed)
 
-    def _levelled(self, weights: Vector, guessed: bool) -> Vector:
+    def _level(self, weights: Vector, guessed: bool) -> None:
         """A feature never visited gets the mean weight, or 0 if it was seen at an episode's end."""
         visits, _, sums, _, ends, _ = self.vectors[:, : self.n_features]
         if not guessed and (total := visits.sum()):
-            weights = np.where(visits > 0, weights, visits @ weights / total)
-        _, target, term = self.sums
-        weights = weights + level(target - sums @ weights, sums.sum(), term)
-        return np.where((visits == 0) & (ends > 0), 0.0, weights)
+            weights[visits == 0] = visits @ weights / total
+        weights += level(self.target - sums @ weights, sums.sum(), self.sums[PEAK_TERM])
+        weights[(visits == 0) & (ends > 0)] = 0.0
 
     def export(self) -> State:
         vectors = dict(zip(VECTORS, self.vectors[:SPARE, : self.n_features], strict=True))
@@ -106,11 +134,38 @@ class Pace:
         return vectors | sums | {"steps": self.steps, "last_pause": self._last_pause}
 
     def restore(self, saved: Saved) -> None:
-        d = self.n_features
-        self.vectors[:SPARE, :d] = [saved.array(name, (d,)) for name in VECTORS]
-        self.sums[:] = [saved.number(name) for name in SUMS]
+        self._restore_sums(saved)
         self._last_pause = int(saved.number("last_pause", least=0))
         self.steps = int(saved.number("steps", least=self._last_pause))
         self._next_pause = self._last_pause + self._gap()
         if self.until_pause <= 0:
             raise saved.error("steps", "is past the next pause")
+
+    def _restore_sums(self, saved: Saved) -> None:
+        d = self.n_features
+        self.vectors[:SPARE, :d] = [saved.array(name, (d,)) for name in VECTORS]
+        self.sums[:] = [saved.number(name) for name in SUMS]
+
+
+class SignalsPace(Pace):
+    """The same, with an average and a 1ᵀb for each signal."""
+
+    def __init__(self, n_features: int, width: int, half_life: float, n_signals: int) -> None:
+        super().__init__(n_features, width, half_life)
+        self._averages, self._targets = np.zeros((n_features, n_signals)), np.zeros(n_signals)
+
+    @property
+    def average(self) -> Matrix:
+        return self._averages
+
+    @property
+    def target(self) -> Vector:
+        return self._targets
+
+    def export(self) -> State:
+        return super().export() | {"averages": self._averages, "target_sums": self._targets}
+
+    def _restore_sums(self, saved: Saved) -> None:
+        super()._restore_sums(saved)
+        self._averages[:] = saved.array("averages", self._averages.shape)
+        self._targets[:] = saved.array("target_sums", self._targets.shape)

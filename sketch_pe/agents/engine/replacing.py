@@ -24,6 +24,10 @@ class ReplacingTrace:
         self._descent = Descent(LazyVectors(n_features, 2), np.zeros(N_SETTINGS), np.zeros(0))
         self._descent.settings[LAMBDA] = lambda_
 
+    @property
+    def lazy(self) -> LazyVectors:
+        return self._descent.lazy
+
     def replaced(self, block: Block) -> Block:
         """The block with other rows in place of x."""
         block = block.with_own_x()
@@ -32,8 +36,8 @@ class ReplacingTrace:
 
     @property
     def vector(self) -> Vector:
-        return self._descent.lazy[TRACE]
+        return self.lazy[TRACE]
 
     @vector.setter
     def vector(self, trace: Vector) -> None:
-        self._descent.lazy[TRACE] = trace
+        self.lazy[TRACE] = trace

@@ -120,5 +120,7 @@ class Descent:
     def advance(self, rule: Any, block: Block, own: Any = None) -> None:
         if not self.diverged:
             rows = (each.parts if isinstance(each, SparseRows) else each for each in block[:3])
-            own, held = self.own if own is None else own, self.lazy.parts(block.x)
-            self.diverged = rule(*rows, block.scalars, self.settings, own, *held)
+            own = self.lazy.beside(block, self.own if own is None else own)
+            self.diverged = rule(
+                *rows, block.scalars, self.settings, own, *self.lazy.parts(block.x)
+            )

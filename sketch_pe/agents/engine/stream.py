@@ -37,6 +37,7 @@ _thread = threading.local()
 class Block(NamedTuple):
     """A few steps, ready for any learner with any λ.
 
+    `rewards` is the chunk's. With several signals, the scalars' reward is the sum of their sizes.
     Sparse rows of `difference` repeat no index; dense ones are padded with zeros.
     `first_norm` is ‖x‖² of the stream's first non-zero row, and `first_active` is its effective
     number of active features, ‖x‖₁²/‖x‖². Both are 0 until there is such a row.
@@ -46,6 +47,7 @@ class Block(NamedTuple):
     x_next: Rows
     difference: Rows
     scalars: Matrix
+    rewards: Matrix
     first_norm: float
     first_active: float
     sketches: dict[Any, Matrix]
@@ -60,7 +62,7 @@ class Block(NamedTuple):
     def between(self, start: int, stop: int) -> "Block":
         if start == 0 and stop >= len(self.scalars):
             return self
-        parts: list[Any] = [part[start:stop] for part in self[:4]]
+        parts: list[Any] = [part[start:stop] for part in self[:5]]
         return Block._make([*parts, self.first_norm, self.first_active, {}])
 
     def split(self, room: Callable[[], int]) -> Iterator["Block"]:
@@ -101,13 +103,19 @@ class Stream:
         else:
             assert isinstance(x_next, np.ndarray)
             difference, norms = _dense_differences(x, discount, x_next)
-        scalars, first_norm = step_scalars(reward, discount, first, rho, norms, self.memory)
+        scalar = reward if reward.ndim == 1 else _total_sizes(reward)
+        scalars, first_norm = step_scalars(scalar, discount, first, rho, norms, self.memory)
         self.steps += len(reward)
         if first_norm and not self.first_active:
             row = int(np.argmax(scalars[:, PEAK_NORM] > 0))
             sizes = np.abs(dense_rows(x[row : row + 1]))
             self.first_active = float(1 / np.square(sizes / sizes.sum()).sum())
-        return Block(x, x_next, difference, scalars, first_norm, self.first_active, {})
+        return Block(x, x_next, difference, scalars, reward, first_norm, self.first_active, {})
+
+    @property
+    def carried(self) -> Vector:
+        """A view of the discount and the running return, which belong to the latest episode."""
+        return self.memory[::3]
 
     def append(self, later: "Stream") -> None:
         """Stand where this stream would, had `later` followed it."""
@@ -209,6 +217,17 @@ def _dense_differences(x: Matrix, discount: Vector, x_next: Matrix) -> tuple[Mat
             difference[t, j] = 0.0
         norms[t, 0], norms[t, 1] = x_norm, d_norm
     return difference, norms
+
+
+@kernel
+def _total_sizes(rewards: Matrix) -> Vector:
+    sizes = np.empty(len(rewards))
+    for t in range(len(rewards)):
+        size = 0.0
+        for signal in range(rewards.shape[1]):
+            size += abs(rewards[t, signal])
+        sizes[t] = size
+    return sizes
 
 
 @kernel

@@ -1,7 +1,10 @@
 """The sum S_L·A·S_Rᵀ with A = Σ e dᵀ, and the ridge that goes with it."""
 
+from typing import Any
+
 import numpy as np
 
+from sketch_pe.agents.engine.forgetting import Forgetting, fade
 from sketch_pe.agents.engine.sketching import Sketch
 from sketch_pe.agents.engine.stream import DISCOUNT, Block
 from sketch_pe.core.arrays import Indices, Matrix, Vector
@@ -13,15 +16,17 @@ from sketch_pe.core.state import Saved, State
 
 # Solving holds a few more matrices with a row and a column for each equation.
 WORK_COPIES = 3
+# Fading goes a piece at a time, so that the matrix is never copied.
+ROWS_AT_ONCE = 256
 
 
-def level(error: float, slope: float, term: float) -> float:
+def level(error: Any, slope: float, term: float) -> Any:
     """The amount to add to every weight so that the TD errors, weighted by 1ᵀe, sum to zero.
 
     `error` is that sum, 1ᵀ(b − Aw), and `slope` is 1ᵀA1. Until the slope outgrows one `term` of
     it, as before the first end of an undiscounted episode, the steps say little of the level.
     """
-    return float(error / (slope + term / slope * term)) if slope > 0 else 0.0
+    return error / (slope + term / slope * term) if slope > 0 else 0.0 * error
 
 
 class Centre:
@@ -37,9 +42,9 @@ class Centre:
             self._ended[public_rows(block.x_next[ends]).nonzero()[1]] = True
 
     def weights(self, target: Vector, row_sums: Vector) -> Vector:
-        """From b and A1. A feature seen only at the ends of episodes stays at 0."""
-        unused = self._ended & (target == 0) & (row_sums == 0)
-        return np.where(unused, 0.0, level(target.sum(), row_sums.sum(), self._term))
+        """From b, a vector or columns, and A1. A feature seen only at episodes' ends stays at 0."""
+        unused = (self._ended & (target.T == 0) & (row_sums == 0)).T
+        return np.where(unused, 0.0, level(target.sum(axis=0), row_sums.sum(), self._term))
 
     def merge(self, later: "Centre") -> None:
         self._ended |= later._ended
@@ -88,8 +93,11 @@ class Ridge:
 class System:
     """The matrix Σ z dᵀ and the trace z. It is held transposed, so that a feature is a row."""
 
-    def __init__(self, left: Sketch, n_columns: int, owner: str, remedy: str) -> None:
-        self.left, self.k, self.n_columns = left, left.k, n_columns
+    def __init__(
+        self, left: Sketch, n_columns: int, owner: str, remedy: str,
+        forgetting: Forgetting | None = None,
+    ) -> None:  # fmt: skip
+        self.left, self.k, self.n_columns, self.forgetting = left, left.k, n_columns, forgetting
         require_memory(
             8 * self.k * (n_columns + WORK_COPIES * self.k),
             f"{owner} with a {self.k:,} × {n_columns:,} matrix",
@@ -103,8 +111,22 @@ class System:
     def matrix(self) -> Matrix:
         return self.transposed[: self.n_columns, : self.k].T
 
+    @property
+    def growth(self) -> float:
+        """The sums as they are held, over what they stand for."""
+        return self.forgetting.growth if self.forgetting else 1.0
+
     def traces(self, block: Block, lambda_: float) -> Matrix:
-        return block.traces(self.left, lambda_, self.trace)
+        """z for each step, times what the step counts for in the sums."""
+        traces = block.traces(self.left, lambda_, self.trace)
+        if self.forgetting:
+            traces *= self.forgetting.weights(len(traces))[:, None]
+        return traces
+
+    def fade(self, factor: float) -> None:
+        for start in range(0, len(self.transposed), ROWS_AT_ONCE):
+            if self.is_touched[start : start + ROWS_AT_ONCE].any():
+                fade(self.transposed[start : start + ROWS_AT_ONCE], factor)
 
     def add(self, traces: Matrix, differences: Rows) -> None:
         add_outer(self.transposed, self.is_touched, differences, traces)
@@ -115,7 +137,7 @@ class System:
 
     def apply(self, rows: Rows) -> Matrix:
         """Mx for each row x, padded."""
-        return multiply(rows, self.transposed)
+        return multiply(rows, self.transposed[: self.n_columns])
 
     def touched(self) -> Indices:
         """The columns that may be non-zero."""
@@ -130,15 +152,18 @@ class System:
         result[touched] = self.transposed[touched] @ coefficients
         return result
 
-    def merge(self, later: "System") -> None:
-        self.transposed += later.transposed
+    def merge(self, later: "System", factor: float) -> None:
+        self.transposed += later.transposed if factor == 1 else factor * later.transposed
         self.is_touched |= later.is_touched
         self.trace[:] = later.trace
 
     def export(self) -> State:
-        return {"matrix": self.matrix, "sketched_trace": self.trace[0, : self.k]}
+        matrix = self.matrix / self.growth if self.forgetting else self.matrix
+        return {"matrix": matrix, "sketched_trace": self.trace[0, : self.k]}
 
     def restore(self, saved: Saved) -> None:
         self.matrix[:] = saved.array("matrix", (self.k, self.n_columns))
+        if self.forgetting:
+            self.transposed *= self.growth
         self.trace[0, : self.k] = saved.array("sketched_trace", (self.k,))
         self.is_touched = np.asarray(self.transposed.any(axis=1))

@@ -15,14 +15,15 @@ MANY_RIDGES = 6
 
 
 def solve_square(matrix: Matrix, target: Vector, xis: Sequence[float]) -> Matrix:
-    """(A + I/ξ)⁻¹b in one column for each ξ, or the least-norm solution where that is singular."""
-    solutions = np.zeros((len(target), len(xis)))
+    """(A + I/ξ)⁻¹b for each ξ and each column b, or the least-norm solution if that is singular."""
+    columns = target.reshape(len(target), -1)
+    solutions = np.zeros((len(target), len(xis) * columns.shape[1]))
     # An equation that no step has touched says that its weight is zero.
-    used = np.flatnonzero(matrix.any(axis=1) | (target != 0))
+    used = np.flatnonzero(matrix.any(axis=1) | columns.any(axis=1))
     matrix, target = matrix.T[used].take(used, axis=1).T, target[used]
     if not (np.isfinite(matrix).all() and np.isfinite(target).all()):
         return solutions + np.nan
-    if len(xis) >= MANY_RIDGES and len(used) > 2:
+    if len(xis) >= MANY_RIDGES and len(used) > 2 and target.ndim == 1:
         solutions[used] = _solve_by_hessenberg(matrix, target, xis)
     elif len(used):
         solutions[used] = np.column_stack([_solve_by_lu(matrix, target, xi) for xi in xis])
