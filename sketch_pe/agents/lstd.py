@@ -81,7 +81,7 @@ class LSTD(LeastSquares):
         self._centre = self._centre and self._centre.restored(saved)
 
     def _add_sums(self, matrix: Matrix, target: Vector, steps: int) -> None:
-        """Take in an A and a b that were summed elsewhere, over so many steps, as they stand now."""
+        """Take in an A and a b that were summed elsewhere, over so many steps, already faded."""
         self._expect_signals(target.size // len(target))
         if self._forgetting:
             self._fade(self._forgetting.skip(steps))
