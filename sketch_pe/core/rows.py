@@ -1,5 +1,6 @@
 """Feature rows, dense or sparse, in the form that kernels take."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,9 +9,12 @@ from scipy import sparse
 
 from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
 from sketch_pe.core.checks import finite_array, float_array
+from sketch_pe.core.numerics.dense import squared_norm
 from sketch_pe.core.numerics.jit import kernel
 
 MAX_FEATURES = 2**31 - 1
+# Dense rows of this many numbers come from memory, where a kernel scans them faster than NumPy.
+LARGE = 2**20
 
 SparseParts: TypeAlias = tuple[Vector, Columns, Indices, Indices]
 RowsLike: TypeAlias = "ArrayLike | sparse.sparray | sparse.spmatrix"
@@ -61,7 +65,9 @@ def as_rows(name: str, rows: Any) -> Rows:
         return rows
     if sparse.issparse(rows):
         return _checked_sparse(name, rows)
-    dense = finite_array(name, np.atleast_2d(float_array(name, rows)))
+    dense = np.atleast_2d(float_array(name, rows))
+    if not (dense.size >= LARGE and math.isfinite(squared_norm(dense))):
+        finite_array(name, dense)
     if dense.ndim != 2:
         raise ValueError(f"{name} must have shape (rows, features), but has shape {dense.shape}.")
     return dense

@@ -8,22 +8,23 @@ import numpy as np
 from scipy.linalg.blas import dgemm
 
 from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix
+from sketch_pe.core.numerics.dense import add_product, exchange, exchange_rounded, product
 from sketch_pe.core.numerics.jit import inline, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
     aligned_empty,
     fma,
     load,
+    pad,
     prefetch,
     staggered_empty,
     store,
     total,
     zeros,
 )
+from sketch_pe.core.numerics.threads import in_shares
 from sketch_pe.core.rows import Rows, SparseParts, SparseRows
 
-# Rows of the tall matrix that stay in the first-level cache while a block of steps passes them.
-DEPTH = 48
 # From this many columns on, the matrix is not narrow and BLAS is faster.
 WIDE = 256
 # Numbers in a cache line, and sparse entries between fetching a row and using it.
@@ -31,8 +32,7 @@ LINE, AHEAD = 8, 16
 
 # Vectors of a row that each kind of tile keeps in registers, of which AVX-512 has twice as many.
 # What is left of the row goes three vectors at a time, and then one at a time.
-PRODUCT_TILE, EXCHANGE_TILE, ROW_TILE = (4, 4, 7) if LANES == 8 else (3, 2, 4)
-SPARSE_TILE = 7
+ROW_TILE, SPARSE_TILE = 7 if LANES == 8 else 4, 7
 
 Four = tuple[float, float, float, float]
 
@@ -42,7 +42,7 @@ def multiply(rows: Rows, matrix: Matrix) -> Matrix:
     assert matrix.shape[1] % LANES == 0, "whole vectors would overrun a matrix that is not padded"
     if isinstance(rows, SparseRows):
         return gather(rows.parts, matrix)
-    return _product(rows, matrix)
+    return _summed(in_shares(product, len(rows), len(matrix), rows, matrix), matrix.shape[1])
 
 
 def add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> None:
@@ -54,7 +54,7 @@ def add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> None:
         return
     touched[:] = True
     if matrix.shape[1] < WIDE:
-        add_product(matrix, rows.T, right)
+        in_shares(add_product, len(right), len(matrix), matrix, rows.T, right)
     else:
         columns = right[:, : matrix.shape[1]].T
         dgemm(1.0, columns, rows[:, : len(matrix)], beta=1.0, c=matrix.T, overwrite_c=True)
@@ -84,7 +84,17 @@ def read_and_add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix)
     if isinstance(rows, SparseRows):
         return gather_and_scatter(matrix, touched, rows.parts, right)
     touched[:] = True
-    return _read_and_add_dense(matrix, rows, right)
+    in_precision = exchange if rows.dtype == matrix.dtype else exchange_rounded
+    shares = in_shares(in_precision, len(rows), len(matrix), matrix, rows, right)
+    return _summed(shares, matrix.shape[1])
+
+
+def _summed(shares: list[Matrix], width: int) -> Matrix:
+    """The sum of the threads' products, in float64."""
+    total = shares[0] if shares[0].dtype == np.float64 else pad(shares[0][:, :width])
+    for share in shares[1:]:
+        total += share[:, :width]
+    return total
 
 
 @inline
@@ -121,94 +131,6 @@ def dot_four_rows(m: Matrix, j: int, other: Matrix, t: int, width: int) -> Four:
         a0, a1 = fma(load(m, j, at, 1), v, a0), fma(load(m, j + 1, at, 1), v, a1)
         a2, a3 = fma(load(m, j + 2, at, 1), v, a2), fma(load(m, j + 3, at, 1), v, a3)
     return total(a0), total(a1), total(a2), total(a3)
-
-
-@inline
-def _four_rows(c: Matrix, a: Matrix, b: Matrix, i: int, depth: range, at: int, n: int) -> None:
-    c0, c1 = load(c, i, at, n), load(c, i + 1, at, n)
-    c2, c3 = load(c, i + 2, at, n), load(c, i + 3, at, n)
-    for j in depth:
-        row, k = load(b, j, at, n), np.uint64(j)
-        c0, c1 = fma(a[np.uint64(i), k], row, c0), fma(a[np.uint64(i + 1), k], row, c1)
-        c2, c3 = fma(a[np.uint64(i + 2), k], row, c2), fma(a[np.uint64(i + 3), k], row, c3)
-    store(c, i, at, c0)
-    store(c, i + 1, at, c1)
-    store(c, i + 2, at, c2)
-    store(c, i + 3, at, c3)
-
-
-@kernel
-def add_product(c: Matrix, a: Matrix, b: Matrix) -> None:
-    """c += a @ b, where `a` may be a transposed view, and larger than is needed."""
-    rows, width = c.shape
-    tiled_rows, (wide, narrow) = rows - rows % 4, tile_ends(width, PRODUCT_TILE)
-    for start in range(0, len(b), DEPTH):
-        depth = range(start, min(start + DEPTH, len(b)))
-        for i in range(0, tiled_rows, 4):
-            for j in range(start + DEPTH, start + 2 * DEPTH, LINE):
-                for row in range(i, i + 4):
-                    prefetch(a, row, j)
-            for at in range(0, wide, PRODUCT_TILE * LANES):
-                _four_rows(c, a, b, i, depth, at, PRODUCT_TILE)
-            for at in range(wide, narrow, 3 * LANES):
-                _four_rows(c, a, b, i, depth, at, 3)
-            for at in range(narrow, width, LANES):
-                _four_rows(c, a, b, i, depth, at, 1)
-        for i in range(tiled_rows, rows):
-            for j in depth:
-                add_row(c, i, a[i, j], b, j)
-
-
-@kernel
-def _product(a: Matrix, b: Matrix) -> Matrix:
-    product = aligned_empty(len(a), b.shape[1])
-    product.fill(0)
-    add_product(product, a, b)
-    return product
-
-
-@inline
-def _four_features(
-    m: Matrix, rows: Matrix, right: Matrix, out: Matrix, j: int, at: int, n: int
-) -> None:
-    m0, m1 = load(m, j, at, n), load(m, j + 1, at, n)
-    m2, m3 = load(m, j + 2, at, n), load(m, j + 3, at, n)
-    for t in range(len(rows)):
-        z, h = load(right, t, at, n), load(out, t, at, n)
-        prefetch(rows, t, j + 2 * LINE)
-        value = rows[t, np.uint64(j)]
-        h, m0 = fma(value, m0, h), fma(value, z, m0)
-        value = rows[t, np.uint64(j + 1)]
-        h, m1 = fma(value, m1, h), fma(value, z, m1)
-        value = rows[t, np.uint64(j + 2)]
-        h, m2 = fma(value, m2, h), fma(value, z, m2)
-        value = rows[t, np.uint64(j + 3)]
-        h, m3 = fma(value, m3, h), fma(value, z, m3)
-        store(out, t, at, h)
-    store(m, j, at, m0)
-    store(m, j + 1, at, m1)
-    store(m, j + 2, at, m2)
-    store(m, j + 3, at, m3)
-
-
-@kernel
-def _read_and_add_dense(matrix: Matrix, rows: Matrix, right: Matrix) -> Matrix:
-    """Each tile of the matrix stays in registers while the whole block of steps passes over it."""
-    products = aligned_empty(*right.shape)
-    products.fill(0)
-    width = matrix.shape[1]
-    wide, narrow = tile_ends(width, EXCHANGE_TILE)
-    for j in range(0, len(matrix), 4):
-        for ahead in range(j + 4, j + 8):
-            for at in range(0, width, LINE):
-                prefetch(matrix, ahead, at)
-        for at in range(0, wide, EXCHANGE_TILE * LANES):
-            _four_features(matrix, rows, right, products, j, at, EXCHANGE_TILE)
-        for at in range(wide, narrow, 3 * LANES):
-            _four_features(matrix, rows, right, products, j, at, 3)
-        for at in range(narrow, width, LANES):
-            _four_features(matrix, rows, right, products, j, at, 1)
-    return products
 
 
 @inline

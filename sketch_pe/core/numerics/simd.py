@@ -14,12 +14,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+from numpy.typing import DTypeLike
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.numerics.jit import CPU_FEATURES, inline
 
 LANES = 8 if "+avx512f" in CPU_FEATURES else 4
-VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 Registers: TypeAlias = Any
 
@@ -28,44 +28,51 @@ def padded(length: int) -> int:
     return -(-length // LANES) * LANES
 
 
-def aligned_zeros(rows: int, columns: int) -> Matrix:
+def aligned_zeros(rows: int, columns: int, dtype: DTypeLike = np.float64) -> Matrix:
     """Zeros with rows padded to whole vectors, none of which straddles two cache lines."""
-    shape = (rows, padded(columns))
-    buffer = np.zeros(math.prod(shape) + LANES)
-    offset = -buffer.ctypes.data // 8 % LANES
+    size = np.dtype(dtype).itemsize
+    step = 8 * LANES // size
+    shape = (rows, -(-columns // step) * step)
+    buffer = np.zeros(math.prod(shape) + step, dtype)
+    offset = -buffer.ctypes.data // size % step
     return buffer[offset : offset + math.prod(shape)].reshape(shape)
 
 
 @inline
-def aligned_empty(rows: int, width: int) -> Matrix:
+def aligned_empty(rows: int, width: int, dtype: DTypeLike = np.float64) -> Matrix:
     """For kernels, whose own arrays are aligned for four lanes only. `width` is padded already."""
-    buffer = np.empty(rows * width + LANES)
-    offset = -np.int64(buffer.ctypes.data) // 8 % LANES
+    buffer = np.empty(rows * width + 2 * LANES, dtype)
+    offset = -np.int64(buffer.ctypes.data) % (8 * LANES) // buffer.itemsize
     return buffer[offset : offset + rows * width].reshape((rows, width))
 
 
 @inline
-def staggered_empty(rows: int, columns: int) -> Matrix:
+def staggered_empty(rows: int, columns: int, dtype: DTypeLike = np.float64) -> Matrix:
     """An odd number of cache lines a row, or a column of the matrix would crowd one cache set."""
-    return aligned_empty(rows, ((columns + 7) // 8 | 1) * 8)
+    return aligned_empty(rows, ((columns + 7) // 8 | 1) * 8, dtype)
 
 
-def pad(matrix: Matrix, rows: int | None = None) -> Matrix:
-    result = aligned_zeros(len(matrix) if rows is None else rows, matrix.shape[1])
+def pad(matrix: Matrix, rows: int | None = None, dtype: DTypeLike = np.float64) -> Matrix:
+    result = aligned_zeros(len(matrix) if rows is None else rows, matrix.shape[1], dtype)
     result[: len(matrix), : matrix.shape[1]] = matrix
     return result
 
 
 class RegistersType(types.Type):  # type: ignore[misc]
-    def __init__(self, count: int) -> None:
-        self.count = count
-        super().__init__(f"Registers({count})")
+    """A tile of `rows` × `count` vectors, each of LANES float64 or twice as many float32."""
+
+    def __init__(self, dtype: Any, rows: int, count: int) -> None:
+        self.dtype, self.rows, self.count = dtype, rows, count
+        self.places = [(row, index) for row in range(rows) for index in range(count)]
+        number = ir.DoubleType() if dtype == types.float64 else ir.FloatType()
+        self.vector = ir.VectorType(number, LANES * 64 // dtype.bitwidth)
+        super().__init__(f"Registers({dtype}, {rows}, {count})")
 
 
 @register_model(RegistersType)
 class RegistersModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: RegistersType) -> None:
-        super().__init__(manager, kind, ir.ArrayType(VECTOR, kind.count))
+        super().__init__(manager, kind, ir.ArrayType(kind.vector, len(kind.places)))
 
 
 def _operation(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,28 +80,47 @@ def _operation(typer: Callable[..., Any]) -> Callable[..., Any]:
     return operation
 
 
-def _is_matrix(kind: Any) -> bool:
-    return bool(kind.ndim == 2 and kind.layout == "C" and kind.dtype == types.float64)
+def _tile(dtype: Any, *shape: Any) -> RegistersType | None:
+    """None, which Numba takes as a refusal, unless the shape is constant."""
+    sizes = [getattr(each, "literal_value", each) for each in shape]
+    return RegistersType(dtype, *sizes) if all(isinstance(each, int) for each in sizes) else None
 
 
-def _addresses(context: Any, builder: Any, kind: Any, values: Any, count: int) -> list[Any]:
-    array, (row, column) = context.make_array(kind)(context, builder, values[0]), values[1:3]
+def _address(context: Any, builder: Any, matrix: Any, values: Any, down: int = 0) -> Any:
+    """Of `matrix[row + down, column]`, given those three values. `down` stops at the last row."""
+    array, (row, column) = context.make_array(matrix)(context, builder, values[0]), values[1:3]
+    if down:
+        last = builder.sub(builder.extract_value(array.shape, 0), row.type(1))
+        row = builder.add(row, row.type(down))
+        row = builder.select(builder.icmp_signed("<", row, last), row, last)
+    checked = context.enable_boundscheck
+    return cgutils.get_item_pointer(
+        context, builder, matrix, array, [row, column], boundscheck=checked
+    )
+
+
+def _addresses(context: Any, builder: Any, matrix: Any, values: Any, tile: Any) -> list[Any]:
+    assert (matrix.layout, matrix.dtype) == ("C", tile.dtype)
     if context.enable_boundscheck:
-        last = builder.add(column, column.type(count * LANES - 1))
-        cgutils.get_item_pointer(context, builder, kind, array, [row, last], boundscheck=True)
-    first = cgutils.get_item_pointer(context, builder, kind, array, [row, column])
-    vectors = builder.bitcast(first, VECTOR.as_pointer())
-    return [builder.gep(vectors, [row.type(index)]) for index in range(count)]
+        last = builder.add(values[2], cgutils.intp_t(tile.count * tile.vector.count - 1))
+        _address(context, builder, matrix, (*values[:2], last))
+    rows = [_address(context, builder, matrix, values, row) for row in range(tile.rows)]
+    rows = [builder.bitcast(each, tile.vector.as_pointer()) for each in rows]
+    return [builder.gep(rows[row], [cgutils.intp_t(index)]) for row, index in tile.places]
 
 
-def _vectors(builder: Any, value: Any, count: int) -> list[Any]:
-    """The vectors in some registers. A scalar stands for itself in every lane."""
-    if isinstance(value.type, ir.ArrayType):
-        return list(cgutils.unpack_tuple(builder, value, count))
-    single = builder.insert_element(VECTOR(ir.Undefined), value, ir.IntType(32)(0))
-    return [
-        builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), LANES)(None))
-    ] * count
+def _in_every_lane(builder: Any, number: Any, tile: Any) -> Any:
+    single = builder.insert_element(tile.vector(ir.Undefined), number, cgutils.int32_t(0))
+    first = ir.VectorType(cgutils.int32_t, tile.vector.count)(None)
+    return builder.shuffle_vector(single, single, first)
+
+
+def _vectors(builder: Any, value: Any, kind: Any, tile: Any) -> list[Any]:
+    """A vector for each place in the tile, from a number or registers, as NumPy broadcasts."""
+    if not isinstance(kind, RegistersType):
+        return [_in_every_lane(builder, value, tile)] * len(tile.places)
+    own = cgutils.unpack_tuple(builder, value, len(kind.places))
+    return [own[row % kind.rows * kind.count + index % kind.count] for row, index in tile.places]
 
 
 def _halves(builder: Any, vector: Any, half: int) -> list[Any]:
@@ -105,32 +131,75 @@ def _halves(builder: Any, vector: Any, half: int) -> list[Any]:
     ]
 
 
+def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    addresses = _addresses(context, builder, signature.args[0], values, signature.return_type)
+    return cgutils.pack_array(builder, [builder.load(each, align=4) for each in addresses])
+
+
 @_operation
 def load(_: Any, matrix: Any, row: Any, column: Any, count: Any) -> Any:
     """`count` vectors from `matrix[row, column:]`. The count must be a constant."""
-    if not (_is_matrix(matrix) and isinstance(count, types.IntegerLiteral)):
-        return None
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        addresses = _addresses(context, builder, matrix, values, count.literal_value)
-        return cgutils.pack_array(builder, [builder.load(each, align=8) for each in addresses])
-
-    return RegistersType(count.literal_value)(matrix, types.intp, types.intp, count), emit
+    tile = _tile(matrix.dtype, 1, count)
+    return tile and (tile(matrix, types.intp, types.intp, count), _emit_load)
 
 
 @_operation
-def store(_: Any, matrix: Any, row: Any, column: Any, registers: Any) -> Any:
-    if not _is_matrix(matrix):
-        return None
+def load_tile(_: Any, matrix: Any, row: Any, column: Any, rows: Any, count: Any) -> Any:
+    """The same from each of `rows` rows. A tile that overhangs the matrix repeats its last row."""
+    tile = _tile(matrix.dtype, rows, count)
+    return tile and (tile(matrix, types.intp, types.intp, rows, count), _emit_load)
+
+
+@_operation
+def spread(_: Any, matrix: Any, row: Any, column: Any, rows: Any) -> Any:
+    """`matrix[row : row + rows, column]`, each number in every lane. Any layout will do."""
+    tile: Any = _tile(matrix.dtype, rows, 1)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        addresses = _addresses(context, builder, matrix, values, registers.count)
-        vectors = _vectors(builder, values[3], registers.count)
-        for vector, address in zip(vectors, addresses, strict=True):
-            builder.store(vector, address, align=8)
+        addresses = [_address(context, builder, matrix, values, row) for row in range(tile.rows)]
+        vectors = [_in_every_lane(builder, builder.load(each), tile) for each in addresses]
+        return cgutils.pack_array(builder, vectors)
+
+    return tile and (tile(matrix, types.intp, types.intp, rows), emit)
+
+
+@_operation
+def store(_: Any, matrix: Any, row: Any, column: Any, tile: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        addresses = _addresses(context, builder, matrix, values, tile)
+        vectors = _vectors(builder, values[3], tile, tile)
+        # Backwards, so that the rows which overhang are overwritten.
+        for vector, address in zip(vectors[::-1], addresses[::-1], strict=True):
+            builder.store(vector, address, align=4)
         return context.get_dummy_value()
 
-    return types.none(matrix, types.intp, types.intp, registers), emit
+    return types.none(matrix, types.intp, types.intp, tile), emit
+
+
+@_operation
+def lanes(_: Any, matrix: Any) -> Any:
+    """How many of this matrix's numbers a vector holds, as a constant."""
+    count = RegistersType(matrix.dtype, 1, 1).vector.count
+    return types.intp(matrix), lambda *_: cgutils.intp_t(count)
+
+
+@_operation
+def copy_vector(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
+    """Copy LANES numbers to the same place in a matrix of the other precision."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        here, there = (
+            builder.bitcast(
+                _address(context, builder, kind, (value, *values[2:])),
+                ir.VectorType(context.get_value_type(kind.dtype), LANES).as_pointer(),
+            )
+            for kind, value in zip((source, target), values, strict=False)
+        )
+        convert = builder.fpext if target.dtype == types.float64 else builder.fptrunc
+        builder.store(convert(builder.load(here, align=4), there.type.pointee), there, align=4)
+        return context.get_dummy_value()
+
+    return types.none(source, target, types.intp, types.intp), emit
 
 
 @_operation
@@ -151,18 +220,18 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 @_operation
 def zeros(_: Any, count: Any) -> Any:
-    if not isinstance(count, types.IntegerLiteral):
-        return None
-    blank = ir.ArrayType(VECTOR, count.literal_value)(None)
-    return RegistersType(count.literal_value)(count), lambda *_: blank
+    tile = _tile(types.float64, 1, count)
+    return tile and (tile(count), lambda context, *_: context.get_constant_null(tile))
 
 
 @_operation
 def fma(_: Any, factor: Any, registers: Any, addend: Any) -> Any:
-    """factor · registers + addend, where the factor is a scalar or more registers."""
+    """factor · registers + addend, in the addend's shape. The factor may be a number."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        operands = [_vectors(builder, value, registers.count) for value in values]
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = [
+            _vectors(builder, *each, addend) for each in zip(values, signature.args, strict=True)
+        ]
         fused = ("contract",)
         sums = [
             builder.fadd(builder.fmul(a, b, flags=fused), c, flags=fused)
@@ -170,8 +239,8 @@ def fma(_: Any, factor: Any, registers: Any, addend: Any) -> Any:
         ]
         return cgutils.pack_array(builder, sums)
 
-    factor = factor if isinstance(factor, RegistersType) else types.float64
-    return registers(factor, registers, addend), emit
+    factor = factor if isinstance(factor, RegistersType) else addend.dtype
+    return addend(factor, registers, addend), emit
 
 
 @_operation

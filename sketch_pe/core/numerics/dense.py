@@ -1,0 +1,171 @@
+"""Kernels on dense rows, in float64 or float32. Each takes a share, from `start` to `stop`.
+
+A panel of the tall matrix stays in the first-level cache while a block of steps passes it, a few
+steps at a time in registers.
+"""
+
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.numerics.jit import inline, kernel
+from sketch_pe.core.numerics.simd import (
+    LANES,
+    aligned_empty,
+    copy_vector,
+    fma,
+    lanes,
+    load,
+    load_tile,
+    prefetch,
+    spread,
+    store,
+)
+from sketch_pe.core.numerics.threads import in_shares
+
+# Rows in a panel.
+DEPTH = 64
+# Vectors of a row that each kind of tile keeps in registers, of which AVX-512 has twice as many.
+PRODUCT_TILE, EXCHANGE_TILE = (6, 3) if LANES == 8 else (3, 2)
+
+
+def squared_norm(matrix: Matrix) -> float:
+    """The sum of all squares. BLAS would leave its threads spinning on the cores that ours need."""
+    return sum(in_shares(_sum_of_squares, 1, matrix.size, matrix.reshape(-1)))
+
+
+@kernel
+def _sum_of_squares(values: Vector, start: int, stop: int) -> float:
+    """Memory delivers four streams half as fast again as one."""
+    n = (stop - start) // 4
+    a, b = values[start:], values[start + n :]
+    c, d = values[start + 2 * n :], values[start + 3 * n :]
+    total = values.dtype.type(0)
+    for j in range(n):
+        total += a[j] * a[j] + b[j] * b[j] + c[j] * c[j] + d[j] * d[j]
+    for j in range(start + 4 * n, stop):
+        total += values[j] * values[j]
+    return float(total)
+
+
+@inline
+def _fetch(matrix: Matrix, row: int, rows: int, column: int) -> None:
+    """Ask for what these rows will need with the next panel."""
+    for each in range(row, row + rows):
+        for ahead in range(DEPTH, 2 * DEPTH, 8 * lanes(matrix) // LANES):
+            prefetch(matrix, each, column + ahead)
+
+
+@inline
+def _product_tile(
+    c: Matrix, a: Matrix, b: Matrix, i: int, depth: range, at: int, rows: int, n: int
+) -> None:
+    tile = load_tile(c, i, at, rows, n)
+    for j in depth:
+        tile = fma(spread(a, i, j, rows), load(b, j, at, n), tile)
+    store(c, i, at, tile)
+
+
+@inline
+def _add_product(c: Matrix, a: Matrix, b: Matrix, rows: range, inner: range) -> None:
+    width, step = c.shape[1], lanes(c)
+    wide = width - width % (PRODUCT_TILE * step)
+    for first in range(inner.start, inner.stop, DEPTH):
+        depth = range(first, min(first + DEPTH, inner.stop))
+        for i in range(rows.start, rows.stop, 8):
+            for four in range(i, min(i + 8, rows.stop), 4):
+                _fetch(a, four, 4, first)
+                for at in range(0, wide, PRODUCT_TILE * step):
+                    _product_tile(c, a, b, four, depth, at, 4, PRODUCT_TILE)
+            for at in range(wide, width, step):
+                _product_tile(c, a, b, i, depth, at, 8, 1)
+
+
+@kernel
+def product(a: Matrix, b: Matrix, start: int, stop: int) -> Matrix:
+    """a[:, start:stop] @ b[start:stop]."""
+    c = aligned_empty(len(a), b.shape[1], b.dtype)
+    c.fill(0)
+    if len(a) != 1:
+        _add_product(c, a, b, range(len(c)), range(start, stop))
+        return c
+    for j in range(start, stop):
+        for at in range(0, b.shape[1], lanes(b)):
+            store(c, 0, at, fma(spread(a, 0, j, 1), load(b, j, at, 1), load(c, 0, at, 1)))
+    return c
+
+
+@kernel
+def add_product(c: Matrix, a: Matrix, b: Matrix, start: int, stop: int) -> None:
+    """c[start:stop] += a[start:stop] @ b. `a` may be transposed, and larger than is needed."""
+    _add_product(c, a, b, range(start, stop), range(len(b)))
+
+
+@inline
+def _exchange_tile(
+    panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix, t: int, at: int, n: int
+) -> None:
+    z0, z1, z2 = load(right, t, at, n), load(right, t + 1, at, n), load(right, t + 2, at, n)
+    h0, h1, h2 = load(out, t, at, n), load(out, t + 1, at, n), load(out, t + 2, at, n)
+    # Steps past the last have zeros on the right, so any row will do for them.
+    t1, t2 = min(t + 1, len(rows) - 1), min(t + 2, len(rows) - 1)
+    for j in range(len(panel)):
+        m, value = load(panel, j, at, n), spread(rows, t, first + j, 1)
+        h0, m = fma(value, m, h0), fma(value, z0, m)
+        value = spread(rows, t1, first + j, 1)
+        h1, m = fma(value, m, h1), fma(value, z1, m)
+        value = spread(rows, t2, first + j, 1)
+        h2, m = fma(value, m, h2), fma(value, z2, m)
+        store(panel, j, at, m)
+    store(out, t, at, h0)
+    store(out, t + 1, at, h1)
+    store(out, t + 2, at, h2)
+
+
+@inline
+def _exchange_panel(panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix) -> None:
+    width, step = panel.shape[1], lanes(panel)
+    wide = width - width % (EXCHANGE_TILE * step)
+    for t in range(0, len(rows), 3):
+        _fetch(rows, t, 3, first)
+        for at in range(0, wide, EXCHANGE_TILE * step):
+            _exchange_tile(panel, rows, first, right, out, t, at, EXCHANGE_TILE)
+        for at in range(wide, width, step):
+            _exchange_tile(panel, rows, first, right, out, t, at, 1)
+
+
+@inline
+def _in_threes(right: Matrix, rows: Matrix) -> tuple[Matrix, Matrix]:
+    """`right` in the rows' precision and padded to whole tiles, and as many zeros."""
+    steps, width = right.shape
+    height = (steps + 2) // 3 * 3
+    both = aligned_empty(2 * height, width + -width % lanes(rows), rows.dtype)
+    both.fill(0)
+    for t in range(steps):
+        for j in range(width):
+            both[t, j] = right[t, j]
+    return both[:height], both[height:]
+
+
+@kernel
+def exchange(matrix: Matrix, rows: Matrix, right: Matrix, start: int, stop: int) -> Matrix:
+    """For each step, read rows[t] @ matrix and then add the outer product of rows[t], right[t]."""
+    right, products = _in_threes(right, rows)
+    for first in range(start, stop, DEPTH):
+        _exchange_panel(matrix[first : min(first + DEPTH, stop)], rows, first, right, products)
+    return products[: len(rows)]
+
+
+@kernel
+def exchange_rounded(matrix: Matrix, rows: Matrix, right: Matrix, start: int, stop: int) -> Matrix:
+    """The same for float32 rows, on a float32 copy of each panel in turn."""
+    right, products = _in_threes(right, rows)
+    panel = aligned_empty(DEPTH, right.shape[1], right.dtype)
+    panel.fill(0)
+    for first in range(start, stop, DEPTH):
+        original = matrix[first : min(first + DEPTH, stop)]
+        for j in range(len(original)):
+            for at in range(0, matrix.shape[1], LANES):
+                copy_vector(original, panel, j, at)
+        _exchange_panel(panel[: len(original)], rows, first, right, products)
+        for j in range(len(original)):
+            for at in range(0, matrix.shape[1], LANES):
+                copy_vector(panel, original, j, at)
+    return products[: len(rows)]
