@@ -117,13 +117,12 @@ class Accelerated(Stepping):
             for index, pace in self._paces.items():
                 pace.steps += len(piece.scalars)
                 if pace.until_pause == 0:
-                    weights = self._latest_weights()[:, self._columns(index)]
-                    self._pause(self._descents[index], pace, weights)
+                    self._pause(self._descents[index], pace)
 
-    def _pause(self, descent: Descent, pace: Pace, weights: Vector) -> None:
+    def _pause(self, descent: Descent, pace: Pace) -> None:
+        self._fold()
         with np.errstate(over="ignore", invalid="ignore"):
-            pace.pause(weights, descent.settings[INITIAL_NORM] > 0)
-        descent.lazy[WEIGHTS], descent.own[:] = weights, 0
+            pace.pause(descent.lazy.settled_weights(), descent.settings[INITIAL_NORM] > 0)
 
     def _descend(self, block: Block, curvature: Curvature) -> None:
         for index, descent in enumerate(self._descents):
@@ -150,15 +149,19 @@ class Accelerated(Stepping):
 
     def _fold(self) -> None:
         """Move Bᵀc into u, which frees the subclass to change B."""
-        weights = self._latest_weights()
-        for index, descent in enumerate(self._descents):
-            descent.lazy[WEIGHTS], descent.own[:] = weights[:, self._columns(index)], 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            in_basis = self._in_basis()
+            for index, descent in enumerate(self._descents):
+                weights = descent.lazy.settled_weights()
+                weights += in_basis[:, self._columns(index)]
+                descent.own[:] = 0
+
+    def _in_basis(self) -> Matrix:
+        return self._expand(np.column_stack([*map(self._coefficients, self._descents)]))
 
     def _latest_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
-            weights = super()._branch_weights()
-            weights += self._expand(np.column_stack([*map(self._coefficients, self._descents)]))
-            return weights
+            return super()._branch_weights() + self._in_basis()
 
     def _branch_weights(self) -> Matrix:
         weights = self._latest_weights()

@@ -61,7 +61,7 @@ class Stepping(Learner):
         return 3 * self.n_features
 
     def _widen(self, n_signals: int) -> None:
-        self._n_signals = n_signals
+        self._n_signals, self._stream.sizes_signals = n_signals, True
         self._branch([self._alpha])
 
     def _branch(self, values: Sequence[float | None]) -> None:

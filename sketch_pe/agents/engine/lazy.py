@@ -81,14 +81,24 @@ class LazyVectors:
         """`Learned.own` for a rule that will learn from this block."""
         return own
 
+    def _live_entries(self) -> Indices:
+        n_live = int(self.factors[BOOKS, N_LIVE])
+        if n_live == ALL:
+            return np.flatnonzero(self._stored(TRACE))
+        return self._live[:n_live].astype(np.int64)
+
+    def settled_weights(self) -> Vector:
+        """A view of the weights, which may be changed in place until the next step."""
+        self._unhitch(self._live_entries())
+        return self._stored(WEIGHTS)
+
     def set_trace_aside(self) -> tuple[Indices, Vector]:
         """Clear the trace and return its entries. The other vectors stay as they are."""
-        y, n_live = self._stored(TRACE), int(self.factors[BOOKS, N_LIVE])
-        live = np.flatnonzero(y) if n_live == ALL else self._live[:n_live].astype(np.int64)
+        y, live, n_live = self._stored(TRACE), self._live_entries(), self.factors[BOOKS, N_LIVE]
         self._unhitch(live)
         trace = self.factors[TRACE, SCALE] * y[live]
         y[live], self._is_live[slice(None) if n_live == ALL else live] = 0.0, False
-        self.factors[:BOOKS, OFFSET:], self.factors[TRACE, SCALE] = 0.0, 1.0
+        self.factors[:BOOKS, OVERLAP], self.factors[TRACE, SCALE] = 0.0, 1.0
         self.factors[BOOKS, N_LIVE] = ALL if n_live == ALL else 0
         matters = np.abs(trace) > self.factors[BOOKS, FLOOR]
         return live[matters], trace[matters]
@@ -98,6 +108,7 @@ class LazyVectors:
         for which in range(WEIGHTS, len(self.vectors)):
             scale, offset, _ = self.factors[which].tolist()
             self.vectors[which, live] += offset / scale * self.vectors[TRACE, live]
+            self.factors[which, OFFSET] = 0.0
 
     def take_up_trace(self, live: Indices, trace: Vector) -> None:
         """Put back a trace that was set aside, in place of one that is clear."""

@@ -29,7 +29,8 @@ class LeastSquares(Learner):
     def _apply(self, block: Block) -> None:
         self._ridge.settle(block)
         traces = self._traces(block)
-        self._target += traces.T @ block.rewards
+        k = self._system.k
+        self._target[:k] += traces[:, :k].T @ block.rewards
         self._add(traces, block)
         self._solution = None
 

@@ -109,8 +109,12 @@ class Pace:
 
     def pause(self, weights: Vector, guessed: bool) -> None:
         """Take in the latest weights, and level them in place. `guessed` ones began as given."""
-        self.average[:] = self.mixed(self.average, weights)
-        self._level(self.average, guessed)
+        average = self.average
+        # As `mixed`, in place: with many signals a new array costs more than the arithmetic.
+        average -= weights
+        average *= self._share()
+        average += weights
+        self._level(average, guessed)
         self._level(weights, guessed)
         if (kept := self._kept()) < 1:
             self.vectors[[VISITS, COLUMN_SUMS]] *= kept

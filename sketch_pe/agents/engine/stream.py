@@ -37,7 +37,7 @@ _thread = threading.local()
 class Block(NamedTuple):
     """A few steps, ready for any learner with any λ.
 
-    `rewards` is the chunk's. With several signals, the scalars' reward is the sum of their sizes.
+    `rewards` is the chunk's. With several signals, the scalars' reward is their total size or 0.
     Sparse rows of `difference` repeat no index; dense ones are padded with zeros.
     `first_norm` is ‖x‖² of the stream's first non-zero row, and `first_active` is its effective
     number of active features, ‖x‖₁²/‖x‖². Both are 0 until there is such a row.
@@ -91,6 +91,8 @@ class Stream:
     def __init__(self) -> None:
         self.memory = np.zeros(len(MEMORY))
         self.steps, self.first_active = 0, 0.0
+        # Only a check for runaway weights needs this pass over the signals.
+        self.sizes_signals = False
 
     def prepare(self, chunk: Chunk) -> Block:
         x, reward, discount, x_next, first, rho = chunk
@@ -103,7 +105,9 @@ class Stream:
         else:
             assert isinstance(x_next, np.ndarray)
             difference, norms = _dense_differences(x, discount, x_next)
-        scalar = reward if reward.ndim == 1 else _total_sizes(reward)
+        scalar = reward
+        if reward.ndim == 2:
+            scalar = _total_sizes(reward) if self.sizes_signals else np.zeros(len(reward))
         scalars, first_norm = step_scalars(scalar, discount, first, rho, norms, self.memory)
         self.steps += len(reward)
         if first_norm and not self.first_active:
