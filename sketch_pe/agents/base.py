@@ -103,6 +103,11 @@ class Learner(ABC):
         with self._lock:
             return self._finite(self._weights()).copy()
 
+    @property
+    def half_life(self) -> float | None:
+        """The steps after which a step counts half as much, or None if it does not forget."""
+        return self._forgetting.half_life if self._forgetting else None
+
     def predict(self, x: RowsLike) -> Vector:
         """The values of states.
 
@@ -116,10 +121,11 @@ class Learner(ABC):
 
     def _learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
-        size, steps = self._block_size(chunk.x), chunk.steps
+        steps = chunk.steps
         with self._lock:
             if steps and chunk.n_signals != self._n_signals:
                 self._expect_signals(chunk.n_signals)
+            size = self._block_size(chunk.x)
             for start in range(0, steps, size):
                 part = chunk if steps <= size else chunk.between(start, start + size)
                 self._absorb(self._stream.prepare(part))
@@ -254,7 +260,7 @@ class Learner(ABC):
     def _options(self) -> dict[str, Any]:
         """The constructor's options that are plain values. None stands for a default."""
         trace = {"trace": "replacing"} if self._replacing else {}
-        half_life = {"half_life": self._forgetting.half_life} if self._forgetting else {}
+        half_life = {"half_life": self.half_life} if self.half_life else {}
         return {"lambda_": self.lambda_} | trace | half_life
 
     def _sketches(self) -> dict[str, Sketch]:

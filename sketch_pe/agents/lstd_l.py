@@ -6,6 +6,7 @@ import numpy as np
 from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
 from sketch_pe.agents.engine.least_squares import LeastSquares
+from sketch_pe.agents.engine.signal_sums import LONG_BLOCK
 from sketch_pe.agents.engine.sketching import Sketch, SketchLike, make_sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
@@ -46,6 +47,10 @@ class LeftSketchedLSTD(LeastSquares):
         self._begin(system, Ridge(xi, scale=100, power=2))
         self._root: Matrix | None = None
         self._unread = self._tracked = 0
+
+    def _block_size(self, rows: Rows) -> int:
+        long = self._signal_shape and isinstance(rows, SparseRows)
+        return LONG_BLOCK if long else super()._block_size(rows)
 
     def _add(self, traces: Matrix, block: Block) -> None:
         self._unread += len(traces)

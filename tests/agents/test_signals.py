@@ -66,6 +66,17 @@ def test_with_defaults_each_column_equals_its_own_learner_whenever_it_is_read(na
             assert_allclose(agent.predict(rows), rows @ expected, rtol=1e-5, atol=1e-14)
 
 
+@pytest.mark.parametrize("name", ["lstd", "lstd-l"])
+@pytest.mark.parametrize("m", [64, 150])
+@pytest.mark.parametrize("options", [{}, {"half_life": 170, "trace": "replacing"}])
+def test_many_signals_that_are_summed_by_feature_equal_their_own_learners(name, m, options):
+    stream = signal_stream("sparse", m, d=20, off_policy=True)
+    options = options | explicit_options(name, 20, k=20)
+    agent = learned(make_agent(name, 20, **options), *chunks(stream, 110))
+    alone = [learned(make_agent(name, 20, **options), each).weights for each in columns(stream)]
+    assert_columns_close(agent.weights, np.transpose(alone))
+
+
 @several
 def test_dense_and_sparse_rows_may_take_turns(name):
     stream = signal_stream("sparse")

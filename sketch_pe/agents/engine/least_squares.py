@@ -9,6 +9,7 @@ import numpy as np
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.forgetting import fade
 from sketch_pe.agents.engine.lazy import LazyVectors
+from sketch_pe.agents.engine.signal_sums import summed_by_feature
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
@@ -28,9 +29,9 @@ class LeastSquares(Learner):
 
     def _apply(self, block: Block) -> None:
         self._ridge.settle(block)
-        traces = self._traces(block)
-        k = self._system.k
-        self._target[:k] += traces[:, :k].T @ block.rewards
+        sums = summed_by_feature(self._system, block, self.lambda_) if self._signal_shape else None
+        traces, k = self._traces(block), self._system.k
+        self._target[:k] += traces[:, :k].T @ block.rewards if sums is None else sums
         self._add(traces, block)
         self._solution = None
 
