@@ -13,7 +13,7 @@ from benchmarks.harness import Figure, best_times
 from benchmarks.workloads import domain, encoded, feed, preset, user_arrays
 from sketch_pe.agents import make_agent
 
-SIGNALS, STEPS, PEER_STEPS, LAMBDA, GAMMA = 1000, 20_000, 500, 0.9, 0.99
+SIGNALS, STEPS, PEER_STEPS, LAMBDA, GAMMA = 1000, 50_000, 300, 0.9, 0.99
 HALF_LIFE, FORGETFUL = 5000, ("lstd", "lstd-l", "atd-l")
 
 
@@ -60,9 +60,9 @@ def speed(arrays):
 
 def forgetting(car, features):
     """Errors are against rollouts, and are averaged over three runs."""
-    states = spe.sample_states(car, n=200, seed=9)
-    truth = 2 * spe.true_values(car, states=states, seed=9).values
-    probes, doubling = features(states), np.repeat([1.0, 2.0], 10 * HALF_LIFE)
+    rollouts = spe.true_values(car, seed=9)
+    truth = 2 * rollouts.values
+    probes, doubling = features(rollouts.observations), np.repeat([1.0, 2.0], 10 * HALF_LIFE)
     runs = [user_arrays(encoded(car, features, 20 * HALF_LIFE, seed)) for seed in range(3)]
 
     def error(name, scale, **options):

@@ -70,10 +70,10 @@ def test_with_defaults_each_column_equals_its_own_learner_whenever_it_is_read(na
 @pytest.mark.parametrize("m", [64, 150])
 @pytest.mark.parametrize("options", [{}, {"half_life": 170, "trace": "replacing"}])
 def test_many_signals_that_are_summed_by_feature_equal_their_own_learners(name, m, options):
-    stream = signal_stream("sparse", m, d=20, off_policy=True)
-    options = options | explicit_options(name, 20, k=20)
-    agent = learned(make_agent(name, 20, **options), *chunks(stream, 110))
-    alone = [learned(make_agent(name, 20, **options), each).weights for each in columns(stream)]
+    stream = signal_stream("sparse", m, d=40, off_policy=True)
+    options = options | explicit_options(name, 40, k=40)
+    agent = learned(make_agent(name, 40, **options), *chunks(stream, 110))
+    alone = [learned(make_agent(name, 40, **options), each).weights for each in columns(stream)]
     assert_columns_close(agent.weights, np.transpose(alone))
 
 
