@@ -78,6 +78,9 @@ class Experience:
             self.observations[source[0] : source[-1] + 2], source - source[0], *columns
         )
 
+    def last(self, steps: int) -> "Experience":
+        return self.between(max(self.steps - steps, 0), self.steps)
+
     def blocks(self, size: int) -> Iterator["Experience"]:
         return (self.between(start, start + size) for start in range(0, self.steps, size))
 

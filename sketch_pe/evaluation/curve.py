@@ -61,7 +61,9 @@ class Curve:
         """Learn from `source`, with a progress bar if there is a `label`."""
         warm_up, done = WarmUp(recipe), 0
         # So that states which do not suit the env fail before any step is taken.
-        self.truth.rmse(warm_up.current())
+        # Only a step can show how many signals there are.
+        check = self.truth.rmse if self.truth.values.ndim == 1 else self._predict
+        check(warm_up.current())
 
         def learn(piece: Experience) -> None:
             nonlocal done
@@ -69,7 +71,7 @@ class Curve:
             warm_up.learn(piece)
             if (done := done + piece.steps) == checkpoints[-1]:
                 warm_up.finish()
-                _ = warm_up.current().agent.weights
+                _ = [part.agent.weights for part in warm_up.current()._parts]
             self.seconds += time.perf_counter() - start
             advance(piece.steps)
 
@@ -79,11 +81,16 @@ class Curve:
                 self.steps.append(steps)
         return warm_up.current()
 
+    def _predict(self, estimate: Any) -> object:
+        return estimate.predict(self.truth.observations)
+
 
 def learn_with_curve(recipe: Recipe, source: Source, truth: object, progress: bool) -> Estimate:
     if isinstance(truth, tuple) and len(truth) == 2:
-        values = finite_array("The true values", truth[1]).reshape(-1)
-        truth = TrueValues(truth[0], values, np.zeros(len(values)), method="given")
+        values = finite_array("The true values", truth[1])
+        if not recipe.is_listed and (values.ndim == 0 or values.size == len(truth[0])):
+            values = values.reshape(-1)
+        truth = TrueValues(truth[0], values, np.zeros(values.shape), method="given")
     if not isinstance(truth, TrueValues):
         raise ValueError(
             f"truth must be what true_values returns, or (observations, values), not {truth!r}."

@@ -1,11 +1,12 @@
 """Noticing, from the experience alone, that an estimate cannot be right or is not yet known."""
 
-from sketch_pe.core.arrays import Vector
 from sketch_pe.evaluation.residuals import Misfit, Starts
-from sketch_pe.evaluation.returns import ObservedReturns
+from sketch_pe.evaluation.returns import Seen
 
 # An error matters from this share of the values' size. It is sure from this many standard errors.
 MATTERS, SURE = 0.1, 3.0
+# Once the rewards are seen to have shifted, fewer will do.
+LIKELY = 1.5
 # The values are not yet known where their interval reaches this many times an error that matters.
 UNSURE = 1.25
 FEWEST_HORIZONS = 2
@@ -25,33 +26,37 @@ TOO_SHORT = (
 REMEDY = "Do not trust these values: use more steps, other features, or evaluate's default agent."
 
 
-def never_ends(returns: ObservedReturns) -> bool:
-    returns.catch_up()
-    return returns.gamma == 1 and not returns.endings and returns.least < returns.most
+def never_ends(seen: Seen) -> bool:
+    return seen.gamma == 1 and not seen.ends and seen.least < seen.most
 
 
-def impossible(returns: ObservedReturns, steps: int, recent: Misfit | None) -> str | None:
-    if never_ends(returns):
+def impossible(seen: Seen, recent: Misfit | None) -> str | None:
+    if never_ends(seen):
         return NEVER_ENDS
-    if recent is None or returns.least == returns.most:
+    if recent is None or seen.least == seen.most:
         return None
-    return _out_of_range(returns, steps, recent.values)
+    return _out_of_range(seen, recent)
 
 
 def problem_with(
-    returns: ObservedReturns, steps: int, recent: Misfit | None, starts: Starts | None
+    seen: Seen, recent: Misfit | None, latest: Misfit | None, shifted: bool, starts: Starts | None
 ) -> str | None:
-    """The gravest thing that the returns show of values that are possible."""
-    if returns.least == returns.most:
+    """The gravest thing that the returns show of values that are possible.
+
+    Under a half-life, `latest` is of the last few of the `recent` steps, in which the rewards
+    may have `shifted`.
+    """
+    if seen.least == seen.most:
         return NO_REWARD
-    if returns.horizons(steps) < FEWEST_HORIZONS:
+    if seen.horizons < FEWEST_HORIZONS:
         return TOO_SHORT
     if recent is None:
         return _wrong_at_starts(starts, 0.0)
     return (
         _wrong_at_starts(starts, recent.size)
         or _wrong_elsewhere(recent)
-        or _too_few_steps(recent, steps)
+        or (_lagging(latest, recent.size, LIKELY if shifted else SURE) if latest else None)
+        or _too_few_steps(recent, seen.steps)
     )
 
 
@@ -65,10 +70,10 @@ def other_discounts(gammas: tuple[float, ...], gamma: float) -> str | None:
     )
 
 
-def _out_of_range(returns: ObservedReturns, steps: int, values: Vector) -> str | None:
-    horizon = steps if returns.gamma == 1 else 1 / (1 - returns.gamma)
-    low, high = returns.least * horizon, returns.most * horizon
-    worst = values[abs(values - (low + high) / 2).argmax()]
+def _out_of_range(seen: Seen, recent: Misfit) -> str | None:
+    horizon = seen.steps if seen.gamma == 1 else 1 / (1 - seen.gamma)
+    low, high = seen.least * horizon, seen.most * horizon
+    worst = max(recent.lowest, recent.highest, key=lambda value: abs(value - (low + high) / 2))
     # "Far" is a whole range's width outside the range.
     if 2 * low - high <= worst <= 2 * high - low:
         return None
@@ -102,8 +107,18 @@ def _wrong_elsewhere(recent: Misfit) -> str | None:
     )
 
 
-def _too_few_steps(recent: Misfit, steps: int) -> str | None:
-    reach = recent.shift_reach * (len(recent.values) / steps) ** 0.5
+def _lagging(latest: Misfit, size: float, sure: float) -> str | None:
+    if not latest.error > max(sure * latest.error_stderr, MATTERS * max(latest.size, size)):
+        return None
+    return (
+        f"The latest {latest.steps:,} steps show the values to be off by about {latest.error:.3g}, "
+        f"where their size is {latest.size:.3g}. They lag behind a change: do not trust them "
+        "yet, or use a shorter half_life."
+    )
+
+
+def _too_few_steps(recent: Misfit, steps: float) -> str | None:
+    reach = recent.shift_reach * (recent.steps / steps) ** 0.5
     if not reach > UNSURE * max(MATTERS * recent.size, 2 * recent.spread):
         return None
     return (

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from sketch_pe.agents import as_learner, rebuild_agent
 from sketch_pe.agents.base import Learner
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.checks import DivergenceError, count, unit_interval
+from sketch_pe.core.checks import DivergenceError, count, require_memory, unit_interval
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.locks import Lock
 from sketch_pe.core.report import Interval
@@ -17,48 +17,35 @@ from sketch_pe.core.rows import Rows
 from sketch_pe.core.spaces import as_batch, batch_of_one
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk
-from sketch_pe.core.types import Observation, Observations
-from sketch_pe.evaluation.diagnostics import (
-    NEVER_ENDS,
-    impossible,
-    never_ends,
-    other_discounts,
-    problem_with,
-)
+from sketch_pe.core.types import Observation, Observations, Values
+from sketch_pe.evaluation.assessment import Assessment, by_returns, findings
+from sketch_pe.evaluation.diagnostics import NEVER_ENDS, never_ends, other_discounts
 from sketch_pe.evaluation.estimate_report import ReportedEstimate
-from sketch_pe.evaluation.intervals import RULE_OF_THREE, hull
+from sketch_pe.evaluation.fading import Fading, half_life_of
 from sketch_pe.evaluation.merging import require_mergeable
 from sketch_pe.evaluation.ratios import Ratios
-from sketch_pe.evaluation.residuals import Starts, misfit, starts
+from sketch_pe.evaluation.residuals import Starts
 from sketch_pe.evaluation.returns import ObservedReturns
+from sketch_pe.evaluation.several import Assessments, Label
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import FeatureMap, Features
 from sketch_pe.features.custom import CustomFeatures
 
 Encode = Callable[[Any], Rows]
 
-# Returns whose noise is below this share of one reward have shown no chance at all.
-CERTAIN = 1e-3
+# Fewer values than this are given without asking whether there is room.
+FEW_VALUES = 2**22
 SHORT_SHAPES = {(), *((length,) for length in range(65))}
-
-
-class Assessment(NamedTuple):
-    """What is known of an estimate after `steps` steps."""
-
-    steps: int
-    start_value: float | None = None
-    interval: Interval | None = None
-    problem: str | None = None
-    # Whether the problem is that no policy could have these values.
-    impossible: bool = False
 
 
 class Estimate(ReportedEstimate):
     """A policy's value function, as learned so far.
 
+    A list of gammas gives each value an axis, and several signals give it a last one.
+
     Attributes:
-        agent: The learner, with its `weights`.
-        gamma: The discount.
+        agent: The learner, with its `weights`. For a list of gammas, a list of learners.
+        gamma: The discount, or the list of them.
         steps: How many steps it has learned from.
         curve: (steps, RMSE) at up to 20 points, if `evaluate` was given `truth`. It is not saved.
 
@@ -76,22 +63,41 @@ class Estimate(ReportedEstimate):
                 f"The agent takes {agent.n_features:,} features, but the feature map gives "
                 f"{features.n_features:,}. Build it with features.n_features, or pass its name."
             )
-        self.agent, self.gamma, self.steps = agent, gamma, 0
+        self.agent, self.steps = agent, 0
+        self.gamma: Values = gamma
         self.curve: list[tuple[int, float]] | None = None
         self._features, self._learner = features, as_learner(agent)
         self._rows_of, self._lock = decode or features._encode, Lock()
         # What is wrong for a reason that the steps cannot show.
         self._caveat: str | None = None
-        self._returns = ObservedReturns(self._rows_of, features._block_rows, gamma)
-        self._ratios, self._after_gap, self._assessed = Ratios(), False, Assessment(0)
+        self._fading = Fading(half_life_of(agent) or math.inf)
+        self._returns = ObservedReturns(self._rows_of, features._block_rows, gamma, self._fading)
+        self._ratios, self._after_gap = Ratios(), False
+        self._assessed: Assessment | Assessments | None = None
         # Online use asks for the value of the state just reached, whose row is then at hand.
         self._latest: tuple[Any, Rows | None] = (None, None)
         is_fixed = decode is None and not isinstance(features, CustomFeatures)
         self._keeps_latest = is_fixed and features.space.shape in SHORT_SHAPES
 
+    @property
+    def _parts(self) -> "list[Estimate]":
+        """An estimate for each gamma."""
+        return [self]
+
+    @property
+    def _signal_shape(self) -> tuple[int, ...]:
+        return self._learner._signal_shape
+
     def _title(self) -> str:
-        agent = getattr(self.agent, "name", type(self.agent).__name__)
-        return f"Estimate({agent} on {self._features}, gamma={self.gamma}, steps={self.steps})"
+        return f"{type(self).__name__}({self._learned_by()}, {self._settings(self.gamma)})"
+
+    def _learned_by(self) -> str:
+        return f"{getattr(self.agent, 'name', type(self.agent).__name__)} on {self._features}"
+
+    def _settings(self, gamma: object) -> str:
+        fading = self._fading
+        half_life = f"half_life={fading.half_life:.10g}, " if fading.forgets else ""
+        return f"gamma={gamma}, {half_life}steps={self.steps}"
 
     @property
     def features(self) -> FeatureMap:
@@ -102,13 +108,16 @@ class Estimate(ReportedEstimate):
         return self._features
 
     @property
-    def start_value(self) -> float | None:
-        """The mean value of the states that followed a reset. None if no reset was seen."""
+    def start_value(self) -> Values | None:
+        """The mean value of the states that followed a reset. None if none is seen or recalled."""
         return self._assessment().start_value
 
     @property
-    def interval(self) -> Interval | None:
-        """A 95% interval for the start states' true value. None where the steps can give none."""
+    def interval(self) -> tuple[Values, Values] | None:
+        """A 95% interval for the start states' true value. None where the steps can give none.
+
+        For several values it is (lows, highs), and an entry that has none is (−inf, inf).
+        """
         return self._assessment().interval
 
     @property
@@ -118,32 +127,46 @@ class Estimate(ReportedEstimate):
 
     @property
     def effective_sample_size(self) -> float:
-        """(Σρ)²/Σρ² for the importance ratios ρ. On the policy's own data this is `steps`."""
-        return self._ratios.effective_size(self.steps)
+        """(Σρ)²/Σρ² for the importance ratios ρ. On the policy's own data this is `steps`.
 
-    def value(self, observation: Observation) -> float:
+        Under a half-life it is at most 2.9 of those.
+        """
+        with self._lock:
+            return self._remembered_ratios().effective_size(self._fading.remembered(self.steps))
+
+    def _remembered_ratios(self) -> Ratios:
+        ratios, steps = self._ratios, self.steps
+        if not (self._fading.forgets and steps):
+            return ratios
+        if (run := self._returns.recent()) is not None and run.rho is not None:
+            ratios, steps = Ratios(), run.steps
+            ratios.note(run.rho)
+        return ratios.thinned(self._fading.remembered(self.steps) / steps)
+
+    def value(self, observation: Observation) -> Values:
         """The value of one observation."""
         batch = batch_of_one(self._features.space, observation)
         with self._lock:
             reached, rows = self._latest
             if rows is None or type(batch) is not np.ndarray or batch.tolist() != reached:
                 rows = self._features._encode(batch)
-            return float(self._learner._predict_rows(rows).item())
+            values = self._learner._predict_rows(rows)
+        return values.item() if values.ndim == 1 else values[0]
 
     def predict(self, observations: Observations) -> Vector:
         """The values of a sequence of observations, or of a batch in Gymnasium's layout."""
+        return self._predicted(as_batch(self._features.space, observations))
+
+    def _predicted(self, batch: Any) -> Vector:
         with self._lock:
-            return self._values(
-                as_batch(self._features.space, observations), self._features._encode
-            )
+            return self._values(batch, self._features._encode)
 
     def _values(self, batch: Any, encode: Encode | None = None) -> Vector:
         """By default the batch is laid out as the experience's observations are."""
-        values, size, encode = (
-            np.empty(len(batch)),
-            self._features._block_rows,
-            encode or self._rows_of,
-        )
+        shape, size = (len(batch), *self._signal_shape), self._features._block_rows
+        if math.prod(shape) > FEW_VALUES:
+            require_memory(8 * math.prod(shape), f"Values of shape {shape}", "Ask for fewer.")
+        values, encode = np.empty(shape), encode or self._rows_of
         for start in range(0, len(batch), size):
             rows = encode(batch[start : start + size])
             values[start : start + size] = self._learner._predict_rows(rows)
@@ -163,7 +186,7 @@ class Estimate(ReportedEstimate):
                     self._learn_blocks(experience)
             except DivergenceError as error:
                 self._returns.note(experience)
-                if never_ends(self._returns):
+                if any(map(never_ends, self._returns.seen())):
                     raise DivergenceError(f"{error} {NEVER_ENDS}") from error
                 raise
             self._after_gap = False
@@ -201,58 +224,48 @@ class Estimate(ReportedEstimate):
 
     def merge(self, other: Self) -> Self:
         """Add what `other` has learned, as if its data had followed. Returns self."""
-        require_mergeable(self, other)
+        self._check_mergeable(other)
         with self._lock:
-            self.agent.merge(other.agent)
-            self._ratios.merge(other._ratios)
-            self._returns.merge(other._returns)
-            self.steps += other.steps
+            self._merge(other)
         return self
 
-    def _assessment(self) -> Assessment:
+    def _check_mergeable(self, other: Self) -> None:
+        require_mergeable(self, other)
+
+    def _merge(self, other: Self) -> None:
+        self.agent.merge(other.agent)
+        self._ratios.merge(other._ratios)
+        self._returns.merge(other._returns)
+        self.steps += other.steps
+
+    def _assessment(self) -> Assessment | Assessments:
         with self._lock:
-            if self._assessed.steps != self.steps:
+            if not self.steps:
+                return self._together([Assessment(0)] * math.prod(self._signal_shape))
+            if self._assessed is None or self._assessed.steps != self.steps:
                 self._assessed = self._assess()
             return self._assessed
 
-    def _assess(self) -> Assessment:
+    def _assess(self) -> Assessment | Assessments:
         """Set the values against the returns that were seen."""
-        returns, recent = self._returns, None
-        if (run := returns.recent()) is not None:
-            recent = misfit(run, self._values(run.observations), self.gamma)
-        began = self._starts(recent.noise if recent else 0.0)
-        absurd = impossible(returns, self.steps, recent)
-        problems = (
+        doubts = [
             self._caveat,
             other_discounts(getattr(self.agent, "_gammas", ()), self.gamma),
-            self._ratios.problem(self.steps),
-            absurd or problem_with(returns, self.steps, recent, began),
+            self._remembered_ratios().problem(self._fading.remembered(self.steps)),
+        ]
+        found = findings(self._returns, self._values, self._learner._predict_rows)
+        return self._together(
+            [each.assessment(self.steps, doubts, self._interval) for each in found]
         )
-        problem = " ".join(filter(None, problems)) or None
-        if began is None:
-            return Assessment(self.steps, problem=problem, impossible=bool(absurd))
-        has_evidence = returns.least < returns.most and not never_ends(returns)
-        interval = self._start_interval(began) if has_evidence else None
-        if interval is not None:
-            reward = max(returns.most, -returns.least)
-            size = max(abs(began.value), recent.size if recent else 0.0, reward)
-            # Where every return was as foretold, all that is unknown is what has yet to happen.
-            if min(interval[1] - interval[0], recent.noise if recent else size) <= CERTAIN * reward:
-                reach = size * RULE_OF_THREE / max(returns.horizons(self.steps), 1)
-                interval = hull(*interval, began.value - reach, began.value + reach)
-        return Assessment(self.steps, began.value, interval, problem, bool(absurd))
 
-    def _starts(self, noise: float = 0.0) -> Starts | None:
-        return starts(self._returns, self._values, self._learner._predict_rows, noise)
+    def _together(self, each: list[Assessment]) -> Assessment | Assessments:
+        if not self._signal_shape:
+            return each[0]
+        labels = [Label(None, signal) for signal in range(len(each))]
+        return Assessments(self.steps, self._signal_shape, labels, each)
 
-    def _start_interval(self, began: Starts) -> Interval | None:
-        """That of the returns, which holds whatever the learner's bias, stretched to its answer."""
-        if began.return_error.variance == math.inf:
-            return None
-        low, high = began.return_error.around(began.value + began.gap)
-        # V need not be off by as much where returns were cut as where they began.
-        slack = abs(began.gap) * (1 - began.leverage) / 2
-        return hull(began.value, low - slack, high + slack)
+    def _interval(self, began: Starts) -> Interval | None:
+        return by_returns(began)
 
     def _export(self) -> State:
         if not hasattr(self.agent, "_export"):
@@ -262,7 +275,13 @@ class Estimate(ReportedEstimate):
             )
         with self._lock:
             parts = {"agent": self.agent._export(), "features": self._features._export()}
-            parts |= {"returns": self._returns.export(), "assessment": self._assessment()._asdict()}
+            found, returns = self._assessment(), self._returns.export(self._signal_shape)
+            assessment: Any = (
+                found._asdict()
+                if isinstance(found, Assessment)
+                else [each._asdict() for each in found.each]
+            )
+            parts |= {"returns": returns, "assessment": assessment}
             return parts | {
                 "gamma": self.gamma,
                 "steps": self.steps,
@@ -277,21 +296,20 @@ class Estimate(ReportedEstimate):
         estimate.steps = count("steps", saved.value("steps"), least=0)
         if saved.has("ratios"):
             estimate._ratios.restore(saved.part("ratios"), estimate.steps)
-        estimate._assessed = Assessment(estimate.steps)
-        if saved.has("assessment"):
-            estimate._returns.restore(saved.part("returns"), encoder.n_features)
-            estimate._assessed = _saved_assessment(saved.part("assessment"), estimate.steps)
+        estimate._restore_checks(saved)
         if estimate.steps:
             estimate.agent._gammas = estimate.agent._gammas or (gamma,)
         return estimate
 
-
-def _saved_assessment(saved: Saved, steps: int) -> Assessment:
-    value = saved.number("start_value") if saved.has("start_value") else None
-    interval = None
-    if saved.has("interval"):
-        ends = Saved(
-            dict(zip(("low", "high"), saved.value("interval", (list, tuple)), strict=True))
-        )
-        interval = ends.number("low"), ends.number("high")
-    return Assessment(steps, value, interval, saved.value("problem", (str, type(None))))
+    def _restore_checks(self, saved: Saved) -> None:
+        shape = self._signal_shape
+        each = [Assessment(self.steps)] * math.prod(shape)
+        if saved.has("assessment"):
+            self._returns.restore(saved.part("returns"), self.steps, self.agent.n_features, shape)
+            listed = saved.value("assessment", list) if shape else [saved.value("assessment", dict)]
+            if len(listed) != len(each):
+                raise saved.error("assessment", f"is not of {len(each):,} signals")
+            each = [
+                Assessment.rebuild(Saved(dict(one), "assessment."), self.steps) for one in listed
+            ]
+        self._assessed = self._together(each)

@@ -17,7 +17,8 @@ class Ratios:
     """Σρ and √Σρ² over the steps that had a ratio. On every other step ρ = 1."""
 
     def __init__(self) -> None:
-        self._steps, self._sum, self._norm = 0, 0.0, 0.0
+        self._steps: float = 0
+        self._sum, self._norm = 0.0, 0.0
 
     def note(self, rho: Vector) -> None:
         self._steps += len(rho)
@@ -29,20 +30,27 @@ class Ratios:
         self._steps, self._sum = self._steps + other._steps, self._sum + other._sum
         self._norm = math.hypot(self._norm, other._norm)
 
-    def effective_size(self, steps: int) -> float:
+    def thinned(self, share: float) -> "Ratios":
+        """Those of this share of the steps, were they all alike."""
+        fewer = Ratios()
+        fewer._steps, fewer._sum = share * self._steps, share * self._sum
+        fewer._norm = math.sqrt(share) * self._norm
+        return fewer
+
+    def effective_size(self, steps: float) -> float:
         """Kish's (Σρ)²/Σρ², over all `steps` steps."""
-        plain = steps - self._steps
+        plain = max(steps - self._steps, 0)
         if not self._sum:
             return float(plain)
         return min(((self._sum + plain) / math.hypot(self._norm, plain**0.5)) ** 2, float(steps))
 
-    def problem(self, steps: int) -> str | None:
+    def problem(self, steps: float) -> str | None:
         if not self._steps:
             return None
         size = self.effective_size(steps)
         if size < max(FEW_STEPS, SMALL_SHARE * steps):
             return (
-                f"The effective sample size is only {size:,.0f}, from {steps:,} steps, so these "
+                f"The effective sample size is only {size:,.0f}, from {steps:,.0f} steps, so these "
                 "values rest on little of the data. Use more steps, or a behaviour policy that is "
                 "closer to the policy scored."
             )

@@ -3,8 +3,10 @@
 import copy
 import math
 from collections import ChainMap
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeGuard
+
+import numpy as np
 
 from sketch_pe.agents import AGENTS, make_agent
 from sketch_pe.core.checks import (
@@ -18,6 +20,8 @@ from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs import builtin, discount_of
 from sketch_pe.evaluation.estimate import Encode, Estimate
+from sketch_pe.evaluation.fading import half_life_of
+from sketch_pe.evaluation.gammas import GammaEstimates
 from sketch_pe.features import FEATURES, as_features, kind_needs_sample, make_features
 from sketch_pe.features.base import Features
 from sketch_pe.features.defaults import default_features, needs_sample
@@ -40,6 +44,7 @@ class Recipe:
         fits_features: Whether they are left to the tuning too.
         decode: Gives the rows of observations that are features already.
         is_auto: Whether the learner is left to tuning, within `budget` bytes.
+        parts: A recipe for each of a list of gammas, or else just this one.
     """
 
     def __init__(
@@ -59,14 +64,23 @@ class Recipe:
         if agent is None:
             agent = DEFAULT_AGENT if agent_kwargs else AUTO
         self.space, core = single_space(env), builtin(representative_env(env))
-        self.gamma = discount_of(core, gamma)
-        self.signals, self.agent_kwargs = signals, _agent_options(agent, agent_kwargs)
-        if half_life is not None:
-            self.agent_kwargs["half_life"] = half_life
+        self.is_listed = several and is_list(gamma)
+        gammas = [discount_of(core, each) for each in (gamma if self.is_listed else [gamma])]
+        self.gamma: Any = gammas if self.is_listed else gammas[0]
+        agents, maps = [agent], [features]
+        if self.is_listed:
+            agents, maps = _for_each_gamma(gamma, agent, features)
+        agent, features = agents[0], maps[0]
+        self._first_map = features
+        self.signals = signals
+        self.half_life = None if half_life is None else positive("half_life", half_life)
+        self.agent_kwargs = _agent_options(agent, agent_kwargs)
         self.agent = (
             canonical_name("agent", agent, AGENT_NAMES) if isinstance(agent, str) else agent
         )
         self.is_auto = isinstance(agent, str) and self.agent == AUTO
+        for each in agents:
+            _require_half_life(each, self.agent_kwargs, self.half_life)
         self.budget = _budget(self.agent_kwargs) if self.is_auto else memory_limit()
         self.agent_seed = derive_seed(seed, "agent")
         self.features_seed = derive_seed(seed, "features")
@@ -88,6 +102,23 @@ class Recipe:
             self.needs_sample = self._given is None and needs_sample(self.space)
         self.fits_features = self.is_auto and features is None and self._given is None
         self.n_entries = math.prod(self.space.shape or (64,)) or 1
+        self.parts = [self]
+        if self.is_listed:
+            self.parts = [*map(self._for_one_gamma, gammas, agents, maps)]
+
+    def _for_one_gamma(self, gamma: float, agent: Any, features: Any) -> Self:
+        part = copy.copy(self)
+        part.gamma, part.is_listed, part.parts = gamma, False, [part]
+        if not isinstance(self.agent, str):
+            _agent_options(agent, None)
+            part.agent = agent
+        if self._given is not None and self.decode is None and features is not self._first_map:
+            part._given = as_features(features, self.space)
+        return part
+
+    def joined(self, estimates: list[Estimate]) -> Estimate:
+        """One result, from an estimate for each of `parts`."""
+        return GammaEstimates(estimates) if self.is_listed else estimates[0]
 
     def features(self, sample: Any = None) -> Features:
         """The feature map, scaled from the batch `sample` if it needs one."""
@@ -100,16 +131,24 @@ class Recipe:
 
     def build(self, sample: Any = None, *, draft: bool = False) -> Estimate:
         """A new estimate. A draft is to be thrown away, so it leaves an agent instance alone."""
-        features = self.features(sample)
+        shared = self.features(sample)
+        return self.joined([part._built(part._given or shared, draft) for part in self.parts])
+
+    def _built(self, features: Features, draft: bool) -> Estimate:
         if self.is_auto:
             assert draft, "Only steps can choose the learner: pass them through a WarmUp."
             agent = make_agent("td", features.n_features)
         elif isinstance(self.agent, str):
             options: dict[str, Any] = {"seed": self.agent_seed, **self.agent_kwargs}
+            options |= self.forgetting_options
             agent = make_agent(self.agent, features.n_features, **options)
         else:
             agent = copy.deepcopy(self.agent) if draft else self.agent
         return Estimate(features, agent, self.gamma, self.decode)
+
+    @property
+    def forgetting_options(self) -> dict[str, float]:
+        return {} if self.half_life is None else {"half_life": self.half_life}
 
     def draft(self) -> Estimate:
         """An estimate to be had before any step, so that bad options fail at once."""
@@ -132,6 +171,38 @@ def named_options(name: str | None, core: Any, space: Any) -> dict[str, Any] | N
     presets = core.feature_presets if alike else {}
     name = canonical_name("features", name, presets | FEATURES)
     return dict(presets.get(name, {"kind": name}))
+
+
+def is_list(value: object) -> TypeGuard[Sequence[Any]]:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _for_each_gamma(gammas: Any, agent: Any, features: Any) -> tuple[list[Any], list[Any]]:
+    """The agents and the features, which may be given once for all, or as a result lists them."""
+    if not (n := len(gammas)):
+        raise ValueError("gamma must be a number or a list of them, but the list is empty.")
+    agents, maps = ([*each] if is_list(each) else [each] * n for each in (agent, features))
+    built = {id(each) for each in agents if not isinstance(each, str)}
+    if not isinstance(agent, str) and not len(built) == len(agents) == n:
+        raise ValueError(
+            f"Each of the {n} gammas needs a learner of its own. Pass the agent's name, or a list "
+            f"of {n} agents that are built, not {agent!r}."
+        )
+    if is_list(features) and not (len(maps) == n and all(map(callable, maps))):
+        raise ValueError(
+            f"A list of features needs a map for each of {n} gammas, not {features!r}."
+        )
+    return agents, maps
+
+
+def _require_half_life(agent: Any, options: Mapping[str, Any], half_life: float | None) -> None:
+    is_named = isinstance(agent, str)
+    own = options.get("half_life", half_life) if is_named else half_life_of(agent)
+    if half_life not in (None, own):
+        raise ValueError(
+            f"half_life={half_life:g} was given, but the agent's own is {own}. Give it once: "
+            "here with the agent's name, or to the class of an agent that you build."
+        )
 
 
 def _budget(options: Mapping[str, Any]) -> float:

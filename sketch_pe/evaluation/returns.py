@@ -1,9 +1,8 @@
 """The returns that a run showed, kept in bounded memory, to set against whatever was learned."""
 
-import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,62 +13,60 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import Rows, SparseRows, public_rows
 from sketch_pe.core.state import Saved, State
+from sketch_pe.evaluation.episode_sums import Episode, EpisodeSums, per_signal, summed
+from sketch_pe.evaluation.fading import FORGOTTEN, RECENT, Fading
 
 # Steps wait until there are this many, so that learning from one at a time stays cheap.
 BATCH_STEPS = 256
-# The latest steps and episodes are kept whole: this many, or as many as hold this many numbers.
-RECENT_STEPS, RECENT_EPISODES, RECENT_ENTRIES = 2**13, 2**9, 2**21
+# The latest steps and episodes are kept whole: this many, or as many as hold this many numbers
+# in their observations, or in their signals.
+RECENT_STEPS, RECENT_EPISODES, RECENT_ENTRIES, RECENT_SIGNALS = 2**13, 2**9, 2**21, 2**23
 FEWEST_KEPT = 64
-# The rewards of older episodes are summed in this many groups, whose spread shows rare outcomes.
-GROUPS = 64
 # Off-policy, a return is completed by the learned value once its ratios multiply to this.
 MAX_WEIGHT = 8.0
 
 
-@dataclass(slots=True)
-class Episode:
-    """Its return so far is `reward` + `weight`·V(`last`). The weight is 0 once it has ended."""
+class Seen(NamedTuple):
+    """What is remembered of one signal.
 
-    start: Any
-    last: Any = None
-    reward: float = 0.0
-    weight: float = 1.0
-    steps: int = 0
+    Attributes:
+        least, most: The range of its values, and of 0.
+        steps: How many steps count.
+        horizons: Σ(1 − γ′) over them: about how many separate returns they hold.
+        ends: Whether any of them terminated an episode.
+    """
 
-
-class EpisodeSums(NamedTuple):
-    """Some episodes' number, and their sums of x(start), weight·x(last), reward and weight."""
-
-    n_episodes: int = 0
-    start_row: Any = 0.0
-    last_row: Any = 0.0
-    reward: float = 0.0
-    weight: float = 0.0
-
-    def plus(self, other: "EpisodeSums") -> "EpisodeSums":
-        sums: list[Any] = [mine + theirs for mine, theirs in zip(self, other, strict=True)]
-        return EpisodeSums(*sums)
+    gamma: float
+    least: float
+    most: float
+    steps: float
+    horizons: float
+    ends: bool
 
 
 class ObservedReturns:
     """Takes a run's steps in any pieces, from any number of sub-environments.
 
     Attributes:
-        least, most: The range of the rewards, and of 0.
-        endings: How many episodes have terminated.
+        endings: How many episodes have terminated, each weighted as `fading` says.
         older: The sums of the episodes that are no longer kept whole.
-        groups: Those episodes again: a row of counts, and a row of summed rewards.
     """
 
-    def __init__(self, encode: Callable[[Any], Rows], block_rows: int, gamma: float) -> None:
-        self._encode, self._block_rows, self.gamma = encode, block_rows, gamma
-        self.least, self.most, self.endings, self.is_sparse = 0.0, 0.0, 0, False
-        self.older, self.groups = EpisodeSums(), np.zeros((2, GROUPS))
+    def __init__(
+        self, encode: Callable[[Any], Rows], block_rows: int, gamma: float, fading: Fading
+    ) -> None:
+        self.encode, self.block_rows, self.gamma = encode, block_rows, gamma
+        self.fading, self.older, self.is_sparse = fading, EpisodeSums(), False
+        self.endings: float = 0
+        self._least: Any = 0.0
+        self._most: Any = 0.0
         self._waiting: list[Experience] = []
         self._recent: deque[Experience] = deque()
         self._open: dict[int, Episode] = {}
         self._closed: list[Episode] = []
-        self._n_waiting = self._n_recent = 0
+        self._n_waiting = self._n_recent = self._steps = 0
+        # Episodes' shares are reckoned from when the newest began, so that they never all vanish.
+        self._newest = 0
 
     def note(self, experience: Experience) -> None:
         self._waiting.append(experience)
@@ -82,17 +79,32 @@ class ObservedReturns:
             return
         run, self._waiting, self._n_waiting = Experience.concatenate(self._waiting), [], 0
         run.actions = run.probability = None
-        self.least = min(self.least, float(run.reward.min()))
-        self.most = max(self.most, float(run.reward.max()))
-        self.endings += int(run.terminated.sum())
-        room = max(RECENT_ENTRIES // _n_entries(run.observations[0]), FEWEST_KEPT)
-        self._keep_recent(run, min(room, RECENT_STEPS))
+        self._note_range(run)
+        room = min(
+            RECENT_ENTRIES // _n_entries(run.observations[0]), RECENT_SIGNALS // run.n_signals
+        )
+        room = max(room, FEWEST_KEPT)
+        self._keep_recent(run, self.fading.steps_in(RECENT, min(room, RECENT_STEPS)))
         self._follow_episodes(run)
+        self._steps += run.steps
         self._retire_episodes(min(room // 4, RECENT_EPISODES))
+
+    def _note_range(self, run: Experience) -> None:
+        reward, ended = run.reward.T, run.terminated
+        if self.fading.forgets:
+            kept = self.fading.kept(np.arange(run.steps)[::-1])
+            reward, ended = reward * kept, ended * kept
+        self._extend_range(run.steps, reward.min(axis=-1), reward.max(axis=-1), ended.sum().item())
+
+    def _extend_range(self, steps: int, least: Any, most: Any, endings: float) -> None:
+        kept = self.fading.kept(steps)
+        self._least = np.minimum(kept * self._least, least)
+        self._most = np.maximum(kept * self._most, most)
+        self.endings = kept * self.endings + endings
 
     def _keep_recent(self, run: Experience, most: int) -> None:
         if run.steps > most:
-            run = Experience.concatenate([run.between(run.steps - most, run.steps)])
+            run = Experience.concatenate([run.last(most)])
         self._recent.append(run)
         self._n_recent += run.steps
         while self._n_recent - self._recent[0].steps >= most:
@@ -101,6 +113,7 @@ class ObservedReturns:
     def _follow_episodes(self, run: Experience) -> None:
         discount, rho = run.discount(self.gamma), np.ones(run.steps) if run.rho is None else run.rho
         breaks = np.flatnonzero((np.diff(run.episode) != 0) | (np.diff(run.age) != 1)) + 1
+        factors, newest = np.empty(run.steps), self._newest
         for start, stop in pairwise([0, *breaks.tolist(), run.steps]):
             number, age = run.episode.item(start), run.age.item(start)
             episode = self._open.pop(number, None)
@@ -108,18 +121,25 @@ class ObservedReturns:
                 self._closed.append(episode)
                 episode = None
             if age == 0:
-                episode = Episode(_own(run.observations[run.source[start]]))
+                newest = self._steps + start
+                episode = Episode(_own(run.observations[run.source[start]]), newest)
             if episode is None:
                 continue
-            episode.reward, episode.weight, end = _add_rewards(
-                run.reward, discount, rho, start, stop, episode.reward, episode.weight
+            episode.weight, end = _reward_factors(
+                discount, rho, start, stop, episode.weight, factors
             )
+            episode.reward = episode.reward + factors[start:end].dot(run.reward[start:end])
             episode.last = _own(run.observations[run.source[end - 1] + 1])
             episode.steps += end - start
             if end < stop or run.terminated[end - 1] or run.truncated[end - 1]:
                 self._closed.append(episode)
             else:
                 self._open[number] = episode
+        self._reckon_from(newest)
+
+    def _reckon_from(self, newest: int) -> None:
+        self.older = self.older.faded(self.fading.kept(newest - self._newest))
+        self._newest = newest
 
     def _retire_episodes(self, most: int) -> None:
         # An episode that its env was reset out of never closes by itself.
@@ -127,68 +147,81 @@ class ObservedReturns:
             self._closed.append(self._open.pop(next(iter(self._open))))
         if len(self._closed) > 2 * most:
             retired, self._closed = self._closed[:-most], self._closed[-most:]
-            self.groups += _grouped(retired, self.older.n_episodes)
-            self.older = self.older.plus(self._sums(retired))
+            self.older = self.older.plus(summed(retired, self.shares(retired), self.row_sum))
 
-    def horizons(self, steps: int) -> float:
-        """Σ(1 − γ′) over the steps: about how many separate returns they hold."""
-        return self.endings + (1 - self.gamma) * (steps - self.endings)
+    def seen(self, recent: Experience | None = None) -> list[Seen]:
+        """For each signal. Its range takes in the `recent` steps at their full size."""
+        self.catch_up()
+        least, most, fading = self._least, self._most, self.fading
+        if recent is not None and fading.forgets:
+            least = np.minimum(least, recent.reward.min(axis=0))
+            most = np.maximum(most, recent.reward.max(axis=0))
+        steps = fading.remembered(self._steps)
+        # The weights sum to less than the steps that they are worth, by this factor.
+        endings = min(self.endings * 2 / (1 + fading.kept(self._steps)), steps)
+        horizons = endings + (1 - self.gamma) * (steps - endings)
+        ranges = zip(np.ravel(least).tolist(), np.ravel(most).tolist(), strict=True)
+        return [
+            Seen(self.gamma, *each, steps, horizons, endings > 0.5**FORGOTTEN) for each in ranges
+        ]
 
     def recent(self) -> Experience | None:
         self.catch_up()
-        return Experience.concatenate(self._recent) if self._recent else None
+        if not self._recent:
+            return None
+        run = Experience.concatenate(self._recent)
+        return run.last(self.fading.steps_in(RECENT, run.steps))
 
     def episodes(self) -> list[Episode]:
         """The latest of those whose start was seen, finished or not."""
         self.catch_up()
         return [*self._closed, *self._open.values()]
 
-    def totals(self) -> EpisodeSums:
-        """Over every episode whose start was seen."""
-        latest = self._sums(self.episodes())
-        return self.older.plus(latest)
+    def shares(self, episodes: list[Episode]) -> Vector:
+        ages = self._newest - np.array([each.began for each in episodes])
+        return np.asarray(self.fading.kept(ages))
 
-    def _sums(self, episodes: list[Episode]) -> EpisodeSums:
-        cut = [each for each in episodes if each.weight]
-        weights = np.array([each.weight for each in cut])
-        starts = self._row_sum([each.start for each in episodes], np.ones(len(episodes)))
-        lasts = self._row_sum([each.last for each in cut], weights)
-        rewards = math.fsum(each.reward for each in episodes)
-        return EpisodeSums(len(episodes), starts, lasts, rewards, float(weights.sum()))
+    def half_lives_since_a_start(self) -> float:
+        return (self._steps - self._newest) / self.fading.half_life
 
-    def _row_sum(self, observations: list[Any], weights: Vector) -> Any:
+    def row_sum(
+        self, observations: list[Any], weights: Vector, show: Callable[[Rows], None] | None = None
+    ) -> Any:
+        """The weighted sum of their features. `show` is given each block of rows on the way."""
         total: Any = 0.0
-        for at in range(0, len(weights), self._block_rows):
-            rows = self._encode(batch_of(observations[at : at + self._block_rows]))
+        for at in range(0, len(weights), self.block_rows):
+            rows = self.encode(batch_of(observations[at : at + self.block_rows]))
             self.is_sparse = isinstance(rows, SparseRows)
-            total = total + weights[at : at + self._block_rows] @ public_rows(rows)
+            total = total + weights[at : at + self.block_rows] @ public_rows(rows)
+            if show:
+                show(rows)
         return total
 
     def merge(self, other: "ObservedReturns") -> None:
-        self._closed = [*self.episodes(), *other.episodes()]
-        self._open, self.older = {}, self.older.plus(other.older)
-        self.groups = self.groups + np.roll(other.groups, int(self.groups[0].sum()), axis=1)
-        self.least, self.most = min(self.least, other.least), max(self.most, other.most)
-        self.endings += other.endings
+        mine, theirs = self.episodes(), other.episodes()
+        theirs = [replace(each, began=each.began + self._steps) for each in theirs]
+        if theirs or other.older.n_episodes:
+            self._reckon_from(self._steps + other._newest)
+        self._closed, self._open, self.older = mine + theirs, {}, self.older.plus(other.older)
+        self._extend_range(other._steps, other._least, other._most, other.endings)
+        self._steps += other._steps
         if other._recent:
             self._recent, self._n_recent = other._recent.copy(), other._n_recent
 
-    def export(self) -> State:
-        """Sums alone, and no observation."""
-        totals, facts = self.totals(), {"least": self.least, "most": self.most}
-        rows = {name: np.ravel(getattr(totals, name)) for name in ("start_row", "last_row")}
-        groups = self.groups + _grouped(self.episodes(), self.older.n_episodes)
-        return totals._asdict() | rows | facts | {"endings": self.endings, "groups": groups}
+    def export(self, shape: tuple[int, ...]) -> State:
+        """Sums alone, and no observation. `shape` is that of one step's signals."""
+        episodes, zeros = self.episodes(), np.zeros(shape)
+        totals = self.older.plus(summed(episodes, self.shares(episodes), self.row_sum))
+        facts = {"least": self._least + zeros, "most": self._most + zeros}
+        return totals.export(shape) | facts | {"endings": self.endings, "newest": self._newest}
 
-    def restore(self, saved: Saved, n_features: int) -> None:
-        self.least, self.most = saved.number("least"), saved.number("most")
-        self.endings = int(saved.number("endings", least=0))
-        self.groups = saved.array("groups", (2, GROUPS))
-        rows = [saved.array(name, (None,)) for name in ("start_row", "last_row")]
-        if any(len(row) not in (1, n_features) for row in rows):
-            raise saved.error("start_row", f"does not have {n_features} features")
-        count, weight = int(saved.number("n_episodes", least=0)), saved.number("weight", least=0)
-        self.older = EpisodeSums(count, rows[0], rows[1], saved.number("reward"), weight)
+    def restore(self, saved: Saved, steps: int, n_features: int, shape: tuple[int, ...]) -> None:
+        self._least, self._most = (per_signal(saved, name, shape) for name in ("least", "most"))
+        self.endings, self._steps = saved.number("endings", least=0), steps
+        self._newest = (
+            min(int(saved.number("newest", least=0)), steps) if saved.has("newest") else 0
+        )
+        self.older = EpisodeSums.rebuild(saved, n_features, shape)
 
 
 def batch_of(observations: list[Any]) -> Any:
@@ -210,26 +243,14 @@ def _n_entries(observation: Any) -> int:
     return int(getattr(observation, "size", 1)) or 1
 
 
-def _grouped(episodes: list[Episode], before: int) -> Any:
-    group = (before + np.arange(len(episodes))) % GROUPS
-    rewards = [each.reward for each in episodes]
-    return np.array([np.bincount(group, None, GROUPS), np.bincount(group, rewards, GROUPS)])
-
-
 @kernel
-def _add_rewards(
-    rewards: Vector,
-    discount: Vector,
-    rho: Vector,
-    start: int,
-    stop: int,
-    total: float,
-    weight: float,
-) -> tuple[float, float, int]:
+def _reward_factors(
+    discount: Vector, rho: Vector, start: int, stop: int, weight: float, factors: Vector
+) -> tuple[float, int]:
     """Per-decision importance sampling, which may stop at any step and stay unbiased."""
     for t in range(start, stop):
-        total += weight * rho[t] * rewards[t]
+        factors[t] = weight * rho[t]
         weight *= rho[t] * discount[t]
         if weight > MAX_WEIGHT:
-            return total, weight, t + 1
-    return total, weight, stop
+            return weight, t + 1
+    return weight, stop

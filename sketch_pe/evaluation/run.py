@@ -1,7 +1,8 @@
 """`evaluate`: follow a policy, and learn what it is worth."""
 
 import warnings
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
 from numpy.typing import ArrayLike
 
@@ -12,7 +13,7 @@ from sketch_pe.evaluation.curve import learn_with_curve
 from sketch_pe.evaluation.episodic.run import evaluate_episodes
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.off_policy import off_policy_options
-from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
+from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe, is_list
 from sketch_pe.evaluation.warm_up import learn_from
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.env_kinds import single_space
@@ -31,12 +32,13 @@ def evaluate(
     *,
     behaviour: PolicyLike | None = None,
     episodic: bool = False,
-    gamma: float | None = None,
+    gamma: float | Sequence[float] | None = None,
     signals: SignalsLike | None = None,
+    half_life: float | None = None,
     steps: int | None = None,
-    agent: str | Agent | None = None,
+    agent: str | Agent | Sequence[Agent] | None = None,
     agent_kwargs: Options | None = None,
-    features: FeaturesLike | None = None,
+    features: FeaturesLike | Sequence[FeaturesLike] | None = None,
     truth: TrueValues | tuple[Observations, ArrayLike] | None = None,
     seed: int | None = None,
     progress: bool = False,
@@ -54,8 +56,12 @@ def evaluate(
             log, which then gives the probabilities.
         episodic: Value the return until the env ends the episode, time limit included. The result's
             `value` and `predict` then take the `step` of the episode, which is 0 by default.
-        gamma: The discount. By default 1 with episodic=True, or a built-in env's own.
+        gamma: The discount. By default 1 with episodic=True, or a built-in env's own. A list
+            gives values an axis, and `agent` and `features` may then be lists too.
         signals: A function of the step that gives the numbers to predict, in place of the reward.
+            The step has observation, action, reward, next_observation, terminated, truncated and
+            info. Two or more signals, or a vector reward, give values a last axis.
+        half_life: The steps after which a step counts half as much. By default none is forgotten.
         steps: How many steps to learn from, over all sub-environments. By default 10,000, or the
             whole of a log.
         agent: A learner's name, or an instance, which is updated in place. By default, or with
@@ -84,8 +90,8 @@ def evaluate(
             "truth= gives no curve with episodic=True, or where action values are fitted to "
             "another policy's steps. Leave it out, and score the result with TrueValues.rmse."
         )
-    if signals is not None and (by_actions or episodic or is_log(env)):
-        raise ValueError("signals= needs the state values of a live env.")
+    if by_actions or episodic:
+        _refuse_online_options(gamma, signals, half_life, episodic)
     if by_actions:
         run = {"gamma": gamma, "steps": steps, "seed": seed, "progress": progress}
         return _warned(
@@ -94,15 +100,19 @@ def evaluate(
     if episodic:
         if is_log(env):
             raise ValueError("On a log, episodic=True needs a policy to score.")
+        gamma = cast(float | None, gamma)
         return _warned(evaluate_episodes(env, policy, gamma, steps, seed, progress, learner))
     source = open_source(env, policy, behaviour, steps, seed, Signals(signals))
-    source.check_features(features)
+    for each in features if is_list(features) else [features]:
+        source.check_features(each)
     if source.off_policy:
         agent = DEFAULT_AGENT if agent is None else agent
         agent_kwargs = off_policy_options(agent, agent_kwargs)
     recipe = Recipe(
         source.env,
+        several=True,
         gamma=gamma,
+        half_life=half_life,
         agent=agent,
         agent_kwargs=agent_kwargs,
         features=features,
@@ -117,8 +127,28 @@ def evaluate(
     else:
         estimate = learn_with_curve(recipe, source, truth, progress)
     if source.remembers:
-        estimate._caveat = NO_STATE_VALUES
+        for part in estimate._parts:
+            part._caveat = NO_STATE_VALUES
     return _warned(estimate)
+
+
+def _refuse_online_options(
+    gamma: object, signals: object, half_life: object, episodic: bool
+) -> None:
+    given = {
+        "a list of gammas": is_list(gamma),
+        "signals=": signals is not None,
+        "half_life=": half_life is not None,
+    }
+    if not (names := " or ".join(name for name, is_given in given.items() if is_given)):
+        return
+    if episodic:
+        raise ValueError(f"episodic=True does not take {names}. Leave one of them out.")
+    raise ValueError(
+        f"Action values, by which a policy is scored from another's steps, do not take {names}. "
+        "Where the actions are discrete and have probabilities, name a learner such as "
+        "agent='lstd', which weights the steps by them."
+    )
 
 
 def _warned(estimate: Estimate) -> Estimate:

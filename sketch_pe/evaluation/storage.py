@@ -20,12 +20,13 @@ from sketch_pe.evaluation.auto.result import TunedEstimate
 from sketch_pe.evaluation.comparison.results import Comparison
 from sketch_pe.evaluation.episodic.estimate import EpisodicEstimate
 from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.gammas import GammaEstimates
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 
 FORMAT = "sketch_pe"
-VERSION = 2
+VERSION = 3
 ARRAY = "$array"
 # Whichever kind the file holds, which no type checker can know.
 Loaded: TypeAlias = "Estimate | Learner | Features | GreedyPolicy | LinearPolicy | Any"
@@ -41,6 +42,7 @@ class Kind(NamedTuple):
 KINDS = {
     "estimate": Kind(Estimate, Estimate._rebuild),
     "tuned-estimate": Kind(TunedEstimate, TunedEstimate._rebuild),
+    "gamma-estimates": Kind(GammaEstimates, GammaEstimates._rebuild),
     "episodic-estimate": Kind(EpisodicEstimate, EpisodicEstimate._rebuild),
     "comparison": Kind(Comparison, Comparison._rebuild),
     "log-estimate": Kind(LogEstimate, LogEstimate._rebuild),

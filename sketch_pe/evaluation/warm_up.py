@@ -4,15 +4,20 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from sketch_pe.agents.base import Learner
+from sketch_pe.core.checks import require_memory
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.evaluation.auto.tune import tune
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
+from sketch_pe.evaluation.returns import RECENT_SIGNALS, RECENT_STEPS
 
 WARM_UP_STEPS = 2048
-# Tuning takes this many steps, or fewer if their observations would hold more numbers than this.
+# Tuning takes this many steps, or fewer if their observations and signals would hold more numbers.
 TUNING_STEPS, TUNING_ENTRIES = 2**16, 2**25
+# About how many times over the weights, and the recent steps' signals, are held at the peak.
+WEIGHT_COPIES, CHECK_COPIES = 3, 4
 
 
 def learn_from(
@@ -42,18 +47,31 @@ class WarmUp:
     ) -> None:
         """`advance` is told each share of the tuning."""
         self._recipe, self._advance = recipe, advance
-        self._steps = WARM_UP_STEPS
-        if recipe.is_auto:
-            self._steps = min(TUNING_STEPS, max(TUNING_ENTRIES // recipe.n_entries, 256))
+        self._n_signals: int | None = None
         waits = recipe.needs_sample or recipe.is_auto
         self._held: list[Experience] | None = [] if waits else None
         self._n_held = self._draft_sample = self._n_drafted = 0
         self._estimate = recipe.draft() if waits else recipe.build()
 
+    @property
+    def _steps(self) -> int:
+        """How many to hold back."""
+        if not self._recipe.is_auto:
+            return WARM_UP_STEPS
+        entries = self._recipe.n_entries + (self._n_signals or 1) - 1
+        return min(TUNING_STEPS, max(TUNING_ENTRIES // entries, 256))
+
     def expect_signals(self, n_signals: int) -> None:
         """Refuse, before any step is held or learned, a number of signals that cannot be."""
-        if n_signals > 1:
-            raise ValueError(f"The learner takes one signal, and each step gives {n_signals:,}.")
+        if n_signals == self._n_signals:
+            return
+        parts = self._estimate._parts
+        if n_signals > 1 or len(parts) > 1:
+            _require_room(len(parts), parts[0]._features.n_features, n_signals)
+        for part in parts:
+            if isinstance(part._learner, Learner):
+                part._learner._expect_signals(n_signals)
+        self._n_signals = n_signals
 
     def learn(self, experience: Experience) -> None:
         if self._recipe.is_auto and not (experience.rho is None or np.allclose(experience.rho, 1)):
@@ -100,8 +118,19 @@ class WarmUp:
         run = Experience.concatenate(self._held or [])
         first = run.between(0, sample)
         if self._recipe.is_auto:
-            self._estimate = tune(self._recipe, first, sample == self._steps, self._advance)
+            parts, tell = self._recipe.parts, self._advance
+            advance = tell and (lambda share: tell(share / len(parts)))
+            goes_on = sample == self._steps
+            self._estimate = self._recipe.joined([tune(p, first, goes_on, advance) for p in parts])
         else:
             self._estimate = self._recipe.build(first.origins(), draft=draft)
         done = self._estimate.steps
         return run.between(done, run.steps) if done < run.steps else None
+
+
+def _require_room(n_gammas: int, n_features: int, n_signals: int) -> None:
+    """Each learner knows its own size alone, and not the others' or that of the checks."""
+    weights, recent = n_features * n_signals, min(RECENT_STEPS * n_signals, RECENT_SIGNALS)
+    n_bytes = 8 * (n_gammas * (WEIGHT_COPIES * weights + recent) + CHECK_COPIES * recent)
+    what = f"{n_signals:,} signals at {n_gammas:,} gammas, on {n_features:,} features,"
+    require_memory(n_bytes, what, "Use fewer of one of them.")

@@ -17,6 +17,7 @@ from sketch_pe.sources.base import Source
 from sketch_pe.sources.opening import open_source
 from sketch_pe.sources.policies.adapting import as_policy
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
+from sketch_pe.sources.signals import require_one_signal
 
 # Past this many features a trial solve would cost more than the compiling that it leaves out.
 MAX_TRIAL_SOLVE = 4096
@@ -64,6 +65,7 @@ class Trial:
 
     def run(self, *, n_states: int | None, n_rollouts: int | None, with_curves: bool) -> None:
         self.truth = self.true_values(n_states=n_states, n_rollouts=n_rollouts)
+        require_one_signal(self.truth.values.shape[1:], "This command")
         checkpoints = curve_steps(self.steps, CURVE_POINTS if with_curves else 1)
         for recipe in self._recipes:
             curve = Curve(self.truth)

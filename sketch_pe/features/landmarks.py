@@ -127,8 +127,12 @@ class LandmarkSample:
         self.even_metric = _principal_directions(self._candidates)
 
     def metric_along(self, features: Landmarks, weights: Vector, power: float) -> Matrix:
-        """Long in the directions in which a value changes fast (Radhakrishnan et al., 2024)."""
-        gradients = features.gradients(self._observations, weights)
+        """Long in the directions in which a value changes fast (Radhakrishnan et al., 2024).
+
+        `weights` may have a column for each of several values.
+        """
+        columns = np.atleast_2d(weights.T)
+        gradients = np.vstack([features.gradients(self._observations, each) for each in columns])
         slopes, even = gradients @ self.even_metric, self.even_metric
         # Partly along the inputs' own axes, which are often the directions that matter.
         by_axis = even.T * np.square(gradients).sum(axis=0) @ even

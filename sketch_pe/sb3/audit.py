@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Vector
+from sketch_pe.core.checks import unit_interval
 from sketch_pe.core.report import Record, Report, Reported
 from sketch_pe.core.tables import figure
 from sketch_pe.core.types import FeaturesLike, Options
@@ -24,6 +25,7 @@ from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.normalisers import reward_scale
 from sketch_pe.sources.opening import DEFAULT_STEPS
 from sketch_pe.sources.policies.sb3.acting import policy
+from sketch_pe.sources.signals import require_one_signal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -165,11 +167,12 @@ def audit_critic(
             "Statistics go in vec_normalize=."
         )
     own_gamma = cast(Any, model).gamma
-    gamma = own_gamma if gamma is None else gamma
+    gamma = own_gamma if gamma is None else unit_interval("gamma", gamma)
     shared: dict[str, Any] = {"gamma": gamma, "seed": seed, "progress": progress}
     estimate = evaluate(
         env, actor, steps=steps, agent=agent, agent_kwargs=agent_kwargs, features=features, **shared
     )
+    require_one_signal(estimate._signal_shape, "An audit")
     truth = true_values(
         env, actor, n_states=n_states, n_rollouts=n_rollouts, horizon=horizon, **shared
     )

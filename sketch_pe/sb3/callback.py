@@ -113,7 +113,7 @@ class SketchedValueCallback(BaseCallback):
         window, self.estimate = Experience.concatenate(self._recorder.segments()), None
         try:
             estimate = self._learned_from(window)
-            _, _, _, problem, impossible = estimate._assessment()
+            problem, impossible = estimate.problem, estimate._assessment().impossible
         except DivergenceError as error:
             problem, impossible = str(error), True
         if impossible:

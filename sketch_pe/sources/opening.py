@@ -33,6 +33,6 @@ def open_source(
     signals: Signals | None = None,
 ) -> Source:
     if log := reader_of(env):
-        return LoggedSource(log, policy, behaviour, steps, seed)
+        return LoggedSource(log, policy, behaviour, steps, seed, signals)
     steps = DEFAULT_STEPS if steps is None else steps
     return LiveSource(env, policy, behaviour, steps, seed, signals)

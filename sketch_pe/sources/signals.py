@@ -1,6 +1,7 @@
 """What is predicted of each step: the env's reward, of any length, or a function of the step."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +15,7 @@ from sketch_pe.core.spaces import Space
 
 # The steps' signals that buffers and their copies may hold at once.
 STEPS_HELD = 4096
+SCALARS = (float, int, np.floating, np.integer)
 
 
 class Step(NamedTuple):
@@ -52,8 +54,15 @@ class Signals:
         self.count: int | None = None
         self._name = "The env's reward" if function is None else "What signals returns"
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one step's signals."""
+        return (self.count,) if self.count and self.count > 1 else ()
+
     def checked(self, given: Any) -> float | Vector:
         """A copy of one step's signals. One alone is a float, in whatever shape it came."""
+        if self.count == 1 and isinstance(given, SCALARS) and math.isfinite(given):
+            return float(given)
         if given is None or isinstance(given, str | bytes):
             raise ValueError(f"{self._name} must be one or more numbers, but is {given!r}.")
         values = float_array(self._name, given)
@@ -85,8 +94,11 @@ class Signals:
             self._expect(count)
         self.count = count
 
-    def over(self, steps: Experience, space: Space) -> Experience:
-        """Steps that were not recorded one by one, with their signals as their rewards."""
+    def over(self, steps: Experience, space: Space, labels: Sequence[str] = ()) -> Experience:
+        """Steps that were not recorded one by one, with their signals as their rewards.
+
+        A log's actions may have `labels`, by which the function is shown them.
+        """
         if self.function is None:
             return steps
         seen = steps.observations
@@ -94,7 +106,8 @@ class Signals:
             seen = seen.astype(space.dtype)
             # Two steps share each observation.
             seen.flags.writeable = False
-        actions = [None] * steps.steps if steps.actions is None else steps.actions
+        actions: Any = [None] * steps.steps if steps.actions is None else steps.actions
+        actions = [labels[each] for each in actions] if labels else actions
         columns = (steps.source, steps.reward, steps.terminated, steps.truncated)
         rows = zip(actions, *(each.tolist() for each in columns), strict=True)
         values = [
@@ -102,3 +115,12 @@ class Signals:
             for action, at, paid, end, cut in rows
         ]
         return replace(steps, reward=np.array(values))
+
+
+def require_one_signal(shape: tuple[int, ...], who: str) -> None:
+    """`shape` is that of one step's reward."""
+    if shape:
+        raise ValueError(
+            f"{who} takes one reward a step, but the env gives {shape[0]:,}. Combine them in a "
+            "wrapper, or use evaluate and true_values, which take several."
+        )

@@ -5,22 +5,28 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sketch_pe as spe
+from tests.agents.test_forgetting import faded_weights
 from tests.support import textbook
 from tests.support.ring import Ring
 from tests.support.saved_files import (
+    COUNTED,
     ESTIMATE_OPTIONS,
     FOLDER,
+    FOLDER_3,
+    HALF_LIVES,
     LEARNERS,
     MAPS,
     NESTED,
     PLANE,
     SAVED_STEPS,
+    SIGNALS,
     STATES,
     STEPS,
+    counted,
     own_features,
     stream,
 )
-from tests.support.streams import part
+from tests.support.streams import part, replaced
 from tests.support.toy_envs import stay
 
 
@@ -83,3 +89,33 @@ def test_a_version_2_result_has_its_assessment_and_goes_on(name):
     more = spe.evaluate(ring, stay, gamma=0.9, steps=3000, seed=1, **learned)
     assert more.start_value != result.start_value
     assert more.start_value == pytest.approx(exact, rel=0.08)
+
+
+@pytest.mark.parametrize(("name", "half_life"), HALF_LIVES.items())
+def test_a_version_3_learner_goes_on_with_each_signal_and_its_half_life(name, half_life):
+    agent, options = spe.load(FOLDER_3 / f"agent-{name}.npz"), LEARNERS[name][1]
+    agent.update(part(replaced(stream(), reward=SIGNALS), SAVED_STEPS, STEPS))
+    for weights, signal in zip(agent.weights.T, SIGNALS.T, strict=True):
+        alone = replaced(stream(), reward=signal)
+        if half_life:
+            assert_allclose(weights, faded_weights(name, alone, half_life, **options), atol=1e-8)
+        else:
+            assert_allclose(weights, textbook.weights(name, alone, options), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", COUNTED)
+def test_a_version_3_result_has_each_value_and_goes_on(name):
+    result = spe.load(FOLDER_3 / f"{name}.npz")
+    discounts = np.power.outer(COUNTED[name]["gamma"], np.arange(6))
+    exact = discounts @ np.column_stack([np.ones(6), np.arange(1, 7)])
+    assert (result.steps, result.problem) == (120, None)
+    assert ((result.interval[0] <= exact) & (exact <= result.interval[1])).all()
+    more = counted(gamma=result.gamma, agent=result.agent, features=result.features)
+    for each in result, more:
+        assert_allclose([each.start_value, each.value(0)], [exact, exact], rtol=0.01)
+
+
+def test_a_version_3_result_merges_with_a_new_one():
+    merged = spe.load(FOLDER_3 / "gammas.npz").merge(new := counted(**COUNTED["gammas"]))
+    assert merged.steps == 240
+    assert_allclose(merged.start_value, new.start_value, rtol=1e-6)

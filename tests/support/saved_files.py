@@ -1,5 +1,6 @@
-"""What the files in fixtures/saved-1 were made from. `python -m tests.saved_files` adds new ones.
+"""What the files in fixtures/saved-1 and saved-3 were made from.
 
+`python -m tests.support.saved_files` adds new ones.
 A file that exists is never written again: it stands for those that users hold.
 """
 
@@ -13,7 +14,7 @@ import sketch_pe as spe
 from sketch_pe.agents import make_agent
 from sketch_pe.features.polynomial import Polynomial
 from sketch_pe.features.quadratic import Quadratic
-from tests.support.streams import learned, part
+from tests.support.streams import learned, part, replaced
 from tests.support.textbook import dense
 from tests.support.toy_envs import counter, stay
 
@@ -91,7 +92,37 @@ def _items():
         yield name, spe.evaluate(counter(9, end=6), stay, gamma=0.9, steps=16, **options)
 
 
+FOLDER_3 = FOLDER.with_name("saved-3")
+SIGNALS = wave(STEPS, 3)
+# File name: the half-life. These learn SIGNALS, with the options in LEARNERS.
+HALF_LIVES = {"td": None, "lstd": 9.5, "lstd-l": 9.5, "atd-l": 9.5}
+# File name: the options of `counted`.
+COUNTED = {
+    "gammas": {"gamma": [0.5, 0.9], "half_life": 40, "agent": "lstd", "agent_kwargs": {"xi": 1e9}},
+    "tuned-signals": {"gamma": 0.9},
+    "tuned-gammas": {"gamma": [0.5, 0.9], "half_life": 40},
+}
+
+
+def counted(**options):
+    """Episodes of six steps, whose signals are 1 and the count reached."""
+    env, steps = counter(9, end=6), 120
+    return spe.evaluate(
+        env, stay, signals=lambda s: [1, s.next_observation], steps=steps, **options
+    )
+
+
+def _items_3():
+    for name, half_life in HALF_LIVES.items():
+        options = LEARNERS[name][1] | ({"half_life": half_life} if half_life else {})
+        steps = part(replaced(stream(), reward=SIGNALS), 0, SAVED_STEPS)
+        yield f"agent-{name}", learned(make_agent(name, D, **options), steps)
+    for name, options in COUNTED.items():
+        yield name, counted(**options)
+
+
 if __name__ == "__main__":
-    for stem, item in _items():
-        if not (FOLDER / f"{stem}.npz").exists():
-            spe.save(FOLDER / f"{stem}.npz", item)
+    for folder, items in (FOLDER, _items()), (FOLDER_3, _items_3()):
+        for stem, item in items:
+            if not (folder / f"{stem}.npz").exists():
+                spe.save(folder / f"{stem}.npz", item)

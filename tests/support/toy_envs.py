@@ -62,6 +62,11 @@ def stay(observation):
     return 0
 
 
+def dive(position):
+    """In deep-sea-treasure-v0: right twice, and then three down, to the treasure of 11.5."""
+    return 3 if position[1] < 2 else 1
+
+
 def drive(env, steps, policy=stay, *, seed=0, after_step=lambda step, observation: None):
     """A user's own loop."""
     observation, _ = env.reset(seed=seed)

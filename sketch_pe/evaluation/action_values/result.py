@@ -13,7 +13,8 @@ from sketch_pe.core.types import Action, Observation
 from sketch_pe.evaluation.action_values.basis import PairBasis
 from sketch_pe.evaluation.action_values.coverage import Coverage
 from sketch_pe.evaluation.action_values.uncertainty import Uncertainty
-from sketch_pe.evaluation.estimate import Assessment, Estimate
+from sketch_pe.evaluation.assessment import Assessment
+from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.sources.weighting import numbered
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import dense_rows, public_rows, take_columns
 from sketch_pe.evaluation.auto.folds import Folds
 from sketch_pe.evaluation.auto.table import Table, pieces
+from sketch_pe.evaluation.residuals import by_signal
 
 ROUGH_STEPS = 2048
 
@@ -30,7 +31,8 @@ class Factoring:
     def __call__(self, xi: float) -> Matrix:
         """A row of weights for each fold."""
         if xi not in self._solved:
-            self._solved[xi] = weights = np.zeros((len(self._sums), self._n_features))
+            shape = len(self._sums), self._n_features, *self.target.shape[1:]
+            self._solved[xi] = weights = np.zeros(shape)
             for own, (matrix, target) in zip(weights, self._sums, strict=True):
                 own[self._visited] = self._solve(self.matrix - matrix, self.target - target, xi)
         return self._solved[xi]
@@ -66,22 +68,26 @@ class SparseFactoring(Factoring):
             for ahead in (0, 1)
         )
         differences = x - sparse.diags_array(data.discount[steps]) @ x_next
-        return x.T @ differences, data.reward[steps] @ x
+        return x.T @ differences, x.T @ data.reward[steps]
 
 
 def _rough_sums(folds: Folds, fold: int, lambda_: float) -> tuple[Matrix, Vector]:
     """Products in single precision, and sums in double. The first feature must be constant."""
     rows, data, d = folds.table.hold(), folds.data, folds.table.n_features
     matrix, exact, trace = np.zeros((d, d)), np.zeros((2, d)), np.zeros(d, np.float32)
+    several = np.zeros((d, *data.reward.shape[1:])) if data.reward.ndim > 1 else None
     room = np.empty((2, ROUGH_STEPS, d), np.float32)
     for steps in pieces(*folds.spans[fold], ROUGH_STEPS):
         traces, differences = room[:, : steps.stop - steps.start]
-        columns = (data.source[steps], data.reward[steps], data.discount[steps])
+        reward = data.reward[steps]
+        columns = (data.source[steps], by_signal(reward)[0].copy(), data.discount[steps])
         decay = lambda_ * folds.carry[steps]
         exact += _traces_and_differences(rows, *columns, decay, trace, traces, differences)
         matrix += traces.T @ differences
+        if several is not None:
+            several += traces.T.astype(float) @ reward
     matrix[:, 0] = exact[0]
-    return matrix, exact[1]
+    return matrix, exact[1] if several is None else several
 
 
 @kernel

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from sketch_pe.core.arrays import Matrix
-from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import MAX_FEATURES
 from sketch_pe.core.spaces import Space, n_states
 from sketch_pe.evaluation.auto.factoring import Factoring, SparseFactoring
@@ -42,19 +42,21 @@ CENTRES = {4: 640, 16: 768, 64: 1024, np.inf: 1280}
 STEPS_A_CENTRE, FEWEST_CENTRES, EVERY_STATE = 12, 64, 1.6
 
 
-def fit_features(space: Space, search: Search, budget: float, seed: int) -> Trial:
-    table = _state_table(space, search.run, budget)
-    return _best_table(table, search) if table else _best_landmarks(space, search, budget, seed)
+def fit_features(space: Space, states: Any, search: Search, budget: float, seed: int) -> Trial:
+    """The features cover `states`, of which the search may have only the latest."""
+    if table := _state_table(space, states, budget):
+        return _best_table(table, search)
+    return _best_landmarks(LandmarkSample(space, states, seed), search, budget)
 
 
-def _state_table(space: Space, run: Experience, budget: float) -> StateTable | None:
+def _state_table(space: Space, seen: Any, budget: float) -> StateTable | None:
     size, most = n_states(space), min(MAX_TABLE_STATES, int((budget / 40) ** 0.5))
     if size <= most:
         return StateTable(space, np.arange(int(size)), CONSTANT)
     if size > MAX_FEATURES:
         return None
-    states, visits = np.unique(OneHot(space)._numbers(run.origins()), return_counts=True)
-    recur = len(states) <= most and (visits == 1).sum() <= NOVEL * run.steps
+    states, visits = np.unique(OneHot(space)._numbers(seen), return_counts=True)
+    recur = len(states) <= most and (visits == 1).sum() <= NOVEL * len(seen)
     # The numbers of a Discrete space have no nearness to generalise by.
     if not (recur or isinstance(space, Discrete)):
         return None
@@ -77,9 +79,8 @@ def _best_table(features: StateTable, search: Search) -> Trial:
     return best if search.gain(usual, best) > EVIDENCE else usual
 
 
-def _best_landmarks(space: Space, search: Search, budget: float, seed: int) -> Trial:
+def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> Trial:
     run = search.run
-    sample = LandmarkSample(space, run.origins(), seed)
     most = next(n for limit, n in CENTRES.items() if sample.even_metric.shape[1] <= limit)
     fitting = min(budget / (8 * len(run.observations)), (budget / 200) ** 0.5)
     most = max(min(most, run.steps // STEPS_A_CENTRE, int(fitting)), FEWEST_CENTRES)

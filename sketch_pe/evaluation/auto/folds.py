@@ -11,7 +11,7 @@ from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import Experience, IndexedChunk
 from sketch_pe.core.transitions import Chunk
 from sketch_pe.evaluation.auto.table import Table, pieces
-from sketch_pe.evaluation.residuals import sum_ahead
+from sketch_pe.evaluation.residuals import by_signal, sum_ahead
 
 
 class Folds:
@@ -43,8 +43,8 @@ class Folds:
             rows = self.table[source[0] : source[-1] + 2]
             yield IndexedChunk(rows, source - source[0], *rest).between(0, len(source))
 
-    def held_out_error(self, weights: Matrix) -> float:
-        """The RMS of return minus value, given a row of weights for each fold.
+    def held_out_error(self, weights: Matrix) -> Any:
+        """Each signal's RMS of return minus value, given weights for each fold.
 
         A return that meets a time limit or its fold's end is completed by the value there.
         """
@@ -55,14 +55,22 @@ class Folds:
                     source = self.data.source[steps]
                     rows, at = self.table[source[0] : source[-1] + 2], source - source[0]
                     values = _rough_values(rows, own) if rough else rows @ own
-                    errors[steps] += discount[steps] * values[at + 1] - values[at]
-            error = float(np.sqrt(np.mean(sum_ahead(errors, self.carry) ** 2)))
-        return error if np.isfinite(error) else np.inf
+                    errors[steps] += (discount[steps] * values[at + 1].T).T - values[at]
+            sizes = return_sizes(errors, self.carry)
+        return np.where(np.isfinite(sizes), sizes, np.inf)[()]
+
+
+def return_sizes(errors: Any, carry: Vector) -> Any:
+    """Each signal's RMS of the discounted sums of the TD errors that lie ahead."""
+    squares = [np.mean(sum_ahead(each.copy(), carry) ** 2) for each in by_signal(errors)]
+    return np.sqrt(squares).reshape(errors.shape[1:])
 
 
 def _rough_values(rows: Any, weights: Vector) -> Vector:
     """The first feature is constant, and its weight may be too large for single precision."""
-    varying = rows @ np.append(0, weights[1:]).astype(np.float32)
+    rest = weights.astype(np.float32)
+    rest[0] = 0
+    varying = rows @ rest
     return np.asarray(varying.astype(float) + float(rows[0, 0]) * weights[0])
 
 

@@ -54,11 +54,22 @@ class Plan(NamedTuple):
         return {"sketch": self.basis.T} if self.agent == "lstd-p" and self.basis is not None else {}
 
 
-def plan(table: Table, source: Indices, goes_on: bool, budget: float, seed: int) -> Plan:
+class Needs(NamedTuple):
+    """What the learner must do: go on past the steps that are tuned on, take signals, or forget."""
+
+    goes_on: bool
+    n_signals: int
+    forgets: bool
+
+
+def plan(table: Table, source: Indices, needs: Needs, budget: float, seed: int) -> Plan:
     """The first that suits and fits in `budget` bytes: lstd, lstd-p, lstd-krylov, atd-l, td.
 
-    lstd-krylov keeps every step, so it is not for a run that `goes_on` past those in `table`.
+    lstd-krylov keeps every step, so it is not for a run that goes on past those in `table`.
+    Neither it nor lstd-p takes several signals or forgets.
     """
+    is_plain = needs.n_signals == 1 and not needs.forgets
+    may_keep_steps = is_plain and not needs.goes_on
     probes = table[source[np.linspace(0, len(source) - 1, PROBES).astype(np.int64)]]
     rows, d = public_rows(probes), table.n_features
     entries, scale = rows.size / PROBES, float((rows * rows).sum() / PROBES)
@@ -74,7 +85,7 @@ def plan(table: Table, source: Indices, goes_on: bool, budget: float, seed: int)
         return Plan(agent, "xi", ridges, tuned_on, Factoring, basis)
 
     if (
-        d <= (MOST_SPARSE if is_light and not goes_on else MOST_DENSE)
+        d <= (MOST_SPARSE if is_light and may_keep_steps else MOST_DENSE)
         and PER_SQUARE * d * d <= half
     ):
         if d <= 2 * LEAST_DIRECTIONS or is_light:
@@ -84,16 +95,17 @@ def plan(table: Table, source: Indices, goes_on: bool, budget: float, seed: int)
 
     most_visited = min(d, entries * len(table))
     krylov_bytes = max(row_bytes, PER_KRYLOV_FEATURE * most_visited + 80 * d)
-    krylov_fits = krylov_bytes <= half and not goes_on
+    krylov_fits = krylov_bytes <= half and may_keep_steps
     k = int(min(MOST_DIRECTIONS, half / (PER_BASIS * d), (half / PER_SQUARE) ** 0.5))
-    if not is_light and k >= LEAST_DIRECTIONS:
+    if is_plain and not is_light and k >= LEAST_DIRECTIONS:
         basis = strong_directions(table, source, k, floor)
         if not krylov_fits or np.square(probes @ basis).sum() >= ENOUGH_ENERGY * scale * PROBES:
             return factoring("lstd-p", basis)
     if krylov_fits:
         return Plan("lstd-krylov", "xi", ridges, table, partial(Arnoldi, room=half))
 
-    agent, option = ("atd-l", "eta") if PER_SKETCHED_FEATURE * d <= budget else ("td", "alpha")
+    sketches = needs.forgets or PER_SKETCHED_FEATURE * d <= budget
+    agent, option = ("atd-l", "eta") if sketches else ("td", "alpha")
     sizes = rounded(STEP_SIZES / scale)
     path = partial(Stepping, agent=agent, step_sizes=sizes, seed=seed)
     return Plan(agent, option, sizes, table, path)

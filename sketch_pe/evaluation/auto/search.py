@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.auto.folds import Folds
@@ -24,6 +26,7 @@ class Trial:
     """A setting, as indices into LAMBDAS and the plan's grid, with its held-out error.
 
     Where there are too few steps to hold any out, it has no `folds` or `path`, and no finite error.
+    `error` is the RMS of `errors`, which has an entry for each of several signals.
     """
 
     features: Any
@@ -34,6 +37,7 @@ class Trial:
     path: Path | None = None
     error: float = math.inf
     length_scale: float | None = None
+    errors: Any = None
 
     @property
     def option(self) -> float:
@@ -86,8 +90,9 @@ class Search:
         """The same but for the plan's option, which is cheap to change."""
         if trial.folds is None or trial.path is None:
             return trial
-        error = trial.folds.held_out_error(trial.path(trial.plan.grid[option_at]))
-        return replace(trial, option_at=option_at, error=error)
+        errors = trial.folds.held_out_error(trial.path(trial.plan.grid[option_at]))
+        error = math.hypot(*np.ravel(errors)) / math.sqrt(errors.size)
+        return replace(trial, option_at=option_at, error=error, errors=errors)
 
     def best_option(
         self, features: Any, plan: Plan, like: Trial | None = None, n_folds: int | None = None

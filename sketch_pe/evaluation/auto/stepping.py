@@ -18,15 +18,17 @@ class Stepping:
         self, folds: Folds, lambda_: float, agent: str, step_sizes: Sequence[float], seed: int
     ) -> None:
         self._step_sizes, d = list(step_sizes), folds.table.n_features
-        self._weights = np.full((len(step_sizes), len(folds), d), np.nan)
-        for held_out in range(len(folds)):
+        signals = folds.data.reward.shape[1:]
+        self._weights = np.full((len(step_sizes), len(folds), d, *signals), np.nan)
+        # A learner follows several step sizes or several signals, but not both.
+        for held_out, *signal in np.ndindex(len(folds), *signals):
             learner = make_agent(agent, d, lambda_=lambda_, seed=seed)
             learner._branch(step_sizes)
             with suppress(DivergenceError):
                 for fold in (fold for fold in range(len(folds)) if fold != held_out):
                     for chunk in folds.chunks(fold):
-                        learner._learn(chunk)
-                self._weights[:, held_out] = learner._branch_weights().T
+                        learner._learn(chunk._replace(reward=chunk.reward[:, *signal].copy()))
+                self._weights[:, held_out, :, *signal] = learner._branch_weights().T
 
     def __call__(self, step_size: float) -> Matrix:
         """A row of weights for each fold, NaN where it diverged."""

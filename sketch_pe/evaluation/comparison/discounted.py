@@ -33,6 +33,7 @@ from sketch_pe.oracle.routing import EPISODE_STARTS, true_values
 from sketch_pe.oracle.streams import is_generator
 from sketch_pe.oracle.truth import NeverEnded, TrueValues
 from sketch_pe.sources.policies.base import NO_STATE_VALUES, FunctionPolicy, Policy
+from sketch_pe.sources.signals import require_one_signal
 
 # A learner's episode is cut once γ has shrunk its steps' weight to this, but never this soon.
 TAIL, SHORTEST_EPISODE = 0.01, 10
@@ -80,6 +81,7 @@ def _value(
             truth = true_values(env, policy, states=EPISODE_STARTS, **rolling)
     except NeverEnded as error:
         return PolicyValue(problem=str(error)), None
+    require_one_signal(truth.values.shape[1:], "compare")
     doubts = (str(each.message) for each in warned if each.category is RuntimeWarning)
     problem = " ".join(filter(None, [problem, *dict.fromkeys(doubts)])) or None
     rolled = rolled_mean(truth, certain)
@@ -120,6 +122,7 @@ def _learned(env: Env, policy: Policy, options: Any) -> tuple[Estimate | None, s
             estimate = evaluate(env, policy, **options | {"agent": copy.deepcopy(options["agent"])})
     except DivergenceError as error:
         return None, str(error)
+    require_one_signal(estimate._signal_shape, "compare")
     return estimate, estimate.problem
 
 

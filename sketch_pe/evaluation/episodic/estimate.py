@@ -121,6 +121,10 @@ class EpisodicEstimate(Estimate):
     def _space(self) -> Any:
         return self._by_state and self._by_state.timed.space
 
+    @property
+    def _several(self) -> None:
+        return None
+
     def _title(self) -> str:
         about = f"episodes={self.episodes}, gamma={self.gamma}, steps={self.steps}"
         return f"EpisodicEstimate({about})"

@@ -1,0 +1,79 @@
+"""What a half-life leaves of the past, for checks that must forget as their learner does."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sketch_pe.agents.base import Learner
+from sketch_pe.core.rows import Rows, dense_rows, public_rows
+
+# In half-lives: the steps that the values are judged by, those that show whether the values lag,
+# and the age at which a step has no weight left to speak of.
+RECENT, LATEST, FORGOTTEN = 3.0, 0.5, 10.0
+FEWEST_STEPS = 64
+PROBES = 32
+# Rewards have shifted if the last few of these batches differ by this many standard errors.
+BATCHES, LAST_BATCHES, SHIFTED = 24, 4, 3.0
+
+
+class Fading(NamedTuple):
+    """A step's weight halves in `half_life` steps. By default it never does."""
+
+    half_life: float = math.inf
+
+    @property
+    def forgets(self) -> bool:
+        return self.half_life < math.inf
+
+    def kept(self, age: Any) -> Any:
+        """The weight of what happened `age` steps ago."""
+        return 0.5 ** (age / self.half_life)
+
+    def remembered(self, steps: int) -> float:
+        """Kish's (Σw)²/Σw² over the weights of so many steps. It tends to 2.9 half-lives."""
+        rate = math.log(2) / self.half_life / 2
+        return math.tanh(rate * steps) / math.tanh(rate) if self.forgets else steps
+
+    def steps_in(self, half_lives: float, most: int) -> int:
+        return int(min(max(half_lives * self.half_life, FEWEST_STEPS), most))
+
+
+def half_life_of(agent: object) -> float | None:
+    return agent._options().get("half_life") if isinstance(agent, Learner) else None
+
+
+def have_shifted(rewards: Any) -> list[bool]:
+    """For each signal, whether its mean has lately moved. That shows well before any return does.
+
+    The noise is read from successive differences, which one jump hardly raises.
+    """
+    if len(rewards) < BATCHES:
+        return [False] * np.size(rewards[0])
+    means = np.array([batch.mean(axis=0) for batch in np.array_split(rewards, BATCHES)])
+    shift = means[-LAST_BATCHES:].mean(axis=0) - means[:-LAST_BATCHES].mean(axis=0)
+    variance = np.square(np.diff(means, axis=0)).mean(axis=0) / 2
+    stderr = np.sqrt(variance * (1 / LAST_BATCHES + 1 / (BATCHES - LAST_BATCHES)))
+    return [*map(bool, np.ravel(abs(shift) > SHIFTED * stderr + 1e-9 * abs(means[-1])))]
+
+
+def is_among(state: Any, run: Any, encode: Callable[[Any], Rows], block: int) -> bool:
+    """Whether a batch of one `state` is about as near to some state of a `run` as its own are.
+
+    Nearness is in the features. The measure is how near the run's second half comes to its first.
+    """
+    half = len(run) // 2
+    if not half:
+        return False
+    probes = [state, *(run[at : at + 1] for at in range(0, half, -(-half // PROBES)))]
+    points = np.vstack([dense_rows(encode(each)) for each in probes])
+    nearest = np.full((2, len(points)), np.inf)
+    for own, part in zip(nearest, (run[:half], run[half:]), strict=True):
+        for at in range(0, len(part), block):
+            rows: Any = public_rows(encode(part[at : at + block]))
+            squares = (rows * rows).sum(axis=1)[:, None] - 2 * (rows @ points.T)
+            np.minimum(own, squares.min(axis=0), out=own)
+    sizes = np.vecdot(points, points)
+    nearest += sizes
+    return bool(nearest[:, 0].min() <= 2 * nearest[1, 1:].max() + 1e-9 * sizes[0])
