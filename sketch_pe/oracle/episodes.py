@@ -18,7 +18,8 @@ from sketch_pe.oracle.forwarding import FORWARDING
 from sketch_pe.oracle.objects import Follow, Place, children, own_attribute, package_of, reach
 from sketch_pe.oracle.streams import generators, reseed
 from sketch_pe.sources.policies.base import Policy
-from sketch_pe.sources.recorder import as_flag, as_reward
+from sketch_pe.sources.recorder import as_flag
+from sketch_pe.sources.signals import Signals
 
 
 class Moment(NamedTuple):
@@ -33,7 +34,7 @@ class Moment(NamedTuple):
 
 class Outcome(NamedTuple):
     observation: Any
-    reward: float
+    reward: Any
     terminated: bool
     truncated: bool
 
@@ -42,7 +43,8 @@ class Outcome(NamedTuple):
         return self.terminated or self.truncated
 
     def matches(self, other: "Outcome") -> bool:
-        same_reward = math.isclose(self.reward, other.reward, rel_tol=1e-6, abs_tol=1e-12)
+        rewards = zip(np.ravel(self.reward), np.ravel(other.reward), strict=True)
+        same_reward = all(math.isclose(*pair, rel_tol=1e-6, abs_tol=1e-12) for pair in rewards)
         return same_reward and self[2:] == other[2:] and same(self.observation, other.observation)
 
 
@@ -65,6 +67,7 @@ class Surroundings:
         leads: By each layer's path, the attributes under which there have been some.
         limits: The steps that each `TimeLimit` allows, by its place among the layers.
         ignored: The places of the limits that rollouts go past.
+        signals: Checks the rewards, and knows how many a step gives.
     """
 
     generators: list[Place]
@@ -73,6 +76,7 @@ class Surroundings:
     in_tables: dict[int, list[Place]] = field(default_factory=dict)
     leads: dict[str, list[str]] = field(default_factory=dict)
     ignored: set[int] = field(default_factory=set)
+    signals: Signals = field(default_factory=Signals)
 
 
 def limits_of(layers: list[Env]) -> dict[int, int]:
@@ -142,7 +146,7 @@ class Twin:
         self.reseed(seed)
         observation, reward, terminated, truncated, _ = self.env.step(copy.deepcopy(action))
         flags = as_flag("terminated", terminated), as_flag("truncated", truncated)
-        outcome = Outcome(copy.deepcopy(observation), as_reward(reward), *flags)
+        outcome = Outcome(copy.deepcopy(observation), self.around.signals.checked(reward), *flags)
         return Step(copy.deepcopy(action), seed, outcome)
 
     def repeats(self, record: list[Step]) -> bool:

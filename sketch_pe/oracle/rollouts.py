@@ -28,7 +28,7 @@ class RolloutSummary(NamedTuple):
 
     @classmethod
     def of(cls, returns: Matrix, steps: int, hit_horizon: int, largest_reward: float) -> Self:
-        """From a row of returns for each state."""
+        """From returns by state, then by rollout, and then by signal if there are several."""
         n, mean = returns.shape[1], returns.mean(axis=1)
         stderr = returns.std(axis=1, ddof=1) / math.sqrt(n) if n > 1 else mean * math.nan
         return cls(mean, stderr, n, steps, hit_horizon, largest_reward)

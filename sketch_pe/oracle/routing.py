@@ -23,6 +23,7 @@ from sketch_pe.oracle.episodes import Actor
 from sketch_pe.oracle.foreign import ONE_AT_A_TIME, THINNING, Pair, StateSelection, SteppedOracle
 from sketch_pe.oracle.recorders import is_bystander, needed_layers
 from sketch_pe.oracle.rollouts import RolloutSettings, default_horizon
+from sketch_pe.oracle.stepping import BYTES_A_RETURN
 from sketch_pe.oracle.streams import seed_shared_streams, streams_put_back
 from sketch_pe.oracle.tabular import shown_model
 from sketch_pe.oracle.truth import TrueValues
@@ -84,7 +85,8 @@ def true_values(
         progress: Show a progress bar on stderr.
 
     Returns:
-        The states, and the value of each with its standard error.
+        The states, and the value of each with its standard error. A vector reward gives both a
+        column for each of its entries.
 
     Example:
         >>> env = gym.make("CliffWalking-v1")  # Walking into its left wall costs 1 a step.
@@ -177,7 +179,9 @@ def _checked_pair(snapshot: Any, restore: Any) -> Pair | None:
 
 
 def _require_room(n_states: int, n_rollouts: int, *, all_at_once: bool) -> None:
-    n_bytes = n_states * BYTES_A_STATE + 24 * n_rollouts * (n_states if all_at_once else 1)
+    n_bytes = n_states * BYTES_A_STATE + BYTES_A_RETURN * n_rollouts * (
+        n_states if all_at_once else 1
+    )
     what = f"{n_states:,} states with {n_rollouts:,} rollouts" if n_rollouts else "The states"
     require_memory(n_bytes, what, "Lower n_states or n_rollouts.")
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.core.arrays import Matrix
+from sketch_pe.core.checks import memory_limit, require_memory
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.oracle.episodes import Actor, Twin, new_seed
@@ -16,13 +17,13 @@ from sketch_pe.oracle.forwarding import FORWARDING
 from sketch_pe.oracle.restoring import Restorer, Snapshot
 from sketch_pe.oracle.rollouts import RolloutSettings, RolloutSummary
 from sketch_pe.oracle.workshop import Changed
-from sketch_pe.sources.recorder import as_reward
 
 MAX_ABREAST = 64
 # With n_rollouts left out, as many are run as fit in STEP_BUDGET, within these limits.
 STEP_BUDGET, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 500_000, 4, 1_000
 # Restoring and reseeding take about as long as this many steps.
 RESTART_COST = 10
+BYTES_A_RETURN = 24
 # Among a workshop's changing paths, this says that the policy reads the env.
 POLICY = "policy"
 
@@ -33,7 +34,7 @@ class _Rollout:
     twin: Twin
     cell: tuple[int, int]
     seen: Any
-    total: float = 0.0
+    total: Any = 0.0
     weight: float = 1.0
     age: int = 0
 
@@ -52,30 +53,39 @@ class Stepper:
         self._twins, self._actor, self._restorer = twins, actor, restorer
         self._snapshots, self._settings = snapshots, settings
         self._players = actor.policy._players([twin.env for twin in twins])
+        self._signals = twins[0].around.signals
         self._idle = list(reversed(range(len(twins))))
         self._rng = generator(settings.seed, "rollouts")
         self._done, self._steps, self._cut, self._largest = 0, 0, 0, 0.0
         self._truncated, self._shortest = 0, settings.horizon
+        # A float no larger than this needs no check. Among vector rewards, every float does.
+        self._unchecked = -1.0
 
     def summary(self, n_rollouts: int | None) -> RolloutSummary:
+        n_states, n_signals = len(self._snapshots), self._signals.count or 1
+        each_round, fewest = BYTES_A_RETURN * n_states * n_signals, n_rollouts or FEWEST_ROLLOUTS
+        what = f"{n_states:,} states with {fewest:,} rollouts of {n_signals:,} signals"
+        require_memory(each_round * fewest, what, "Lower n_states or n_rollouts.")
         if n_rollouts is not None:
             returns = self._returns(n_rollouts, share=1.0)
         else:
             returns = self._returns(FEWEST_ROLLOUTS, share=0.5)
             cost = (self._steps + RESTART_COST * self._done) / FEWEST_ROLLOUTS
-            more = min(int(STEP_BUDGET / cost), MOST_ROLLOUTS) - FEWEST_ROLLOUTS
+            most = min(STEP_BUDGET / cost, MOST_ROLLOUTS, memory_limit() / each_round)
+            more = int(most) - FEWEST_ROLLOUTS
             returns = np.hstack([returns, self._returns(max(more, 0), share=0.5)])
         summary = RolloutSummary.of(returns, self._steps, self._cut, self._largest)
         return summary._replace(truncated=self._truncated, shortest_truncated=self._shortest)
 
     def _returns(self, n_rollouts: int, share: float) -> Matrix:
         """More rollouts from every state. They make up `share` of the progress bar."""
-        returns = np.empty((len(self._snapshots), n_rollouts))
-        cells: Any = np.ndindex(returns.shape)
+        n_states = len(self._snapshots)
+        returns = np.empty((n_states, n_rollouts, *self._signals.shape))
+        cells: Any = np.ndindex(n_states, n_rollouts)
 
         def finish(rollout: _Rollout) -> None:
             returns[rollout.cell] = rollout.total
-            self._settings.report(share / returns.size)
+            self._settings.report(share / (n_states * n_rollouts))
 
         if self._settings.must_end and not self._done:
             # One rollout alone finds out soonest that the policy never ends.
@@ -137,9 +147,12 @@ class Stepper:
     def _step(self, rollout: _Rollout, action: Any) -> bool:
         """Return whether the rollout goes on."""
         rollout.seen, reward, terminated, truncated, _ = rollout.twin.env.step(action)
-        if not (isinstance(reward, float) and abs(reward) <= self._largest):
-            reward = as_reward(reward)
-            self._largest = max(self._largest, abs(reward))
+        if not (isinstance(reward, float) and abs(reward) <= self._unchecked):
+            reward = self._signals.checked(reward)
+            if isinstance(reward, float):
+                self._unchecked = self._largest = max(self._largest, abs(reward))
+            else:
+                self._largest = max(self._largest, float(np.abs(reward).max()))
         rollout.total += rollout.weight * reward
         rollout.weight *= self._settings.gamma
         rollout.age += 1

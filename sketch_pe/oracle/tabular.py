@@ -124,7 +124,7 @@ def checked_model(twin: Twin, actor: Actor, rng: np.random.Generator) -> Tabular
     ):
         return None
     reads = FORWARDING.reads
-    model = shown_model(twin.core, actor)
+    model = None if twin.around.signals.shape else shown_model(twin.core, actor)
     if model is None:
         return None
     steps = _real_steps(twin, actor, rng)

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+# A legend names this many signals, which is as many as have colours of their own.
+MOST_NAMED = 10
+
+
 class NeverEnded(ValueError):
     """A rollout that had to end did not."""
 
@@ -27,7 +31,7 @@ class TrueValues(Reported):
 
     Attributes:
         observations: The states, as a batch for `predict`: a list if the space is not of arrays.
-        values: The mean discounted return from each.
+        values: The mean discounted return from each. A vector reward gives it a column a signal.
         stderr: The standard error of each mean: 0 if exact, NaN from a single rollout, and
             infinite if the env draws where no rollout can reseed it.
         method: "exact", "compiled", or how a stepped env was restored: "snapshot", "setter",
@@ -67,7 +71,8 @@ class TrueValues(Reported):
                 If the values are episodic and `predict` takes `step`, it gets `episode_steps`.
 
         Returns:
-            The root mean squared error, which includes the noise in `values`.
+            The root mean squared error, which includes the noise in `values`. It is over all the
+            signals together.
 
         Example:
             >>> env = gym.make("sketch_pe/LQR-v0")
@@ -80,31 +85,46 @@ class TrueValues(Reported):
         timed = self.episode_steps is not None and _takes_step(result.predict)
         options = {"step": self.episode_steps} if timed else {}
         predicted = float_array("The predictions", result.predict(self.observations, **options))
-        if predicted.shape not in (self.values.shape, (len(self.values), 1)):
+        if predicted.shape not in (self.values.shape, (*self.values.shape, 1)):
+            wanted = "one value" if self.values.ndim == 1 else f"shape {self.values.shape[1:]}"
             raise ValueError(
-                f"predict gave shape {predicted.shape}; it must give one value for each of the "
+                f"predict gave shape {predicted.shape}; it must give {wanted} for each of the "
                 f"{len(self.values)} observations."
             )
-        return float(np.sqrt(np.mean((predicted.ravel() - self.values) ** 2)))
+        return float(np.sqrt(np.mean((predicted.ravel() - self.values.ravel()) ** 2)))
+
+    def _by_signal(self) -> list[tuple[str, Vector, Vector]]:
+        """Each signal's number, which is empty for the only one, with its values and stderr."""
+        if self.values.ndim == 1:
+            return [("", self.values, self.stderr)]
+        pairs = zip(self.values.T, self.stderr.T, strict=True)
+        return [(str(signal), *pair) for signal, pair in enumerate(pairs)]
 
     def _report(self) -> Report:
-        noise = math.sqrt(np.mean(self.stderr**2))
-        cells = [*map(figure, [self.values.mean(), self.values.std(), noise], [4, 3, 3])]
-        cells += [f"{count:,}" if count else "" for count in (self.n_rollouts, self.steps)]
+        counts = [f"{count:,}" if count else "" for count in (self.n_rollouts, self.steps)]
+        rows = []
+        for signal, values, stderr in self._by_signal():
+            noise = math.sqrt(np.mean(stderr**2))
+            rows.append(
+                [signal, *map(figure, [values.mean(), values.std(), noise], [4, 3, 3]), *counts]
+            )
         cut = (
             f"{self.hit_horizon:,} rollouts were cut, after {self.horizon} steps or fewer, which "
             f"moves a value by at most {figure(self.horizon_error)}."
         )
         return Report(
             f"True values of {len(self.values):,} states ({self.method})",
-            ["Mean value", "Spread", "Standard error", "Rollouts each", "Steps"],
-            [cells],
+            ["Signal", "Mean value", "Spread", "Standard error", "Rollouts each", "Steps"],
+            rows,
             [cut if self.hit_horizon else None],
             n_text=0,
         )
 
     def _records(self) -> list[Record]:
-        columns = {"step": self.episode_steps, "value": self.values, "stderr": self.stderr}
+        columns: dict[str, Any] = {"step": self.episode_steps}
+        for signal, values, stderr in self._by_signal():
+            suffix = signal and f"_{signal}"
+            columns |= {f"value{suffix}": values, f"stderr{suffix}": stderr}
         return [
             _flat(observation)
             | {name: column[row].item() for name, column in columns.items() if column is not None}
@@ -112,10 +132,13 @@ class TrueValues(Reported):
         ]
 
     def _draw(self, panels: "list[Axes]") -> None:
-        order = np.argsort(self.values)
-        values, reach = self.values[order], 2 * self.stderr[order]
-        panels[0].errorbar(range(len(order)), values, reach, fmt=".", ecolor="lightgrey")
+        for signal, values, stderr in self._by_signal():
+            order = np.argsort(values)
+            look: dict[str, Any] = {"fmt": ".", "ecolor": "lightgrey", "label": f"signal {signal}"}
+            panels[0].errorbar(range(len(order)), values[order], 2 * stderr[order], **look)
         panels[0].set(xlabel="States, in order of value", ylabel="Value, ± two standard errors")
+        if 1 < self.values[0].size <= MOST_NAMED:
+            panels[0].legend()
 
 
 def _takes_step(predict: Any) -> bool:
