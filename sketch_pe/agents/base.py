@@ -10,6 +10,7 @@ from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.agents.engine.lazy import LazyVectors
 from sketch_pe.agents.engine.replacing import ReplacingTrace
 from sketch_pe.agents.engine.sketching import Sketch, rebuild_sketch
+from sketch_pe.agents.engine.stepper import Stepper
 from sketch_pe.agents.engine.stream import Block, Stream
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import (
@@ -135,6 +136,10 @@ class Learner(ABC):
         self._check_width(rows)
         with self._lock:
             return self._finite(self._values(rows))
+
+    def _stepper(self, rows: Rows) -> Stepper:
+        """For after the first step: learns the one between these two rows, whatever they hold."""
+        return Stepper(self, rows)
 
     def _expect_signals(self, n_signals: int) -> None:
         """Fix the number of signals, or refuse it with nothing changed."""

@@ -31,6 +31,7 @@ class Experience:
         age: The steps since the reset, so 0 at a start state. Negative where it is not known.
         probability: The behaviour's probability of each action, where a log holds it.
         rho: Importance ratios, on the steps of another policy than the one that is scored.
+        stream: Which sub-environment took each step, on a vector env.
     """
 
     observations: Any
@@ -44,6 +45,7 @@ class Experience:
     actions: NDArray[Any] | None = None
     probability: Vector | None = None
     rho: Vector | None = None
+    stream: Indices | None = None
 
     @staticmethod
     def of_episode(

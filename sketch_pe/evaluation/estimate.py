@@ -16,7 +16,6 @@ from sketch_pe.core.report import Interval
 from sketch_pe.core.rows import Rows
 from sketch_pe.core.spaces import as_batch, batch_of_one
 from sketch_pe.core.state import Saved, State
-from sketch_pe.core.transitions import Chunk
 from sketch_pe.core.types import Observation, Observations, Values
 from sketch_pe.evaluation.assessment import Assessment, by_returns, findings
 from sketch_pe.evaluation.diagnostics import NEVER_ENDS, never_ends, other_discounts
@@ -27,6 +26,7 @@ from sketch_pe.evaluation.ratios import Ratios
 from sketch_pe.evaluation.residuals import Starts
 from sketch_pe.evaluation.returns import ObservedReturns
 from sketch_pe.evaluation.several import Assessments, Label
+from sketch_pe.evaluation.traces import Traces
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import FeatureMap, Features
 from sketch_pe.features.custom import CustomFeatures
@@ -35,7 +35,6 @@ Encode = Callable[[Any], Rows]
 
 # Fewer values than this are given without asking whether there is room.
 FEW_VALUES = 2**22
-SHORT_SHAPES = {(), *((length,) for length in range(65))}
 
 
 class Estimate(ReportedEstimate):
@@ -74,10 +73,7 @@ class Estimate(ReportedEstimate):
         self._returns = ObservedReturns(self._rows_of, features._block_rows, gamma, self._fading)
         self._ratios, self._after_gap = Ratios(), False
         self._assessed: Assessment | Assessments | None = None
-        # Online use asks for the value of the state just reached, whose row is then at hand.
-        self._latest: tuple[Any, Rows | None] = (None, None)
-        is_fixed = decode is None and not isinstance(features, CustomFeatures)
-        self._keeps_latest = is_fixed and features.space.shape in SHORT_SHAPES
+        self._traces = Traces(self._learner)
 
     @property
     def _parts(self) -> "list[Estimate]":
@@ -147,10 +143,7 @@ class Estimate(ReportedEstimate):
         """The value of one observation."""
         batch = batch_of_one(self._features.space, observation)
         with self._lock:
-            reached, rows = self._latest
-            if rows is None or type(batch) is not np.ndarray or batch.tolist() != reached:
-                rows = self._features._encode(batch)
-            values = self._learner._predict_rows(rows)
+            values = self._learner._predict_rows(self._features._encode(batch))
         return values.item() if values.ndim == 1 else values[0]
 
     def predict(self, observations: Observations) -> Vector:
@@ -180,36 +173,28 @@ class Estimate(ReportedEstimate):
             # If anything below fails, steps are lost, and no trace may cross where they were.
             self._after_gap = True
             try:
-                if len(experience.reward) == 1:
-                    self._learn_step(experience)
-                else:
-                    self._learn_blocks(experience)
+                self._learn_blocks(experience)
             except DivergenceError as error:
                 self._returns.note(experience)
-                if any(map(never_ends, self._returns.seen())):
-                    raise DivergenceError(f"{error} {NEVER_ENDS}") from error
+                self._explain(error)
                 raise
             self._after_gap = False
+
+    def _explain(self, error: DivergenceError) -> None:
+        """Raise it again with its cause, if the steps show that."""
+        if any(map(never_ends, self._returns.seen())):
+            raise DivergenceError(f"{error} {NEVER_ENDS}") from error
 
     def _learn_blocks(self, experience: Experience) -> None:
         done = 0
         try:
-            for block in experience.blocks(self._features._block_rows):
-                self._learner._learn(block.chunk(self._rows_of(block.observations), self.gamma))
-                done += block.steps
+            for piece in self._traces.in_turn(experience):
+                for block in piece.blocks(self._features._block_rows):
+                    self._learner._learn(block.chunk(self._rows_of(block.observations), self.gamma))
+                    done += block.steps
         finally:
             if done:
                 self._note(experience.between(0, done))
-
-    def _learn_step(self, step: Experience) -> None:
-        """For one step, where each call into NumPy is a large part of the cost."""
-        observations, rows = step.observations, self._rows_of(step.observations)
-        x_next, discount = rows[1:], np.array([0.0 if step.terminated.item() else self.gamma])
-        rho = np.array([1.0]) if step.rho is None else step.rho
-        self._learner._learn(Chunk(rows[:1], step.reward, discount, x_next, step.first, rho))
-        self._note(step)
-        if self._keeps_latest:
-            self._latest = observations[1:].tolist(), x_next
 
     def _note(self, learned: Experience) -> None:
         if not self.steps and isinstance(agent := self.agent, Learner):

@@ -15,6 +15,7 @@ from sketch_pe.core.rows import Rows, SparseRows, public_rows
 from sketch_pe.core.state import Saved, State
 from sketch_pe.evaluation.episode_sums import Episode, EpisodeSums, per_signal, summed
 from sketch_pe.evaluation.fading import FORGOTTEN, RECENT, Fading
+from sketch_pe.sources.steps import Steps
 
 # Steps wait until there are this many, so that learning from one at a time stays cheap.
 BATCH_STEPS = 256
@@ -50,6 +51,7 @@ class ObservedReturns:
     Attributes:
         endings: How many episodes have terminated, each weighted as `fading` says.
         older: The sums of the episodes that are no longer kept whole.
+        unnoted: Where whoever learns a step at a time leaves them, to be noted together.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class ObservedReturns:
         self.endings: float = 0
         self._least: Any = 0.0
         self._most: Any = 0.0
+        self.unnoted: Steps | None = None
         self._waiting: list[Experience] = []
         self._recent: deque[Experience] = deque()
         self._open: dict[int, Episode] = {}
@@ -69,16 +72,23 @@ class ObservedReturns:
         self._newest = 0
 
     def note(self, experience: Experience) -> None:
+        self._take_unnoted()
         self._waiting.append(experience)
         self._n_waiting += len(experience.reward)
         if self._n_waiting >= BATCH_STEPS:
             self.catch_up()
 
+    def _take_unnoted(self) -> None:
+        if self.unnoted is not None and self.unnoted.waiting:
+            self._n_waiting += self.unnoted.steps
+            self._waiting.append(self.unnoted.drain())
+
     def catch_up(self) -> None:
+        self._take_unnoted()
         if not self._n_waiting:
             return
         run, self._waiting, self._n_waiting = Experience.concatenate(self._waiting), [], 0
-        run.actions = run.probability = None
+        run.actions = run.probability = run.stream = None
         self._note_range(run)
         room = min(
             RECENT_ENTRIES // _n_entries(run.observations[0]), RECENT_SIGNALS // run.n_signals

@@ -1,5 +1,6 @@
 """Holding steps back until the features can be scaled, or the learner chosen, from them."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -87,6 +88,19 @@ class WarmUp:
             self._n_held += experience.steps
             if self._n_held >= self._steps:
                 self._end(self._steps)
+
+    @property
+    def room(self) -> float:
+        """How many more steps the `current` estimate can learn before another takes its place."""
+        if self._held is None:
+            return math.inf
+        return min(2 * self._draft_sample, self._steps) - 1 - self._n_held
+
+    def hold_drafted(self, experience: Experience) -> None:
+        """Keep steps, within `room`, that the `current` draft has learned already."""
+        assert self._held is not None
+        self._held.append(experience)
+        self._n_held, self._n_drafted = self._n_held + experience.steps, len(self._held)
 
     def finish(self) -> None:
         """No more steps are expected. End the warm-up now, with the sample that there is."""

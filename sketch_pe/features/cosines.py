@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import count
@@ -15,10 +16,11 @@ from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Encoding, Features
 from sketch_pe.features.inputs import SmoothInputs
 
-# Taylor's series for sin(2πx)/x, highest power first. It is exact to rounding for |x| ≤ ¼.
-SINE = tuple(
-    (-1) ** i * math.tau ** (2 * i + 1) / math.factorial(2 * i + 1) for i in reversed(range(10))
-)
+# Taylor's series for sin(2πx)/x in x², and the polynomial of eight terms that is nearest to it for
+# |x| ≤ ¼, highest power first. That is exact to rounding.
+TAYLOR = [(-1) ** i * math.tau ** (2 * i + 1) / math.factorial(2 * i + 1) for i in range(12)]
+NEAREST = Polynomial(TAYLOR).convert(kind=Chebyshev, domain=[0, 1 / 16]).truncate(8)
+SINE = tuple(NEAREST.convert(kind=Polynomial).coef[::-1].tolist())
 # With more inputs than this, BLAS finds the turns faster.
 FEW_INPUTS = 4
 
@@ -52,7 +54,7 @@ class Cosines(Features):
 
     def _filler(self, at: Matrix, rows: Matrix) -> Callable[[], object]:
         origin, frequency, waves = self._origin, self._frequency, (self._phase, self._amplitude)
-        if len(origin) <= FEW_INPUTS:
+        if 0 < len(origin) <= FEW_INPUTS:
             return partial(_fill_cosines, at, origin, frequency, *waves, rows)
         return lambda: _turns_to_cosines(np.matmul(at - origin, frequency, out=rows), *waves)
 
@@ -78,8 +80,8 @@ def _turns_to_cosines(rows: Matrix, phase: Vector, amplitude: Vector) -> None:
         for i in range(len(phase)):
             turns = rows[t, i] + phase[i]
             x = 0.25 - abs(turns - np.rint(turns))
-            square, total = x * x, 0.0
-            for coefficient in SINE:
+            square, total = x * x, SINE[0]
+            for coefficient in SINE[1:]:
                 total = total * square + coefficient
             rows[t, i] = amplitude[i] * x * total
 
@@ -90,10 +92,8 @@ def _fill_cosines(
 ) -> None:
     """A row at a time, while it is in the first-level cache."""
     for t in range(len(at)):
-        for i in range(len(phase)):
-            rows[t, i] = 0.0
         for j in range(len(origin)):
             offset = at[t, j] - origin[j]
             for i in range(len(phase)):
-                rows[t, i] += offset * frequency[j, i]
+                rows[t, i] = offset * frequency[j, i] + (rows[t, i] if j else 0.0)
         _turns_to_cosines(rows[t : t + 1], phase, amplitude)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import count
 from sketch_pe.core.rows import Rows, SparseRows, as_rows
 from sketch_pe.core.spaces import ARRAY_SPACES, Space, as_batch
@@ -62,6 +63,9 @@ class CustomFeatures(Features):
             self._entries = max(1, len(rows.parts[0]) // len(rows))
             vars(self).pop("_block_rows", None)
         return rows
+
+    def _encoding(self, at: Matrix) -> None:
+        """The function may give rows of any kind and length, or fail, on any call."""
 
     def _state(self) -> State:
         return {"n_features": self.n_features}

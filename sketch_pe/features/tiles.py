@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
 from sketch_pe.core.checks import count, require_memory
+from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import MAX_FEATURES, Rows
 from sketch_pe.core.seeds import generator
@@ -76,15 +76,19 @@ class TileCoder(Features):
         self._prepare(size)
 
     def _encode(self, observations: Any) -> Rows:
-        rows, fill = self._encoding(points(self.space, observations))
-        fill()
+        rows, arguments = self._unfilled(points(self.space, observations))
+        _find_tiles(*arguments)
         return rows
 
     def _encoding(self, at: Matrix) -> Encoding:
+        rows, arguments = self._unfilled(at)
+        return rows, bind(_find_bound_tiles, arguments)
+
+    def _unfilled(self, at: Matrix) -> tuple[Rows, tuple[Any, ...]]:
+        """Rows for these points, and the arguments with which `_find_tiles` fills them."""
         columns = np.empty(len(at) * self.tilings, np.uint32)
-        layout = self._geometry, self._strides, self._table, self._hash_size
         rows = indicator_rows(columns, len(at), self.tilings, self.n_features)
-        return rows, partial(_find_tiles, at, *layout, columns)
+        return rows, (at, self._geometry, self._strides, self._table, self._hash_size, columns)
 
     def _active_indices(self, observation: Any) -> Indices:
         # Going by way of a batch would cost several times what the tiles do.
@@ -221,6 +225,11 @@ def _find_tiles(
             elif len(table):
                 index = np.uint64(table[index])
             row[i] = index
+
+
+@bindable
+def _find_bound_tiles(bound: Bound) -> None:
+    _find_tiles(*unbound(bound))
 
 
 @kernel

@@ -9,30 +9,26 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Tuple
+from numpy import ndarray
 
-from sketch_pe.core.experience import UNKNOWN_AGE, Experience
+from sketch_pe.core.experience import UNKNOWN_AGE
 from sketch_pe.core.spaces import ARRAY_SPACES, as_batch, limits
 from sketch_pe.sources.signals import Signals, Step
+from sketch_pe.sources.steps import Steps, is_short
 
-# Up to this many entries, an observation is checked and copied fastest as a Python list.
-SHORT = 64
-# A step's entries: where from and to, reward, three flags, episode, age and action.
-FIELDS = 9
-# A recorder that holds this many entries is worth draining.
-FULL = 512 * FIELDS
+# A recorder is worth draining at this many steps, or at the second if its observations are short.
+FULL, FULL_OF_SHORT = 512, 2048
 ONE_SIGNAL = (
     " This takes one signal, so combine the rewards in a wrapper. SketchedEvaluator, true_values "
     "and evaluate take several, though not with episodic=True or where action values are fitted."
 )
 
 
-class Recorder:
+class Recorder(Steps):
     """A buffer of checked steps: `begin` after each reset, `add` after each step, then `drain`.
 
     A bad step raises ValueError and is left out. The steps before it are kept, and no trace will
     cross the gap. A step with no known origin, as after an episode's end, serves as a `begin`.
-
-    One thread may drain while another adds: a step goes in by a single operation on a list.
     """
 
     def __init__(
@@ -46,28 +42,25 @@ class Recorder:
 
         Without `signals`, a reward must be one number.
         """
-        self.space, self._signals, self._keeps_actions = space, signals, keeps_actions
-        self._function = signals.function if signals else None
+        super().__init__(space, keeps_actions)
+        self._signals, self._function = signals, signals.function if signals else None
         # Whether a step's one signal is known to be its reward.
         self._is_plain = signals is None
         # For the function: the latest observation, in the form that the env gave it.
         self._seen: Any = None
-        self._checked_copy, self._dtype = _copier(space)
+        self._checked_copy = _copier(space)
+        self._full = FULL_OF_SHORT if self._is_short else FULL
+        self._point_shape = space.shape if self._is_short and isinstance(space, Box) else None
         self._current: Any = None
         self._episodes = episodes or iter(range(sys.maxsize))
         self._first, self._episode, self._age = True, -1, UNKNOWN_AGE
-        self._entries: list[Any] = []
-
-    @property
-    def steps(self) -> int:
-        return len(self._entries) // FIELDS
 
     def __getstate__(self) -> dict[str, Any]:
         """A closure cannot be pickled, and envs are sent between processes."""
         return vars(self) | {"_checked_copy": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _checked_copy=_copier(state["space"])[0])
+        vars(self).update(state, _checked_copy=_copier(state["space"]))
 
     def begin(self, observation: Any, after_reset: bool = True) -> None:
         self._current, self._first = None, True
@@ -86,6 +79,26 @@ class Recorder:
         info: Any = None,
     ) -> bool:
         """Record a step, and say if it is time to drain. Give `action` always or never."""
+        # The commonest step by far goes in with the fewest calls. Any other is looked at below.
+        if (
+            terminated is False and truncated is False and not self._first
+            and type(reward) is float and self._is_plain
+            and type(observation) is ndarray and observation.shape == self._point_shape
+        ):  # fmt: skip
+            reached, total = observation.tolist(), reward
+            try:
+                for entry in reached:
+                    total += entry
+                if isfinite(total):
+                    self.waiting.append((
+                        self._current, reached, reward, False, False, False,
+                        self._episode, self._age, action,
+                    ))  # fmt: skip
+                    self._current = reached
+                    self._age += 1
+                    return len(self.waiting) >= self._full
+            except TypeError:
+                pass
         origin, first, episode, age = self._current, self._first, self._episode, self._age
         # Whichever check fails, the next step starts afresh from what is still known.
         self._current, self._first, self._age = None, True, age + 1
@@ -109,10 +122,11 @@ class Recorder:
             reward = as_reward(reward, self._signals)
         if origin is None:
             return False
-        entries = self._entries
-        entries += origin, reached, reward, terminated, truncated, first, episode, age, action
+        self.waiting.append(
+            (origin, reached, reward, terminated, truncated, first, episode, age, action)
+        )
         self._first = terminated or truncated
-        return len(entries) >= FULL
+        return len(self.waiting) >= self._full
 
     def _signals_of(self, step: Step) -> Any:
         assert self._signals is not None
@@ -121,33 +135,6 @@ class Recorder:
         reward = self._signals.checked(step.reward)
         self._is_plain = self._signals.count == 1
         return reward
-
-    def drain(self) -> Experience:
-        """Hand over the steps so far. The next step follows on from the last of them."""
-        entries, array = self._entries[:], np.array
-        del self._entries[: len(entries)]
-        has_actions = self._keeps_actions and entries and entries[8] is not None
-        observations: list[Any] = []
-        source = []
-        for at in range(0, len(entries), FIELDS):
-            if entries[at + 5] or not at:
-                observations.append(entries[at])
-            source.append(len(observations) - 1)
-            observations.append(entries[at + 1])
-        return Experience(
-            observations if self._dtype is None else array(observations, self._dtype),
-            array(source, np.int64),
-            array(entries[2::FIELDS], np.float64),
-            array(entries[3::FIELDS], np.bool_),
-            array(entries[4::FIELDS], np.bool_),
-            array(entries[5::FIELDS], np.bool_),
-            array(entries[6::FIELDS], np.int64),
-            array(entries[7::FIELDS], np.int64),
-            array(entries[8::FIELDS]) if has_actions else None,
-        )
-
-    def segments(self) -> list[Experience]:
-        return [self.drain()] if self._entries else []
 
 
 def as_reward(reward: Any, signals: Signals | None = None) -> float:
@@ -175,12 +162,12 @@ def _only_entry(value: Any) -> Any:
         return None
 
 
-def _copier(space: gym.Space[Any]) -> tuple[Callable[[Any], Any], Any]:
-    """A function that checks and copies one observation, and the type of a batch of them.
+def _copier(space: gym.Space[Any]) -> Callable[[Any], Any]:
+    """A function that checks and copies one observation.
 
     The quick tests only ever accept. Anything else goes to `as_batch`, which has the last word.
     """
-    shape, ndarray = space.shape or (), np.ndarray
+    shape = space.shape or ()
 
     def any_observation(observation: Any) -> Any:
         checked = as_batch(space, [observation])[0]
@@ -222,14 +209,13 @@ def _copier(space: gym.Space[Any]) -> tuple[Callable[[Any], Any], Any]:
 
     if isinstance(space, Tuple) and all(isinstance(part, Discrete) for part in space):
         ranges = [range(int(low), int(high) + 1) for low, high in zip(*limits(space), strict=True)]
-        return indices, None
+        return indices
     if not isinstance(space, ARRAY_SPACES):
-        return any_observation, None
-    short = len(shape) == 1 and 0 < shape[0] <= SHORT
+        return any_observation
     if isinstance(space, Box):
-        return short_box if short else large_box, np.float64
+        return short_box if is_short(space) else large_box
     low, high = limits(space)
     least, most = low.max().item(), high.min().item()
     if isinstance(space, Discrete):
-        return index, space.dtype
-    return short_indices if short else any_observation, space.dtype
+        return index
+    return short_indices if is_short(space) else any_observation

@@ -15,12 +15,15 @@ from sketch_pe.sources.env_kinds import autoreset_mode, is_vec_env, single_actio
 from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.signals import Signals
 
-# A trace is cut at the start of each segment. By this many steps it has long since decayed.
+# By this many steps, a trace that is cut at the start of a segment has long since decayed.
 SEGMENT_STEPS = 256
 
 
 class VectorRecorder:
-    """A recorder for each sub-environment, drained in segments that are each marked `first`."""
+    """A recorder for each sub-environment, drained in segments that are each marked `first`.
+
+    They name their `stream` too, for a learner that can keep a trace for each.
+    """
 
     def __init__(
         self, env: Any, space: Space, signals: Signals | None = None, keeps_actions: bool = True
@@ -92,9 +95,11 @@ class VectorRecorder:
         _for_all([*zip(adds, reached, *columns, strict=False), *restarts])
 
     def segments(self) -> list[Experience]:
-        segments = [each for recorder in self._recorders for each in recorder.segments()]
-        for segment in segments:
-            segment.first[0] = True
+        segments = []
+        for stream, recorder in enumerate(self._recorders):
+            for segment in recorder.segments():
+                segment.first[0], segment.stream = True, np.full(segment.steps, stream)
+                segments.append(segment)
         self._rounds = 0
         return segments
 

@@ -1,5 +1,6 @@
 """What an evaluator offers, whichever kind of env it wraps."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, cast
@@ -14,9 +15,13 @@ from sketch_pe.evaluation.warm_up import WarmUp
 from sketch_pe.features.base import FeatureMap
 from sketch_pe.sources.normalisers import moving_normalisers
 from sketch_pe.sources.signals import Signals
+from sketch_pe.sources.steps import Steps
+from sketch_pe.wrappers.online import OnlineReader
 
 # Earlier than this, an estimate is expected to be wild and an episode to be unfinished.
 FIRST_CHECK_STEPS = 1000
+# The most steps that are learned one by one before the checks have them.
+UNNOTED_STEPS = 2048
 
 
 class Evaluator:
@@ -26,7 +31,9 @@ class Evaluator:
         self._warm_up, self._next_check = WarmUp(recipe), FIRST_CHECK_STEPS
         signals = Signals(recipe.signals, self._warm_up.expect_signals)
         self._recorder = make_recorder(recipe.space, signals=signals, keeps_actions=False)
-        self.gamma = recipe.gamma
+        self.gamma, self._is_encoded = recipe.gamma, recipe.decode is not None
+        self._online: OnlineReader | None = None
+        self._drafted = Steps(recipe.space)
         # A step takes it only when the buffer is full.
         self._lock = Lock()
         if names := " and ".join(moving_normalisers(self)):
@@ -46,6 +53,10 @@ class Evaluator:
 
     def _flush(self) -> None:
         with self._lock:
+            if self._online:
+                self._online.allow(0)
+            for experience in self._drafted.segments():
+                self._warm_up.hold_drafted(experience)
             for experience in self._recorder.segments():
                 self._warm_up.learn(experience)
 
@@ -72,7 +83,17 @@ class Evaluator:
                 self._next_check = 2 * estimate.steps
                 if problem := estimate.problem:
                     warnings.warn(problem, RuntimeWarning, stacklevel=3)
+            self._go_online(estimate)
         return estimate
+
+    def _go_online(self, estimate: Estimate) -> None:
+        """Leave the next steps to the short way, up to one at which a check or a draft is due."""
+        if not estimate.steps or self._is_encoded or not isinstance(self._recorder, Steps):
+            return
+        if self._online is None or self._online.estimate is not estimate:
+            self._online = OnlineReader(estimate, self._recorder)
+        room = min(self._warm_up.room, self._next_check - estimate.steps - 1, UNNOTED_STEPS)
+        self._online.allow(int(room), self._drafted if self._warm_up.room < math.inf else None)
 
     @property
     def agent(self) -> Agent:
@@ -86,7 +107,10 @@ class Evaluator:
 
     def value(self, observation: Observation) -> Values:
         """The value of one raw observation, as `Estimate.value` gives it."""
-        return self.estimate.value(observation)
+        with self._lock:
+            if self._online and (value := self._online.value(observation)) is not None:
+                return value
+            return self.estimate.value(observation)
 
     def predict(self, observations: Observations) -> Vector:
         """The values of a sequence of raw observations, as `Estimate.predict` gives them."""

@@ -12,6 +12,7 @@ import math
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
+from sketch_pe.agents.engine.lazy import in_place
 from sketch_pe.agents.engine.stream import DIFFERENCE_NORM
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.numerics.jit import inline, kernel
@@ -84,8 +85,19 @@ def advance_root(
     """
     steps, width = z.shape
     gain, turn, pair = np.empty(steps), aligned_empty(steps, width), aligned_empty(2, width)
-    change = np.zeros(width)
-    pair.fill(0)
+    advance_root_into(root, k, z, h, scalars, gain, turn, pair, np.empty(width))
+    return gain, turn
+
+
+@in_place
+def advance_root_into(
+    root: Matrix, k: int, z: Matrix, h: Matrix, scalars: Matrix,
+    gain: Vector, turn: Matrix, pair: Matrix, change: Vector,
+) -> None:  # fmt: skip
+    """Fills `gain` and `turn`. The last two are room for three more rows like z."""
+    steps, width = z.shape
+    for j in range(width):
+        pair[0, j] = change[j] = 0.0
     wide, narrow = tile_ends(width, ROW_TILE)
     used = change[:k]
     for t in range(steps):
@@ -115,4 +127,3 @@ def advance_root(
             )
     for j in range(k):
         add_row(root, j, change[j], pair, 0)
-    return gain, turn

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sketch_pe.agents.engine.lazy import in_place
 from sketch_pe.core.arrays import Mask, Matrix, Vector
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.numerics.simd import (
@@ -104,7 +105,7 @@ class Stream:
             difference = SparseRows(*parts, d)
         else:
             assert isinstance(x_next, np.ndarray)
-            difference, norms = _dense_differences(x, discount, x_next)
+            difference, norms = dense_differences(x, discount, x_next)
         scalar = reward
         if reward.ndim == 2:
             scalar = _total_sizes(reward) if self.sizes_signals else np.zeros(len(reward))
@@ -154,22 +155,40 @@ def scratch_zeros(length: int) -> Vector:
 
 
 @kernel
+def _room_for(x: SparseParts, more: int) -> SparseParts:
+    """Unfilled rows, as many as x has, with room for its entries and `more`."""
+    size, bounds = _n_entries(x) + more, np.empty(len(x[2]) + 1, np.int64)
+    return np.empty(size), np.empty(size, np.uint32), bounds[:-1], bounds[1:]
+
+
+@in_place
+def _n_entries(x: SparseParts) -> int:
+    size = 0
+    for t in range(len(x[2])):
+        size += x[3][t] - x[2][t]
+    return size
+
+
+@kernel
 def merged(x: SparseParts, scratch: Vector) -> SparseParts:
     """A copy in which an index that repeats has its whole value in its first place."""
-    data, indices, start, stop = x
-    bounds = np.zeros(len(start) + 1, np.int64)
+    copy = _room_for(x, 0)
+    merge_into(x, scratch, copy)
+    return copy
+
+
+@in_place
+def merge_into(x: SparseParts, scratch: Vector, copy: SparseParts) -> None:
+    (data, indices, start, stop), (values, columns, begins, ends), filled = x, copy, np.uint64(0)
     for t in range(len(start)):
-        bounds[t + 1] = bounds[t] + stop[t] - start[t]
-    values, columns, filled = np.empty(bounds[-1]), np.empty(bounds[-1], np.uint32), np.uint64(0)
-    for t in range(len(start)):
-        entries = range(np.uint64(start[t]), np.uint64(stop[t]))
+        entries, begins[t] = range(np.uint64(start[t]), np.uint64(stop[t])), filled
         for entry in entries:
             scratch[indices[entry]] += data[entry]
         for entry in entries:
             columns[filled] = j = indices[entry]
             values[filled], scratch[j] = scratch[j], 0.0
             filled += np.uint64(1)
-    return values, columns, bounds[:-1], bounds[1:]
+        ends[t] = filled
 
 
 @kernel
@@ -177,18 +196,24 @@ def sparse_differences(
     x: SparseParts, discount: Vector, x_next: SparseParts, scratch: Vector
 ) -> tuple[SparseParts, Matrix]:
     """d with repeated indices merged and zeros dropped, and ‖x‖² and ‖d‖² for each step."""
-    data, indices, start, stop = x
+    values, columns, start, stop = d = _room_for(x, _n_entries(x_next) + 1)
+    norms = np.empty((len(start), 2))
+    filled = sparse_differences_into(x, discount, x_next, scratch, d, norms)
+    return (values[:filled], columns[:filled], start, stop), norms
+
+
+@in_place
+def sparse_differences_into(
+    x: SparseParts, discount: Vector, x_next: SparseParts, scratch: Vector,
+    d: SparseParts, norms: Matrix,
+) -> np.uint64:  # fmt: skip
+    """`d` needs room for one entry more than x and x′ have. Returns how many it got."""
+    (data, indices, start, stop), (values, columns, begins, ends), filled = x, d, np.uint64(0)
     next_data, next_indices, next_start, next_stop = x_next
-    steps, size = len(start), 1
-    for t in range(steps):
-        size += stop[t] - start[t] + next_stop[t] - next_start[t]
-    values, columns = np.empty(size), np.empty(size, np.uint32)
-    bounds, norms = np.zeros(steps + 1, np.int64), np.empty((steps, 2))
-    filled = np.uint64(0)
-    for t in range(steps):
+    for t in range(len(start)):
         here = range(np.uint64(start[t]), np.uint64(stop[t]))
         there = range(np.uint64(next_start[t]), np.uint64(next_stop[t]))
-        x_norm = d_norm = 0.0
+        begins[t], x_norm, d_norm = filled, 0.0, 0.0
         for entry in here:
             before = scratch[indices[entry]]
             scratch[indices[entry]] = before + data[entry]
@@ -202,12 +227,12 @@ def sparse_differences(
                 values[filled], columns[filled] = value, column
                 filled += np.uint64(value != 0)
                 d_norm += value * value
-        bounds[t + 1], norms[t, 0], norms[t, 1] = filled, x_norm, d_norm
-    return (values[:filled], columns[:filled], bounds[:-1], bounds[1:]), norms
+        ends[t], norms[t, 0], norms[t, 1] = filled, x_norm, d_norm
+    return filled
 
 
 @kernel
-def _dense_differences(x: Matrix, discount: Vector, x_next: Matrix) -> tuple[Matrix, Matrix]:
+def dense_differences(x: Matrix, discount: Vector, x_next: Matrix) -> tuple[Matrix, Matrix]:
     steps, d = x.shape
     difference, norms = staggered_empty(steps, d), np.empty((steps, 2))
     for t in range(steps):
@@ -238,8 +263,17 @@ def _total_sizes(rewards: Matrix) -> Vector:
 def step_scalars(
     reward: Vector, discount: Vector, first: Mask, rho: Vector, norms: Matrix, memory: Vector
 ) -> tuple[Matrix, float]:
-    carry, first_norm, peak_norm, running_return, peak_return = memory
     scalars = np.empty((len(reward), N_SCALARS))
+    return scalars, scalars_into(reward, discount, first, rho, norms, memory, scalars)
+
+
+@in_place
+def scalars_into(
+    reward: Vector, discount: Vector, first: Mask, rho: Vector, norms: Matrix, memory: Vector,
+    scalars: Matrix,
+) -> float:  # fmt: skip
+    """Returns `Block.first_norm`."""
+    carry, first_norm, peak_norm, running_return, peak_return = memory
     for t in range(len(reward)):
         carry = 0.0 if first[t] else carry
         first_norm = first_norm if first_norm > 0 else max(norms[t, 0], 0.0)
@@ -252,17 +286,24 @@ def step_scalars(
         carry = discount[t]
     for index, value in enumerate((carry, first_norm, peak_norm, running_return, peak_return)):
         memory[index] = value
-    return scalars, first_norm
+    return float(first_norm)
 
 
 @kernel
 def scan_traces(rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix) -> Matrix:
     """The eligibility trace of each row: e ← ρ(cλe + x). O(width) a row."""
     traces = aligned_empty(*rows.shape)
+    traces_into(rows, scalars, lambda_, trace, traces)
+    return traces
+
+
+@in_place
+def traces_into(
+    rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix, traces: Matrix
+) -> None:
     for t in range(len(rows)):
         decay, rho = lambda_ * scalars[t, ENTERING] * scalars[t, RHO], scalars[t, RHO]
         for at in range(0, rows.shape[1], LANES):
             value = fma(decay, load(trace, 0, at, 1), fma(rho, load(rows, t, at, 1), zeros(1)))
             store(trace, 0, at, value)
             store(traces, t, at, value)
-    return traces

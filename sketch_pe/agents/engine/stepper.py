@@ -1,0 +1,27 @@
+"""Learning a step at a time, from rows that the caller fills again for each."""
+
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.rows import Rows
+from sketch_pe.core.transitions import Chunk
+
+
+class Stepper:
+    """Serves any learner. One that can take a step for less has a subclass as its `_stepper`."""
+
+    def __init__(self, learner: Any, rows: Rows) -> None:
+        """`rows` are x and x′."""
+        reward, first = np.zeros((1, *learner._signal_shape)), np.zeros(1, bool)
+        self._learner = learner
+        self._step = Chunk(rows[:1], reward, np.zeros(1), rows[1:], first, np.ones(1))
+
+    def advance(self, reward: float | Vector, discount: float, first: bool) -> Any:
+        """Learn the step between the rows, and return the value of x′ after that."""
+        step = self._step
+        step.reward[0], step.discount[0], step.first[0] = reward, discount, first
+        self._learner._learn(step)
+        values = self._learner._predict_rows(step.x_next)
+        return values.item() if values.ndim == 1 else values[0]
