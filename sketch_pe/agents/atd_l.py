@@ -1,15 +1,19 @@
+from typing import TypeGuard
+
+import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.curvature import Curvature, SketchedATD
 from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
-from sketch_pe.agents.engine.one_step import LeftSketchedStepper
+from sketch_pe.agents.engine.one_step import CopyingStepper, FusedStepper, one_value
 from sketch_pe.agents.engine.sketching import DenseSketch, SketchLike, make_sketch
 from sketch_pe.agents.engine.stepper import Stepper
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
-from sketch_pe.core.rows import Rows
+from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.transitions import Chunk
 
 
 class LeftSketchedATD(SketchedATD):
@@ -21,6 +25,7 @@ class LeftSketchedATD(SketchedATD):
 
     name = "atd-l"
     _takes_signals = True
+    _copying: CopyingStepper | None = None
 
     def __init__(
         self,
@@ -44,10 +49,30 @@ class LeftSketchedATD(SketchedATD):
             system, Ridge(xi, scale=1, power=2), lambda_, initial_weights, eta, trace=trace
         )
 
-    def _stepper(self, rows: Rows) -> Stepper:
-        if self._signal_shape or self._replacing or not isinstance(self._system.left, DenseSketch):
-            return super()._stepper(rows)
-        return LeftSketchedStepper(self, rows)
+    @property
+    def _is_plain(self) -> bool:
+        """Whether it has begun, with no option that a step in one compiled call lacks."""
+        alone = self._n_signals == len(self._descents) == 1 and not self._replacing
+        return alone and isinstance(self._system.left, DenseSketch)
+
+    def _stepper(self, x: Rows, x_next: Rows) -> Stepper:
+        return (FusedStepper if self._is_plain else Stepper)(self, x, x_next)
+
+    def _learn(self, chunk: Chunk) -> None:
+        if chunk.reward.shape == (1,) and self._is_one_sparse_row(chunk.x):
+            self._copying = self._copying or CopyingStepper(self)
+            if self._copying.takes(chunk):
+                return
+        super()._learn(chunk)
+
+    def _predict_rows(self, rows: Rows) -> Vector:
+        if not self._is_one_sparse_row(rows):
+            return super()._predict_rows(rows)
+        return np.array([one_value(self, rows)])
+
+    def _is_one_sparse_row(self, rows: Rows) -> TypeGuard[SparseRows]:
+        is_one = isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)
+        return is_one and self._is_plain
 
     def _invert(self) -> None:
         system = self._system

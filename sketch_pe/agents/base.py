@@ -137,9 +137,9 @@ class Learner(ABC):
         with self._lock:
             return self._finite(self._values(rows))
 
-    def _stepper(self, rows: Rows) -> Stepper:
+    def _stepper(self, x: Rows, x_next: Rows) -> Stepper:
         """For after the first step: learns the one between these two rows, whatever they hold."""
-        return Stepper(self, rows)
+        return Stepper(self, x, x_next)
 
     def _expect_signals(self, n_signals: int) -> None:
         """Fix the number of signals, or refuse it with nothing changed."""

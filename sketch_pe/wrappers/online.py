@@ -56,7 +56,12 @@ class OnlineReader:
         is_able = self._is_able and not any(part._after_gap for part in self.estimate._parts)
         self._room, self._drafted = steps if is_able else 0, drafted
 
-    def value(self, observation: Observation) -> Any:
+    def has_caught_up(self) -> bool:
+        """Learn what it may, and say whether that leaves nothing to be done."""
+        self.value(None)
+        return self._room > 0 and not self._waiting
+
+    def value(self, observation: Observation | None) -> Values | None:
         """None unless it could learn all the steps, and the last of them reached `observation`."""
         waiting = self._waiting
         if len(waiting) > FEW_STEPS:
@@ -94,7 +99,7 @@ def _learning(estimate: Estimate, rows: Rows, space: Space) -> Learn:
     if isinstance(estimate, GammaEstimates):
         return _learning_each_gamma(estimate, rows, space)
     returns, gamma = estimate._returns, estimate.gamma
-    stepper = cast(Learner, estimate._learner)._stepper(rows)
+    stepper = cast(Learner, estimate._learner)._stepper(rows[:1], rows[1:])
     returns.unnoted = returns.unnoted or Steps(space)
     unnoted = returns.unnoted.waiting
 

@@ -76,6 +76,8 @@ class Evaluator:
     def estimate(self) -> Estimate:
         """What has been learned from every step so far."""
         with self._lock:
+            if self._online and self._online.has_caught_up():
+                return self._online.estimate
             self._flush()
             estimate = self._warm_up.current()
             if estimate.steps >= self._next_check:

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 
 import gymnasium as gym
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TimeLimit, TransformReward
 from numpy.testing import assert_allclose
+from scipy import sparse
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import sketch_pe as spe
@@ -52,7 +54,11 @@ def drift():
 
 def teach(agent, features, steps):
     left, reward, discount, reached, first = map(list, zip(*steps, strict=True))
-    agent.update(spe.Transitions(features(left), reward, discount, features(reached), first=first))
+    x, x_next = features(left), features(reached)
+    if agent.name == "atd-l" and sparse.issparse(x):
+        # It would take a lone sparse row by the very kernel that is under test.
+        x, x_next = x.toarray(), x_next.toarray()
+    agent.update(spe.Transitions(x, reward, discount, x_next, first=first))
     return agent
 
 
@@ -119,6 +125,24 @@ def test_every_learner_reads_the_same(name, ordinary_steps):
 @pytest.mark.parametrize("options", [{"trace": "replacing"}, {"sketch": "count"}], ids=str)
 def test_options_that_the_fused_step_lacks_are_kept(options):
     assert_reads_follow(spe.LeftSketchedATD(37, k=8, seed=0, **options), TILES, drift(), 60)
+
+
+@pytest.mark.parametrize("active", [7, 1100])
+def test_lone_sparse_rows_teach_and_predict_as_a_block_does(active):
+    rng, steps = np.random.default_rng(0), 60
+    columns, bounds = rng.integers(37, size=steps * active), np.arange(steps + 1) * active
+    x = sparse.csr_array((rng.random(steps * active), columns, bounds), (steps, 37))
+    reward, discount, rho = rng.normal(size=steps), rng.random(steps), 2 * rng.random(steps)
+    alone, together = (spe.LeftSketchedATD(37, k=8, seed=0) for _ in range(2))
+    together.update(spe.Transitions(x[:-1], reward[:-1], discount[:-1], x[1:], rho=rho[:-1]))
+    for t in range(steps - 1):
+        now = slice(t, t + 1)
+        alone.update(spe.Transitions(x[now], reward[now], discount[now], x[[t + 1]], rho=rho[now]))
+        alone = pickle.loads(pickle.dumps(alone)) if t == 40 else alone
+    assert_allclose([alone.predict(x[[t]])[0] for t in range(steps)], x @ together.weights)
+    weights = weakref.ref(alone._system.transposed)
+    del alone
+    assert weights() is None, "it must not wait for the garbage collector"
 
 
 @pytest.mark.parametrize("every", [3, 7])

@@ -12,11 +12,14 @@ from sketch_pe.core.transitions import Chunk
 class Stepper:
     """Serves any learner. One that can take a step for less has a subclass as its `_stepper`."""
 
-    def __init__(self, learner: Any, rows: Rows) -> None:
-        """`rows` are x and x′."""
+    def __init__(self, learner: Any, x: Rows, x_next: Rows) -> None:
         reward, first = np.zeros((1, *learner._signal_shape)), np.zeros(1, bool)
         self._learner = learner
-        self._step = Chunk(rows[:1], reward, np.zeros(1), rows[1:], first, np.ones(1))
+        self._step = Chunk(x, reward, np.zeros(1), x_next, first, np.ones(1))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Whoever is copied with one makes another."""
+        return type(None), ()
 
     def advance(self, reward: float | Vector, discount: float, first: bool) -> Any:
         """Learn the step between the rows, and return the value of x′ after that."""
