@@ -12,6 +12,8 @@ import sketch_pe as spe
 from tests.test_public_api import NOT_CONSTRUCTED, PROMISED, PUBLIC
 
 each_name = pytest.mark.parametrize("name", PUBLIC)
+# The registries' keys, and a method that a policy with continuous actions inherits only to refuse.
+UNPROMISED = re.compile(r".*\.(name|kind)|.*\.LinearPolicy\.probabilities")
 
 
 def own_members(kind):
@@ -68,4 +70,5 @@ def test_no_argument_or_result_is_typed_any(name):
 def test_a_class_shows_only_what_is_promised(name):
     owners = [each for each in PUBLIC if PUBLIC[each] in PUBLIC[name].__mro__]
     for member in own_members(PUBLIC[name]):
-        assert {f"{owner}.{member}" for owner in owners} & PROMISED
+        if not UNPROMISED.fullmatch(f"{name}.{member}"):
+            assert {f"{owner}.{member}" for owner in owners} & PROMISED

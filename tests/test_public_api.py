@@ -44,6 +44,8 @@ def python_names():
         yield name
         if item.__name__ not in NOT_CONSTRUCTED:
             yield from arguments(name, item)
+            if inspect.isclass(item):  # Its own signature is that of `__new__`, if it has one.
+                yield from arguments(name, item.__init__)
 
 
 def commands():
@@ -60,6 +62,8 @@ def registered_names():
             env = gym.make(env_id).unwrapped
             yield f"env {env_id}"
             yield from arguments(f"env {env_id}", type(env))
+            offered = [each for each in ("P", "target_policy") if hasattr(env, each)]
+            yield from (f"env {env_id} attribute {each}" for each in offered)
             yield from (f"env {env_id} features {name}" for name in env.feature_presets)
     for kind, names in {"agent": AGENTS, "features": FEATURES, "sketch": SKETCHES}.items():
         yield from (f"{kind} {name}" for name in names)
@@ -73,12 +77,15 @@ def members():
             assigned = start.__code__.co_names if inspect.isfunction(start) else ()
             for member in {*vars(base), *inspect.get_annotations(base), *assigned}:
                 yield f"{name}.{member}"
-                if inspect.isfunction(method := getattr(kind, member, None)):
+                method = getattr(kind, member, None)
+                if inspect.isfunction(getattr(method, "__func__", method)):
                     yield from arguments(f"{name}.{member}", method)
 
 
 def surface():
-    return {*python_names(), *commands(), *registered_names()}
+    # To promise a method is to promise its arguments.
+    methods = {line for line in members() if re.split(r"[ (]", line)[0] in PROMISED}
+    return {*python_names(), *commands(), *registered_names(), *methods}
 
 
 def test_all_that_was_promised_is_still_there():
@@ -92,8 +99,14 @@ def test_all_that_is_public_is_promised():
     assert sorted(surface() - PROMISED) == []
 
 
-def test_the_reference_lists_every_public_name():
-    words = set(re.findall(r"[\w/-]+", (ROOT / "docs/reference.md").read_text("utf-8")))
-    names = {name.rpartition(".")[2] for name in PUBLIC} | set(AGENTS)
-    names |= set(re.findall(r"^(?:env|sketch-pe) ([\w/-]+)$", "\n".join(PROMISED), re.MULTILINE))
-    assert sorted(names - words) == []
+def test_the_manual_lists_every_public_name():
+    promised = "\n".join(PROMISED)
+    names = {name.rpartition(".")[2] for name in PUBLIC}
+    pages = {
+        "reference.md": names | set(re.findall(r"^sketch-pe (\w+)$", promised, re.MULTILINE)),
+        "environments.md": set(re.findall(r"^env sketch_pe/([\w-]+)$", promised, re.MULTILINE)),
+        "algorithms.md": set(AGENTS),
+    }
+    for page, wanted in pages.items():
+        words = re.findall(r"`([\w-]+)`", (ROOT / "docs" / page).read_text("utf-8"))
+        assert sorted(wanted - set(words)) == [], page

@@ -105,7 +105,7 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         """
         return next(iter(self._ranking.names), None)
 
-    def difference(self, b: str, a: str) -> tuple[float, float, float]:
+    def difference(self, b: str, a: str, /) -> tuple[float, float, float]:
         """How much better one policy is than another, from the same seeds or the same log.
 
         Where there are both learned values and rollouts, it comes from the rollouts.
