@@ -6,6 +6,7 @@ from benchmarks.yardstick.replay import Recording, recording
 from benchmarks.yardstick.task import Task, cached, truth
 
 TREES, ROUNDS, LAMBDA = 200, 3, 0.9
+EPOCHS, BATCH, WIDTH, LEARNING_RATE = 30, 256, 64, 0.003
 
 
 def mean_return(run: Recording, gamma: float) -> float:
@@ -28,14 +29,17 @@ def lambda_returns(run: Recording, gamma: float, lam: float, next_values: np.nda
     return np.array(returns)
 
 
+def whole_returns(run: Recording, gamma: float) -> np.ndarray:
+    """With no fit yet, a cut episode goes on at the constant that has no mean TD error."""
+    constant = run.rewards.sum() / max(np.sum(1 - gamma * ~run.terminated), 1)
+    return lambda_returns(run, gamma, 1.0, np.full(len(run.rewards), constant))
+
+
 def boosted_trees(run: Recording, gamma: float, lam: float = LAMBDA):
     """Trees fitted to whole returns, and then again to the λ-returns of the fit before."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
-    seen, source = _flat(run.seen), run.source
-    # Until there is a fit, a cut episode goes on at the constant that has no mean TD error.
-    constant = run.rewards.sum() / max(np.sum(1 - gamma * ~run.terminated), 1)
-    targets = lambda_returns(run, gamma, 1.0, np.full(len(source), constant))
+    seen, source, targets = _flat(run.seen), run.source, whole_returns(run, gamma)
     trees = HistGradientBoostingRegressor(max_iter=TREES, early_stopping=False, random_state=0)
     for _ in range(ROUNDS - 1):
         values = trees.fit(seen[source], targets).predict(seen)
@@ -43,14 +47,56 @@ def boosted_trees(run: Recording, gamma: float, lam: float = LAMBDA):
     return trees.fit(seen[source], targets)
 
 
-def trees_rmse(task: Task, seed: int) -> float:
+def trees_rmse(task: Task, seed: int, lam: float = LAMBDA) -> float:
     true = truth(task)
 
     def predictions() -> dict:
-        trees = boosted_trees(recording(task, seed), task.gamma)
+        trees = boosted_trees(recording(task, seed), task.gamma, lam)
         return {"values": trees.predict(_flat(true.observations))}
 
-    name = f"trees-{TREES}-{ROUNDS}-{LAMBDA}-{task.steps}-{seed}"
+    name = f"trees-{TREES}-{ROUNDS}-{lam}-{task.steps}-{seed}"
+    return true.rmse(cached(task, name, predictions)["values"])
+
+
+def neural_critic(run: Recording, gamma: float, lam: float, observations: np.ndarray) -> np.ndarray:
+    """A network of the size of PPO's critic, whose λ-returns are renewed after each epoch."""
+    import torch
+    from torch import nn
+
+    seen, source, targets = _flat(run.seen), run.source, whole_returns(run, gamma)
+    level, spread = targets.mean(), targets.std()
+
+    def standardised(rows: np.ndarray) -> torch.Tensor:
+        scaled = (rows - seen.mean(axis=0)) / (seen.std(axis=0) + 1e-8)
+        return torch.tensor(scaled.clip(-10, 10), dtype=torch.float32)
+
+    def values(rows: torch.Tensor) -> np.ndarray:
+        return level + spread * network(rows).detach().numpy()[:, 0]
+
+    torch.manual_seed(0)
+    hidden = nn.Linear(seen.shape[1], WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU()
+    network, inputs = nn.Sequential(*hidden, nn.Linear(WIDTH, 1)), standardised(seen)
+    optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS)
+    left = inputs[source]
+    for _ in range(EPOCHS):
+        wanted = torch.tensor((targets[:, None] - level) / spread, dtype=torch.float32)
+        for batch in torch.randperm(len(source)).split(BATCH):
+            optimiser.zero_grad()
+            nn.functional.mse_loss(network(left[batch]), wanted[batch]).backward()
+            optimiser.step()
+        schedule.step()
+        targets = lambda_returns(run, gamma, lam, values(inputs)[source + 1])
+    return values(standardised(_flat(observations)))
+
+
+def critic_rmse(task: Task, seed: int, lam: float) -> float:
+    true = truth(task)
+
+    def predictions() -> dict:
+        return {"values": neural_critic(recording(task, seed), task.gamma, lam, true.observations)}
+
+    name = f"critic-{EPOCHS}-{BATCH}-{WIDTH}-{LEARNING_RATE}-{lam}-{task.steps}-{seed}"
     return true.rmse(cached(task, name, predictions)["values"])
 
 
