@@ -85,16 +85,25 @@ def _checked_sparse(name: str, rows: Any) -> SparseRows:
     if len(bounds) != n_rows + 1 or bounds[0] != 0 or bounds[-1] > n_entries or not in_order:
         raise ValueError(f"{name} is not valid CSR: indptr must rise from 0 to {n_entries}.")
     data, indices = float_array(name, csr.data[: bounds[-1]]), csr.indices[: bounds[-1]]
-    if len(data) and not (
-        indices.min() >= 0 and indices.max() < n_features and np.isfinite(data).all()
-    ):
+    columns = np.empty(len(indices), np.uint32)
+    if not _copy_and_check(data, np.ascontiguousarray(indices), n_features, columns):
         entry = np.argmax((indices < 0) | (indices >= n_features) | ~np.isfinite(data))
         raise ValueError(
             f"{name} holds {data[entry]} at index {indices[entry]} in row "
             f"{np.searchsorted(bounds, entry, side='right') - 1}. "
             f"Values must be finite, and indices must be from 0 to {n_features - 1}."
         )
-    return SparseRows(data, indices.astype(np.uint32), bounds[:-1], bounds[1:], n_features)
+    return SparseRows(data, columns, bounds[:-1], bounds[1:], n_features)
+
+
+@kernel
+def _copy_and_check(data: Vector, indices: Indices, n_features: int, columns: Columns) -> bool:
+    """Whether every entry is sound, in one pass through memory where NumPy would make five."""
+    sound = True
+    for entry in range(len(columns)):
+        columns[entry] = column = indices[entry]
+        sound &= (column >= 0) & (column < n_features) & (abs(data[entry]) < np.inf)
+    return sound
 
 
 def public_rows(rows: Rows) -> PublicRows:

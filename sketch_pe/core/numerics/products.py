@@ -30,9 +30,9 @@ WIDE = 256
 # Numbers in a cache line, and sparse entries between fetching a row and using it.
 LINE, AHEAD = 8, 16
 
-# Vectors of a row that each kind of tile keeps in registers, of which AVX-512 has twice as many.
+# Vectors of a row that a tile keeps in registers, of which AVX-512 has twice as many.
 # What is left of the row goes three vectors at a time, and then one at a time.
-ROW_TILE, SPARSE_TILE = 7 if LANES == 8 else 4, 7
+ROW_TILE = 7 if LANES == 8 else 4
 
 Four = tuple[float, float, float, float]
 
@@ -99,8 +99,14 @@ def _summed(shares: list[Matrix], width: int) -> Matrix:
 
 @inline
 def tile_ends(width: int, tile: int) -> tuple[int, int]:
-    """Where the whole tiles of a row end, and where the groups of three vectors after them do."""
+    """Where the whole tiles of a row end, and where the groups of three vectors after them do.
+
+    A lone vector waits on its own sums, so tiles give way to threes if that leaves none.
+    """
     wide = width - width % (tile * LANES)
+    for end in range(wide, max(wide - 3 * tile * LANES, -1), -tile * LANES):
+        if (width - end) % (3 * LANES) == 0:
+            return end, width
     return wide, width - (width - wide) % (3 * LANES)
 
 
@@ -134,6 +140,14 @@ def dot_four_rows(m: Matrix, j: int, other: Matrix, t: int, width: int) -> Four:
 
 
 @inline
+def _sparse_ends(width: int) -> tuple[int, int, int]:
+    """Where tiles of seven, six and three vectors end. Each tile is a pass over the entries."""
+    seven = width - width % (7 * LANES)
+    six = width - (width - seven) % (6 * LANES)
+    return seven, six, width - (width - six) % (3 * LANES)
+
+
+@inline
 def _prefetch_tile(matrix: Matrix, indices: Columns, entry: int, at: int, n: int) -> None:
     """A few lines with each entry overlap the arithmetic. A whole step's at once would stall it."""
     row = indices[min(np.uint64(entry) + np.uint64(AHEAD), np.uint64(len(indices) - 1))]
@@ -155,13 +169,15 @@ def _gather_tile(rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int
 def gather(rows: SparseParts, matrix: Matrix) -> Matrix:
     width = matrix.shape[1]
     products = aligned_empty(len(rows[2]), width)
-    wide, narrow = tile_ends(width, SPARSE_TILE)
+    seven, six, three = _sparse_ends(width)
     for t in range(len(products)):
-        for at in range(0, wide, SPARSE_TILE * LANES):
-            _gather_tile(rows, matrix, products, t, at, SPARSE_TILE)
-        for at in range(wide, narrow, 3 * LANES):
-            _gather_tile(rows, matrix, products, t, at, 3)
-        for at in range(narrow, width, LANES):
+        for at in range(0, seven, 7 * LANES):
+            _gather_tile(rows, matrix, products, t, at, 7)
+        if six > seven:
+            _gather_tile(rows, matrix, products, t, seven, 6)
+        if three > six:
+            _gather_tile(rows, matrix, products, t, six, 3)
+        for at in range(three, width, LANES):
             _gather_tile(rows, matrix, products, t, at, 1)
     return products
 
@@ -194,14 +210,16 @@ def gather_and_scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: 
     _, indices, start, stop = rows
     products = aligned_empty(*right.shape)
     width = matrix.shape[1]
-    wide, narrow = tile_ends(width, SPARSE_TILE)
+    seven, six, three = _sparse_ends(width)
     for t in range(len(start)):
         for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
             touched[indices[entry]] = True
-        for at in range(0, wide, SPARSE_TILE * LANES):
-            _exchange_tile(matrix, rows, right, products, t, at, SPARSE_TILE)
-        for at in range(wide, narrow, 3 * LANES):
-            _exchange_tile(matrix, rows, right, products, t, at, 3)
-        for at in range(narrow, width, LANES):
+        for at in range(0, seven, 7 * LANES):
+            _exchange_tile(matrix, rows, right, products, t, at, 7)
+        if six > seven:
+            _exchange_tile(matrix, rows, right, products, t, seven, 6)
+        if three > six:
+            _exchange_tile(matrix, rows, right, products, t, six, 3)
+        for at in range(three, width, LANES):
             _exchange_tile(matrix, rows, right, products, t, at, 1)
     return products

@@ -211,8 +211,8 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
         address = cgutils.get_item_pointer(context, builder, matrix, array, values[1:])
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading_as_data = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
-        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), *for_reading_as_data])
+        read_data_into_second_level = [cgutils.int32_t(flag) for flag in (0, 2, 1)]
+        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), *read_data_into_second_level])
         return context.get_dummy_value()
 
     return types.none(matrix, types.intp, types.intp), emit
