@@ -7,6 +7,7 @@ from sketch_pe.agents.engine.curvature import Curvature, SketchedATD
 from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
 from sketch_pe.agents.engine.one_step import CopyingStepper, FusedStepper, one_value
+from sketch_pe.agents.engine.rounding import is_harmless, next_review
 from sketch_pe.agents.engine.sketching import DenseSketch, SketchLike, make_sketch
 from sketch_pe.agents.engine.stepper import Stepper
 from sketch_pe.agents.engine.stream import Block
@@ -26,6 +27,7 @@ class LeftSketchedATD(SketchedATD):
     name = "atd-l"
     _takes_signals = True
     _copying: CopyingStepper | None = None
+    _next_review, _may_round = 0, False
 
     def __init__(
         self,
@@ -73,6 +75,14 @@ class LeftSketchedATD(SketchedATD):
     def _is_one_sparse_row(self, rows: Rows) -> TypeGuard[SparseRows]:
         is_one = isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)
         return is_one and self._is_plain
+
+    def _bears_float32(self) -> bool:
+        if self._stream.steps >= self._next_review:
+            self._next_review = next_review(self._stream.steps)
+            self._may_round = is_harmless(self._system.transposed, self._root, bool(self._paces))
+            if self._may_round:
+                self._fold()
+        return self._may_round
 
     def _invert(self) -> None:
         system = self._system

@@ -23,7 +23,7 @@ from sketch_pe.core.checks import (
 )
 from sketch_pe.core.locks import Lock
 from sketch_pe.core.numerics.simd import LANES
-from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, public_rows
+from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, is_float32, public_rows
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk, Transitions, as_chunk
 
@@ -64,7 +64,7 @@ class Learner(ABC):
     # Whether a sweep gains by first confining the features to the space that the data spans.
     _gains_by_confining: ClassVar[bool] = False
     # As many steps' sketched rows as the first-level cache holds.
-    _dense_block: ClassVar[int] = 40
+    _dense_block: ClassVar[int] = 48
     _remedy: ClassVar[str] = "Rescale the features or the rewards, or use a smaller xi."
     # The discounts that it is known to have learned under.
     _gammas: tuple[float, ...] = ()
@@ -129,6 +129,8 @@ class Learner(ABC):
             size = self._block_size(chunk.x)
             for start in range(0, steps, size):
                 part = chunk if steps <= size else chunk.between(start, start + size)
+                if is_float32(part.x) and not self._bears_float32():
+                    part = part.in_float64()
                 self._absorb(self._stream.prepare(part))
         self._check_stable()
 
@@ -182,6 +184,10 @@ class Learner(ABC):
 
     def _block_size(self, rows: Rows) -> int:
         return SPARSE_BLOCK if isinstance(rows, SparseRows) else self._dense_block
+
+    def _bears_float32(self) -> bool:
+        """Whether the next block's products may be rounded to float32."""
+        return False
 
     def _absorb(self, block: Block) -> None:
         """Learn from a block, which other learners may share."""

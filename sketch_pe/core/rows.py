@@ -15,6 +15,7 @@ from sketch_pe.core.numerics.jit import kernel
 MAX_FEATURES = 2**31 - 1
 # Dense rows of this many numbers come from memory, where a kernel scans them faster than NumPy.
 LARGE = 2**20
+FLOAT32_STEPS, FLOAT32_FEATURES = 24, 512
 
 SparseParts: TypeAlias = tuple[Vector, Columns, Indices, Indices]
 RowsLike: TypeAlias = "ArrayLike | sparse.sparray | sparse.spmatrix"
@@ -71,6 +72,18 @@ def as_rows(name: str, rows: Any) -> Rows:
     if dense.ndim != 2:
         raise ValueError(f"{name} must have shape (rows, features), but has shape {dense.shape}.")
     return dense
+
+
+def is_float32(rows: Any) -> bool:
+    return isinstance(rows, np.ndarray) and rows.dtype == np.float32
+
+
+def may_stay_float32(rows: Any) -> bool:
+    """Whether a user's rows are sound float32 that kernels can take, and enough to gain by it."""
+    if not (is_float32(rows) and rows.ndim == 2 and rows.flags.carray):
+        return False
+    enough = len(rows) >= FLOAT32_STEPS and rows.shape[1] >= FLOAT32_FEATURES
+    return enough and math.isfinite(squared_norm(np.asarray(rows)))
 
 
 def _checked_sparse(name: str, rows: Any) -> SparseRows:

@@ -1,20 +1,21 @@
 """The data that learners eat: `Transitions` from users, `Chunk` once it is known to be sound."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Mask, Vector
 from sketch_pe.core.checks import finite_array, float_array
-from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, dense_rows
+from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, dense_rows, is_float32, may_stay_float32
 
 
 class Chunk(NamedTuple):
     """Transitions that need no checking. `x` and `x_next` are both dense or both sparse.
 
-    `reward` has shape (T,), or (T, m) for two or more signals.
+    `reward` has shape (T,), or (T, m) for two or more signals. Only a chunk from
+    `Transitions` can have dense rows in float32.
     """
 
     x: Rows
@@ -37,6 +38,9 @@ class Chunk(NamedTuple):
         x, reward, discount, x_next, first, rho = self
         return Chunk(x[part], reward[part], discount[part], x_next[part], first[part], rho[part])
 
+    def in_float64(self) -> "Chunk":
+        return self._replace(x=np.asarray(self.x, float), x_next=np.asarray(self.x_next, float))
+
     def public(self) -> "Transitions":
         """Arrays of the receiver's own. Here x and x_next may be two views of one array."""
         x, x_next = (
@@ -52,7 +56,8 @@ class Transitions:
     """T transitions, which follow on from each other and from the last update unless `first`.
 
     Args:
-        x: Features of the states left: a dense (T, d) array or SciPy sparse rows.
+        x: Features of the states left: a dense (T, d) array or SciPy sparse rows. A float64 or
+            float32 array may be kept without a copy. ATD-L is faster on long rows in float32.
         reward: The T rewards, or a (T, m) array to predict m signals at once. Here and below, one
             value stands for all T.
         discount: The discount on leaving each state: 0 on termination, otherwise γ.
@@ -85,7 +90,12 @@ class Transitions:
         first: ArrayLike | None = None,
         rho: ArrayLike | None = None,
     ) -> None:
-        rows, next_rows = as_rows("x", x), as_rows("x_next", x_next)
+        rows: Rows
+        next_rows: Rows
+        if may_stay_float32(x) and may_stay_float32(x_next):
+            rows, next_rows = np.asarray(x), np.asarray(x_next)
+        else:
+            rows, next_rows = as_rows("x", x), as_rows("x_next", x_next)
         if rows.shape != next_rows.shape:
             raise ValueError(
                 f"x has shape {rows.shape} and x_next {next_rows.shape}; they must match."
@@ -104,6 +114,16 @@ class Transitions:
         vars(self).update(chunk._asdict(), _chunk=chunk)
         if isinstance(rows, SparseRows):
             vars(self).update(x=x.tocsr(), x_next=x_next.tocsr())  # type: ignore[union-attr]
+        elif is_float32(rows):
+            del vars(self)["x"], vars(self)["x_next"]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Rows that stayed in float32 are shown in float64, as all others are."""
+            if name not in ("x", "x_next"):
+                raise AttributeError(f"'Transitions' object has no attribute {name!r}")
+            return vars(self).setdefault(name, getattr(self._chunk, name).astype(float))
 
     def __len__(self) -> int:
         return self._chunk.steps

@@ -12,7 +12,7 @@ from sketch_pe.core.numerics.products import add_outer, multiply, read_and_add_o
 from sketch_pe.core.numerics.simd import pad
 from sketch_pe.core.numerics.threads import allowed_threads, in_shares
 
-SHAPES = [(1, 3, 1), (2, 65, 50), (5, 130, 21), (13, 67, 8), (47, 4501, 50)]
+SHAPES = [(1, 3, 1), (2, 65, 50), (5, 130, 21), (13, 67, 8), (97, 8201, 50)]
 with threadpool_limits(3):
     needs_threads = pytest.mark.skipif(allowed_threads() < 3, reason="BLAS has no threads to allow")
 
@@ -63,7 +63,7 @@ def test_each_step_reads_the_matrix_as_the_last_left_it(shape, dtype, threads):
     assert_close(matrix, expected, dtype)
 
 
-@pytest.mark.parametrize("size", [0, 3, 300_007])
+@pytest.mark.parametrize("size", [0, 3, 800_003])
 def test_squared_norm_counts_every_entry(size, threads):
     assert squared_norm(np.full((1, size), 2.0)) == 4 * size
 

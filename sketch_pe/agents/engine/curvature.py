@@ -17,9 +17,8 @@ from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import (
     WEIGHTS,
     LazyVectors,
-    accumulate,
     add_trace,
-    dot_then_add,
+    read_and_move,
     staggered,
 )
 from sketch_pe.agents.engine.pacing import (
@@ -52,6 +51,8 @@ from sketch_pe.core.state import Saved, State
 # The inverse is rebuilt from the sums no more often than this, and no more often than once in so
 # many steps for each column in use, so that rebuilding takes a few percent of the time.
 REFRESH_STEPS, REFRESH_STEPS_A_COLUMN = 2**14, 16
+# Long blocks spare calls and passes over S and M, until their rows outgrow the last cache.
+DENSE_BLOCK_BYTES = 12 * 2**20
 
 
 class Curvature(NamedTuple):
@@ -71,12 +72,12 @@ def accelerated_step(learned: Learned, step: Step) -> float:
     """Pan, White and White (2017), with the curvature's part of the step taken in c."""
     u, e, _, (c, probe, direction, gain, turn, pace, sums) = learned
     kappa = dot_rows(direction, step.t, c, 0) if len(turn) else 0.0
-    delta = step.reward - dot_then_add(u, -kappa, step.d) - dot_rows(probe, step.t, c, 0)
+    x = paced(step, pace, sums) if len(pace) else step.x
+    in_u = read_and_move(u, -kappa, step.d, step.rho * step.c * step.lambda_, step.rho, x)
+    delta = step.reward - in_u - dot_rows(probe, step.t, c, 0)
     if len(turn):
         add_row(c, 0, kappa, turn, step.t)
     add_row(c, 0, delta * gain[step.t], direction, step.t)
-    x = paced(step, pace, sums) if len(pace) else step.x
-    accumulate(e, step.rho * step.c * step.lambda_, step.rho, x)
     add_trace(u, step.alpha * delta / (damping(step, e) if len(pace) else 1.0))
     return delta
 
@@ -220,6 +221,12 @@ class SketchedATD(Accelerated):
     @abstractmethod
     def _curvature(self, block: Block) -> Curvature:
         """Add the block to the sums and to the inverse."""
+
+    def _block_size(self, rows: Rows) -> int:
+        if isinstance(rows, SparseRows):
+            return super()._block_size(rows)
+        fitting = DENSE_BLOCK_BYTES // (self._dense_block * rows.itemsize * self.n_features)
+        return self._dense_block * min(max(fitting, 1), 4)
 
     def _apply(self, block: Block) -> None:
         if self._ridge.settle(block):

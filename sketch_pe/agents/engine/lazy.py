@@ -172,17 +172,6 @@ def add(v: Lazy, factor: float, x: Row) -> None:
 
 
 @in_place
-def dot_then_add(w: Lazy, factor: float, d: Row) -> float:
-    """wᵀd, and then w += factor·d, in one pass. No index of d may repeat."""
-    (values, columns, start, stop), offset, total = d, w.factors[WEIGHTS, OFFSET], 0.0
-    for entry in range(np.uint64(start), np.uint64(stop)):
-        j, value = column_of(columns, entry), values[entry]
-        total += value * (w.vectors[WEIGHTS, j] + offset * w.vectors[TRACE, j])
-        w.vectors[WEIGHTS, j] += factor * value
-    return total
-
-
-@in_place
 def add_trace(v: Lazy, factor: float) -> None:
     """v += factor·e."""
     change = factor * v.factors[TRACE, SCALE]
@@ -233,9 +222,7 @@ def in_range(scale: float) -> bool:
 def accumulate(e: Lazy, decay: float, factor: float, x: Row) -> None:
     """e ← decay·e + factor·x."""
     (_, vectors, factors, live, is_live), (values, columns, start, stop) = e, x
-    factors[TRACE, SCALE] *= decay
-    if not in_range(factors[TRACE, SCALE]):
-        _rescale(vectors, factors, live, is_live)
+    _decay(e, decay)
     weight, offset = factor / factors[TRACE, SCALE], factors[WEIGHTS, OFFSET]
     (tau, p, y_h), y_y = factors[SECONDARY], factors[TRACE, OVERLAP]
     n_live, p_over_tau = int(factors[BOOKS, N_LIVE]), p / tau
@@ -254,6 +241,40 @@ def accumulate(e: Lazy, decay: float, factor: float, x: Row) -> None:
             n_live += not is_live[j]
             is_live[j] = True
     factors[TRACE, OVERLAP], factors[SECONDARY, OVERLAP], factors[BOOKS, N_LIVE] = y_y, y_h, n_live
+
+
+@in_place
+def read_and_move(w: Lazy, along: float, d: Row, decay: float, factor: float, x: Row) -> float:
+    """wᵀd, and then w += along·d and e ← decay·e + factor·x. No index of d may repeat.
+
+    Dense rows take one pass for all three, since each would wait on the same memory.
+    """
+    (values, columns, start, stop), (_, vectors, factors, _, _) = d, w
+    if columns is None:
+        _decay(w, decay)
+        stop = x[3]
+    weight, offset = factor / factors[TRACE, SCALE], factors[WEIGHTS, OFFSET]
+    total, y_y = 0.0, factors[TRACE, OVERLAP]
+    for entry in range(np.uint64(start), np.uint64(stop)):
+        j, value = column_of(columns, entry), values[entry]
+        u, y = vectors[WEIGHTS, j], vectors[TRACE, j]
+        total += value * (u + offset * y)
+        if columns is None:
+            change = weight * x[0][entry]
+            vectors[TRACE, j], u = y + change, u - offset * change
+            y_y += change * (2 * y + change)
+        vectors[WEIGHTS, j] = u + along * value
+    factors[TRACE, OVERLAP] = y_y
+    if columns is not None:
+        accumulate(w, decay, factor, x)
+    return total
+
+
+@in_place
+def _decay(e: Lazy, decay: float) -> None:
+    e.factors[TRACE, SCALE] *= decay
+    if not in_range(e.factors[TRACE, SCALE]):
+        _rescale(e.vectors, e.factors, e.live, e.is_live)
 
 
 @in_place

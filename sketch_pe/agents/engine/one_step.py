@@ -115,7 +115,8 @@ class FusedStepper(Stepper):
             room = _sparse_row(size), _sparse_row(size), np.empty((1, 2)), scratch
             self._call = bind(_sparse_step, (step, held, work, room), 0, 0.0, 0.0, False)
         else:
-            self._call = bind(_dense_step, (step, held, work), 0, 0.0, 0.0, False)
+            d = aligned_zeros(1, learner.n_features)
+            self._call = bind(_dense_step, (step, held, work, d), 0, 0.0, 0.0, False)
         self._held = held
 
 
@@ -182,10 +183,10 @@ def _sparse_step(bound: Bound, t: int, reward: float, discount: float, first: bo
 
 @bindable
 def _dense_step(bound: Bound, t: int, reward: float, discount: float, first: bool) -> float:
-    step, held, work = unbound(bound)
+    step, held, work, d = unbound(bound)
     x, rewards, discounts, x_next, firsts, _ = step
     rewards[0], discounts[0], firsts[0] = reward, discount, first
-    d, norms = dense_differences(x, discounts, x_next)
+    norms = dense_differences(x, discounts, x_next, d, 0, x.shape[1])
     return _learn_and_read(x, d, norms, t, step, held, work)
 
 

@@ -14,6 +14,7 @@ from sketch_pe.agents.engine.lazy import Lazy, Row, column_of, in_place, trace_s
 from sketch_pe.agents.engine.rules import Step
 from sketch_pe.agents.engine.system import level
 from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.numerics.dense import weighted_sum
 from sketch_pe.core.numerics.simd import aligned_zeros
 from sketch_pe.core.state import Saved, State
 
@@ -41,7 +42,7 @@ Value = TypeVar("Value", float, Vector)
 def paced(step: Step, vectors: Matrix, sums: Vector) -> Row:
     """Count the step, and return x with each feature scaled by its share. A sparse x is reused."""
     values, columns, start, stop = step.x
-    scaled = vectors[SPARE] if columns is None else values
+    scaled = vectors[SPARE].view(values.dtype) if columns is None else values
     total, unit = 0.0, step.rho * step.alpha / FIRST_STEP
     for entry in range(np.uint64(start), np.uint64(stop)):
         j, value = column_of(columns, entry), values[entry]
@@ -128,8 +129,8 @@ class Pace:
         """A feature never visited gets the mean weight, or 0 if it was seen at an episode's end."""
         visits, _, sums, _, ends, _ = self.vectors[:, : self.n_features]
         if not guessed and (total := visits.sum()):
-            weights[visits == 0] = visits @ weights / total
-        weights += level(self.target - sums @ weights, sums.sum(), self.sums[PEAK_TERM])
+            weights[visits == 0] = weighted_sum(visits, weights) / total
+        weights += level(self.target - weighted_sum(sums, weights), sums.sum(), self.sums[PEAK_TERM])
         weights[(visits == 0) & (ends > 0)] = 0.0
 
     def export(self) -> State:

@@ -1,6 +1,7 @@
 """A sketch as learners hold it: checked, transposed, and ready to apply to blocks of rows."""
 
 import weakref
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from sketch_pe.core.checks import canonical_name, count, require_memory
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.numerics.products import multiply
 from sketch_pe.core.numerics.simd import pad, padded
-from sketch_pe.core.rows import Rows, RowsLike, SparseParts, SparseRows, as_rows
+from sketch_pe.core.rows import Rows, RowsLike, SparseParts, SparseRows, as_rows, is_float32
 from sketch_pe.core.state import Saved, State
 
 DEFAULT_K = 50
@@ -48,7 +49,13 @@ class DenseSketch(Sketch):
         super().__init__(*matrix.shape)
         self.columns = pad(matrix.T)
 
+    @cached_property
+    def _rounded(self) -> Matrix:
+        return pad(self.columns, dtype=np.float32)
+
     def apply(self, rows: Rows) -> Matrix:
+        if is_float32(rows):
+            return pad(multiply(rows, self._rounded)[:, : self.k])
         return multiply(rows, self.columns)
 
     def expand(self, coefficients: Vector) -> Vector:

@@ -18,6 +18,7 @@ from sketch_pe.core.numerics.simd import (
     store,
     zeros,
 )
+from sketch_pe.core.numerics.threads import summed
 from sketch_pe.core.rows import Rows, SparseParts, SparseRows, dense_rows
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk
@@ -105,7 +106,8 @@ class Stream:
             difference = SparseRows(*parts, d)
         else:
             assert isinstance(x_next, np.ndarray)
-            difference, norms = dense_differences(x, discount, x_next)
+            difference = staggered_empty(*x.shape, x.dtype)
+            norms = summed(dense_differences, *x.shape, x, discount, x_next, difference)
         scalar = reward
         if reward.ndim == 2:
             scalar = _total_sizes(reward) if self.sizes_signals else np.zeros(len(reward))
@@ -232,20 +234,22 @@ def sparse_differences_into(
 
 
 @kernel
-def dense_differences(x: Matrix, discount: Vector, x_next: Matrix) -> tuple[Matrix, Matrix]:
-    steps, d = x.shape
-    difference, norms = staggered_empty(steps, d), np.empty((steps, 2))
-    for t in range(steps):
+def dense_differences(
+    x: Matrix, discount: Vector, x_next: Matrix, difference: Matrix, start: int, stop: int
+) -> Matrix:
+    """Fill these columns of d, and any padding after them. Returns their ‖x‖² and ‖d‖²."""
+    norms = np.empty((len(x), 2))
+    for t in range(len(x)):
         gamma, x_norm, d_norm = discount[t], 0.0, 0.0
-        for j in range(d):
-            value = x[t, j] - gamma * x_next[t, j]
-            x_norm += x[t, j] * x[t, j]
+        for j in range(np.uint64(start), np.uint64(stop)):
+            here = np.float64(x[t, j])
+            difference[t, j] = value = here - gamma * x_next[t, j]
+            x_norm += here * here
             d_norm += value * value
-            difference[t, j] = value
-        for j in range(d, difference.shape[1]):
+        for j in range(stop, difference.shape[1] if stop == x.shape[1] else stop):
             difference[t, j] = 0.0
         norms[t, 0], norms[t, 1] = x_norm, d_norm
-    return difference, norms
+    return norms
 
 
 @kernel

@@ -9,6 +9,7 @@ from sketch_pe.agents.engine.sketching import Sketch
 from sketch_pe.agents.engine.stream import DISCOUNT, Block
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import positive, require_memory
+from sketch_pe.core.numerics.dense import times_columns
 from sketch_pe.core.numerics.products import add_outer, multiply, read_and_add_outer
 from sketch_pe.core.numerics.simd import aligned_zeros, padded
 from sketch_pe.core.rows import Rows, public_rows
@@ -147,7 +148,7 @@ class System:
         """Mᵀc for each padded column c."""
         touched = self.touched()
         if 8 * len(touched) > self.n_columns:
-            return self.transposed[: self.n_columns] @ coefficients
+            return times_columns(self.transposed[: self.n_columns], coefficients)
         result = np.zeros((self.n_columns, coefficients.shape[1]))
         result[touched] = self.transposed[touched] @ coefficients
         return result

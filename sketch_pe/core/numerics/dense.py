@@ -1,13 +1,19 @@
 """Kernels on dense rows, in float64 or float32. Each takes a share, from `start` to `stop`.
 
 A panel of the tall matrix stays in the first-level cache while a block of steps passes it, a few
-steps at a time in registers.
+steps at a time in registers. Between blocks even a dot product avoids BLAS, which would leave its
+threads spinning on the cores that ours need.
 """
+
+from typing import Any
+
+import numpy as np
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.jit import inline, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
+    LINE,
     aligned_empty,
     copy_vector,
     fma,
@@ -18,17 +24,39 @@ from sketch_pe.core.numerics.simd import (
     spread,
     store,
 )
-from sketch_pe.core.numerics.threads import in_shares
+from sketch_pe.core.numerics.threads import summed
 
-# Rows in a panel.
-DEPTH = 64
+# Rows in a panel, and steps between fetching one and using it.
+DEPTH, AHEAD = 64, 8
 # Vectors of a row that each kind of tile keeps in registers, of which AVX-512 has twice as many.
 PRODUCT_TILE, EXCHANGE_TILE = (6, 3) if LANES == 8 else (3, 2)
 
 
 def squared_norm(matrix: Matrix) -> float:
-    """The sum of all squares. BLAS would leave its threads spinning on the cores that ours need."""
-    return sum(in_shares(_sum_of_squares, 1, matrix.size, matrix.reshape(-1)))
+    return summed(_sum_of_squares, 1, matrix.size, matrix.reshape(-1))
+
+
+def weighted_sum(weights: Vector, terms: Vector) -> Any:
+    """weights @ terms, for a vector or matrix of terms."""
+    return np.einsum("j,j", weights, terms) if terms.ndim == 1 else weights @ terms
+
+
+def times_columns(matrix: Matrix, columns: Matrix) -> Matrix:
+    """matrix @ columns."""
+    if columns.shape[1] > 1:
+        return matrix @ columns
+    return _times_vector(matrix, np.ascontiguousarray(columns[:, 0]))[:, None]
+
+
+@kernel
+def _times_vector(matrix: Matrix, vector: Vector) -> Vector:
+    result = np.empty(len(matrix))
+    for j in range(len(matrix)):
+        total = 0.0
+        for i in range(len(vector)):
+            total += matrix[j, i] * vector[i]
+        result[j] = total
+    return result
 
 
 @kernel
@@ -46,11 +74,17 @@ def _sum_of_squares(values: Vector, start: int, stop: int) -> float:
 
 
 @inline
-def _fetch(matrix: Matrix, row: int, rows: int, column: int) -> None:
-    """Ask for what these rows will need with the next panel."""
-    for each in range(row, row + rows):
-        for ahead in range(DEPTH, 2 * DEPTH, 8 * lanes(matrix) // LANES):
-            prefetch(matrix, each, column + ahead)
+def _fetch(rows: Matrix, t: int, count: int, matrix: Matrix, first: int) -> None:
+    """While `count` steps pass a panel, ask for as many later steps, and rows of the next panel."""
+    for each in range(t, t + count):
+        step, start = each + AHEAD, first
+        if step >= len(rows):
+            step, start = step - len(rows), first + DEPTH
+        for column in range(0, DEPTH, LINE * lanes(rows) // LANES):
+            prefetch(rows, step, start + column)
+        if each < DEPTH:
+            for column in range(0, matrix.shape[1], LINE * lanes(matrix) // LANES):
+                prefetch(matrix, first + DEPTH + each, column)
 
 
 @inline
@@ -71,7 +105,7 @@ def _add_product(c: Matrix, a: Matrix, b: Matrix, rows: range, inner: range) -> 
         depth = range(first, min(first + DEPTH, inner.stop))
         for i in range(rows.start, rows.stop, 8):
             for four in range(i, min(i + 8, rows.stop), 4):
-                _fetch(a, four, 4, first)
+                _fetch(a, four, 4, b, first)
                 for at in range(0, wide, PRODUCT_TILE * step):
                     _product_tile(c, a, b, four, depth, at, 4, PRODUCT_TILE)
             for at in range(wide, width, step):
@@ -83,12 +117,7 @@ def product(a: Matrix, b: Matrix, start: int, stop: int) -> Matrix:
     """a[:, start:stop] @ b[start:stop]."""
     c = aligned_empty(len(a), b.shape[1], b.dtype)
     c.fill(0)
-    if len(a) != 1:
-        _add_product(c, a, b, range(len(c)), range(start, stop))
-        return c
-    for j in range(start, stop):
-        for at in range(0, b.shape[1], lanes(b)):
-            store(c, 0, at, fma(spread(a, 0, j, 1), load(b, j, at, 1), load(c, 0, at, 1)))
+    _add_product(c, a, b, range(len(c)), range(start, stop))
     return c
 
 
@@ -120,11 +149,11 @@ def _exchange_tile(
 
 
 @inline
-def _exchange_panel(panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix) -> None:
+def _exchange_panel(matrix: Matrix, panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix) -> None:
     width, step = panel.shape[1], lanes(panel)
     wide = width - width % (EXCHANGE_TILE * step)
     for t in range(0, len(rows), 3):
-        _fetch(rows, t, 3, first)
+        _fetch(rows, t, 3, matrix, first)
         for at in range(0, wide, EXCHANGE_TILE * step):
             _exchange_tile(panel, rows, first, right, out, t, at, EXCHANGE_TILE)
         for at in range(wide, width, step):
@@ -149,7 +178,7 @@ def exchange(matrix: Matrix, rows: Matrix, right: Matrix, start: int, stop: int)
     """For each step, read rows[t] @ matrix and then add the outer product of rows[t], right[t]."""
     right, products = _in_threes(right, rows)
     for first in range(start, stop, DEPTH):
-        _exchange_panel(matrix[first : min(first + DEPTH, stop)], rows, first, right, products)
+        _exchange_panel(matrix, matrix[first : min(first + DEPTH, stop)], rows, first, right, products)
     return products[: len(rows)]
 
 
@@ -164,7 +193,7 @@ def exchange_rounded(matrix: Matrix, rows: Matrix, right: Matrix, start: int, st
         for j in range(len(original)):
             for at in range(0, matrix.shape[1], LANES):
                 copy_vector(original, panel, j, at)
-        _exchange_panel(panel[: len(original)], rows, first, right, products)
+        _exchange_panel(matrix, panel[: len(original)], rows, first, right, products)
         for j in range(len(original)):
             for at in range(0, matrix.shape[1], LANES):
                 copy_vector(panel, original, j, at)

@@ -12,6 +12,7 @@ from sketch_pe.core.numerics.dense import add_product, exchange, exchange_rounde
 from sketch_pe.core.numerics.jit import inline, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
+    LINE,
     aligned_empty,
     fma,
     load,
@@ -22,13 +23,13 @@ from sketch_pe.core.numerics.simd import (
     total,
     zeros,
 )
-from sketch_pe.core.numerics.threads import in_shares
+from sketch_pe.core.numerics.threads import in_shares, summed
 from sketch_pe.core.rows import Rows, SparseParts, SparseRows
 
 # From this many columns on, the matrix is not narrow and BLAS is faster.
 WIDE = 256
-# Numbers in a cache line, and sparse entries between fetching a row and using it.
-LINE, AHEAD = 8, 16
+# Sparse entries between fetching a row and using it.
+AHEAD = 16
 
 # Vectors of a row that a tile keeps in registers, of which AVX-512 has twice as many.
 # What is left of the row goes three vectors at a time, and then one at a time.
@@ -38,11 +39,11 @@ Four = tuple[float, float, float, float]
 
 
 def multiply(rows: Rows, matrix: Matrix) -> Matrix:
-    """rows @ matrix."""
+    """rows @ matrix, where both have the same precision."""
     assert matrix.shape[1] % LANES == 0, "whole vectors would overrun a matrix that is not padded"
     if isinstance(rows, SparseRows):
         return gather(rows.parts, matrix)
-    return _summed(in_shares(product, len(rows), len(matrix), rows, matrix), matrix.shape[1])
+    return summed(product, len(rows), len(matrix), rows, matrix)
 
 
 def add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> None:
@@ -79,22 +80,16 @@ def take_padded(matrix: Matrix, rows: Indices) -> Matrix:
 def read_and_add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> Matrix:
     """As `add_outer`, also returning each row's product with the matrix just before it is added.
 
-    A sparse row may not repeat an index, and dense rows must be padded.
+    A sparse row may not repeat an index, and dense rows must be padded. Given float32 rows it
+    works in float32, and rounds the matrix to that.
     """
     if isinstance(rows, SparseRows):
         return gather_and_scatter(matrix, touched, rows.parts, right)
     touched[:] = True
-    in_precision = exchange if rows.dtype == matrix.dtype else exchange_rounded
-    shares = in_shares(in_precision, len(rows), len(matrix), matrix, rows, right)
-    return _summed(shares, matrix.shape[1])
-
-
-def _summed(shares: list[Matrix], width: int) -> Matrix:
-    """The sum of the threads' products, in float64."""
-    total = shares[0] if shares[0].dtype == np.float64 else pad(shares[0][:, :width])
-    for share in shares[1:]:
-        total += share[:, :width]
-    return total
+    operands = (len(rows), len(matrix), matrix, rows, right)
+    if rows.dtype == np.float32:
+        return pad(summed(exchange_rounded, *operands)[:, : matrix.shape[1]])
+    return summed(exchange, *operands)
 
 
 @inline

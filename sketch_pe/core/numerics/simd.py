@@ -20,6 +20,8 @@ from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.numerics.jit import CPU_FEATURES, inline
 
 LANES = 8 if "+avx512f" in CPU_FEATURES else 4
+# The float64 in a cache line.
+LINE = 8
 
 Registers: TypeAlias = Any
 

@@ -4,6 +4,7 @@ So OMP_NUM_THREADS and threadpoolctl govern both, and a worker that keeps to one
 """
 
 import functools
+import operator
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -15,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 Result = TypeVar("Result")
 
 # With fewer of the rows' numbers than this, waking a thread takes longer than its share.
-LEAST_SHARE = 2**16
+LEAST_SHARE = 2**18
 # Shares begin at multiples of this, so that none splits a tile or a cache line.
 GRAIN = 64
 
@@ -50,3 +51,8 @@ def in_shares(
         return [kernel(*arguments, *first), *(each.result() for each in others)]
     finally:
         wait(others)
+
+
+def summed(kernel: Callable[..., Result], steps: int, length: int, *arguments: Any) -> Result:
+    """The sum of what the shares return, made in place so that it keeps the first's alignment."""
+    return functools.reduce(operator.iadd, in_shares(kernel, steps, length, *arguments))
