@@ -1,15 +1,19 @@
 """ATD-L against the plain baseline, and its rivals against ATD-L. Times include checking input."""
 
+import copy
+import time
 import tracemalloc
 from functools import partial
 
 import numpy as np
 import scipy.linalg
 from scipy import sparse
+from threadpoolctl import ThreadpoolController
 
 import sketch_pe as spe
 from benchmarks.baseline import indexed_atd_l, plain_atd_l
 from benchmarks.harness import Figure, best_times
+from benchmarks.tuned import truth_of
 from benchmarks.workloads import domain, encoded, feed, fine_tiles, preset, user_arrays
 from sketch_pe.agents.sketches import gaussian
 
@@ -22,6 +26,11 @@ class Work:
     def __init__(self, env, features, steps):
         self.arrays = user_arrays(encoded(env, features, steps))
         self.steps, self.d = steps, features.n_features
+
+    def in_float32(self):
+        work = copy.copy(self)
+        work.arrays = [each.astype(np.float32) if each.ndim == 2 else each for each in self.arrays]
+        return work
 
     def job(self, agent):
         """One agent learns on and on, so that a step's time leaves out drawing the sketch."""
@@ -80,7 +89,7 @@ def on_tiles(car):
         middle.atd_l(), large.atd_l(), middle.baseline(30), middle.indexed_baseline(60)
     )
     detail = f"{ours:.2f} against {plain:,.0f} µs"
-    yield Figure("The same, d = 32,768, 48 active", plain / ours, "×", 1000, detail=detail)
+    yield Figure("The same, d = 32,768, 48 active", plain / ours, "×", 1200, detail=detail)
     yield over_indexed(ours, indexed)
     yield Figure(
         "A step at d = 2²⁰ over one at 32,768",
@@ -99,13 +108,43 @@ def on_tiles(car):
 
 def on_rbfs(env, steps, target):
     work = Work(env, preset(env, "rbf"), steps)
-    ours, plain, a_flop = microseconds(work.atd_l(), work.baseline(steps // 20), square_product())
+    ours, single, plain, a_flop = microseconds(
+        work.atd_l(), work.in_float32().atd_l(), work.baseline(steps // 20), square_product()
+    )
     detail = f"{ours:.1f} against {plain:,.0f} µs"
     yield Figure(
         f"ATD-L over baseline, RBF, d = {work.d:,}", plain / ours, "×", target, None, detail
     )
     share, detail = 100 * 6 * work.d * K * a_flop / ours, f"of {1e-3 / a_flop:.0f} GFlop/s"
-    yield Figure("Its share of GEMM speed, counting 6dk flops", share, "%", 60, detail=detail)
+    yield Figure("Its share of GEMM speed, counting 6dk flops", share, "%", 70, detail=detail)
+    yield Figure("In float32, over float64", ours / single, "×", 1.7, detail=f"{single:.1f} µs")
+
+
+def on_two_threads(env):
+    job, steps = Work(env, preset(env, "rbf"), 1000).atd_l()
+    pools = ThreadpoolController()
+
+    def shared():
+        with pools.limit(limits=2):
+            job()
+
+    one, two = 1e6 * np.array(best_times(job, shared, clock=time.perf_counter)) / steps
+    detail = f"{two:.0f} against {one:.0f} µs"
+    yield Figure("Two threads over one, RBF, d = 14,400", one / two, "×", 1.6, detail=detail)
+
+
+def float32_error(env, steps):
+    features, truth = preset(env, "rbf"), truth_of(env)
+    work, probes = Work(env, features, steps), features._encode(truth.observations)
+
+    def rmse(work, options):
+        agent = feed(spe.LeftSketchedATD(work.d, seed=0, **options), work.arrays)
+        return np.sqrt(np.mean((agent.predict(probes) - truth.values) ** 2))
+
+    for title, options in (("given", {"eta": ETA, "xi": 1}), ("left out", {})):
+        double, single = rmse(work, options), rmse(work.in_float32(), options)
+        title = f"Change in RMSE in float32, d = {work.d:,}, η {title}"
+        yield Figure(title, 100 * abs(single / double - 1), "%", at_most=1, detail=f"{double:.3g}")
 
 
 def rivals(car):
@@ -144,10 +183,10 @@ def first_order(car):
             kind(d) for kind in (spe.TrueOnlineTD, spe.EmphaticTD, spe.TDC, spe.GTD2, spe.TDRC)
         ]
         td, *times = microseconds(*map(work.job, [spe.TD(d), *agents]))
-        for agent, time in zip(agents, times, strict=True):
+        for agent, ours in zip(agents, times, strict=True):
             name = "td with replacing traces" if agent.name == "td" else agent.name
-            title, detail = f"{name} over td, tiles, d = {d:,}", f"{time:.2f} against {td:.2f} µs"
-            yield Figure(title, time / td, "×", at_most=3, detail=detail)
+            title, detail = f"{name} over td, tiles, d = {d:,}", f"{ours:.2f} against {td:.2f} µs"
+            yield Figure(title, ours / td, "×", at_most=3, detail=detail)
 
 
 def default_step(car):
@@ -179,6 +218,9 @@ def figures():
     yield from on_tiles(car)
     yield from on_rbfs(car, 5000, target=14)
     yield from on_rbfs(domain("Acrobot"), 1000, target=12)
+    yield from on_two_threads(domain("Acrobot"))
+    yield from float32_error(car, 20_000)
+    yield from float32_error(domain("Acrobot"), 3000)
     yield from rivals(car)
     yield from sparse_td(car)
     yield from first_order(car)

@@ -23,7 +23,15 @@ from sketch_pe.core.checks import (
 )
 from sketch_pe.core.locks import Lock
 from sketch_pe.core.numerics.simd import LANES
-from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, is_float32, public_rows
+from sketch_pe.core.rows import (
+    PublicRows,
+    Rows,
+    RowsLike,
+    SparseRows,
+    as_rows,
+    is_float32,
+    public_rows,
+)
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk, Transitions, as_chunk
 

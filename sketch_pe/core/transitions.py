@@ -8,7 +8,16 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Mask, Vector
 from sketch_pe.core.checks import finite_array, float_array
-from sketch_pe.core.rows import PublicRows, Rows, RowsLike, SparseRows, as_rows, dense_rows, is_float32, may_stay_float32
+from sketch_pe.core.rows import (
+    PublicRows,
+    Rows,
+    RowsLike,
+    SparseRows,
+    as_rows,
+    dense_rows,
+    is_float32,
+    may_stay_float32,
+)
 
 
 class Chunk(NamedTuple):

@@ -130,7 +130,9 @@ class Pace:
         visits, _, sums, _, ends, _ = self.vectors[:, : self.n_features]
         if not guessed and (total := visits.sum()):
             weights[visits == 0] = weighted_sum(visits, weights) / total
-        weights += level(self.target - weighted_sum(sums, weights), sums.sum(), self.sums[PEAK_TERM])
+        weights += level(
+            self.target - weighted_sum(sums, weights), sums.sum(), self.sums[PEAK_TERM]
+        )
         weights[(visits == 0) & (ends > 0)] = 0.0
 
     def export(self) -> State:

@@ -106,7 +106,7 @@ class Stream:
             difference = SparseRows(*parts, d)
         else:
             assert isinstance(x_next, np.ndarray)
-            difference = staggered_empty(*x.shape, x.dtype)
+            difference = staggered_empty(len(x), x.shape[1], x.dtype)
             norms = summed(dense_differences, *x.shape, x, discount, x_next, difference)
         scalar = reward
         if reward.ndim == 2:

@@ -149,7 +149,9 @@ def _exchange_tile(
 
 
 @inline
-def _exchange_panel(matrix: Matrix, panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix) -> None:
+def _exchange_panel(
+    matrix: Matrix, panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix
+) -> None:
     width, step = panel.shape[1], lanes(panel)
     wide = width - width % (EXCHANGE_TILE * step)
     for t in range(0, len(rows), 3):
@@ -178,7 +180,9 @@ def exchange(matrix: Matrix, rows: Matrix, right: Matrix, start: int, stop: int)
     """For each step, read rows[t] @ matrix and then add the outer product of rows[t], right[t]."""
     right, products = _in_threes(right, rows)
     for first in range(start, stop, DEPTH):
-        _exchange_panel(matrix, matrix[first : min(first + DEPTH, stop)], rows, first, right, products)
+        _exchange_panel(
+            matrix, matrix[first : min(first + DEPTH, stop)], rows, first, right, products
+        )
     return products[: len(rows)]
 
 

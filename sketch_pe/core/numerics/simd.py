@@ -214,7 +214,9 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         read_data_into_second_level = [cgutils.int32_t(flag) for flag in (0, 2, 1)]
-        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), *read_data_into_second_level])
+        builder.call(
+            hint, [builder.bitcast(address, cgutils.voidptr_t), *read_data_into_second_level]
+        )
         return context.get_dummy_value()
 
     return types.none(matrix, types.intp, types.intp), emit
