@@ -1,8 +1,7 @@
 """Features that are cosines of linear functions of the observation."""
 
 import math
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import count
+from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import Rows
 from sketch_pe.core.state import Saved, State
@@ -21,7 +21,7 @@ from sketch_pe.features.inputs import SmoothInputs
 TAYLOR = [(-1) ** i * math.tau ** (2 * i + 1) / math.factorial(2 * i + 1) for i in range(12)]
 NEAREST = Polynomial(TAYLOR).convert(kind=Chebyshev, domain=[0, 1 / 16]).truncate(8)
 SINE = tuple(NEAREST.convert(kind=Polynomial).coef[::-1].tolist())
-# With more inputs than this, BLAS finds the turns faster.
+# With more inputs than this, BLAS finds the turns of a batch faster.
 FEW_INPUTS = 4
 
 
@@ -43,20 +43,22 @@ class Cosines(Features):
     def _encode(self, observations: Any) -> Rows:
         at = self._inputs(observations)
         rows = np.empty((len(at), self.n_features))
-        self._filler(at, rows)()
+        if 0 < len(self._origin) <= FEW_INPUTS:
+            _fill_cosines(at, *self._waves, rows)
+        else:
+            np.matmul(at - self._origin, self._frequency, out=rows)
+            _turns_to_cosines(rows, self._phase, self._amplitude)
         return rows
 
     def _encoding(self, at: Matrix) -> Encoding | None:
         if self._inputs.is_category.any():
             return super()._encoding(at)
-        rows = np.empty((len(at), self.n_features))
-        return rows, self._filler(at, rows)
+        rows = np.zeros((len(at), self.n_features))
+        return rows, bind(_fill_bound_cosines, (at, *self._waves, rows))
 
-    def _filler(self, at: Matrix, rows: Matrix) -> Callable[[], object]:
-        origin, frequency, waves = self._origin, self._frequency, (self._phase, self._amplitude)
-        if 0 < len(origin) <= FEW_INPUTS:
-            return partial(_fill_cosines, at, origin, frequency, *waves, rows)
-        return lambda: _turns_to_cosines(np.matmul(at - origin, frequency, out=rows), *waves)
+    @property
+    def _waves(self) -> tuple[Vector, Matrix, Vector, Vector]:
+        return self._origin, self._frequency, self._phase, self._amplitude
 
     def _state(self) -> State:
         return {
@@ -97,3 +99,8 @@ def _fill_cosines(
             for i in range(len(phase)):
                 rows[t, i] = offset * frequency[j, i] + (rows[t, i] if j else 0.0)
         _turns_to_cosines(rows[t : t + 1], phase, amplitude)
+
+
+@bindable
+def _fill_bound_cosines(bound: Bound) -> None:
+    _fill_cosines(*unbound(bound))

@@ -1,6 +1,7 @@
 """The short way from a step to a value, for a loop that reads after every step."""
 
 from collections.abc import Callable
+from functools import partial
 from struct import Struct
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ from numpy import ndarray
 
 from sketch_pe.agents.base import Learner
 from sketch_pe.core.checks import DivergenceError
-from sketch_pe.core.rows import Rows
+from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.spaces import Space, limits
 from sketch_pe.core.types import Observation, Values
 from sketch_pe.evaluation.estimate import Estimate
@@ -38,14 +39,16 @@ class OnlineReader:
             isinstance(part._learner, Learner) and part._features is estimate._features
             for part in estimate._parts
         ):
-            points = np.tile(np.clip(0.0, *limits(space)), (2, 1))
-            encoding = estimate._features._encoding(points)
+            point = np.clip(0.0, *limits(space))[None]
+            encoding = estimate._features._encoding(point)
         self._is_able = encoding is not None
         if encoding is None:
             return
-        rows, self._encode = encoding
-        self._points, self._pack = points.data, Struct(f"{points.size}d").pack_into
-        self._is_scalar, self._learn = isinstance(space, Discrete), _learning(estimate, rows, space)
+        x_next, self._encode = encoding
+        x, self._x, self._x_next = _twin(x_next)
+        self._place = partial(Struct(f"{point.size}d").pack_into, point.data, 0)
+        self._is_scalar, self._reached = isinstance(space, Discrete), None
+        self._learn = _learning(estimate, x, x_next, space)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the wrapper makes its own."""
@@ -73,15 +76,17 @@ class OnlineReader:
                 self._drafted.waiting.append(step)
             origin, reached = step[0], step[1]
             try:
-                if self._is_scalar:
-                    self._pack(self._points, 0, origin, reached)
-                else:
-                    self._pack(self._points, 0, *origin, *reached)
+                # A step that leaves from where the last one arrived finds its features there.
+                if origin is not self._reached:
+                    self._place(*(origin,) if self._is_scalar else origin)
+                    self._encode()
+                self._x[:], self._reached = self._x_next, reached
+                self._place(*(reached,) if self._is_scalar else reached)
                 self._encode()
                 value = self._learn(step)
             except BaseException:
                 # The step may be lost, and no trace may cross where it was.
-                self._room = 0
+                self._room, self._reached = 0, None
                 for part in self.estimate._parts:
                     part._after_gap = True
                 raise
@@ -95,11 +100,20 @@ class OnlineReader:
         return None
 
 
-def _learning(estimate: Estimate, rows: Rows, space: Space) -> Learn:
+def _twin(row: Rows) -> tuple[Rows, memoryview, memoryview]:
+    """A copy of a row, and the bytes of the copy and of the row that encoding changes."""
+    if not isinstance(row, SparseRows):
+        return (twin := row.copy()), twin.data.cast("B"), row.data.cast("B")
+    ones, columns, start, stop = row.parts
+    twin = columns.copy()
+    return SparseRows(ones, twin, start, stop, row.shape[1]), twin.data, columns.data
+
+
+def _learning(estimate: Estimate, x: Rows, x_next: Rows, space: Space) -> Learn:
     if isinstance(estimate, GammaEstimates):
-        return _learning_each_gamma(estimate, rows, space)
+        return _learning_each_gamma(estimate, x, x_next, space)
     returns, gamma = estimate._returns, estimate.gamma
-    stepper = cast(Learner, estimate._learner)._stepper(rows[:1], rows[1:])
+    stepper = cast(Learner, estimate._learner)._stepper(x, x_next)
     returns.unnoted = returns.unnoted or Steps(space)
     unnoted = returns.unnoted.waiting
 
@@ -117,8 +131,8 @@ def _learning(estimate: Estimate, rows: Rows, space: Space) -> Learn:
     return learn
 
 
-def _learning_each_gamma(estimate: GammaEstimates, rows: Rows, space: Space) -> Learn:
-    learn_by = {part: _learning(part, rows, space) for part in estimate._parts}
+def _learning_each_gamma(estimate: GammaEstimates, x: Rows, x_next: Rows, space: Space) -> Learn:
+    learn_by = {part: _learning(part, x, x_next, space) for part in estimate._parts}
 
     def learn(step: tuple[Any, ...]) -> Values:
         values: list[Values] = []
