@@ -1,5 +1,6 @@
 """How much memory this process can really have: in a container or a job, less than the machine."""
 
+import functools
 import math
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -12,13 +13,21 @@ CGROUP_LIMITS = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_b
 
 def memory_share() -> float:
     """Half of the least of the limits on this process, and no more than `ulimit` leaves free."""
-    share = min(psutil.virtual_memory().total, cgroup_limit()) / 2
+    share = _machine_limit() / 2
     if hasattr(psutil, "RLIMIT_AS"):
-        process = psutil.Process()
+        import resource
+
         for kind, usage in (psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data"):
-            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-                share = min(share, limit / 2, limit - getattr(process.memory_info(), usage))
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                used = getattr(psutil.Process().memory_info(), usage)
+                share = min(share, limit / 2, limit - used)
     return float(max(share, 0))
+
+
+@functools.cache
+def _machine_limit() -> float:
+    """Read once: it takes a dozen files, and every large array is checked against it."""
+    return min(psutil.virtual_memory().total, cgroup_limit())
 
 
 def cgroup_limit(root: Path = Path("/")) -> float:
