@@ -29,6 +29,7 @@ class OnlineReader:
     """Learns the few steps since the last read, through arrays that are made only once.
 
     The estimate's checks get those steps later, in a batch, and always before they are asked.
+    Any thread may call it.
     """
 
     def __init__(self, estimate: Estimate, recorder: Steps) -> None:
@@ -42,6 +43,10 @@ class OnlineReader:
             point = np.clip(0.0, *limits(space))[None]
             encoding = estimate._features._encoding(point)
         self._is_able = encoding is not None
+        # A second lock would be a twentieth of a step, so the learner's serves where there is one.
+        self._lock = estimate._lock
+        if self._is_able and not isinstance(estimate, GammaEstimates):
+            self._lock = cast(Learner, estimate._learner)._lock
         if encoding is None:
             return
         x_next, self._encode = encoding
@@ -57,7 +62,8 @@ class OnlineReader:
     def allow(self, steps: int, drafted: Steps | None = None) -> None:
         """It may take so many more steps. It leaves them in `drafted` too, if that is given."""
         is_able = self._is_able and not any(part._after_gap for part in self.estimate._parts)
-        self._room, self._drafted = steps if is_able else 0, drafted
+        with self._lock:
+            self._room, self._drafted = steps if is_able else 0, drafted
 
     def has_caught_up(self) -> bool:
         """Learn what it may, and say whether that leaves nothing to be done."""
@@ -66,47 +72,50 @@ class OnlineReader:
 
     def value(self, observation: Observation | None) -> Values | None:
         """None unless it could learn all the steps, and the last of them reached `observation`."""
-        waiting = self._waiting
-        if len(waiting) > FEW_STEPS:
-            return None
-        while waiting and self._room > 0:
-            self._room -= 1
-            step = waiting.pop(0)
-            if self._drafted:
-                self._drafted.waiting.append(step)
-            origin, reached = step[0], step[1]
-            try:
-                # A step that leaves from where the last one arrived finds its features there.
-                if origin is not self._reached:
-                    self._place(*(origin,) if self._is_scalar else origin)
+        with self._lock:
+            waiting = self._waiting
+            while 0 < len(waiting) <= FEW_STEPS and self._room > 0:
+                self._room -= 1
+                step = waiting.pop(0)
+                if self._drafted:
+                    self._drafted.waiting.append(step)
+                origin, reached = step[0], step[1]
+                try:
+                    # A step that leaves from where the last one arrived finds its features there.
+                    if origin is not self._reached:
+                        self._place(*(origin,) if self._is_scalar else origin)
+                        self._encode()
+                    self._x[:], self._reached = self._x_next, reached
+                    self._place(*(reached,) if self._is_scalar else reached)
                     self._encode()
-                self._x[:], self._reached = self._x_next, reached
-                self._place(*(reached,) if self._is_scalar else reached)
-                self._encode()
-                value = self._learn(step)
-            except BaseException:
-                # The step may be lost, and no trace may cross where it was.
-                self._room, self._reached = 0, None
-                for part in self.estimate._parts:
-                    part._after_gap = True
-                raise
-            # A recorder keeps a short array as a list, and anything immutable as it came.
-            if not waiting and (
-                observation.tolist() == reached
-                if type(observation) is ndarray and type(reached) is list
-                else observation is reached
-            ):
-                return value
+                    value = self._learn(step)
+                except BaseException:
+                    self._stop_at_gap()
+                    raise
+                # A recorder keeps a short array as a list, and anything immutable as it came.
+                if not waiting and (
+                    observation.tolist() == reached
+                    if type(observation) is ndarray and type(reached) is list
+                    else observation is reached
+                ):
+                    return value
         return None
+
+    def _stop_at_gap(self) -> None:
+        """A step may be lost, and no trace may cross where it was."""
+        self._room, self._reached = 0, None
+        for part in self.estimate._parts:
+            part._after_gap = True
 
 
 def _twin(row: Rows) -> tuple[Rows, memoryview, memoryview]:
     """A copy of a row, and the bytes of the copy and of the row that encoding changes."""
-    if not isinstance(row, SparseRows):
-        return (twin := row.copy()), twin.data.cast("B"), row.data.cast("B")
-    ones, columns, start, stop = row.parts
-    twin = columns.copy()
-    return SparseRows(ones, twin, start, stop, row.shape[1]), twin.data, columns.data
+    if isinstance(row, SparseRows):
+        ones, columns, start, stop = row.parts
+        own = columns.copy()
+        return SparseRows(ones, own, start, stop, row.shape[1]), own.data, columns.data
+    twin = row.copy()
+    return twin, twin.data.cast("B"), row.data.cast("B")
 
 
 def _learning(estimate: Estimate, x: Rows, x_next: Rows, space: Space) -> Learn:
@@ -136,7 +145,12 @@ def _learning_each_gamma(estimate: GammaEstimates, x: Rows, x_next: Rows, space:
 
     def learn(step: tuple[Any, ...]) -> Values:
         values: list[Values] = []
-        estimate._for_each(lambda part: values.append(learn_by[part](step)))
+
+        def learn_one(part: Estimate) -> None:
+            with cast(Learner, part._learner)._lock:
+                values.append(learn_by[part](step))
+
+        estimate._for_each(learn_one)
         return np.array(values)
 
     return learn

@@ -109,10 +109,9 @@ class Evaluator:
 
     def value(self, observation: Observation) -> Values:
         """The value of one raw observation, as `Estimate.value` gives it."""
-        with self._lock:
-            if self._online and (value := self._online.value(observation)) is not None:
-                return value
-            return self.estimate.value(observation)
+        if self._online and (value := self._online.value(observation)) is not None:
+            return value
+        return self.estimate.value(observation)
 
     def predict(self, observations: Observations) -> Vector:
         """The values of a sequence of raw observations, as `Estimate.predict` gives them."""

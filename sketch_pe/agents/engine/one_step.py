@@ -3,7 +3,6 @@
 On one row, entering each kernel from Python and making its arrays would far outweigh its work.
 """
 
-import copy
 import math
 import weakref
 from operator import is_
@@ -56,21 +55,20 @@ class FusedStepper(Stepper):
 
     def advance(self, reward: float | Vector, discount: float, first: bool) -> Any:
         learner, stream = self._learner, self._stream
-        with learner._lock:
-            now = stream.steps
-            if not (self._next == now < self._stop or self._plan()):
-                return super().advance(reward, discount, first)
-            value = self._call(now - self._start, reward, discount, first)
-            stream.steps = self._next = now + 1
-            learner._until_refresh -= 1
-            if self._pace:
-                self._pace.steps += 1
-            if learner._forgetting:
-                learner._forgetting.steps += 1
-            if math.isfinite(value):
-                return value
-            learner._descents[0].diverged, self._stop = True, -1
-            raise learner._divergence()
+        now = stream.steps
+        if not (self._next == now < self._stop or self._plan()):
+            return super().advance(reward, discount, first)
+        value = self._call(now - self._start, reward, discount, first)
+        stream.steps = self._next = now + 1
+        learner._until_refresh -= 1
+        if self._pace:
+            self._pace.steps += 1
+        if learner._forgetting:
+            learner._forgetting.steps += 1
+        if math.isfinite(value):
+            return value
+        learner._descents[0].diverged, self._stop = True, -1
+        raise learner._divergence()
 
     def _plan(self) -> bool:
         """Prepare for the steps until something is due, and say if there are any."""
@@ -89,10 +87,7 @@ class FusedStepper(Stepper):
             if forgetting:
                 self._plans[WEIGHT, :steps] = forgetting.weights(steps)
             if pace:
-                later = copy.copy(pace)
-                for t in range(steps):
-                    later.steps += 1
-                    self._plans[SHARE, t] = later._share()
+                self._plans[SHARE, :steps] = pace.share(pace.steps + np.arange(1.0, steps + 1))
         self._bind()
         self._next = now
         return True

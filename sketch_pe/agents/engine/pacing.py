@@ -95,17 +95,18 @@ class Pace:
         """A view of 1ᵀb."""
         return self.sums[TARGET_SUM, ...]
 
-    def _kept(self) -> float:
-        """What fading has left of the last pause's sums."""
-        return math.exp2((self._last_pause - self.steps) / self.half_life)
+    def _kept(self, steps: Value) -> Value:
+        """What fading has left of the last pause's sums by then."""
+        kept: Value = 2.0 ** ((self._last_pause - steps) / self.half_life)
+        return kept
 
-    def _share(self) -> float:
-        """The part of the average that is from before the last pause. Step t counts for t."""
-        return (self._last_pause / max(self.steps, 1)) ** 2 * self._kept() ** AVERAGE_FADING
+    def share(self, steps: Value) -> Value:
+        """The part of the average then from before the last pause. Step t counts for t."""
+        return (self._last_pause / steps) ** 2 * self._kept(steps) ** AVERAGE_FADING
 
     def mixed(self, average: Value, latest: Value) -> Value:
         """The average with the steps since the last pause in it."""
-        share = self._share()
+        share = self.share(max(self.steps, 1))
         return share * average + (1 - share) * latest
 
     def pause(self, weights: Vector, guessed: bool) -> None:
@@ -113,11 +114,11 @@ class Pace:
         average = self.average
         # As `mixed`, in place: with many signals a new array costs more than the arithmetic.
         average -= weights
-        average *= self._share()
+        average *= self.share(self.steps)
         average += weights
         self._level(average, guessed)
         self._level(weights, guessed)
-        if (kept := self._kept()) < 1:
+        if (kept := self._kept(self.steps)) < 1:
             self.vectors[[VISITS, COLUMN_SUMS]] *= kept
             self.target[...] *= kept
         roots = np.sqrt(1 + self.vectors[VISITS] / STEADY_VISITS)

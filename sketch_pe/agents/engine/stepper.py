@@ -22,7 +22,10 @@ class Stepper:
         return type(None), ()
 
     def advance(self, reward: float | Vector, discount: float, first: bool) -> Any:
-        """Learn the step between the rows, and return the value of x′ after that."""
+        """Learn the step between the rows, and return the value of x′ after that.
+
+        The caller holds the learner's lock.
+        """
         step = self._step
         step.reward[0], step.discount[0], step.first[0] = reward, discount, first
         self._learner._learn(step)
