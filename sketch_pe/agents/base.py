@@ -113,7 +113,7 @@ class Learner(ABC):
             return self._finite(self._weights()).copy()
 
     @property
-    def half_life(self) -> float | None:
+    def _half_life(self) -> float | None:
         """The steps after which a step counts half as much, or None if it does not forget."""
         return self._forgetting.half_life if self._forgetting else None
 
@@ -279,7 +279,7 @@ class Learner(ABC):
     def _options(self) -> dict[str, Any]:
         """The constructor's options that are plain values. None stands for a default."""
         trace = {"trace": "replacing"} if self._replacing else {}
-        half_life = {"half_life": self.half_life} if self.half_life else {}
+        half_life = {"half_life": self._half_life} if self._half_life else {}
         return {"lambda_": self.lambda_} | trace | half_life
 
     def _sketches(self) -> dict[str, Sketch]:

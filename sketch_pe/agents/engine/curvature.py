@@ -94,7 +94,7 @@ class Accelerated(Stepping):
     def _branch(self, values: Sequence[float | None]) -> None:
         super()._branch(values)
         self._paces: dict[int, Pace] = {}
-        half_life = self.half_life or math.inf
+        half_life = self._half_life or math.inf
         d, rank, signals = self.n_features, padded(self._rank), self._signal_shape
         for index, descent in enumerate(self._descents):
             descent.own = (
