@@ -7,7 +7,7 @@ from sketch_pe.agents.engine.sketching import SketchLike, make_sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
-from sketch_pe.core.numerics.jit import inline, kernel
+from sketch_pe.core.numerics.jit import in_place, kernel
 from sketch_pe.core.numerics.products import ROW_TILE, add_row, dot, dot_four_rows, tile_ends
 from sketch_pe.core.numerics.simd import LANES, aligned_empty, fma, load, pad, padded, store, zeros
 from sketch_pe.core.rows import Rows
@@ -60,7 +60,7 @@ class ProjectedATD(SketchedATD):
         return self._system.left.apply(rows) @ coefficients
 
 
-@inline
+@in_place
 def _sweep_tile(
     inverse: Matrix, change: Vector, q: Matrix, t: int, row: Matrix, at: int, n: int
 ) -> None:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from sketch_pe.agents.engine.lazy import in_place
 from sketch_pe.agents.engine.pacing import TRACE_SUM, damping, paced
 from sketch_pe.agents.engine.rules import Learned, Step, step_rule
 from sketch_pe.agents.engine.signals import (
@@ -14,6 +13,7 @@ from sketch_pe.agents.engine.signals import (
     find_errors,
 )
 from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.numerics.jit import in_place
 from sketch_pe.core.numerics.simd import LANES, fma, load, store, zeros
 
 # Vectors of signals whose part of C is read and then changed while it is in the first-level cache.

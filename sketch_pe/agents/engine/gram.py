@@ -12,10 +12,9 @@ import math
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from sketch_pe.agents.engine.lazy import in_place
 from sketch_pe.agents.engine.stream import DIFFERENCE_NORM
 from sketch_pe.core.arrays import Indices, Matrix, Vector
-from sketch_pe.core.numerics.jit import inline, kernel
+from sketch_pe.core.numerics.jit import in_place, kernel
 from sketch_pe.core.numerics.products import ROW_TILE, add_row, dot_four_rows, tile_ends
 from sketch_pe.core.numerics.simd import (
     LANES,
@@ -52,7 +51,7 @@ def _triangle(top: Matrix, bottom: Matrix) -> Matrix:
     return np.asarray(result)
 
 
-@inline
+@in_place
 def _sweep_tile(
     root: Matrix, change: Vector, z: Matrix, h: Matrix, t: int, pair: Matrix, at: int, n: int
 ) -> None:
@@ -66,7 +65,7 @@ def _sweep_tile(
     store(pair, 1, at, q)
 
 
-@inline
+@in_place
 def _overlaps(pair: Matrix) -> tuple[float, float, float]:
     pp, pq, qq = zeros(1), zeros(1), zeros(1)
     for at in range(0, pair.shape[1], LANES):

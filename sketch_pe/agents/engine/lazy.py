@@ -11,9 +11,8 @@ from numba import types
 from numba.extending import overload
 
 from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
-from sketch_pe.core.numerics.jit import Function, compiled
+from sketch_pe.core.numerics.jit import UNCOUNTED, in_place
 from sketch_pe.core.numerics.simd import aligned_zeros
-from sketch_pe.core.private_names import NUMBA_UNCOUNTED
 from sketch_pe.core.rows import Rows, SparseRows
 
 # Rows of `vectors` and of `factors`.
@@ -27,13 +26,6 @@ SCALE_RANGE, LEAST_SCALE = 1e4, 1e-150
 
 # Values, their columns (None in a dense row), and the first and last position.
 Row = tuple[Vector, Columns | None, int, int]
-# Counting references to the arrays that these functions pass around would take most of a step.
-INLINED = {"forceinline": True} | NUMBA_UNCOUNTED
-
-
-def in_place(function: Function) -> Function:
-    """Compile a function that makes no array into its callers."""
-    return compiled(function, **INLINED)
 
 
 def staggered(length: int) -> int:
@@ -135,7 +127,7 @@ def row_of(rows: Any, t: int) -> Row:
     raise NotImplementedError
 
 
-@overload(row_of, jit_options=INLINED)
+@overload(row_of, jit_options=UNCOUNTED)
 def _row_of(rows, t):  # type: ignore[no-untyped-def]
     if isinstance(rows, types.Array):
         return lambda rows, t: (rows[t], None, 0, rows.shape[1])

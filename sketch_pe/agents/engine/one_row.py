@@ -6,8 +6,9 @@ and in order, four of its rows at a time.
 
 import numpy as np
 
-from sketch_pe.agents.engine.lazy import Row, column_of, in_place
+from sketch_pe.agents.engine.lazy import Row, column_of
 from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
+from sketch_pe.core.numerics.jit import in_place
 from sketch_pe.core.numerics.simd import LANES, Registers, fma, load, store, zeros
 
 Places = tuple[int, int, int, int]

@@ -12,7 +12,7 @@ import numpy as np
 
 from sketch_pe.agents.engine.curvature import accelerated_step
 from sketch_pe.agents.engine.gram import advance_root_into
-from sketch_pe.agents.engine.lazy import WEIGHTS, Lazy, Row, dot, in_place, row_of
+from sketch_pe.agents.engine.lazy import WEIGHTS, Lazy, Row, dot, row_of
 from sketch_pe.agents.engine.one_row import add_between_reads, row_dot, row_product
 from sketch_pe.agents.engine.pacing import AVERAGE, UNPACED
 from sketch_pe.agents.engine.rules import LAMBDA
@@ -28,7 +28,7 @@ from sketch_pe.agents.engine.stream import (
 )
 from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
 from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
-from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.numerics.jit import in_place, kernel
 from sketch_pe.core.numerics.products import dot as dot_rows
 from sketch_pe.core.numerics.simd import aligned_empty, aligned_zeros
 from sketch_pe.core.rows import Rows, SparseParts, SparseRows

@@ -10,11 +10,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from sketch_pe.agents.engine.lazy import Lazy, Row, column_of, in_place, trace_size
+from sketch_pe.agents.engine.lazy import Lazy, Row, column_of, trace_size
 from sketch_pe.agents.engine.rules import Step
 from sketch_pe.agents.engine.system import level
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.dense import weighted_sum
+from sketch_pe.core.numerics.jit import in_place
 from sketch_pe.core.numerics.simd import aligned_zeros
 from sketch_pe.core.state import Saved, State
 

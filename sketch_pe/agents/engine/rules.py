@@ -16,7 +16,6 @@ from sketch_pe.agents.engine.lazy import (
     Lazy,
     LazyVectors,
     Row,
-    in_place,
     row_of,
 )
 from sketch_pe.agents.engine.stream import (
@@ -29,6 +28,7 @@ from sketch_pe.agents.engine.stream import (
     Block,
 )
 from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
+from sketch_pe.core.numerics.jit import UNCOUNTED, compiled, in_place
 from sketch_pe.core.rows import SparseRows
 
 # A TD error this many times any return seen, or any initial value, means runaway growth.
@@ -78,7 +78,7 @@ def step_rule(rule: Callable[[Learned, Step], float]) -> Any:
     code = _loop.__code__.replace(co_filename=rule.__code__.co_filename)
     loop = FunctionType(code, globals() | {"_rule": in_place(rule)})
     loop.__qualname__, loop.__doc__ = f"{rule.__name__}_loop", rule.__doc__
-    return in_place(loop)
+    return compiled(loop, **UNCOUNTED, no_cfunc_wrapper=True)
 
 
 _rule: Callable[[Learned, Step], float]

@@ -11,7 +11,7 @@ from sketch_pe.agents.engine.lazy import staggered
 from sketch_pe.agents.engine.stream import ENTERING, RHO, Block, scratch_zeros, sparse_differences
 from sketch_pe.agents.engine.system import System
 from sketch_pe.core.arrays import Columns, Matrix, Vector
-from sketch_pe.core.numerics.jit import inline, kernel
+from sketch_pe.core.numerics.jit import in_place, kernel
 from sketch_pe.core.numerics.simd import LANES, aligned_zeros, fma, load, prefetch, store, zeros
 from sketch_pe.core.rows import SparseParts, SparseRows
 
@@ -60,7 +60,7 @@ def _renumber(indices: Columns, scratch: Vector) -> Columns:
     return features[:seen]
 
 
-@inline
+@in_place
 def _spread_tile(
     changes: SparseParts, rewards: Matrix, counts: Vector, scalars: Matrix, lambda_: float,
     sums: Matrix, first: int, at: int, n: int,

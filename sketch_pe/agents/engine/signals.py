@@ -19,12 +19,12 @@ from sketch_pe.agents.engine.lazy import (
     Row,
     accumulate,
     column_of,
-    in_place,
     in_range,
     staggered,
 )
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.numerics.jit import in_place
 from sketch_pe.core.numerics.products import add_row
 from sketch_pe.core.numerics.simd import aligned_zeros
 from sketch_pe.core.rows import Rows

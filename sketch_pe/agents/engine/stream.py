@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sketch_pe.agents.engine.lazy import in_place
 from sketch_pe.core.arrays import Mask, Matrix, Vector
-from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.numerics.jit import in_place, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
     aligned_empty,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.core.arrays import Matrix, Vector
-from sketch_pe.core.numerics.jit import inline, kernel
+from sketch_pe.core.numerics.jit import in_place, inline, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
     LINE,
@@ -73,7 +73,7 @@ def _sum_of_squares(values: Vector, start: int, stop: int) -> float:
     return float(total)
 
 
-@inline
+@in_place
 def _fetch(rows: Matrix, t: int, count: int, matrix: Matrix, first: int) -> None:
     """While `count` steps pass a panel, ask for as many later steps, and rows of the next panel."""
     for each in range(t, t + count):
@@ -87,7 +87,7 @@ def _fetch(rows: Matrix, t: int, count: int, matrix: Matrix, first: int) -> None
                 prefetch(matrix, first + DEPTH + each, column)
 
 
-@inline
+@in_place
 def _product_tile(
     c: Matrix, a: Matrix, b: Matrix, i: int, depth: range, at: int, rows: int, n: int
 ) -> None:
@@ -97,7 +97,7 @@ def _product_tile(
     store(c, i, at, tile)
 
 
-@inline
+@in_place
 def _add_product(c: Matrix, a: Matrix, b: Matrix, rows: range, inner: range) -> None:
     width, step = c.shape[1], lanes(c)
     wide = width - width % (PRODUCT_TILE * step)
@@ -127,7 +127,7 @@ def add_product(c: Matrix, a: Matrix, b: Matrix, start: int, stop: int) -> None:
     _add_product(c, a, b, range(start, stop), range(len(b)))
 
 
-@inline
+@in_place
 def _exchange_tile(
     panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix, t: int, at: int, n: int
 ) -> None:
@@ -148,7 +148,7 @@ def _exchange_tile(
     store(out, t + 2, at, h2)
 
 
-@inline
+@in_place
 def _exchange_panel(
     matrix: Matrix, panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix
 ) -> None:

@@ -15,12 +15,15 @@ from numba.core import event
 from numba.core.codegen import get_host_cpu_features
 
 from sketch_pe.core.files import cache_folder
+from sketch_pe.core.private_names import NUMBA_UNCOUNTED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 PACKAGE = Path(__file__).parents[2]
 # Blanket fastmath would let the compiler assume that NaN never occurs.
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+# Counting references to the arrays that small helpers pass around would take most of a step.
+UNCOUNTED = {"forceinline": True} | NUMBA_UNCOUNTED
 # As Numba chooses them.
 CPU_NAME = numba.config.CPU_NAME or get_host_cpu_name()
 CPU_FEATURES = numba.config.CPU_FEATURES
@@ -100,6 +103,14 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a small helper into its callers, sparing the call and its reference counting."""
     return compiled(function, forceinline=True)
+
+
+def in_place(function: Function) -> Function:
+    """As `inline`, for a helper that makes no array. Python must never call it.
+
+    The wrappers through which Python would call it take as long to compile as it does.
+    """
+    return compiled(function, **UNCOUNTED, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def scalar_kernel(function: Function) -> Function:

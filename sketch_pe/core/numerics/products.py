@@ -9,7 +9,7 @@ from scipy.linalg.blas import dgemm
 
 from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix
 from sketch_pe.core.numerics.dense import add_product, exchange, exchange_rounded, product
-from sketch_pe.core.numerics.jit import inline, kernel
+from sketch_pe.core.numerics.jit import in_place, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
     LINE,
@@ -92,7 +92,7 @@ def read_and_add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix)
     return summed(exchange, *operands)
 
 
-@inline
+@in_place
 def tile_ends(width: int, tile: int) -> tuple[int, int]:
     """Where the whole tiles of a row end, and where the groups of three vectors after them do.
 
@@ -105,7 +105,7 @@ def tile_ends(width: int, tile: int) -> tuple[int, int]:
     return wide, width - (width - wide) % (3 * LANES)
 
 
-@inline
+@in_place
 def dot(a: Matrix, i: int, b: Matrix, j: int) -> float:
     """a[i] · b[j]."""
     partial = zeros(1)
@@ -114,7 +114,7 @@ def dot(a: Matrix, i: int, b: Matrix, j: int) -> float:
     return float(total(partial))
 
 
-@inline
+@in_place
 def add_row(target: Matrix, i: int, factor: float, source: Matrix, j: int) -> None:
     """target[i] += factor · source[j]."""
     for column in range(0, target.shape[1], LANES):
@@ -123,7 +123,7 @@ def add_row(target: Matrix, i: int, factor: float, source: Matrix, j: int) -> No
         )
 
 
-@inline
+@in_place
 def dot_four_rows(m: Matrix, j: int, other: Matrix, t: int, width: int) -> Four:
     """m[j : j + 4, :width] @ other[t, :width]."""
     a0, a1, a2, a3 = zeros(1), zeros(1), zeros(1), zeros(1)
@@ -134,7 +134,7 @@ def dot_four_rows(m: Matrix, j: int, other: Matrix, t: int, width: int) -> Four:
     return total(a0), total(a1), total(a2), total(a3)
 
 
-@inline
+@in_place
 def _sparse_ends(width: int) -> tuple[int, int, int]:
     """Where tiles of seven, six and three vectors end. Each tile is a pass over the entries."""
     seven = width - width % (7 * LANES)
@@ -142,7 +142,7 @@ def _sparse_ends(width: int) -> tuple[int, int, int]:
     return seven, six, width - (width - six) % (3 * LANES)
 
 
-@inline
+@in_place
 def _prefetch_tile(matrix: Matrix, indices: Columns, entry: int, at: int, n: int) -> None:
     """A few lines with each entry overlap the arithmetic. A whole step's at once would stall it."""
     row = indices[min(np.uint64(entry) + np.uint64(AHEAD), np.uint64(len(indices) - 1))]
@@ -150,7 +150,7 @@ def _prefetch_tile(matrix: Matrix, indices: Columns, entry: int, at: int, n: int
         prefetch(matrix, row, at + column)
 
 
-@inline
+@in_place
 def _gather_tile(rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int, n: int) -> None:
     data, indices, start, stop = rows
     partial = zeros(n)
@@ -186,7 +186,7 @@ def _scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: Matrix) ->
             add_row(matrix, indices[entry], data[entry], right, t)
 
 
-@inline
+@in_place
 def _exchange_tile(
     matrix: Matrix, rows: SparseParts, right: Matrix, out: Matrix, t: int, at: int, n: int
 ) -> None:
