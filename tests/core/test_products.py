@@ -12,7 +12,15 @@ from sketch_pe.core.numerics.products import add_outer, multiply, read_and_add_o
 from sketch_pe.core.numerics.simd import pad
 from sketch_pe.core.numerics.threads import allowed_threads, in_shares
 
-SHAPES = [(1, 3, 1), (2, 65, 50), (5, 130, 21), (13, 67, 8), (97, 8201, 50)]
+SHAPES = [
+    (1, 3, 1),
+    (2, 65, 50),
+    (5, 130, 21),
+    (13, 67, 8),
+    (7, 9, 12),
+    (4, 70, 16),
+    (97, 8201, 50),
+]
 with threadpool_limits(3):
     needs_threads = pytest.mark.skipif(allowed_threads() < 3, reason="BLAS has no threads to allow")
 

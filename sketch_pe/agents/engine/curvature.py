@@ -226,7 +226,7 @@ class SketchedATD(Accelerated):
         if isinstance(rows, SparseRows):
             return super()._block_size(rows)
         fitting = DENSE_BLOCK_BYTES // (self._dense_block * rows.itemsize * self.n_features)
-        return self._dense_block * min(max(fitting, 1), 4)
+        return self._dense_block * min(max(fitting, 1), 8)
 
     def _apply(self, block: Block) -> None:
         if self._ridge.settle(block):

@@ -241,60 +241,63 @@ def read_and_move(w: Lazy, along: float, d: Row, decay: float, factor: float, x:
 
     Dense rows take one pass for all three, since each would wait on the same memory.
     """
-    (values, columns, start, stop), (_, vectors, factors, _, _) = d, w
-    if columns is None:
-        _decay(w, decay)
-        stop = x[3]
-    weight, offset = factor / factors[TRACE, SCALE], factors[WEIGHTS, OFFSET]
-    total, y_y = 0.0, factors[TRACE, OVERLAP]
-    for entry in range(np.uint64(start), np.uint64(stop)):
-        j, value = column_of(columns, entry), values[entry]
-        u, y = vectors[WEIGHTS, j], vectors[TRACE, j]
-        total += value * (u + offset * y)
-        if columns is None:
-            change = weight * x[0][entry]
-            vectors[TRACE, j], u = y + change, u - offset * change
-            y_y += change * (2 * y + change)
-        vectors[WEIGHTS, j] = u + along * value
-    factors[TRACE, OVERLAP] = y_y
+    (values, columns, start, stop), (_, vectors, factors, _, _), total = d, w, 0.0
     if columns is not None:
+        offset = factors[WEIGHTS, OFFSET]
+        for entry in range(np.uint64(start), np.uint64(stop)):
+            j, value = column_of(columns, entry), values[entry]
+            total += value * (vectors[WEIGHTS, j] + offset * vectors[TRACE, j])
+            vectors[WEIGHTS, j] += along * value
         accumulate(w, decay, factor, x)
+        return total
+    _decay(w, decay)
+    weight, offset, y_y = factor / factors[TRACE, SCALE], factors[WEIGHTS, OFFSET], 0.0
+    for j in range(np.uint64(x[3])):
+        u, y, feature, value = vectors[WEIGHTS, j], vectors[TRACE, j], x[0][j], values[j]
+        total += value * (u + offset * y)
+        vectors[WEIGHTS, j] = u + along * value - offset * weight * feature
+        vectors[TRACE, j] = y = y + weight * feature
+        y_y += y * y
+    factors[TRACE, OVERLAP] = y_y
     return total
 
 
 @in_place
 def _decay(e: Lazy, decay: float) -> None:
     e.factors[TRACE, SCALE] *= decay
-    if not in_range(e.factors[TRACE, SCALE]):
-        _rescale(e.vectors, e.factors, e.live, e.is_live)
-
-
-@in_place
-def _rescale(vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask) -> None:
-    """Make σ = 1 and each o = 0, and forget the entries of the trace that are below rounding."""
-    n_live, kept = int(factors[BOOKS, N_LIVE]), 0
-    if n_live == ALL:
-        _settle(vectors, factors, None, vectors.shape[1])
+    if in_range(e.factors[TRACE, SCALE]):
         return
-    _settle(vectors, factors, live, n_live)
-    for position in range(n_live):
-        live[np.uint64(kept)] = j = live[position]
-        is_live[j] = matters = vectors[TRACE, j] != 0
-        kept += matters
-    factors[BOOKS, N_LIVE] = kept
+    n_live = int(e.factors[BOOKS, N_LIVE])
+    if n_live == ALL:
+        _rescale(e, None, e.vectors.shape[1])
+    else:
+        e.factors[BOOKS, N_LIVE] = _rescale(e, e.live, n_live)
 
 
 @in_place
-def _settle(vectors: Matrix, factors: Matrix, columns: Columns | None, count: int) -> None:
+def _rescale(e: Lazy, live: Columns | None, count: int) -> int:
+    """Make σ = 1 and each o = 0, and forget the entries of the trace that are below rounding.
+
+    Returns how many of the `live` ones are left.
+    """
+    (_, vectors, factors, _, is_live), kept = e, 0
     scale, floor = factors[TRACE, SCALE], factors[BOOKS, FLOOR]
-    for which in range(WEIGHTS, len(vectors)):
-        own, offset, overlap = factors[which]
-        for entry in range(np.uint64(count)):
-            j = column_of(columns, entry)
-            vectors[which, j] += offset / own * vectors[TRACE, j]
-        factors[which, OFFSET], factors[which, OVERLAP] = 0.0, scale * overlap
+    offset, p_over_tau = (
+        factors[WEIGHTS, OFFSET],
+        factors[SECONDARY, OFFSET] / factors[SECONDARY, SCALE],
+    )
     for entry in range(np.uint64(count)):
-        j = column_of(columns, entry)
-        y = scale * vectors[TRACE, j]
-        vectors[TRACE, j] = y if abs(y) > floor else 0.0
+        j = column_of(live, entry)
+        y = vectors[TRACE, j]
+        matters = abs(scale * y) > floor
+        vectors[TRACE, j] = scale * y if matters else 0.0
+        vectors[WEIGHTS, j] += offset * y
+        if len(vectors) > SECONDARY:
+            vectors[SECONDARY, j] += p_over_tau * y
+        if live is not None:
+            live[np.uint64(kept)], is_live[j] = j, matters
+            kept += matters
+    for which in range(WEIGHTS, len(vectors)):
+        factors[which, OFFSET], factors[which, OVERLAP] = 0.0, scale * factors[which, OVERLAP]
     factors[TRACE, SCALE], factors[TRACE, OVERLAP] = 1.0, scale**2 * factors[TRACE, OVERLAP]
+    return kept

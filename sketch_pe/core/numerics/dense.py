@@ -28,8 +28,6 @@ from sketch_pe.core.numerics.threads import summed
 
 # Rows in a panel, and steps between fetching one and using it.
 DEPTH, AHEAD = 64, 8
-# Vectors of a row that each kind of tile keeps in registers, of which AVX-512 has twice as many.
-PRODUCT_TILE, EXCHANGE_TILE = (6, 3) if LANES == 8 else (3, 2)
 
 
 def squared_norm(matrix: Matrix) -> float:
@@ -88,28 +86,29 @@ def _fetch(rows: Matrix, t: int, count: int, matrix: Matrix, first: int) -> None
 
 
 @in_place
-def _product_tile(
-    c: Matrix, a: Matrix, b: Matrix, i: int, depth: range, at: int, rows: int, n: int
-) -> None:
-    tile = load_tile(c, i, at, rows, n)
+def _product_tile(c: Matrix, a: Matrix, b: Matrix, i: int, depth: range, at: int, n: int) -> None:
+    tile = load_tile(c, i, at, 4, n)
     for j in depth:
-        tile = fma(spread(a, i, j, rows), load(b, j, at, n), tile)
+        tile = fma(spread(a, i, j, 4), load(b, j, at, n), tile)
     store(c, i, at, tile)
 
 
 @in_place
 def _add_product(c: Matrix, a: Matrix, b: Matrix, rows: range, inner: range) -> None:
     width, step = c.shape[1], lanes(c)
-    wide = width - width % (PRODUCT_TILE * step)
+    # A lone vector would wait on its own sums, so rows go in threes and then up to two pairs.
+    threes = width - 2 * (-width % (3 * step))
     for first in range(inner.start, inner.stop, DEPTH):
         depth = range(first, min(first + DEPTH, inner.stop))
-        for i in range(rows.start, rows.stop, 8):
-            for four in range(i, min(i + 8, rows.stop), 4):
-                _fetch(a, four, 4, b, first)
-                for at in range(0, wide, PRODUCT_TILE * step):
-                    _product_tile(c, a, b, four, depth, at, 4, PRODUCT_TILE)
-            for at in range(wide, width, step):
-                _product_tile(c, a, b, i, depth, at, 8, 1)
+        for i in range(rows.start, rows.stop, 4):
+            _fetch(a, i, 4, b, first)
+            if width == step:
+                _product_tile(c, a, b, i, depth, 0, 1)
+                continue
+            for at in range(0, threes, 3 * step):
+                _product_tile(c, a, b, i, depth, at, 3)
+            for at in range(threes, width, 2 * step):
+                _product_tile(c, a, b, i, depth, at, 2)
 
 
 @kernel
@@ -153,13 +152,16 @@ def _exchange_panel(
     matrix: Matrix, panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix
 ) -> None:
     width, step = panel.shape[1], lanes(panel)
-    wide = width - width % (EXCHANGE_TILE * step)
+    # Pairs of vectors just fit the registers. An odd row begins with three.
+    odd = 3 * (width % (2 * step))
     for t in range(0, len(rows), 3):
         _fetch(rows, t, 3, matrix, first)
-        for at in range(0, wide, EXCHANGE_TILE * step):
-            _exchange_tile(panel, rows, first, right, out, t, at, EXCHANGE_TILE)
-        for at in range(wide, width, step):
-            _exchange_tile(panel, rows, first, right, out, t, at, 1)
+        if width == step:
+            _exchange_tile(panel, rows, first, right, out, t, 0, 1)
+        elif odd:
+            _exchange_tile(panel, rows, first, right, out, t, 0, 3)
+        for at in range(odd, width, 2 * step):
+            _exchange_tile(panel, rows, first, right, out, t, at, 2)
 
 
 @inline
