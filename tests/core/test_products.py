@@ -1,6 +1,8 @@
 """The dense kernels against NumPy, at shapes that leave every kind of remainder."""
 
 import multiprocessing
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -96,3 +98,18 @@ def test_a_forked_child_starts_threads_of_its_own():
         threads_used()
         with multiprocessing.get_context("fork").Pool(1) as pool:
             assert pool.apply_async(threads_used).get(timeout=30) == 2
+
+
+LATE_THREAD = """
+import threading, numpy, threadpoolctl
+from sketch_pe.core.numerics.threads import summed
+threadpoolctl.threadpool_limits(2)
+def late():
+    threading.main_thread().join()
+    print(summed(lambda start, stop: stop - start, 2**10, 2**10))
+threading.Thread(target=late).start()
+"""
+
+
+def test_a_thread_may_go_on_learning_after_the_main_one_ends():
+    assert subprocess.check_output([sys.executable, "-c", LATE_THREAD]).split() == [b"1024"]

@@ -6,6 +6,7 @@ So OMP_NUM_THREADS and threadpoolctl govern both, and a worker that keeps to one
 import functools
 import operator
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
@@ -27,6 +28,8 @@ def _blas_libraries() -> Any:
 
 
 def allowed_threads() -> int:
+    if not threading.main_thread().is_alive():
+        return 1  # Python's pools take no more work once the main thread has ended.
     return min((each.num_threads or 1 for each in _blas_libraries()), default=1)
 
 
