@@ -26,6 +26,7 @@ JITTER = 1e-6
 # The least scale of a direction, beside the largest: a value that seemed flat along it may not be.
 LEAST_SCALE = 0.02
 AXIS_SHARE = 0.4
+PANEL = 96
 
 
 class Landmarks(Features):
@@ -77,7 +78,11 @@ class Landmarks(Features):
         squares = self._squared_distances(self._standardised(observations) @ self._metric)
         rows, whitening = np.empty(squares.shape, np.float32), self._whitening.astype(np.float32)
         _matern(squares, rows)
-        return np.asarray(blas.strmm(1.0, whitening, rows.T, lower=True, overwrite_b=True)).T
+        # The triangle by panels, from the last: SciPy's strmm would hold the GIL.
+        for end in range(self.n_features, 0, -PANEL):
+            panel = slice(max(end - PANEL, 0), end)
+            rows[:, panel] = rows[:, :end] @ whitening[panel, :end].T
+        return rows
 
     def gradients(self, observations: Any, weights: Vector) -> Matrix:
         """Of the value that `weights` give, with respect to each standardised observation."""
@@ -154,13 +159,6 @@ class LandmarkSample:
         at = self._candidates @ metric
         centres = at[_spread_out(at, generator(self._seed, "centres").random(n_centres))]
         return Landmarks(self._space, self._mean, self._scale, metric, centres, constant)
-
-
-def fit_landmarks(
-    space: Space, sample: Any, n_centres: int, *, seed: int | None, constant: float = 1.0
-) -> Landmarks:
-    """Features for a batch of observations, with fewer centres if it has fewer distinct ones."""
-    return LandmarkSample(space, sample, seed).features(n_centres, constant=constant)
 
 
 def _bounded(readings: Matrix) -> Matrix:
