@@ -77,13 +77,15 @@ class Extent:
             raise ValueError(
                 f"{role} has {values.shape[1]} numbers a row, but {self.given} has {size}."
             )
-        finite = np.concatenate(
-            [[not isinstance(leaf, Box)] * n_dimensions(leaf) for leaf in leaves(self.given)]
-        )
-        if finite.any():
-            low, high = limits(self.given)
-            inside = (values >= low) & (values <= high) & (values % 1 == 0)
-            naming.require(inside | ~finite, role, values, rows, f"It must lie in {self.given}.")
+        parts = list(leaves(self.given))
+        sizes = [n_dimensions(part) for part in parts]
+        # A Box's bounds are left to the env, but its type must hold the value.
+        low, high = np.hstack([_holdable(part) for part in parts])
+        whole = np.repeat([np.dtype(part.dtype).kind != "f" for part in parts], sizes)
+        inside = (values >= low) & (values <= high)
+        if whole.any() and values.dtype.kind == "f":
+            inside &= (values == np.floor(values)) | ~whole
+        naming.require(inside, role, values, rows, f"It must lie in {self.given}.")
 
     def space(self, *, scalar: bool) -> Space:
         """`scalar` says that a table gave the name of one column, and not a list."""
@@ -115,6 +117,16 @@ class Extent:
         return Box(-np.inf, np.inf, shape or (1,) if acts else shape, kind)
 
 
+def _holdable(space: Space) -> Any:
+    """The least and the greatest of each number, as two rows."""
+    if not isinstance(space, Box) or space.dtype == bool:
+        return np.array(limits(space), float)
+    kind: Any = (
+        np.finfo(space.dtype) if np.dtype(space.dtype).kind == "f" else np.iinfo(space.dtype)
+    )
+    return np.repeat([[float(kind.min)], [float(kind.max)]], n_dimensions(space), axis=1)
+
+
 def flattened(name: str, space: Space | None, batch: Any) -> Any:
     """An array with a row for each observation, from any layout that Gymnasium has for a batch."""
     if isinstance(space, Dict | Tuple) and not isinstance(batch, np.ndarray):
@@ -125,6 +137,9 @@ def flattened(name: str, space: Space | None, batch: Any) -> Any:
         return np.hstack([each.reshape(len(each), -1) for each in columns])
     if isinstance(batch, Mapping):
         raise ValueError(f"{name} is a dict, so pass its Dict space as observation_space.")
+    if np.ma.isMaskedArray(batch) and np.ma.is_masked(batch):
+        # Blank cells, which the checks of the rows then name.
+        batch = np.where(np.ma.getmaskarray(batch), None, np.ma.getdata(batch).astype(object))  # type: ignore[call-overload]
     try:
         array = np.asarray(batch)
     except ValueError as error:

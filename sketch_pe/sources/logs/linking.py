@@ -48,6 +48,8 @@ class Linker:
             rows, episode = rows[order], episode[order]
         last = np.append(np.diff(episode) != 0, True)
         opens, ends = np.append(True, last[:-1]), rows.terminations | rows.truncations
+        if rows.episodes is not None and rows.next_observations is not None:
+            self.breaks += int((~last[:-1] & ~_chained(rows)).sum())
         self._refuse_late_steps(rows, np.append(False, ends[:-1]) & ~opens, episode)
         at = np.arange(len(rows))
         opened = np.maximum.accumulate(np.where(opens, at, 0))

@@ -18,7 +18,7 @@ from sketch_pe.sources.weighting import SUM_TOLERANCE
 PIECE_ENTRIES, PIECE_STEPS = 2**20, 4096
 UNCHAINED = (
     "Most rows do not begin at the next observation of the row before, so the log's start states "
-    "are not known, and the start value is a mean over all of its states. Keep the rows in time "
+    "are not known, and the start value is a mean over other states. Keep the rows in time "
     "order, and name the episodes if they are interleaved."
 )
 

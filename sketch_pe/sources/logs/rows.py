@@ -1,5 +1,6 @@
 """The rows of a log, a batch at a time, and the checks that need no other row."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -11,6 +12,8 @@ from sketch_pe.core.arrays import Indices, Mask
 
 # A batch holds about this many numbers, so memory does not grow with the log.
 BATCH_ENTRIES = 2**23
+# How Python, NumPy and pandas print a missing value. A label that is spelled so is a real one.
+MISSING = ("None", "nan", "NaT", "<NA>")
 
 
 @dataclass
@@ -69,9 +72,11 @@ class Naming:
 
 def shown(value: Any) -> str:
     value = value.item() if isinstance(value, np.generic) else value
-    if value is None or value == "":
+    if (not isinstance(value, str | float) and str(value) in MISSING) or str(value) == "":
         return "the cell is blank"
-    return f"the value is {value!r:.60}" + (" or blank" if value != value else "")
+    return f"the value is {value!r:.60}" + " or blank" * (
+        isinstance(value, float) and math.isnan(value)
+    )
 
 
 def checked_rows(first: int, columns: Mapping[str, Any], naming: Naming) -> LogRows:
@@ -108,7 +113,7 @@ def _numbers(role: str, cells: Any, rows: Indices, naming: Naming) -> Any:
 def is_number(cell: Any) -> bool:
     try:
         return not np.iscomplexobj(cell) and isinstance(float(cell), float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return False
 
 
@@ -124,6 +129,7 @@ def _texts(role: str, cells: Any, rows: Indices, naming: Naming) -> Any:
     elif cells.shape[1] > 1:
         raise ValueError(f"{role} must have one value a row, not {cells.shape[1]}.")
     texts = np.char.strip(cells.astype(str))
-    given = (texts != "") & (cells == cells) & np.not_equal(cells.astype(object), None)  # type: ignore[call-overload]
+    given, doubtful = texts != "", np.isin(texts, MISSING)
+    given[doubtful] = [isinstance(cell, str | bytes) for cell in cells[doubtful]]
     naming.require(given, role, cells, rows, "Every row needs one.")
     return texts if role == "actions" else texts[:, 0]

@@ -86,11 +86,13 @@ class Table:
                 yield from self._arrays(read(file))
             except (duckdb.Error, pa.ArrowException, OSError) as error:
                 reason = " ".join(str(error).splitlines()[:3])
-                raise ValueError(f"Cannot read {str(file)!r} as a table. {reason}") from error
+                need = "" if _is_parquet(file) else " It must be UTF-8, with one kind of line end."
+                raise ValueError(f"Cannot read {str(file)!r} as a table.{need} {reason}") from error
             self._firsts.append(self._done)
 
     def _parquet(self, file: Path) -> Iterator[list[Any]]:
-        with pq.ParquetFile(file, pre_buffer=False, buffer_size=2**20) as stored:
+        options = {"pre_buffer": False, "buffer_size": 2**20, "page_checksum_verification": True}
+        with pq.ParquetFile(file, **options) as stored:
             header = stored.schema_arrow.names
             found = [header[at] for at in self._find(header, repr(file.name))]
             for batch in stored.iter_batches(self._size, columns=list(dict.fromkeys(found))):
