@@ -34,6 +34,13 @@ class Saved:
             raise self.error(name, f"is out of range: {value}")
         return float(value)
 
+    def interval(self, name: str) -> tuple[float, float]:
+        """Two ends in their order. They may be infinite."""
+        ends = self.value(name, (list, tuple))
+        if not (len(ends) == 2 and float(ends[0]) <= float(ends[1])):
+            raise self.error(name, f"is no interval: {ends!r:.60}")
+        return float(ends[0]), float(ends[1])
+
     def part(self, name: str) -> "Saved":
         return Saved(self.value(name, dict), f"{self._path}{name}.")
 

@@ -154,10 +154,15 @@ class LogEstimate(Estimate):
         methods = [str(name) for name in own.value("methods", list)]
         table = own.array("estimates", (max(len(methods), 1), 3))
         table = np.where(abs(table) == np.finfo(float).max, np.copysign(np.inf, table), table)
+        if (table[:, 1] > table[:, 2]).any():
+            raise own.error("estimates", "holds an interval whose ends are out of order")
+        labels = [str(label) for label in own.value("labels", list)]
+        if labels and len(labels) != basis.terms.n_main:
+            raise own.error("labels", f"has {len(labels)} for the actions of {basis.terms.space}")
         estimate._found = Findings(
             basis,
             own.array("theta", (basis.n_features,)),
-            [str(label) for label in own.value("labels", list)],
+            labels,
             Uncertainty.rebuild(own.part("uncertainty")),
             dict(zip(methods, map(tuple, table.tolist()), strict=True)),
             own.value("problem", (str, type(None))),

@@ -45,8 +45,10 @@ class Ranking(NamedTuple):
     def rebuild(cls, saved: Saved) -> Self:
         names = saved.value("names", list)
         n = len(names)
-        arrays = saved.array("values", (n,)), saved.array("lows", (n, n))
-        return cls(names, *arrays, saved.array("apart", (n, n), bool))
+        values, lows = saved.array("values", (n,)), saved.array("lows", (n, n))
+        if (lows > -lows.T).any():
+            raise saved.error("lows", "holds an interval whose ends are out of order")
+        return cls(names, values, lows, saved.array("apart", (n, n), bool))
 
 
 def rank(

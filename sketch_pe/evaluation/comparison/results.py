@@ -183,8 +183,6 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
 def _policy_value(row: Saved) -> PolicyValue:
     fields: dict[str, Any] = {key: row.number(key) for key in NUMBERS if row.has(key)}
     fields |= {key: row.value(key, int) for key in COUNTS if row.has(key)}
-    for key in filter(row.has, INTERVALS):
-        low, high = map(float, row.value(key, list))
-        fields[key] = low, high
+    fields |= {key: row.interval(key) for key in INTERVALS if row.has(key)}
     problem = row.value("problem", (str, type(None)))
     return PolicyValue(**fields, problem=problem, stopped=row.value("stopped", bool))

@@ -144,14 +144,19 @@ class EpisodicEstimate(Estimate):
     @classmethod
     def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
         part, values = saved.part("episodic"), None
-        if part.has("space"):
+        if part.has("space") or saved.has("agent"):
             limit, knots = count("limit", part.value("limit")) if part.has("limit") else None, None
             if part.has("knots"):
                 inner = rebuild_features(part.part("features"), features)
-                features = knots = AtKnots(inner, part.array("knots", (None,), np.int64))
+                times = part.array("knots", (None,), np.int64)
+                if not len(times) or (np.diff(times) <= 0).any():
+                    raise part.error("knots", "must be times in their order")
+                features = knots = AtKnots(inner, times)
             timed = Timed(rebuild_space(part.part("space")), limit, knots)
-            values = StateValues(Estimate._rebuild(saved, features), timed)
-        mean = part.number("value"), (part.number("low"), part.number("high"))
+            values = StateValues(estimate := Estimate._rebuild(saved, features), timed)
+            if knots and knots.n_features != estimate.agent.n_features:
+                raise part.error("features", "does not match the weights")
+        mean = part.number("value"), (low := part.number("low"), part.number("high", least=low))
         episodes, steps = (count(name, part.value(name)) for name in ("episodes", "steps"))
         gamma = unit_interval("gamma", saved.value("gamma"))
         return cls(mean, episodes, steps, gamma, values, part.value("problem", (str, type(None))))
