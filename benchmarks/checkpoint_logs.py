@@ -19,7 +19,14 @@ TASKS = {
     "CartPole-v1": (0.99, 400),
     "Hopper-v5": (0.99, 150),
 }
-# No default was chosen on these.
+# The worst checkpoints get the narrowest intervals, and a truth must be far finer than those.
+MORE_EPISODES = {
+    ("CartPole-v1", 0): 25_000,
+    ("CartPole-v1", 1): 10_000,
+    ("Hopper-v5", 0): 3_000,
+    ("HalfCheetah-v5", 0): 400,
+}
+# The estimate's defaults were chosen without these.
 SET_ASIDE = ("CartPole-v1", "Hopper-v5")
 # Six of a run's checkpoints, from poor to good. Every second one of them makes the mixed log.
 SIX, LOGGERS = (0, 2, 4, 5, 6, 7), (1, 3, 5)
@@ -45,6 +52,7 @@ def cached(env_id: str, name: str, make: Callable[[], dict]) -> dict[str, np.nda
 def returns(env_id: str, index: int) -> np.ndarray:
     """Discounted returns of plain rollouts with no time limit, until γᵗ is under a thousandth."""
     gamma, episodes = TASKS[env_id]
+    episodes = MORE_EPISODES.get((env_id, index), episodes)
 
     def play() -> dict:
         env, act = gym.make(env_id, max_episode_steps=-1).unwrapped, policy(env_id, index)

@@ -77,6 +77,11 @@ class PairBasis:
     def n_features(self) -> int:
         return self.n_shared + self.terms.n_main * self.main + self.terms.n_fine * self.fine
 
+    @property
+    def scales(self) -> Vector:
+        """Of each term of the action."""
+        return np.repeat([MAIN_SCALE, FINE_SCALE], [self.terms.n_main, self.terms.n_fine])
+
     def states(self, observations: Any, *, exactly: bool = False) -> Any:
         if isinstance(self.features, Landmarks) and self.is_approximate and not exactly:
             return self.features.encode_roughly(observations)
@@ -88,9 +93,7 @@ class PairBasis:
     def pairs(self, x: Any, terms: Matrix) -> Any:
         """φ from rows of `states`, and for each the terms of an action, or their mean."""
         n_main, n, m = self.terms.n_main, x.shape[0], self.n_shared
-        scaled = (terms * np.repeat([MAIN_SCALE, FINE_SCALE], [n_main, self.terms.n_fine])).astype(
-            x.dtype
-        )
+        scaled = (terms * self.scales).astype(x.dtype)
         if is_sparse(x):
             cells = x.tocoo()
             products = cells.data[:, None] * np.hstack([np.ones((n, 1)), scaled])[cells.row]

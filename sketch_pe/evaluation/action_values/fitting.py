@@ -8,7 +8,7 @@ from scipy import sparse
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.seeds import generator
-from sketch_pe.evaluation.action_values.basis import MAIN_SCALE, PairBasis
+from sketch_pe.evaluation.action_values.basis import PairBasis
 from sketch_pe.evaluation.action_values.parts import added
 from sketch_pe.evaluation.action_values.sums import Sums, System, factored, ridged
 from sketch_pe.features.landmarks import Landmarks
@@ -57,11 +57,15 @@ class Fitting:
             typical = squares.sum() if squares.any() else 1.0
             alike = sparse.issparse(self.sums.gram) | (squares == 0)
             self.penalty = np.where(alike, typical, squares * len(squares))[feature]
-        # Each probe has the covariance (Σffᵀ + κI)⁻¹, so the mean square of fᵀz is f's leverage.
-        ridge = self.ridges[MIDDLE] * self.penalty
-        prior = generator(seed, "probes").standard_normal(self.sums.noise.shape)
-        self.smoother = factored(ridged(self.sums.gram, ridge))
-        self.probes: Matrix = self.smoother(self.sums.noise + np.sqrt(ridge)[:, None] * prior)
+        self.probes, self.state_probes = (
+            self._probes(size, seed) for size in (basis.n_features, basis.n_shared)
+        )
+
+    def _probes(self, size: int, seed: int | None) -> Matrix:
+        """Each has the covariance (Σffᵀ + κI)⁻¹, so the mean square of fᵀz is f's leverage."""
+        ridge, noise = self.ridges[MIDDLE] * self.penalty[:size], self.sums.noise[:size]
+        prior = np.sqrt(ridge)[:, None] * generator(seed, "probes").standard_normal(noise.shape)
+        return np.asarray(factored(ridged(self.sums.gram[:size, :size], ridge))(noise + prior))
 
     def candidates(self, policy: int, n_starts: int) -> Candidates:
         system, start = System(self.basis, self.sums, policy), self.sums.start[policy] / n_starts
@@ -78,13 +82,6 @@ class Fitting:
             ridge = self.ridges[MIDDLE] * self.penalty
             crossed = np.column_stack([half.solve(ridge, start)[0] for half in halves])
         return Candidates(solutions[:, 0].T, solutions[:, 1].T, start, crossed)
-
-    def never_taken(self, visits: Vector) -> float:
-        """Of a table's `visits` by column, those to pairs of a state and an action never logged."""
-        m = self.basis.n_shared
-        pairs = slice(m, m * (1 + self.basis.terms.n_main))
-        unseen = (self.sums.gram.diagonal()[pairs] == 0) & (np.arange(pairs.stop - m) % m > 0)
-        return float(abs(visits[pairs][unseen]).sum() / MAIN_SCALE / len(self.basis.terms.low))
 
     def state_weights(self, theta: Vector, projected: Vector) -> Vector:
         """The weights on the state's features that come closest to p(s)ᵀθ, from Σ x p(s)ᵀθ."""

@@ -45,7 +45,7 @@ def learn_pairs(
     learner = as_learner(agent)
     for part in parts:
         for block in part.blocks():
-            steps, (x, taken) = block.steps, taken_pairs(basis, block)
+            steps, (x, taken, _) = block.steps, taken_pairs(basis, block)
             onward = basis.pairs(x[steps.source + 1], block.means[policy][steps.source + 1])
             left, reached = as_rows("φ", taken), as_rows("φ", onward)
             ones = np.ones(steps.steps)

@@ -1,6 +1,7 @@
 """A log in parts of bounded size, and passes over them as joblib tasks."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from typing import Any, TypeVar
 
 import joblib
 import numpy as np
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.experience import Experience, picked, step_columns
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.shelf import Shelf
@@ -63,7 +65,7 @@ class Parts:
         sample: Steps drawn evenly from the whole, each apart from the others.
         longest: The most steps that an episode had.
         rewards: The least and the greatest.
-        cuts: For each number of steps at which episodes were cut, how many were.
+        cuts, ends: For each number of steps, how many episodes were cut there, and terminated.
     """
 
     def __init__(
@@ -76,7 +78,8 @@ class Parts:
         self._shelf: Shelf[Experience] = Shelf()
         self.steps = self.n_starts = self.n_ended = self.longest = 0
         self.rewards = (math.inf, -math.inf)
-        self.cuts: dict[int, int] = {}
+        self.cuts: Counter[int] = Counter()
+        self.ends: Counter[int] = Counter()
         rng, drawn = generator(seed, "sample"), []
         for steps in _joined(stream):
             self._shelf.append(steps)
@@ -100,9 +103,9 @@ class Parts:
         self.longest = max(self.longest, int(steps.age.max()) + 1)
         least, most = self.rewards
         self.rewards = min(least, steps.reward.min()), max(most, steps.reward.max())
-        cut = steps.age[steps.truncated & ~steps.terminated & (steps.age >= 0)] + 1
-        for length, times in zip(*np.unique(cut, return_counts=True), strict=True):
-            self.cuts[int(length)] = self.cuts.get(int(length), 0) + int(times)
+        lengths, known = steps.age + 1, steps.age >= 0
+        self.cuts.update(lengths[steps.truncated & ~steps.terminated & known].tolist())
+        self.ends.update(lengths[steps.terminated & known].tolist())
 
     def __len__(self) -> int:
         return len(self._shelf)
@@ -187,8 +190,8 @@ def added(total: Any, more: Any) -> Any:
     return total + more
 
 
-def by_group(part: Part, n_groups: int, values: Matrix | Vector, rows: Any = slice(None)) -> Matrix:
-    """The sum of these steps' rows of `values` in each group."""
-    group = part.group[rows]
-    columns = values.reshape(len(group), -1).T if len(group) else values.T
-    return np.column_stack([np.bincount(group, each, n_groups) for each in columns])
+def by_group(group: Indices, n_groups: int, values: Matrix) -> Matrix:
+    """The sum of the rows of `values` in each group."""
+    rows = np.arange(len(group) + 1)
+    members = sparse.csc_array((np.ones(len(group)), group, rows), (n_groups, len(group)))
+    return np.asarray(members @ values)

@@ -49,7 +49,7 @@ class Passes:
         self._means: Shelf[list[Any]] = Shelf()
         self._log_ratios: list[list[Vector]] = [[] for _ in targets]
         self._ratios = [Ratios() for _ in targets]
-        self._tried = np.zeros(basis.terms.n_main, bool)
+        self._tried = np.zeros(len(basis.terms.dimension), bool)
         # The episode, age, reward and truncation of the steps that importance sampling reads.
         self.timeline: list[tuple[Any, ...]] = []
 
@@ -69,7 +69,10 @@ class Passes:
         fits = [fitting.candidates(index, parts.n_starts) for index in range(len(self._targets))]
         sizes = (parts.n_groups, parts.n_starts, math.ceil(parts.steps / SHOWN_STEPS))
         n_weighted = sum(len(each[0]) for each in self.timeline)
-        checker = Checker(basis, gamma, fits, fitting.probes, self._tried, *sizes, n_weighted)
+        probes = (fitting.probes, fitting.state_probes)
+        checker = Checker(
+            basis, gamma, fits, *probes, self._tried, *sizes, n_weighted, parts.longest
+        )
         totals, glimpses = None, []
         for residuals, seen in spread(checker, self, threads=threads):
             totals = added(totals, residuals)
@@ -87,9 +90,9 @@ class Passes:
             steps = part.steps
             part.means = [each.mean_terms(terms, steps, totals) for each in self._targets]
             self._means.append(part.means)
-            if not (terms.is_continuous or self._tried.all()):
+            if not self._tried.all():
                 taken = terms(np.reshape(steps.actions, (steps.steps, -1)))  # type: ignore[arg-type]
-                self._tried |= taken[:, : terms.n_main].any(axis=0)
+                self._tried |= terms.in_use(taken).any(axis=0)
             if (logged := self._logged(steps)) is not None:
                 self._weigh(part, logged)
             yield part

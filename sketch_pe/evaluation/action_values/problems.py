@@ -3,16 +3,19 @@
 import math
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from sketch_pe.evaluation.action_values.judging import Judgement
 from sketch_pe.evaluation.action_values.parts import Parts
 from sketch_pe.evaluation.action_values.uncertainty import Uncertainty
 from sketch_pe.evaluation.diagnostics import NEVER_ENDS
 
-# Shares of the policy's steps: with an action that is nowhere in the log, and thinly covered.
-MOST_UNTRIED, MOST_THIN = 0.001, 0.02
+# Shares of the policy's steps: with an action that the logger avoids; thinly covered; in a table,
+# with one that it may have missed by chance; and at the log's edge.
+MOST_UNTRIED, MOST_THIN, MOST_MISSING, MOST_ON_EDGE = 0.001, 0.02, 0.1, 0.1
 FEWEST_EFFECTIVE_STEPS, FEWEST_EFFECTIVE_EPISODES = 30, 20
-# With fitted features: the least effective share of the log, and the most weight that is negative.
-LEAST_EFFECTIVE_SHARE, MOST_NEGATIVE = 0.02, 1.0
+# With fitted features: the most weight that is negative, as a share of the whole.
+MOST_NEGATIVE = 1.0
 # Approximation errors add up over the steps of a return, and more than this many are too many.
 LONGEST_HORIZON = 150
 # A time limit is ignored if at most this share of the return could lie beyond it.
@@ -24,7 +27,7 @@ MORE_DATA = "Log steps of a policy that is closer to this one. `plot()` shows wh
 
 def episode_limit(parts: Parts, stated: int | None, gamma: float) -> int | None:
     """The time limit of an episodic return: the env's, or the length at which episodes were cut."""
-    limit = stated or (parts.longest if parts.cuts.get(parts.longest, 0) > 1 else None)
+    limit = stated or (parts.longest if parts.cuts[parts.longest] > 1 else None)
     if limit and not parts.n_ended and gamma**limit > NEGLIGIBLE:
         raise ValueError(
             f"episodic=True asks for the return up to the time limit of {limit:,} steps, which "
@@ -44,6 +47,18 @@ def of_log(parts: Parts, gamma: float) -> Iterator[str]:
 def of_solution(found: Judgement, parts: Parts, gamma: float, limit: int | None) -> Iterator[str]:
     if reason := _coverage(found, parts):
         yield f"{reason} {MORE_DATA}"
+    elif abs(found.blur) > max(APART * found.sharp.reach, abs(found.value) / 100):
+        yield (
+            "The features blur the policy's actions with others: the logged steps that are most "
+            f"like its own point to about {found.value + found.blur:.3g}. If the actions can be "
+            "put into a few classes, log those instead."
+        )
+    if _mistimed(found, parts, gamma) > max(found.uncertainty.reach / 2, abs(found.value) / 100):
+        yield (
+            f"{parts.ends[parts.longest]:,} episodes terminate after exactly {parts.longest:,} "
+            "steps, which their observations do not foretell. If that is a time limit, mark those "
+            "ends as truncations, or add the time to the observation."
+        )
     horizon = min(max(found.horizon, 1), 1 / (1 - gamma) if gamma < 1 else math.inf)
     least, most = parts.rewards
     longest = 1 / (1 - gamma) if gamma < 1 else max(parts.longest, 2 * horizon)
@@ -74,15 +89,31 @@ def of_solution(found: Judgement, parts: Parts, gamma: float, limit: int | None)
 def _coverage(found: Judgement, parts: Parts) -> str | None:
     if found.untried_share > MOST_UNTRIED:
         return f"{_share(found.untried_share)} take an action that the log never does."
-    if found.thin_share > MOST_THIN:
+    if found.thin_share > (MOST_MISSING if found.has_gaps else MOST_THIN):
         return f"{_share(found.thin_share)} take an action that the log hardly holds at that state."
-    size = found.effective_steps
-    fewest = LEAST_EFFECTIVE_SHARE * min(parts.steps, 50_000) * found.is_approximate
-    if size < max(FEWEST_EFFECTIVE_STEPS, fewest):
+    if found.avoided_share > MOST_UNTRIED:
+        return f"{_share(found.avoided_share)} take an action that the log avoids at that state."
+    if (size := found.effective_steps) < FEWEST_EFFECTIVE_STEPS:
         return f"The effective sample size is only {size:,.0f}, from {parts.steps:,} steps."
     if found.is_approximate and found.negative_share > MOST_NEGATIVE:
         return "The policy goes where the log hardly does, so its value is an extrapolation."
+    if found.is_approximate and found.edge_share > MOST_ON_EDGE:
+        return f"{_share(found.edge_share)} are at the edge of the log's states, or beyond it."
     return None
+
+
+def _mistimed(found: Judgement, parts: Parts, gamma: float) -> float:
+    """About how far time-outs that are marked as terminations move the value.
+
+    If the observation does not tell the time, the fit takes them for a risk that every step runs.
+    """
+    length, late = parts.longest, parts.ends[parts.longest]
+    if late < 2 or found.last_weight <= 0:
+        return 0.0
+    share = max(1 - gamma ** (length - 1) / found.last_weight, 0)
+    if late == parts.n_ended:
+        share = max(share, abs(found.horizon / (gamma ** np.arange(length)).sum() - 1))
+    return float(share * abs(found.last_error))
 
 
 def _share(share: float) -> str:

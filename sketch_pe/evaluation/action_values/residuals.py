@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
-from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
 from sketch_pe.evaluation.action_values.basis import PairBasis
 from sketch_pe.evaluation.action_values.fitting import Candidates
@@ -14,32 +15,36 @@ from sketch_pe.evaluation.action_values.sums import taken_pairs
 
 # A choice is thin if fewer logged steps than this are like it.
 THIN_STEPS = 1.0
+# States are ranked by leverage, from 1 down, in this many ranks, and so many to a factor of e.
+RANKS, RANKS_A_FOLD = 128, 6
 
 
 class Residuals(NamedTuple):
     """Sums over steps, with a column for each candidate. δ is a TD error, and h a leverage.
 
-    A visit is a start state, or the state that a step reached, weighted by γ′ max(w, 0).
+    A visit is a start state, or the state that a step reached, weighted by γ′w⁺ = γ′max(w, 0).
     """
 
-    # By group: Σ wδ, and Σ (V(s₀) − J)/N.
+    # By group: Σ wδ, Σ (V(s₀) − J)/N, and the steps.
     errors: Matrix
     starts: Matrix
-    group_steps: Matrix
+    group_steps: Indices
+    # By the rank of the step's state, from the most unusual: Σ w⁺, and the steps.
+    ranked_weight: Matrix
+    ranked_steps: Indices
     weight: Vector
-    absolute_weight: Vector
     squared_weight: Vector
     squared_weight_leverage: Vector
     squared_error: Vector
     leverage: float
-    value: Vector
-    squared_value: Vector
     visits: Vector
     thin_visits: Vector
     untried_visits: Vector
-    # Σ over visits of h at the policy's choice, and Σ max(w, 0) h at the logged ones.
-    novelty: Vector
-    usual_novelty: Vector
+    # With k the likeness of the logged action to the policy's, and c that of the policy's to each
+    # other: Σ w⁺c, Σ w⁺k, Σ w⁺kδ and Σ (w⁺kδ)².
+    alike: Matrix
+    # Σ w and Σ wδ, over the steps that terminate the longest episodes.
+    last: Matrix
     projected: Matrix
 
 
@@ -57,28 +62,42 @@ class Glimpses(NamedTuple):
     crossed: Matrix | None
 
 
+class Encoded(NamedTuple):
+    """What all the policies share of a block. All but x have a row for each step."""
+
+    x: Any
+    f: Any
+    terms: Matrix
+    leverage: Vector
+    rank: Indices
+
+
 @dataclass(frozen=True)
 class Checker:
-    """`tried` marks the first-order terms of the discrete actions that the log holds."""
+    """`tried` marks the action's first-order terms that are in use somewhere in the log."""
 
     basis: PairBasis
     gamma: float
     candidates: list[Candidates]
     probes: Matrix
-    tried: Any
+    state_probes: Matrix
+    tried: Mask
     n_groups: int
     n_starts: int
     stride: int
     crossed_steps: int
+    longest: int
 
     def __call__(self, part: Part) -> tuple[list[Residuals], list[list[Glimpses]]]:
         totals, glimpses = None, []
         for block in part.blocks():
-            x, f = taken_pairs(self.basis, block)
-            leverage = np.minimum(_mean_square(f @ self.probes.astype(f.dtype)), 1)
+            x, f, terms = taken_pairs(self.basis, block)
+            rarity = -np.log(_leverage(x, self.state_probes)[block.steps.source] + 1e-300)
+            rank = np.clip(RANKS_A_FOLD * rarity, 0, RANKS - 1).astype(np.int64)
+            encoded = Encoded(x, f, terms, _leverage(f, self.probes), rank)
             with np.errstate(all="ignore"):
                 found = [
-                    self._block(block, x, f, leverage, *each)
+                    self._block(block, encoded, *each)
                     for each in zip(self.candidates, block.means, strict=True)
                 ]
             totals = added(totals, [sums for sums, _ in found])
@@ -87,60 +106,68 @@ class Checker:
         return totals, glimpses
 
     def _block(
-        self, block: Part, x: Any, f: Any, leverage: Vector, own: Candidates, means: Matrix
+        self, block: Part, encoded: Encoded, own: Candidates, means: Matrix
     ) -> tuple[Residuals, Glimpses]:
-        steps, n = block.steps, own.theta.shape[1]
+        steps, n, (x, f, terms, leverage, rank) = block.steps, own.theta.shape[1], encoded
         left, discount, begins = steps.source, steps.discount(self.gamma)[:, None], steps.age == 0
         thetas = own.theta if own.crossed is None else np.hstack([own.theta, own.crossed])
         q, w = _products(f, thetas, own.dual)
         v, probed = _products(self.basis.pairs(x, means), thetas, self.probes)
-        error = steps.reward[:, None] + discount * v[left + 1] - q
-        novelty, onward = _mean_square(probed), discount * np.maximum(w, 0)
+        errors = steps.reward[:, None] + discount * v[left + 1] - q
+        error, value, positive = errors[:, :n], v[left, :n], np.maximum(w, 0)
+        novelty, onward = _mean_square(probed), discount * positive
 
         def over_visits(values: Any) -> Any:
             return values[left + 1] @ onward + values[left[begins]].sum() / self.n_starts
 
-        value = v[left, :n]
         surprise = (value[begins] - own.start @ own.theta) / self.n_starts
+        last = steps.terminated & (steps.age == self.longest - 1)
         sums = Residuals(
-            by_group(block, self.n_groups, w * error[:, :n]),
-            by_group(block, self.n_groups, surprise, begins),
-            by_group(block, self.n_groups, np.ones(steps.steps)),
-            w.sum(axis=0),
-            abs(w).sum(axis=0),
-            (w * w).sum(axis=0),
-            leverage @ (w * w),
-            np.square(error[:, :n]).sum(axis=0),
-            float(leverage.sum()),
-            value.sum(axis=0),
-            np.square(value).sum(axis=0),
-            over_visits(np.ones(len(v))),
-            over_visits(novelty * THIN_STEPS > 1),
-            over_visits(self._untried(means)),
-            over_visits(np.minimum(novelty, 1)),
-            leverage @ np.maximum(w, 0),
-            x[left].T @ value,
+            errors=by_group(block.group, self.n_groups, w * error),
+            starts=by_group(block.group[begins], self.n_groups, surprise),
+            group_steps=np.bincount(block.group, minlength=self.n_groups),
+            ranked_weight=by_group(rank, RANKS, positive),
+            ranked_steps=np.bincount(rank, minlength=RANKS),
+            weight=w.sum(axis=0),
+            squared_weight=(w * w).sum(axis=0),
+            squared_weight_leverage=leverage @ (w * w),
+            squared_error=np.square(error).sum(axis=0),
+            leverage=float(leverage.sum()),
+            visits=over_visits(np.ones(len(v))),
+            thin_visits=over_visits(novelty * THIN_STEPS > 1),
+            untried_visits=over_visits(self.basis.terms.untried(means, self.tried)),
+            alike=self._alike(means[left], terms, positive, error),
+            last=np.array([w[last].sum(axis=0), (w[last] * error[last]).sum(axis=0)]),
+            projected=x[left].T @ value,
         )
         shown = np.arange(-block.first % self.stride, steps.steps, self.stride)
         crossed = None
         if own.crossed is not None and block.first < self.crossed_steps:
             at, fold = np.arange(steps.steps), n + block.half
-            crossed = np.column_stack([error[at, fold], v[left, fold]])
+            crossed = np.column_stack([errors[at, fold], v[left, fold]])
         seen = picked(steps.observations, left[shown])
         return sums, Glimpses(seen, w[shown], 1 / novelty[left[shown]], crossed)
 
-    def _untried(self, means: Matrix) -> Vector:
-        """The chance of an action that the log holds nowhere, in whichever dimension it is most."""
+    def _alike(self, means: Matrix, taken: Matrix, positive: Matrix, error: Matrix) -> Matrix:
         terms = self.basis.terms
-        if terms.is_continuous:
-            return np.zeros(len(means))
-        known = (terms.dimension[:, None] == np.arange(len(terms.low))) & self.tried[:, None]
-        return np.asarray(1 - (means[:, : terms.n_main] @ known.astype(float)).min(axis=1))
+        if isinstance(terms.space, Discrete):
+            # Each action has a term of its own, so none is blurred with another.
+            return np.zeros((4, error.shape[1]))
+        c, k, weighted = (
+            terms.likeness(means, means),
+            terms.likeness(means, taken),
+            positive * error,
+        )
+        return np.array([c @ positive, k @ positive, k @ weighted, k**2 @ weighted**2])
 
 
 def _products(rows: Any, first: Matrix, second: Matrix) -> tuple[Matrix, Matrix]:
     both = (rows @ np.hstack([first, second]).astype(rows.dtype)).astype(float)
     return both[:, : first.shape[1]], both[:, first.shape[1] :]
+
+
+def _leverage(rows: Any, probes: Matrix) -> Vector:
+    return np.asarray(np.fmin(_mean_square(rows @ probes.astype(rows.dtype)), 1))
 
 
 def _mean_square(rows: Matrix) -> Vector:

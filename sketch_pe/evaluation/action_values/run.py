@@ -162,7 +162,7 @@ class Scoring:
         doubts = [self.source.doubt, *problems.of_log(parts, self.gamma)]
         doubts += problems.of_solution(judged, parts, self.gamma, self.limit)
         if self.checks:
-            doubts.append(problems.of_features(answer, self.checks[index]))
+            doubts.append(problems.of_features(judged.sharp, self.checks[index]))
         if agent is not None and agent.n_features == basis.n_features:
             theta = learners.learn_pairs(agent, basis, self.gamma, self.passes, index)
             value, weights = learners.read_off(basis, theta, self.passes, index)

@@ -41,12 +41,13 @@ class Sums(NamedTuple):
     start: list[Vector]
 
 
-def taken_pairs(basis: PairBasis, part: Part) -> tuple[Any, Any]:
-    """x for each observation, and f for each step."""
+def taken_pairs(basis: PairBasis, part: Part) -> tuple[Any, Any, Matrix]:
+    """x for each observation, and f and ψ(a) for each step."""
     steps = part.steps
     assert steps.actions is not None
-    x, actions = basis.states(steps.observations), steps.actions.reshape(steps.steps, -1)
-    return x, basis.pairs(x[steps.source], basis.terms(actions.astype(float)))
+    x = basis.states(steps.observations)
+    terms = basis.terms(steps.actions.reshape(steps.steps, -1).astype(float))
+    return x, basis.pairs(x[steps.source], terms), terms
 
 
 def scaled_rows(rows: Any, scales: Any) -> Any:
@@ -58,7 +59,7 @@ def sums_of(basis: PairBasis, gamma: float, n_folds: int, seed: int, part: Part)
     """The `Sums` of each fold of the episodes, or None for a fold that has no step here."""
     totals: list[Any] = [None] * n_folds
     for block in part.blocks():
-        steps, (x, taken) = block.steps, taken_pairs(basis, block)
+        steps, (x, taken, _) = block.steps, taken_pairs(basis, block)
         normal = np.random.default_rng([seed, block.first]).standard_normal((steps.steps, PROBES))
         for fold in np.unique(folds := block.half % n_folds):
             at = np.flatnonzero(folds == fold)

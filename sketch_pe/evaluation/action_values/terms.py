@@ -13,6 +13,8 @@ from sketch_pe.core.state import Saved, State
 MOST_TERMS, MOST_PAIRS = 2048, 256
 # The orders of the cosines that one or two continuous actions get, for what is not quadratic.
 COSINES = {1: (3, 4, 5, 6), 2: (3, 4)}
+# In standard deviations: continuous actions this close are alike, and this close are the same.
+ALIKE, SAME = 0.1, 1e-5
 
 
 class ActionTerms:
@@ -46,7 +48,8 @@ class ActionTerms:
             )
         taken = np.asarray(actions, float).reshape(len(actions), -1)
         mean, deviation = taken.mean(axis=0), taken.std(axis=0)
-        return cls(space, mean, np.where(deviation > 1e-6 * abs(mean), deviation, 1.0))
+        size = np.where(mean != 0, abs(mean), 1.0)
+        return cls(space, mean, np.where(deviation > 1e-6 * abs(mean), deviation, size))
 
     def __call__(self, actions: Matrix) -> Matrix:
         """A row of terms for each row of numbers. A discrete action that is unknown has none."""
@@ -57,6 +60,29 @@ class ActionTerms:
         angles = np.pi / 2 * (1 + np.tanh(z / 2))[:, :, None] * self._orders
         fine = [z[:, self._pairs[0]] * z[:, self._pairs[1]], np.cos(angles).reshape(len(z), -1)]
         return np.hstack([z, (z * z - 1) / math.sqrt(2), *fine])
+
+    def in_use(self, terms: Matrix) -> Mask:
+        """Which first-order terms are not 0: a discrete value, or a departure from the mean."""
+        return np.asarray(abs(terms[:, : len(self.dimension)]) > SAME)
+
+    def untried(self, means: Matrix, tried: Mask) -> Vector:
+        """The chance of an action with a term that was never in use, from the terms' means."""
+        if self.is_continuous:
+            return np.asarray((self.in_use(means) & ~tried).any(axis=1), float)
+        return np.asarray(1 - self._by_dimension(means[:, : self.n_main] * tried).min(axis=1))
+
+    def likeness(self, means: Matrix, others: Matrix) -> Vector:
+        """About the chance that two actions are alike, each drawn with its row of mean terms."""
+        if not self.is_continuous:
+            return np.asarray(self._by_dimension((means * others)[:, : self.n_main]).prod(axis=1))
+        n = len(self.dimension)
+        squares = math.sqrt(2) * (means + others)[:, n : 2 * n] + 2
+        distances = (squares - 2 * (means * others)[:, :n]).sum(axis=1, dtype=float)
+        return np.asarray(np.exp(-np.maximum(distances, 0) / (2 * ALIKE**2)))
+
+    def _by_dimension(self, terms: Matrix) -> Matrix:
+        firsts = np.searchsorted(self.dimension, np.arange(len(self.low)))
+        return np.asarray(np.add.reduceat(terms, firsts, axis=1, dtype=float))
 
     def holds(self, actions: Matrix) -> Mask:
         """Which rows are actions of the space. A Box's bounds are left to the env."""
