@@ -10,7 +10,13 @@ from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.seeds import generator
 from sketch_pe.evaluation.action_values.basis import PairBasis
 from sketch_pe.evaluation.action_values.parts import added
-from sketch_pe.evaluation.action_values.sums import Sums, System, factored, ridged
+from sketch_pe.evaluation.action_values.sums import (
+    Sums,
+    System,
+    elimination_order,
+    factored,
+    ridged,
+)
 from sketch_pe.features.landmarks import Landmarks
 from sketch_pe.features.one_hot import OneHot
 
@@ -65,7 +71,8 @@ class Fitting:
         """Each has the covariance (Σffᵀ + κI)⁻¹, so the mean square of fᵀz is f's leverage."""
         ridge, noise = self.ridges[MIDDLE] * self.penalty[:size], self.sums.noise[:size]
         prior = np.sqrt(ridge)[:, None] * generator(seed, "probes").standard_normal(noise.shape)
-        return np.asarray(factored(ridged(self.sums.gram[:size, :size], ridge))(noise + prior))
+        gram, order = self.sums.gram[:size, :size], elimination_order(self.basis, size)
+        return np.ascontiguousarray(factored(ridged(gram, ridge), order)(noise + prior))
 
     def candidates(self, policy: int, n_starts: int) -> Candidates:
         system, start = System(self.basis, self.sums, policy), self.sums.start[policy] / n_starts
@@ -76,12 +83,13 @@ class Fitting:
                 for ridge in self.ridges
             ]
         )
+        theta, dual = np.ascontiguousarray(solutions.transpose(1, 2, 0))
         crossed = None
         if len(self._folds) == 2:
             halves = [System(self.basis, fold, policy) for fold in reversed(self._folds)]
             ridge = self.ridges[MIDDLE] * self.penalty
             crossed = np.column_stack([half.solve(ridge, start)[0] for half in halves])
-        return Candidates(solutions[:, 0].T, solutions[:, 1].T, start, crossed)
+        return Candidates(theta, dual, start, crossed)
 
     def state_weights(self, theta: Vector, projected: Vector) -> Vector:
         """The weights on the state's features that come closest to p(s)ᵀθ, from Σ x p(s)ᵀθ."""

@@ -45,7 +45,7 @@ class Judgement:
         noise = sums.squared_error / max(parts.steps - sums.leverage, 1)
         hidden = noise * sums.squared_weight_leverage
         self.index = at = _best_ridge(values[:n], influence[:, :n], hidden[:n])
-        self.theta, self.value = own.theta[:, at], float(values[at])
+        self.theta, self.value = own.theta[:, at].copy(), float(values[at])
         self.is_approximate, self.blur = basis.is_approximate, _blur(*sums.alike[:, at])
         self.last_weight, self.last_error = sums.last[:, at]
         self._weigh(sums, at, parts.steps)

@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
-from sketch_pe.evaluation.action_values.basis import PairBasis
+from sketch_pe.evaluation.action_values.basis import PairBasis, is_sparse
 from sketch_pe.evaluation.action_values.fitting import Candidates
 from sketch_pe.evaluation.action_values.parts import Part, added, by_group
 from sketch_pe.evaluation.action_values.sums import taken_pairs
@@ -162,12 +162,14 @@ class Checker:
 
 
 def _products(rows: Any, first: Matrix, second: Matrix) -> tuple[Matrix, Matrix]:
-    both = (rows @ np.hstack([first, second]).astype(rows.dtype)).astype(float)
+    if is_sparse(rows):
+        return rows @ first, rows @ second
+    both = (rows @ np.hstack([first, second], dtype=rows.dtype)).astype(float)
     return both[:, : first.shape[1]], both[:, first.shape[1] :]
 
 
 def _leverage(rows: Any, probes: Matrix) -> Vector:
-    return np.asarray(np.fmin(_mean_square(rows @ probes.astype(rows.dtype)), 1))
+    return np.asarray(np.fmin(_mean_square(rows @ probes.astype(rows.dtype, copy=False)), 1))
 
 
 def _mean_square(rows: Matrix) -> Vector:

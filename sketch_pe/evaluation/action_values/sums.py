@@ -35,7 +35,7 @@ class Sums(NamedTuple):
 
     gram: Any
     target: Vector
-    noise: Matrix
+    noise: Any
     shared: Any
     onward: list[Any]
     start: list[Vector]
@@ -75,8 +75,10 @@ def sums_of(basis: PairBasis, gamma: float, n_folds: int, seed: int, part: Part)
                 basis.pairs(x[starts], each[starts]).sum(axis=0, dtype=float)
                 for each in block.means
             ]
-            right = f.T @ np.column_stack([steps.reward[at], normal[at]]).astype(f.dtype)
-            sums = Sums(f.T @ f, right[:, 0], right[:, 1:], f.T @ onward, own, begun)
+            target = steps.reward[at].astype(f.dtype) @ f
+            # Most columns of a wide table are in no step of a block.
+            noise = sparse.csr_array(normal[at]) if is_sparse(f) else normal[at].astype(f.dtype)
+            sums = Sums(f.T @ f, target, f.T @ noise, f.T @ onward, own, begun)
             totals[fold] = added(totals[fold], sums)
     return totals
 
@@ -104,6 +106,15 @@ def factored(matrix: Any, order: Indices | None = None) -> Solve:
     return lambda right, flip=False: lu.solve(right[order], "T" if flip else "N")[back]
 
 
+def elimination_order(basis: PairBasis, size: int) -> Indices | None:
+    """For a table: pairs, states, their values, and last the constants, which touch everything."""
+    if not basis.is_table:
+        return None
+    at, m = np.arange(size), basis.n_shared
+    stage = np.select([at >= basis.n_features, at % m == 0, at < m], [2, 3, 1], 0)
+    return np.argsort(stage, kind="stable")
+
+
 def ridged(matrix: Any, ridge: Vector) -> Any:
     if is_sparse(matrix):
         return matrix + sparse.diags_array(ridge)
@@ -125,10 +136,7 @@ class System:
             means = scaled_rows(sums.onward[policy], 1 / np.where(visits > 0, visits, np.inf))
             blocks = [[sums.gram, -sums.shared], [-means, sparse.eye_array(basis.n_shared)]]
             self._matrix = sparse.block_array(blocks)
-            # Pairs, then states, their values, and last the constants, which touch everything.
-            at, m = np.arange(self._size + basis.n_shared), basis.n_shared
-            stage = np.select([at >= self._size, at % m == 0, at < m], [2, 3, 1], 0)
-            self._order = np.argsort(stage, kind="stable")
+            self._order = elimination_order(basis, self._size + basis.n_shared)
         else:
             stack: Any = sparse.hstack if is_sparse(sums.gram) else np.hstack
             self._matrix = sums.gram - stack([sums.shared, sums.onward[policy]])
