@@ -1,4 +1,4 @@
-"""d3rlpy's fitted Q evaluation of a checkpoint, from the mixed log. Results are cached.
+"""d3rlpy's fitted Q evaluation of a checkpoint, from the mixed log. Its values are cached.
 
 d3rlpy pins an old Gymnasium, so install it beside this project's packages, not over them:
 
@@ -13,22 +13,34 @@ loss is Huber's, which estimates a mean only for small errors), and 400/(1 âˆ’ Î
 import contextlib
 import io
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
 from benchmarks import checkpoint_logs
 
-POLICIES = (2, 5)
+POLICIES, FEW_UPDATES, TIMED_UPDATES = (2, 5), 50, 1500
 
 
-def fitted_q(env_id: str, index: int) -> tuple[float, float]:
-    """The start value, and the seconds of CPU that it took."""
-    found = checkpoint_logs.cached(env_id, f"fqe-{index}", lambda: _fit(env_id, index))
-    return float(found["value"]), float(found["seconds"])
+def fitted_q(env_id: str, index: int) -> float:
+    """The start value."""
+    fit = partial(_fit, env_id, index, _updates(env_id))
+    return float(checkpoint_logs.cached(env_id, f"fqe-{index}", fit)["value"])
 
 
-def _fit(env_id: str, index: int) -> dict:
+def seconds(env_id: str, index: int) -> float:
+    """Of CPU, for its updates alone. They all cost the same, so only some are timed."""
+    runs = (FEW_UPDATES, FEW_UPDATES, FEW_UPDATES + TIMED_UPDATES)
+    _, short, long = (_fit(env_id, index, updates)["seconds"] for updates in runs)
+    return (long - short) / TIMED_UPDATES * _updates(env_id)
+
+
+def _updates(env_id: str) -> int:
+    return round(400 / (1 - checkpoint_logs.TASKS[env_id][0]))
+
+
+def _fit(env_id: str, index: int, updates: int) -> dict:
     import d3rlpy
     import torch
 
@@ -51,7 +63,6 @@ def _fit(env_id: str, index: int) -> dict:
     config = d3rlpy.ope.FQEConfig(gamma=gamma, learning_rate=3e-4)
     learner = kind(algo=SimpleNamespace(impl=best, predict=act), config=config, device="cpu:0")
     ended, cut = log["terminations"], log["truncations"] & ~log["terminations"]
-    updates = round(400 / (1 - gamma))
     with contextlib.redirect_stdout(io.StringIO()):
         data = d3rlpy.dataset.MDPDataset(
             standard, log["actions"], log["rewards"] / unit, ended, cut

@@ -1,7 +1,8 @@
 """Policies scored from logs of two published problems, whose true values are exact.
 
-No default was chosen on either. ICU-Sepsis is by Choudhary, Gupta and Thomas (2024). Graph and
-its figures are from COBS (Voloshin et al., 2021, Tables 12 to 14).
+The estimate was chosen on neither, and the checks saw only ICU-Sepsis's seed 0.
+ICU-Sepsis is by Choudhary, Gupta and Thomas (2024). Graph and its
+figures are from COBS (Voloshin et al., 2021, Tables 12 to 14).
 """
 
 from collections import defaultdict
@@ -16,7 +17,7 @@ from benchmarks.harness import Figure
 from sketch_pe.evaluation.action_values.run import score_policies
 from tests.support.lake import Table
 
-SEPSIS_EPISODES, SEPSIS_SEEDS, DEAD = 10_000, range(3), 713
+SEPSIS_EPISODES, SEPSIS_SEEDS, DEAD = 10_000, range(1, 7), 713
 # The horizon and the target's chance of action 0: the relative MSE of their FQE, and of their best.
 GRAPHS = {(10, 0.1246): (1.8e-3, 5.6e-4), (100, 0.1246): (6e-2, 4.7e-4), (10, 0.9): (0.66, 0.014)}
 GRAPH_GAMMA, GRAPH_EPISODES, GRAPH_SEEDS, LOGGER = 0.98, 50, range(30), 0.1
@@ -85,6 +86,8 @@ def sepsis() -> Iterator[Figure]:
     rmse = np.sqrt(np.mean(np.square(errors)))
     detail = f"{sum(held)} of the {len(held)} intervals with no problem hold, of {len(errors)}"
     yield Figure("ICU-Sepsis: RMSE of five near policies", rmse, "", at_most=0.01, detail=detail)
+    flagged = 100 * (1 - len(held) / len(errors))
+    yield Figure("ICU-Sepsis: near policies with a problem", flagged, "%", at_most=10)
     work = "ICU-Sepsis: the best policy has a problem, or an interval that holds"
     yield Figure(work, 100 * np.mean(safe), "%", at_least=100, detail=f"worth {truths['best']:.5f}")
 

@@ -1,0 +1,25 @@
+"""Eight policies of each of `small_systems`, from the three kinds of log of `log_checkpoints`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import sketch_pe as spe
+from benchmarks.harness import Figure
+from benchmarks.log_answers import FRESH_SEED, KINDS, Answer, answers, honesty
+from benchmarks.small_systems import POLICIES, SET_ASIDE, SYSTEMS, Skilled, columns, true_values
+
+
+def scored(name: str, kind: str) -> list[Answer]:
+    log = spe.Log(**columns(name, kind, FRESH_SEED))
+    policies = [Skilled(name, index) for index in range(len(POLICIES))]
+    return answers(log, policies, SYSTEMS[name].gamma, true_values(name))
+
+
+def figures() -> Iterator[Figure]:
+    found = {name: [each for kind in KINDS for each in scored(name, kind)] for name in SYSTEMS}
+    for name, own in found.items():
+        error = np.mean([each.error for each in own[: len(POLICIES)]])
+        yield Figure(f"{name}{' (set aside)' * (name in SET_ASIDE)}: mean error, mixed", error, "")
+    yield from honesty("All systems", [each for own in found.values() for each in own])
+    yield from honesty("Set aside", [each for name in SET_ASIDE for each in found[name]])
