@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.curvature import Curvature, SketchedATD
 from sketch_pe.agents.engine.forgetting import Forgetting
+from sketch_pe.agents.engine.fused import CopyingStepper, FusedStepper, SignalsStepper, one_value
 from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
-from sketch_pe.agents.engine.one_step import CopyingStepper, FusedStepper, one_value
 from sketch_pe.agents.engine.rounding import is_harmless, next_review
 from sketch_pe.agents.engine.sketching import DenseSketch, SketchLike, make_sketch
 from sketch_pe.agents.engine.stepper import Stepper
@@ -52,13 +52,15 @@ class LeftSketchedATD(SketchedATD):
         )
 
     @property
-    def _is_plain(self) -> bool:
+    def _can_fuse(self) -> bool:
         """Whether it has begun, with no option that a step in one compiled call lacks."""
-        alone = self._n_signals == len(self._descents) == 1 and not self._replacing
+        alone = self._n_signals is not None and len(self._descents) == 1 and not self._replacing
         return alone and isinstance(self._system.left, DenseSketch)
 
     def _stepper(self, x: Rows, x_next: Rows) -> Stepper:
-        return (FusedStepper if self._is_plain else Stepper)(self, x, x_next)
+        if not self._can_fuse:
+            return super()._stepper(x, x_next)
+        return (SignalsStepper if self._signal_shape else FusedStepper)(self, x, x_next)
 
     def _learn(self, chunk: Chunk) -> None:
         if chunk.reward.shape == (1,) and self._is_one_sparse_row(chunk.x):
@@ -74,7 +76,7 @@ class LeftSketchedATD(SketchedATD):
 
     def _is_one_sparse_row(self, rows: Rows) -> TypeGuard[SparseRows]:
         is_one = isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)
-        return is_one and self._is_plain
+        return is_one and self._n_signals == 1 and self._can_fuse
 
     def _bears_float32(self) -> bool:
         if self._stream.steps >= self._next_review:

@@ -18,6 +18,8 @@ from sketch_pe.sources.steps import Steps, is_short
 
 # A recorder is worth draining at this many steps, or at the second if its observations are short.
 FULL, FULL_OF_SHORT = 512, 2048
+# Buffers hold fewer steps, if those would have more signals than this in all.
+MOST_SIGNALS = 2**22
 ONE_SIGNAL = (
     " This takes one signal, so combine the rewards in a wrapper. SketchedEvaluator, true_values "
     "and evaluate take several, though not with episodic=True or where action values are fitted."
@@ -126,7 +128,13 @@ class Recorder(Steps):
             (origin, reached, reward, terminated, truncated, first, episode, age, action)
         )
         self._first = terminated or truncated
-        return len(self.waiting) >= self._full
+        return len(self.waiting) >= (self._full if self._is_plain else self.capacity)
+
+    @property
+    def capacity(self) -> int:
+        """How many steps are worth holding."""
+        n_signals = (self._signals and self._signals.count) or 1
+        return min(self._full, max(MOST_SIGNALS // n_signals, 1))
 
     def _signals_of(self, step: Step) -> Any:
         assert self._signals is not None

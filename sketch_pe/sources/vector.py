@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.spaces import ARRAY_SPACES, Space
 from sketch_pe.sources.env_kinds import autoreset_mode, is_vec_env, single_action_space
-from sketch_pe.sources.recorder import Recorder
+from sketch_pe.sources.recorder import MOST_SIGNALS, Recorder
 from sketch_pe.sources.signals import Signals
 
 # By this many steps, a trace that is cut at the start of a segment has long since decayed.
@@ -37,7 +37,7 @@ class VectorRecorder:
         # Only a function of the step needs each sub-environment's own action and info.
         self._action_layout = batch_space(action_space, n) if signals and signals.function else None
         self._same_step = not is_vec_env(env) and autoreset_mode(env) is AutoresetMode.SAME_STEP
-        self._rounds = 0
+        self._signals, self._rounds = signals, 0
 
     @property
     def steps(self) -> int:
@@ -49,7 +49,8 @@ class VectorRecorder:
 
     @property
     def full(self) -> bool:
-        return self._rounds >= SEGMENT_STEPS
+        n_signals = len(self._recorders) * ((self._signals and self._signals.count) or 1)
+        return self._rounds >= min(SEGMENT_STEPS, MOST_SIGNALS // n_signals)
 
     def each(self, observations: Any) -> Any:
         """A batch in Gymnasium's layout, in `Experience`'s."""

@@ -14,14 +14,13 @@ from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
 from sketch_pe.features.base import FeatureMap
 from sketch_pe.sources.normalisers import moving_normalisers
+from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.steps import Steps
 from sketch_pe.wrappers.online import OnlineReader
 
 # Earlier than this, an estimate is expected to be wild and an episode to be unfinished.
 FIRST_CHECK_STEPS = 1000
-# The most steps that are learned one by one before the checks have them.
-UNNOTED_STEPS = 2048
 
 
 class Evaluator:
@@ -89,12 +88,14 @@ class Evaluator:
         return estimate
 
     def _go_online(self, estimate: Estimate) -> None:
-        """Leave the next steps to the short way, up to one at which a check or a draft is due."""
-        if not estimate.steps or self._is_encoded or not isinstance(self._recorder, Steps):
+        """Leave steps to the short way, until a check, a draft or a batch is due."""
+        if not estimate.steps or self._is_encoded or not isinstance(self._recorder, Recorder):
             return
         if self._online is None or self._online.estimate is not estimate:
             self._online = OnlineReader(estimate, self._recorder)
-        room = min(self._warm_up.room, self._next_check - estimate.steps - 1, UNNOTED_STEPS)
+        room = min(
+            self._warm_up.room, self._next_check - estimate.steps - 1, self._recorder.capacity
+        )
         self._online.allow(int(room), self._drafted if self._warm_up.room < math.inf else None)
 
     @property

@@ -19,7 +19,7 @@ from sketch_pe.agents.engine import curvature
 from sketch_pe.agents.engine.stepper import Stepper
 from sketch_pe.evaluation import warm_up
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.wrappers import reading
+from sketch_pe.sources import recorder, vector
 from tests.support.toy_envs import Drift, counter, drive
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -207,7 +207,7 @@ def reader(env=None, **options):
 
 
 def test_the_checks_of_a_held_estimate_have_every_step(monkeypatch, tmp_path):
-    monkeypatch.setattr(reading, "UNNOTED_STEPS", 150)
+    monkeypatch.setattr(recorder, "FULL_OF_SHORT", 150)
     env, read = reader()
     held, quiet = env.estimate, drive(reader()[0], 400).estimate
     drive(env, 400, after_step=read)
@@ -288,10 +288,35 @@ def test_a_copy_made_between_reads_goes_on_by_itself(features, duplicate):
 
 
 @pytest.mark.parametrize("features", [TILES, COSINES], ids=["sparse", "dense"])
-@pytest.mark.parametrize("name", ["atd-l", "lstd-l"])
-def test_several_signals(name, features):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("atd-l", {}), ("atd-l", {"eta": 0.01}), ("atd-l", {"half_life": 70}), ("lstd-l", {})],
+    ids=str,
+)
+def test_several_signals(name, options, features, ordinary_steps):
     logged = Logged(TransformReward(TimeLimit(Drift(), 25), lambda r: np.array([r, 1.0, -r * r])))
-    assert_reads_follow(make_agent(name, 37, k=8, seed=0), features, logged, 80)
+    assert_reads_follow(make_agent(name, 37, k=8, seed=0, **options), features, logged, 80)
+    assert ordinary_steps["blocks"] == 1
+    assert name == "lstd-l" or ordinary_steps["rows"] < 15
+
+
+@pytest.mark.parametrize("n_envs", [None, 2])
+def test_many_signals_leave_the_buffer_sooner(n_envs, monkeypatch):
+    for module in recorder, vector:
+        monkeypatch.setattr(module, "MOST_SIGNALS", 100)
+    agent, bare = spe.TD(37), SyncVectorEnv([drift] * n_envs) if n_envs else drift()
+    env, _ = reader(bare, agent=agent, signals=lambda step: np.ones(10))
+    env.reset(seed=0)
+    for _ in range(10 // (n_envs or 1)):
+        assert not agent.weights.any()
+        env.step(np.zeros(n_envs, int) if n_envs else 0)
+    assert agent.weights.any()
+
+
+def test_a_sparse_read_does_not_disturb_dense_steps():
+    (env, read), row = reader(features=COSINES), TILES(np.zeros((1, 2)))
+    drive(env, 120, after_step=lambda t, seen: (read(t, seen), t == 1 and env.agent.predict(row)))
+    assert_allclose(env.agent.weights, drive(reader(features=COSINES)[0], 120).agent.weights)
 
 
 @pytest.mark.parametrize("features", [TILES, None], ids=["tiles", "in the warm-up"])
