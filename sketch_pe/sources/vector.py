@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from itertools import repeat
+from itertools import compress, count, repeat
 from typing import Any
 
 import numpy as np
@@ -66,30 +66,33 @@ class VectorRecorder:
 
         The filler step of NEXT_STEP mode needs no care: a recorder takes it as a `begin`.
         """
-        observations = self.each(step[0])
+        # On a few sub-environments, lists are several times as fast as NumPy.
+        rewards, terminated, *flags = (np.asarray(each).tolist() for each in step[1:-1])
+        infos = step[-1]
         if len(step) == 4:
-            _, rewards, done, infos = step
-            truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos]) & done
-            terminated = done & ~truncated
-            final = {i: infos[i]["terminal_observation"] for i in np.flatnonzero(done)}
+            final = {i: infos[i]["terminal_observation"] for i in compress(count(), terminated)}
+            truncated = [False] * len(terminated)
+            for i in final:
+                if infos[i].get("TimeLimit.truncated", False):
+                    terminated[i], truncated[i] = False, True
         else:
-            _, rewards, terminated, truncated, infos = step
-            ended = np.flatnonzero(np.logical_or(terminated, truncated)) if self._same_step else ()
+            (truncated,) = flags
+            ended = compress(count(), np.logical_or(*step[2:4])) if self._same_step else ()
             # DictInfoToList gives each sub-environment its own.
             listed = isinstance(infos, list)
             final = {i: infos[i]["final_obs"] if listed else infos["final_obs"][i] for i in ended}
-        reached = list(observations)
+        reached = list(self.each(step[0]))
         restarts = [(self._recorders[i].begin, reached[i]) for i in final]
         for index, observation in final.items():
             reached[index] = observation
-        columns = [np.asarray(each).tolist() for each in (rewards, terminated, truncated)]
+        columns = [rewards, terminated, truncated]
         adds = [recorder.add for recorder in self._recorders]
         if self._action_layout is not None:
             taken = iterate(self._action_layout, actions)
             own = [_own_info(infos, index, index in final) for index in range(len(adds))]
             columns += [list(taken), own]
-            if np.ndim(rewards) > 1:
-                columns[0] = rewards
+            if np.ndim(step[1]) > 1:
+                columns[0] = step[1]
         elif self._keeps_actions and actions is not None:
             columns.append(actions)
         self._rounds += 1
