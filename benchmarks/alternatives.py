@@ -1,7 +1,7 @@
 """Draw docs/images/alternatives.png, the default beside what a user would do instead.
 
 Run `python -m benchmarks.alternatives`. Given the recordings that the `tasks` topic makes, it takes
-about twenty minutes.
+about ten minutes.
 """
 
 import math
@@ -21,6 +21,8 @@ from sketch_pe.core.plotting import new_figure, save_figure
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "alternatives.png"
 SEEDS, LAMBDAS = 3, (0.5, 0.8, 0.9, 0.97, 1.0)
+# On Breakout's pixels the trees are too slow to tune.
+TASKS = [task for task in TRAINED if task.name != "breakout"]
 ROLLED_STATES, TAIL = 100, 0.01
 OURS, TREES, CRITIC, ROLLOUTS = "sketch_pe", "Boosted trees", "Neural critic", "Rollouts"
 STYLES = {
@@ -86,7 +88,7 @@ def draw(found: dict[str, tuple[dict[str, float], dict[str, float]]]):
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        measured = {task.world.env_id: errors(task) for task in TRAINED}
+        measured = {task.world.env_id: errors(task) for task in TASKS}
     for env_id, each in measured.items():
         print(env_id, *each, sep="\n  ")
     save_figure(draw(measured), PICTURE)

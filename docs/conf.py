@@ -1,7 +1,11 @@
 """The site: these pages, with a reference drawn from the docstrings. `make docs` builds it."""
 
+import inspect
 import re
+from functools import partial
 from pathlib import Path
+
+from sphinx.util.inspect import stringify_signature
 
 from sketch_pe import __version__
 
@@ -35,13 +39,16 @@ def fit_page_to_site(app, name, source):
     source[0] = text.replace("](../benchmarks/", "](path:../benchmarks/")
 
 
-def hide_internal_constructor(app, kind, name, item, options, signature, returned):
-    """Users receive results, and never construct them."""
-    if kind == "class" and "Args:" not in item.__doc__:
+def constructor_as_called(app, kind, name, item, options, signature, returned):
+    """Users never construct a result, and a wrapper's `__new__` only passes its options on."""
+    if kind != "class":
+        return None
+    if "Args:" not in item.__doc__:
         return "", None
-    return None
+    bound = inspect.signature(partial(item.__init__, None))
+    return stringify_signature(bound, show_annotation=False, show_return_annotation=False), None
 
 
 def setup(app):
-    app.connect("autodoc-process-signature", hide_internal_constructor)
+    app.connect("autodoc-process-signature", constructor_as_called)
     app.connect("source-read", fit_page_to_site)

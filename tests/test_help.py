@@ -49,7 +49,9 @@ def test_the_arguments_and_the_result_are_described(name):
     item = PUBLIC[name]
     if item.__name__ not in NOT_CONSTRUCTED:
         described = " ".join(re.findall(r"^ +([\w, ]+):", item.__doc__, re.MULTILINE))
-        assert set(inspect.signature(item).parameters) <= set(re.findall(r"\w+", described))
+        called = item.__init__ if inspect.isclass(item) else item
+        wanted = set(inspect.signature(called).parameters) - {"self"}
+        assert wanted <= set(re.findall(r"\w+", described))
     if inspect.isfunction(item) and inspect.signature(item).return_annotation is not None:
         assert "Returns:" in item.__doc__
     assert [each for each in callables(name) if not inspect.getdoc(each)] == []

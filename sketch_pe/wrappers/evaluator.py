@@ -46,7 +46,6 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         agent_kwargs: Options for a learner given by name.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Draws the features and the sketch.
-        options: The seven above, which are given by keyword.
 
     Example:
         >>> env = spe.SketchedEvaluator(gym.make("CliffWalking-v1"), gamma=0.5, agent="lstd")
