@@ -10,7 +10,7 @@ import numpy as np
 from sketch_pe.core.report import Interval
 from sketch_pe.core.rows import Rows
 from sketch_pe.core.state import Saved
-from sketch_pe.evaluation.diagnostics import impossible, never_ends, problem_with
+from sketch_pe.evaluation.diagnostics import NO_REWARD, impossible, never_ends, problem_with
 from sketch_pe.evaluation.fading import FORGOTTEN, LATEST, RECENT, have_shifted, is_among
 from sketch_pe.evaluation.intervals import RULE_OF_THREE, Spread, hull
 from sketch_pe.evaluation.residuals import UNKNOWN, Misfit, Starts, misfits, starts
@@ -39,7 +39,7 @@ class Assessment(NamedTuple):
         if saved.has("interval"):
             pair = saved.value("interval", (list, tuple))
             ends = Saved(dict(zip(("low", "high"), pair, strict=True)))
-            interval = ends.number("low"), ends.number("high")
+            interval = (low := ends.number("low")), ends.number("high", least=low)
         return Assessment(steps, value, interval, saved.value("problem", (str, type(None))))
 
 
@@ -59,8 +59,11 @@ class Findings(NamedTuple):
         seen, recent, began = self.seen, self.recent, self.began
         absurd = impossible(seen, recent)
         problem = " ".join(filter(None, [*doubts, absurd or problem_with(*self)])) or None
-        if problem and seen.steps < steps / 2:
-            problem += f" At this half_life, the steps so far count as {seen.steps:,.0f}."
+        if problem and seen.steps < steps and problem != NO_REWARD:
+            problem += (
+                f" At this half_life, the steps so far count as {seen.steps:,.0f}, and values take "
+                "a few half-lives to follow a change of policy or plant."
+            )
         if began is None:
             return Assessment(steps, problem=problem, impossible=bool(absurd))
         has_evidence = seen.least < seen.most and not never_ends(seen)

@@ -112,8 +112,7 @@ def _lagging(latest: Misfit, size: float, sure: float) -> str | None:
         return None
     return (
         f"The latest {latest.steps:,} steps show the values to be off by about {latest.error:.3g}, "
-        f"where their size is {latest.size:.3g}. They lag behind a change: do not trust them "
-        "yet, or use a shorter half_life."
+        f"where their size is {latest.size:.3g}. Do not trust them yet."
     )
 
 

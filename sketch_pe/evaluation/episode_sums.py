@@ -47,7 +47,7 @@ class EpisodeSums(NamedTuple):
 
     @property
     def effective_number(self) -> float:
-        return self.mass**2 / self.squares
+        return self.mass / self.squares * self.mass
 
     def plus(self, later: "EpisodeSums") -> "EpisodeSums":
         if not (self.n_episodes and later.n_episodes):
@@ -82,6 +82,8 @@ class EpisodeSums(NamedTuple):
             saved.number(name, least=min(n, 1)) if saved.has(name) else n
             for name in ("mass", "squares")
         )
+        if max(squares, mass) > n:
+            raise saved.error("mass", f"does not fit {n:,} episodes: {mass}")
         reward, weight = per_signal(saved, "reward", shape), saved.number("weight", least=0)
         groups = saved.array("groups", (1 + int(np.prod(shape)), GROUPS))
         return EpisodeSums(n, mass, squares, rows[0], rows[1], reward, weight, groups)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from sketch_pe.core.types import Observation, Observations, Values
 from sketch_pe.evaluation.assessment import Assessment, by_returns, findings
 from sketch_pe.evaluation.diagnostics import NEVER_ENDS, never_ends, other_discounts
 from sketch_pe.evaluation.estimate_report import ReportedEstimate
-from sketch_pe.evaluation.fading import Fading, half_life_of
+from sketch_pe.evaluation.fading import Fading
 from sketch_pe.evaluation.merging import require_mergeable
 from sketch_pe.evaluation.ratios import Ratios
 from sketch_pe.evaluation.residuals import Starts
@@ -69,7 +70,7 @@ class Estimate(ReportedEstimate):
         self._rows_of, self._lock = decode or features._encode, Lock()
         # What is wrong for a reason that the steps cannot show.
         self._caveat: str | None = None
-        self._fading = Fading(half_life_of(agent) or math.inf)
+        self._fading = Fading(getattr(agent, "_half_life", None) or math.inf)
         self._returns = ObservedReturns(self._rows_of, features._block_rows, gamma, self._fading)
         self._ratios, self._after_gap = Ratios(), False
         self._assessed: Assessment | Assessments | None = None
@@ -160,16 +161,23 @@ class Estimate(ReportedEstimate):
         if math.prod(shape) > FEW_VALUES:
             require_memory(8 * math.prod(shape), f"Values of shape {shape}", "Ask for fewer.")
         values, encode = np.empty(shape), encode or self._rows_of
+        learner = self._learner
+        # A learner may put its weights together again for each block.
+        weights = learner.weights if isinstance(learner, Learner) and len(batch) > size else None
         for start in range(0, len(batch), size):
             rows = encode(batch[start : start + size])
-            values[start : start + size] = self._learner._predict_rows(rows)
+            found = learner._predict_rows(rows) if weights is None else rows @ weights
+            values[start : start + size] = found
         return values
 
     def _learn(self, experience: Experience) -> None:
         """Learn from checked steps, in blocks, so that their features are never all held."""
         with self._lock:
             if self._after_gap:
-                experience.first[:1] = True
+                # A copy, since other gammas, or the estimate after a draft, learn these steps too.
+                first = experience.first.copy()
+                first[:1] = True
+                experience = replace(experience, first=first)
             # If anything below fails, steps are lost, and no trace may cross where they were.
             self._after_gap = True
             try:

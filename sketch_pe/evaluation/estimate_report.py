@@ -105,8 +105,8 @@ class ReportedEstimate(Reported):
         if several and len(several.each) > len(rows):
             panels[0].set_ylabel(f"The first {len(rows)} of {len(several.each):,}")
         if self.problem:
-            which = "Some are not" if several else "Not"
-            panels[0].set_title(f"{which} to be trusted: see `problem`", color=alarm)
+            warning = "In doubt" if several else "Not to be trusted"
+            panels[0].set_title(f"{warning}: see `problem`", color=alarm)
         for at, panel in enumerate(panels[1:] if _drawable(space) else []):
             name = f"Value of {rows[at].name}" if several else "Value"
             _draw_values(panel, space, partial(_one_of, self.predict, at), name, ink)

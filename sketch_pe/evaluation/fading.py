@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketch_pe.agents.base import Learner
 from sketch_pe.core.rows import Rows, dense_rows, public_rows
 
 # In half-lives: the steps that the values are judged by, those that show whether the values lag,
@@ -38,10 +37,6 @@ class Fading(NamedTuple):
 
     def steps_in(self, half_lives: float, most: int) -> int:
         return int(min(max(half_lives * self.half_life, FEWEST_STEPS), most))
-
-
-def half_life_of(agent: object) -> float | None:
-    return agent._options().get("half_life") if isinstance(agent, Learner) else None
 
 
 def have_shifted(rewards: Any) -> list[bool]:

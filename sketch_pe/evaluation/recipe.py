@@ -9,18 +9,19 @@ from typing import Any, Self, TypeGuard
 import numpy as np
 
 from sketch_pe.agents import AGENTS, make_agent
+from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.core.checks import (
     GIB,
     canonical_name,
     memory_limit,
     positive,
+    require_memory,
     unknown_name,
 )
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs import builtin, discount_of
 from sketch_pe.evaluation.estimate import Encode, Estimate
-from sketch_pe.evaluation.fading import half_life_of
 from sketch_pe.evaluation.gammas import GammaEstimates
 from sketch_pe.features import FEATURES, as_features, kind_needs_sample, make_features
 from sketch_pe.features.base import Features
@@ -73,7 +74,8 @@ class Recipe:
         agent, features = agents[0], maps[0]
         self._first_map = features
         self.signals = signals
-        self.half_life = None if half_life is None else positive("half_life", half_life)
+        # Checked as a learner would, since the default one is not built until the steps are in.
+        self.half_life = None if half_life is None else Forgetting(half_life, 1).half_life
         self.agent_kwargs = _agent_options(agent, agent_kwargs)
         self.agent = (
             canonical_name("agent", agent, AGENT_NAMES) if isinstance(agent, str) else agent
@@ -132,7 +134,13 @@ class Recipe:
     def build(self, sample: Any = None, *, draft: bool = False) -> Estimate:
         """A new estimate. A draft is to be thrown away, so it leaves an agent instance alone."""
         shared = self.features(sample)
-        return self.joined([part._built(part._given or shared, draft) for part in self.parts])
+        built = (part._built(part._given or shared, draft) for part in self.parts)
+        first = next(built)
+        if self.is_listed and isinstance(self.agent, str):
+            # Each learner checks its own size alone.
+            n, size = len(self.parts), _n_bytes(first.agent._export())
+            require_memory(n * size, f"A learner for each of {n:,} gammas", "Use fewer gammas.")
+        return self.joined([first, *built])
 
     def _built(self, features: Features, draft: bool) -> Estimate:
         if self.is_auto:
@@ -195,9 +203,15 @@ def _for_each_gamma(gammas: Any, agent: Any, features: Any) -> tuple[list[Any], 
     return agents, maps
 
 
+def _n_bytes(state: Any) -> int:
+    return (
+        sum(map(_n_bytes, state.values())) if type(state) is dict else getattr(state, "nbytes", 0)
+    )
+
+
 def _require_half_life(agent: Any, options: Mapping[str, Any], half_life: float | None) -> None:
     is_named = isinstance(agent, str)
-    own = options.get("half_life", half_life) if is_named else half_life_of(agent)
+    own = options.get("half_life", half_life) if is_named else getattr(agent, "_half_life", None)
     if half_life not in (None, own):
         raise ValueError(
             f"half_life={half_life:g} was given, but the agent's own is {own}. Give it once: "

@@ -73,10 +73,12 @@ class ObservedReturns:
 
     def note(self, experience: Experience) -> None:
         self._take_unnoted()
-        self._waiting.append(experience)
-        self._n_waiting += len(experience.reward)
-        if self._n_waiting >= BATCH_STEPS:
-            self.catch_up()
+        # Catching up copies the steps, so many signals' are taken a few at a time.
+        for block in experience.blocks(max(RECENT_ENTRIES // experience.n_signals, BATCH_STEPS)):
+            self._waiting.append(block)
+            self._n_waiting += block.steps
+            if self._n_waiting >= BATCH_STEPS:
+                self.catch_up()
 
     def _take_unnoted(self) -> None:
         if self.unnoted is not None and self.unnoted.waiting:

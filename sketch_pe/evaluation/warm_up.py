@@ -15,7 +15,7 @@ from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.returns import RECENT_SIGNALS, RECENT_STEPS
 
 WARM_UP_STEPS = 2048
-# Tuning takes this many steps, or fewer if their observations and signals would hold more numbers.
+# Tuning takes this many steps, or fewer if their observations or signals would hold more numbers.
 TUNING_STEPS, TUNING_ENTRIES = 2**16, 2**25
 # About how many times over the weights, and the recent steps' signals, are held at the peak.
 WEIGHT_COPIES, CHECK_COPIES = 3, 4
@@ -59,8 +59,10 @@ class WarmUp:
         """How many to hold back."""
         if not self._recipe.is_auto:
             return WARM_UP_STEPS
-        entries = self._recipe.n_entries + (self._n_signals or 1) - 1
-        return min(TUNING_STEPS, max(TUNING_ENTRIES // entries, 256))
+        steps, n_signals = TUNING_ENTRIES // self._recipe.n_entries, self._n_signals or 1
+        if n_signals > 1:
+            steps = min(steps, int(min(TUNING_ENTRIES, self._recipe.budget / 64) / n_signals))
+        return min(TUNING_STEPS, max(steps, 256))
 
     def expect_signals(self, n_signals: int) -> None:
         """Refuse, before any step is held or learned, a number of signals that cannot be."""
@@ -130,6 +132,8 @@ class WarmUp:
     def _make(self, sample: int, draft: bool) -> Experience | None:
         """Make an estimate that suits the first `sample` steps, and return those left to learn."""
         run = Experience.concatenate(self._held or [])
+        # The pieces would be a second copy. If this fails, the next read tries again.
+        self._held, self._draft_sample = [run], 0
         first = run.between(0, sample)
         if self._recipe.is_auto:
             parts, tell = self._recipe.parts, self._advance

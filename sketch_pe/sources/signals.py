@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,8 +18,12 @@ STEPS_HELD = 4096
 SCALARS = (float, int, np.floating, np.integer)
 
 
-class Step(NamedTuple):
-    """One step of one env, as `signals` sees it."""
+@dataclass(slots=True)
+class Step:
+    """One step of one env, as `signals` sees it.
+
+    It is no tuple, so that a function which takes it for the observation fails at once.
+    """
 
     observation: Any
     action: Any

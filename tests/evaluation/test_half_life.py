@@ -125,6 +125,7 @@ def test_the_steps_that_count_are_kish_s():
     ("options", "message"),
     [
         ({"half_life": 0}, "half_life must be a finite number, above 0"),
+        ({"half_life": 0.5, "signals": lambda step: 1 / 0}, "must be 1 or more"),
         ({"agent": "td"}, "half_life"),
         ({"agent": spe.LSTD(8)}, "the agent's own is None"),
         ({"agent": "lstd", "agent_kwargs": {"half_life": 9}}, "the agent's own is 9"),

@@ -244,6 +244,12 @@ def test_signals_past_the_memory_limit_are_refused_at_the_first_step(monkeypatch
     assert env.estimate.steps == 0
 
 
+def test_gammas_past_the_memory_limit_are_refused_at_once(monkeypatch):
+    monkeypatch.setenv("SKETCH_PE_MAX_GIB", "0.5")
+    with pytest.raises(ValueError, match="A learner for each of 100 gammas would need"):
+        spe.SketchedEvaluator(counter(9, size=1000), gamma=np.linspace(0, 1, 100), agent="lstd")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -1,5 +1,7 @@
 """What `signals` is shown of each step, in every kind of env, and what it may return."""
 
+from dataclasses import astuple
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -80,7 +82,7 @@ def test_an_env_that_overwrites_its_observation_still_shows_both_ends_of_a_step(
 
 def test_compiled_steps_give_the_signals_that_stepping_does():
     def everything(step):
-        return np.hstack(step[:-1])
+        return np.hstack(astuple(step)[:-1])
 
     compiled, stepped = (
         followed(wrap(gym.make("PuddleWorld-v0")), None, everything, 200)
@@ -116,6 +118,11 @@ def test_one_signal_stands_in_for_the_reward_and_adds_no_axis(shape):
 def test_what_is_no_flat_list_of_finite_numbers_is_refused(returned, message):
     with pytest.raises(ValueError, match=f"What signals returns .*{message}"):
         followed(counter(3), stay, lambda step: returned)
+
+
+def test_a_function_of_the_observation_is_not_taken_for_one_of_the_step():
+    with pytest.raises(TypeError, match="'Step' object is not subscriptable"):
+        followed(Drift(), stay, lambda observation: observation[0])
 
 
 def test_signals_must_be_a_function():
