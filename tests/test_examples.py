@@ -39,3 +39,15 @@ def test_ranking_from_a_csv(run, tmp_path):
     # Ordering at nearly every step pays 5 a time, for a stock that is hardly ever short.
     assert results.difference("order below 3", "order below 11")[1] > 0
     assert (tmp_path / "ranking.png").exists()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_predicting_sensors_beats_the_running_mean(run, tmp_path):
+    found = run("predict_sensors.py")
+    assert found["learned"].shape == (3, 48)
+    assert (found["learned"].mean(axis=1) < 0.7 * found["plain"].mean(axis=1)).all()
+    rows = (f"day {t},{t % 10},{'' if t % 7 == 0 else t // 5 % 2},\n" for t in range(2100))
+    (tmp_path / "log.csv").write_text(",saw,square,empty\n" + "".join(rows))
+    found = run("predict_sensors.py", "log.csv")
+    assert found["names"] == ["saw", "square"]
+    assert (found["learned"] < found["plain"]).all()
