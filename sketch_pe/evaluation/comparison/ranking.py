@@ -38,6 +38,11 @@ class Ranking(NamedTuple):
         apart = self.apart[self.names.index(name)]
         return [other for at, other in enumerate(self.names) if other != name and not apart[at]]
 
+    def doubting(self, name: str) -> Self:
+        """The same order, with that policy told apart from none."""
+        sure = np.array([each != name for each in self.names], bool)
+        return self._replace(apart=self.apart & np.outer(sure, sure))
+
     def export(self) -> State:
         return self._asdict()
 

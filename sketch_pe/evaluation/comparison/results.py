@@ -1,7 +1,7 @@
 """What `compare` returns."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from sketch_pe.core.checks import unit_interval, unknown_name
@@ -129,6 +129,12 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
             if name not in self._ranking.names:
                 raise ValueError(f"{name!r} has no value to compare. {self[name].problem}")
         return self._ranking.difference(b, a)
+
+    def _doubt(self, name: str, reason: str) -> None:
+        """For a fault in the policy itself, which every method of valuing it shares."""
+        problem = " ".join(filter(None, [reason, self[name].problem]))
+        self._results[name] = replace(self[name], problem=problem)
+        self._ranking = self._ranking.doubting(name)
 
     def _records(self) -> list[Record]:
         names = self._ranking.names

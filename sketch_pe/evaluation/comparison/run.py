@@ -23,15 +23,17 @@ from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Rules
 from sketch_pe.evaluation.episodic.run import StateValuer, episodic_gamma
 from sketch_pe.evaluation.recipe import AUTO, Recipe
 from sketch_pe.evaluation.warm_up import WarmUp
+from sketch_pe.sources.env_kinds import is_vec_env
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import DEFAULT_STEPS, is_log
-from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.policies.adapting import as_policy, is_model
 from sketch_pe.sources.policies.base import Policy
 
 if TYPE_CHECKING:
     from minari import MinariDataset
 
 N_STATES, N_ROLLOUTS = 50, 8
+STATISTICS_HINT = " Give a model any statistics as in sb3.policy(model, vec_normalize=...)."
 
 
 def compare(
@@ -126,7 +128,7 @@ class Contest:
         elif not isinstance(self.env, gym.Env):
             raise ValueError(
                 "compare needs one Gymnasium env, such as gym.make gives, or a log, "
-                f"not {self.env!r}."
+                f"not {self.env!r}.{STATISTICS_HINT * is_vec_env(self.env)}"
             )
         elif self.episodic:
             self.gamma = episodic_gamma(self.gamma)
@@ -159,24 +161,30 @@ class Contest:
         return Rules(self.gamma, self.horizon, self.seed)
 
     def checked(self, policies: Any) -> dict[str, Policy]:
-        named = isinstance(policies, Mapping) and all(isinstance(name, str) for name in policies)
-        if not (named and policies):
+        if not (isinstance(policies, Mapping) and policies):
             raise ValueError(
                 f"policies must be a dict from names to policies, such as {{'ppo': model}}, "
                 f"but is {policies!r}."
             )
-        if is_log(self.env):
-            return dict(policies)
-        checked = {}
+        checked, has_env = dict(policies), not is_log(self.env)
         for name, policy in policies.items():
-            with about(name):
-                checked[name] = as_policy(policy, self.env, None)
+            if not isinstance(name, str):
+                raise ValueError(
+                    f"A policy's name must be text, but one is {name!r}. Use {str(name)!r}."
+                )
+            if has_env or is_model(policy):
+                with about(name):
+                    checked[name] = as_policy(policy, self.env, None, check=has_env)
         return checked
 
     def run(self, policies: Any) -> Comparison:
         way = self._by_episodes if self.episodic else self._by_values
         way = self._on_log if is_log(self.env) else way
-        comparison = way(self.checked(policies))
+        checked = self.checked(policies)
+        comparison = way(checked)
+        for name, policy in checked.items():
+            if isinstance(policy, Policy) and (doubt := policy._doubt_in(self.env)):
+                comparison._doubt(name, doubt)
         for name, result in comparison.items():
             if result.problem:
                 warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)

@@ -38,11 +38,11 @@ def report(title: str, mode: Mode, rows: list[Row], ranking: Ranking) -> Report:
     columns = [name for each in METHODS[mode] for name in (each.label, "95% interval", "Steps")]
     cells = [list(_cells(row, mode, ranking)) for row in rows]
     notes = [
-        _verdict(mode, ranking),
+        _verdict(mode, rows, ranking),
         _stopping(rows),
         _cost(rows) if mode == "discounted" else None,
     ]
-    notes += [f"{_named(row['policy'])}: {row['problem']}" for row in rows if row["problem"]]
+    notes += _problems(rows)
     return Report(title, ["Policy", *columns, "Episodes", "Rank", "Tied with"], cells, notes)
 
 
@@ -70,14 +70,25 @@ def _ranges(ranks: list[int]) -> str:
     return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
 
 
-def _verdict(mode: Mode, ranking: Ranking) -> str | None:
+def _verdict(mode: Mode, rows: list[Row], ranking: Ranking) -> str | None:
     if len(ranking.names) < 2:
         return None
     best, n = ranking.names[0], len(ranking.names)
-    tied = ", ".join(map(_named, ranking.tied_with(best)))
+    # A problem that counts against the ranking leaves its policy tied with every other.
+    faulty = {row["policy"] for row in rows if row["problem"]}
+    doubted = {name for name in ranking.names if len(ranking.tied_with(name)) == n - 1} & faulty
+    shown = {name: _named(name) + " (in doubt)" * (name in doubted) for name in ranking.names}
+    tied = ", ".join(shown[name] for name in ranking.tied_with(best))
     verdict = f"cannot be told apart from {tied}" if tied else "beats every other"
     method = " by Monte Carlo" if mode == "discounted" else ""
-    return f"Best{method}: {_named(best)}, which {verdict} (at 95%, allowing for {n} policies)."
+    return f"Best{method}: {shown[best]}, which {verdict} (at 95%, allowing for {n} policies)."
+
+
+def _problems(rows: list[Row]) -> Iterator[str]:
+    """Each is said once, after all the policies that have it."""
+    for problem in dict.fromkeys(row["problem"] for row in rows if row["problem"]):
+        names = (_named(row["policy"]) for row in rows if row["problem"] == problem)
+        yield f"{', '.join(names)}: {problem}"
 
 
 def _stopping(rows: list[Row]) -> str | None:

@@ -85,6 +85,10 @@ class Policy:
     def _check_fits(self, env: Env) -> None:
         """Raise ValueError if this policy is known not to suit `env`."""
 
+    def _doubt_in(self, env: Any) -> str | None:
+        """Why it may not act in this env or log as it was trained to, if there is a reason."""
+        return None
+
     def _as_trained(self) -> "Policy | None":
         """This policy less its statistics, on what a VecNormalize returns. None if it needs raw."""
         return None

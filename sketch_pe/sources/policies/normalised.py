@@ -128,6 +128,9 @@ class Normalised(Policy):
     def _check_fits(self, env: Env) -> None:
         self._policy._check_fits(env)
 
+    def _doubt_in(self, env: Any) -> str | None:
+        return self._policy._doubt_in(env)
+
     def _as_trained(self) -> Policy:
         return self._policy
 

@@ -124,6 +124,9 @@ class ModelPolicy(Policy):
     def _check_fits(self, env: Any) -> None:
         self._network.inputs.require_fit(env)
 
+    def _doubt_in(self, env: Any) -> str | None:
+        return self._network.inputs.doubt_in(env)
+
     @property
     def _gives_probabilities(self) -> bool:
         return self._chooses and not self._masked
@@ -139,7 +142,7 @@ def policy_of(model: Any, deterministic: bool, inputs: Inputs, seed: int | None)
     plain: Policy
     if fast is None or not has_standard(model, "predict"):
         # An algorithm's own `predict` may differ just where no probe falls.
-        plain = ThroughModel(model, deterministic, seed, fast and fast._as_trained())
+        plain = ThroughModel(model, deterministic, inputs, seed, fast and fast._as_trained())
     elif statistics and statistics.lags:
         plain = fast._as_trained()
     else:

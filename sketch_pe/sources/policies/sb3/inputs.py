@@ -19,7 +19,8 @@ from sketch_pe.sources.policies.normalised import Statistics
 
 STATISTICS_MISSING = (
     "This model was trained under VecNormalize, whose statistics are not in its file, and without "
-    "them it may act and value wrongly. Pass them as vec_normalize= (or --vec-normalize)."
+    "them it may act and value wrongly. Give them with --vec-normalize, or as in "
+    "sb3.policy(model, vec_normalize=VecNormalize.load(path, venv))."
 )
 WRAPPER_MISSING = (
     "This model's own env has Gymnasium's NormalizeObservation, and this env has none, so the "
@@ -47,7 +48,8 @@ class Inputs:
         self.reward_scale, self._action_space = 1.0, model.action_space
         self._needs_wrapper = normalises_observations(model.env)
         normaliser = model.get_vec_normalize_env() if vec_normalize is None else vec_normalize
-        if normaliser is None and _was_normalised(model):
+        self._lacks_statistics = normaliser is None and bool(was_normalised(model))
+        if self._lacks_statistics:
             warnings.warn(STATISTICS_MISSING, UserWarning, stacklevel=1)
         if normaliser is None or normaliser is NO_STATISTICS:
             return
@@ -72,8 +74,15 @@ class Inputs:
                 f"The model observes {observes} and acts in {acts}, but the env has {shown} and "
                 f"{takes}. Use the env, and the wrappers, that it was trained with."
             )
-        if self._needs_wrapper and normalises_observations(env) is False:
+        if self.doubt_in(env) == WRAPPER_MISSING:
             warnings.warn(WRAPPER_MISSING, UserWarning, stacklevel=1)
+
+    def doubt_in(self, env: Any) -> str | None:
+        """Why this env or log may show the model observations on another scale than its own."""
+        wanted = self._needs_wrapper or self._lacks_statistics
+        if not wanted or normalises_observations(env) is not False:
+            return None
+        return WRAPPER_MISSING if self._needs_wrapper else STATISTICS_MISSING
 
     def without_statistics(self) -> Self:
         twin = copy.copy(self)
@@ -104,20 +113,19 @@ class Inputs:
         return batch
 
 
-def _was_normalised(model: BaseAlgorithm) -> bool:
-    """Whether a model's file shows that it was trained under VecNormalize."""
+def was_normalised(model: BaseAlgorithm) -> bool | None:
+    """Whether a model was trained under VecNormalize. None if its file does not show."""
+    space, seen, raw = model.observation_space, last_observations(model), raw_observations(model)
     if isinstance(model, OnPolicyAlgorithm):
-        return raw_observations(model) is not None
+        return None if seen is None and raw is None else raw is not None
     # The others keep raw observations in any case, so only the last that they saw can tell.
-    space, seen = model.observation_space, last_observations(model)
-    if not (isinstance(space, Box) and isinstance(seen, np.ndarray)):
-        return False
+    if not (isinstance(space, Box) and isinstance(seen, np.ndarray)) or raw is None:
+        return None
     # VecNormalize gives float32, and pays no heed to the space's bounds.
-    raw = raw_observations(model)
-    if raw is None or raw.shape != seen.shape:
-        return raw is not None
+    if raw.shape != seen.shape:
+        return True
     outside = [bool(((each < space.low) | (each > space.high)).any()) for each in (seen, raw)]
-    return seen.dtype != raw.dtype or outside == [True, False]
+    return seen.dtype != raw.dtype or outside == [True, False] or None
 
 
 def is_image(space: Space) -> bool:

@@ -17,7 +17,7 @@ from sketch_pe.core.spaces import NO_BOUND, Space, n_dimensions
 from sketch_pe.sources.policies.base import Players, Policy
 from sketch_pe.sources.policies.predicting import PredictingPolicy
 from sketch_pe.sources.policies.sb3.families import LIBRARIES, is_recurrent
-from sketch_pe.sources.policies.sb3.inputs import NO_STATISTICS, Inputs
+from sketch_pe.sources.policies.sb3.inputs import Inputs
 from sketch_pe.sources.policies.sb3.masks import NEEDS_MASKS, WithMasks, takes_masks
 from sketch_pe.sources.policies.sb3.networks import frozen_copy, require_finite
 
@@ -32,10 +32,12 @@ class ThroughModel(PredictingPolicy):
     It gives the probabilities wherever that method is seen to change nothing.
     """
 
-    def __init__(self, model: Any, deterministic: bool, seed: int | None, fast: Any) -> None:
+    def __init__(
+        self, model: Any, deterministic: bool, inputs: Inputs, seed: int | None, fast: Any
+    ) -> None:
         require_finite(model.policy)
         super().__init__(_snapshot(model), model.action_space)
-        self.deterministic, self._inputs = deterministic, Inputs(model, NO_STATISTICS)
+        self.deterministic, self._inputs = deterministic, inputs.without_statistics()
         self._masked, self._fast = takes_masks(model), fast
         self._seed(seed)
         batch = probes(self._inputs.space)
@@ -134,6 +136,9 @@ class ThroughModel(PredictingPolicy):
 
     def _check_fits(self, env: Any) -> None:
         self._inputs.require_fit(env)
+
+    def _doubt_in(self, env: Any) -> str | None:
+        return self._inputs.doubt_in(env)
 
     @property
     def _gives_probabilities(self) -> bool:

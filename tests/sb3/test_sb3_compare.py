@@ -1,0 +1,94 @@
+"""Comparing models that may not be shown what they were trained on."""
+
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.wrappers import NormalizeObservation
+from stable_baselines3 import A2C
+
+import sketch_pe as spe
+from sketch_pe import sb3
+from tests.support.models import model
+
+WAYS = {
+    "episodes": {"episodic": True, "steps": 600},
+    "race": {"episodic": True, "steps": 600, "early_stop": True},
+    "values": {"gamma": 0.9, "steps": 300, "agent": "lstd-l", "n_states": 8, "n_rollouts": 2},
+    "log": {"gamma": 0.9},
+}
+
+
+class OwnPredict(A2C):
+    def predict(self, *arguments, **options):
+        return super().predict(*arguments, **options)
+
+
+def catch(seen):
+    return int(seen[2] + seen[3] > 0)
+
+
+def compared(source, policies, way="episodes"):
+    with warnings.catch_warnings(action="ignore"):
+        return spe.compare(source, policies | {"catch": catch}, seed=0, **WAYS[way])
+
+
+def source_for(way):
+    env = gym.make("CartPole-v1")
+    if way != "log":
+        return env
+    rows, (seen, _) = [], env.reset(seed=0)
+    for action in np.random.default_rng(0).integers(2, size=600):
+        reached, reward, fell, _, _ = env.step(action)
+        rows.append((seen, action, reward, fell))
+        seen = env.reset()[0] if fell else reached
+    names = "observations", "actions", "rewards", "terminations"
+    return spe.Log(**dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True)))
+
+
+@pytest.fixture
+def path(tmp_path):
+    model("a2c").save(tmp_path / "a2c.zip")
+    return tmp_path / "a2c.zip"
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_model_without_its_statistics_has_a_problem_and_proves_nothing(path, way):
+    statistics = model("a2c").get_vec_normalize_env()
+    with pytest.warns(UserWarning, match="VecNormalize"):
+        slow = sb3.policy(OwnPredict.load(path))
+    whole = sb3.policy(A2C.load(path), vec_normalize=statistics)
+    results = compared(source_for(way), {"bare": A2C.load(path), "slow": slow, "whole": whole}, way)
+    lacking = [name for name, each in results.items() if "VecNormalize" in str(each.problem)]
+    assert lacking == ["bare", "slow"]
+    assert all(row["may_be_best"] for row in results.records()[:2])
+    assert "bare (in doubt)" in str(results)
+
+
+def test_only_the_doubtful_lose_their_verdict_and_a_file_keeps_it(path, tmp_path):
+    policies = {"a": A2C.load(path), "b": A2C.load(path), "left": lambda _: 0}
+    options = {"episodic": True, "n_rollouts": 10, "horizon": 100, "seed": 0}
+    with pytest.warns((UserWarning, RuntimeWarning)) as warned:
+        results = spe.compare(gym.make("CartPole-v1"), policies | {"catch": catch}, **options)
+    assert [str(w.message)[:2] for w in warned if w.category is RuntimeWarning] == ["a:", "b:"]
+    assert "Best: catch, which cannot be told apart from a (in doubt), b (in doubt) (" in str(
+        results
+    )
+    assert str(results).count("a, b: This model") == str(results).count("This model") == 1
+    spe.save(tmp_path / "results.npz", results)
+    assert str(spe.load(tmp_path / "results.npz")) == str(results)
+
+
+def test_a_model_without_its_envs_wrapper_has_a_problem():
+    wrapped = NormalizeObservation(gym.make("CartPole-v1"))
+    policies = {"model": A2C("MlpPolicy", wrapped)}
+    assert "NormalizeObservation" in compared(gym.make("CartPole-v1"), policies)["model"].problem
+    assert compared(wrapped, policies)["model"].problem is None
+
+
+def test_the_usual_mistakes_are_named():
+    with pytest.raises(ValueError, match="name must be text, but one is 2048"):
+        compared(gym.make("CartPole-v1"), {2048: model("ppo")})
+    with pytest.raises(ValueError, match="vec_normalize="):
+        compared(model("a2c").get_vec_normalize_env(), {"a2c": model("a2c")})
