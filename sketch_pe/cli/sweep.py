@@ -10,6 +10,7 @@ import typer
 from sketch_pe.cli.output import note, print_json, print_table
 
 if TYPE_CHECKING:
+    from sketch_pe.core.report import Report
     from sketch_pe.experiments.studies.study import Study
 
 Out = Annotated[
@@ -75,7 +76,7 @@ def carry_out(
             raise
         rows += [{"study": study.name} | row for row in result.summary]
         if not json:
-            _print_summary(study, result.summary)
+            _print_summary(result._tables)
         note(f"Computed {result.computed:,} tasks. The tables and plots are in {result.folder}.")
     if json:
         print_json([{name: _or_null(value) for name, value in row.items()} for row in rows])
@@ -85,11 +86,8 @@ def _or_null(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _print_summary(study: "Study", summary: list[dict[str, Any]]) -> None:
-    from sketch_pe.experiments.reports.compact import panel_report
-
-    for panel in study.panels:
-        title, columns, rows, notes, _ = panel_report(panel, summary)
+def _print_summary(panels: "list[Report]") -> None:
+    for title, columns, rows, notes, _ in panels:
         print(title)
         # The settings go beneath the table, where a narrow terminal cannot break their numbers.
         print_table([columns[0], *columns[2:]], [[row[0], *row[2:]] for row in rows])

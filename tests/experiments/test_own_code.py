@@ -246,3 +246,28 @@ def test_a_mistake_is_named_before_any_work(tmp_path, change, message):
     with pytest.raises(ValueError, match=message):
         sweep(BOYAN | change)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("n_rollouts", "noted"), [(2, True), (20, False)])
+def test_noisy_true_values_are_pointed_out(n_rollouts, noted):
+    study = {"env": Coin, "policy": "random", "gamma": 0.5, "features": "one-hot", "runs": 1}
+    study |= {"agent": {"name": "td", "alpha": 1e-6}, "steps": 10, "checkpoints": 1}
+    result = sweep(study | {"n_states": 60, "n_rollouts": n_rollouts})
+    for text in str(result), (result.folder / "summary.md").read_text():
+        assert ("Raise n_rollouts" in text) == noted
+
+
+class Coin(gym.Env):
+    """At γ = 0.5 each state is worth 2, which is an idle learner's error. Returns vary by 2.3."""
+
+    observation_space, action_space = gym.spaces.Discrete(50), gym.spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._state(), {}
+
+    def _state(self):
+        return int(self.np_random.integers(50))
+
+    def step(self, action):
+        return self._state(), self.np_random.normal(1, 2), False, False, {}

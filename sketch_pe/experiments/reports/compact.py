@@ -8,8 +8,12 @@ from sketch_pe.core.report import Report
 from sketch_pe.experiments.reports.tables import Row
 from sketch_pe.experiments.studies.study import SCORES, Panel, Study
 
+# True values whose own error is above this share of an RMSE have raised it by over 15%.
+NOISY_SHARE = 0.5
 
-def panel_report(panel: Panel, summary: list[Row]) -> Report:
+
+def panel_report(panel: Panel, summary: list[Row], noise: float | None) -> Report:
+    """`noise` is the standard error of the true values, where it is known."""
     score, mine = panel.problem.truth.score, [row for row in summary if row["panel"] == panel.title]
     parts = ["mean", "late", "final"] if panel.select_from else ["mean", "final"]
     columns = [f"{part.title()} {SCORES[score]}" for part in parts]
@@ -27,6 +31,11 @@ def panel_report(panel: Panel, summary: list[Row]) -> Report:
         notes.append(f"/l1: divide by the features' mean l1 norm, {l1_norm}, before use.")
     if any(row["at_edge"] for row in mine):
         notes.append("(min), (max): at the edge of its grid, so a better value may lie beyond.")
+    if noise and any(noise > NOISY_SHARE * row[f"final_{score}"] for row in mine):
+        notes.append(
+            f"The true values' own error, {spelled(noise)}, inflates these errors and hides "
+            "their differences. Raise n_rollouts."
+        )
     columns = ["Agent", "Chosen", *columns, "Diverged runs", "Diverged settings"]
     return Report(panel.title, columns, rows, notes, n_text=2)
 
@@ -56,12 +65,11 @@ def with_stderr(mean: float, stderr: float) -> str:
     return " ± ".join(format(each, style) for each in (mean, stderr) if not math.isnan(each))
 
 
-def as_markdown(study: Study, summary: list[Row]) -> str:
+def as_markdown(study: Study, panels: list[Report]) -> str:
     lines = [f"# {_escaped(study.title)}", "", "Means over runs, ± one standard error."]
-    for panel in study.panels:
-        _, columns, rows, notes, _ = panel_report(panel, summary)
+    for title, columns, rows, notes, _ in panels:
         rule = "|---|---|" + "--:|" * (len(columns) - 2)
-        lines += ["", f"## {_escaped(panel.title)}", "", _line(columns), rule, *map(_line, rows)]
+        lines += ["", f"## {_escaped(title)}", "", _line(columns), rule, *map(_line, rows)]
         lines += [line for note in notes for line in ("", str(note))]
     return "\n".join(lines) + "\n"
 

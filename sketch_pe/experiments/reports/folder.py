@@ -36,12 +36,13 @@ class SweepResult(Reported):
     folder: Path
     computed: int
     _study: Study
+    _tables: list[Report]
 
     def _records(self) -> list[Record]:
         return [dict(row) for row in self.summary]
 
     def _report(self) -> Report:
-        panels = [panel_report(panel, self.summary) for panel in self._study.panels]
+        panels = self._tables
         columns = ["Panel", *max((each.columns for each in panels), key=len)]
         cells = [
             {"Panel": each.title} | dict(zip(each.columns, row, strict=True))
@@ -94,12 +95,16 @@ def write_report(
     tables.write_rows(folder / "summary.csv", iter(summary))
     tables.write_rows(folder / "curves.csv", tables.curve_rows(study, outcomes))
     tables.write_rows(folder / "sensitivity.csv", tables.sensitivity_rows(study, outcomes))
+    panels = [
+        panel_report(panel, summary, store.read(panel.problem.truth)["stderr"])
+        for panel in study.panels
+    ]
     with atomic_write(folder / "summary.md") as file:
-        file.write(as_markdown(study, summary).encode())
+        file.write(as_markdown(study, panels).encode())
     # Plots that were asked for before are drawn again, so that none is out of date.
     kept = [each for each in FORMATS if each in ("png", *formats) or any(folder.glob(f"*.{each}"))]
     draw_study(study, outcomes, folder, kept)
-    return SweepResult(summary, folder, computed, study)
+    return SweepResult(summary, folder, computed, study, panels)
 
 
 def _identity(study: Study, out: Path) -> str:
