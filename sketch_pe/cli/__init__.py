@@ -13,8 +13,9 @@ from sketch_pe.cli.compare import compare
 from sketch_pe.cli.evaluate import evaluate
 from sketch_pe.cli.interrupt import INTERRUPTED, watch_for_interrupt
 from sketch_pe.cli.listing import listing
+from sketch_pe.cli.loading import TakesPatterns
 from sketch_pe.cli.lspi import lspi
-from sketch_pe.cli.output import complain
+from sketch_pe.cli.output import complain, users_line
 from sketch_pe.cli.reproduce import reproduce
 from sketch_pe.cli.sweep import sweep
 
@@ -25,8 +26,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("evaluate")(evaluate)
-app.command("compare")(compare)
+app.command("evaluate", cls=TakesPatterns)(evaluate)
+app.command("compare", cls=TakesPatterns)(compare)
 app.command("sweep")(sweep)
 app.command("reproduce")(reproduce)
 app.command("lspi")(lspi)
@@ -62,5 +63,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
         except (ValueError, OSError, ImportError, MemoryError) as error:
-            complain("Error", str(error) or type(error).__name__)
+            complain("Error", f"{str(error) or type(error).__name__} {users_line(error)}")
             sys.exit(1)

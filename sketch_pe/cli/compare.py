@@ -119,6 +119,8 @@ def _log(name: str, columns: dict[str, Any]) -> Any:
     from sketch_pe.sources.logs.opening import open_log
 
     path = Path(name).expanduser()
+    if path.suffix == ".py":
+        raise ValueError(f"Name the env in {name} too, as {name}:MyEnv-v0 or {name}:MyEnv.")
     is_file = path.suffix.lower() in TABLES or (path.exists() and name not in gym.registry)
     return open_log(path, **columns) if is_file or any(columns.values()) else None
 

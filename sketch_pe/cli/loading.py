@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from sketch_pe.cli.output import note
 from sketch_pe.core.naming import named_object, search_current_folder
@@ -23,7 +24,7 @@ ENV_HELP = "A Gymnasium env id, module:id, or module:name for an env's class or 
 EnvName = Annotated[str, Argument(help=ENV_HELP)]
 Models = Annotated[
     list[str] | None,
-    Option(help=f"A saved SB3 model, or a quoted pattern such as 'runs/*.zip'. {PICKLE}"),
+    Option(help=f"A saved SB3 model, a folder, or a quoted pattern: 'runs/*.zip'. {PICKLE}"),
 ]
 Statistics = Annotated[
     list[str] | None,
@@ -39,6 +40,20 @@ Policies = Annotated[
 Deterministic = Annotated[
     bool, Option("--deterministic", help="Have the models take their likeliest action.")
 ]
+
+
+class TakesPatterns(TyperCommand):
+    """A command that says what to do when the shell has expanded a pattern."""
+
+    allow_extra_args = True
+
+    def invoke(self, ctx: Any) -> Any:
+        if ctx.args:
+            ctx.fail(
+                f"Got an unexpected extra argument, {ctx.args[0]}. An option takes one value, so "
+                "repeat it, or put a pattern in quotes: --model 'runs/*.zip'."
+            )
+        return super().invoke(ctx)
 
 
 def open_env(name: str) -> "Env":
@@ -106,11 +121,21 @@ def _matches(text: str) -> list[str]:
     return sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
 
 
+def _models(text: str) -> list[str]:
+    """As in SB3, .zip may be left off. A folder means the models in it."""
+    path = Path(text).expanduser()
+    if not path.is_file() and Path(f"{path}.zip").is_file():
+        return [f"{path}.zip"]
+    found = _matches(f"{glob.escape(str(path))}/*.zip" if path.is_dir() else text)
+    # CheckpointCallback keeps statistics and replay buffers among the models.
+    return [each for each in found if not each.endswith(".pkl")] or found
+
+
 def _model_files(models: list[str], statistics: list[str]) -> Iterator[tuple[str, str | None]]:
     if len(statistics) > len(models):
         raise ValueError(f"--vec-normalize {statistics[-1]} has no --model to go with. Add one.")
     for pattern, scaling in zip_longest(models, statistics):
-        paths = _matches(pattern)
+        paths = _models(pattern)
         given: list[Any] = _matches(scaling) if scaling else [None]
         if len(given) not in (1, len(paths)):
             raise ValueError(
@@ -133,6 +158,11 @@ def _own_policy(name: str) -> Any:
         return found
     if name.endswith(".zip"):
         raise ValueError(f"{name} looks like an SB3 model. Give it with --model.")
+    if not (name.endswith(".npz") or Path(name).is_file()):
+        raise ValueError(
+            f"{name!r} is no file, and not of the form module:name, such as my_code:greedy for "
+            "`greedy` in my_code.py."
+        )
     loaded = load(name)
     if not isinstance(loaded, Policy):
         raise ValueError(
@@ -147,7 +177,7 @@ def _saved_model(path: Path, given: str | None, env: Any, deterministic: bool) -
 
     search_current_folder()  # A model's file may name the user's own network classes.
     model = training.load_model(path)
-    statistics = Path(given) if given else training.find_statistics(path)
+    statistics = Path(given) if given else training.statistics_for(model, path)
     if statistics and not given:
         note(f"{path}: using {statistics}")
     normaliser = training.load_statistics(statistics, env) if statistics else None

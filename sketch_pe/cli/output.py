@@ -3,12 +3,16 @@
 import json
 import re
 import sys
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from sketch_pe.core.tables import Cells, text_table
 
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+FRAME = re.compile(r'^  File "([^<].*)", line (\d+), in (.*)', re.MULTILINE)
+PACKAGE = Path(__file__).parents[1]
 
 
 def note(text: object) -> None:
@@ -18,6 +22,17 @@ def note(text: object) -> None:
 def complain(label: str, message: object) -> None:
     """One line on stderr. Gymnasium colours its own messages, even when they go to a file."""
     note(f"{label}: {' '.join(COLOUR_CODE.sub('', str(message)).split())}")
+
+
+def users_line(error: BaseException) -> str:
+    """Where in the user's own code an error arose, if it did. No traceback will tell them."""
+    from sketch_pe.experiments.studies.fingerprint import is_users
+
+    # A worker's frames come back only as text.
+    for file, line, name in reversed(FRAME.findall("".join(traceback.format_exception(error)))):
+        if is_users("", file) and not Path(file).is_relative_to(PACKAGE):
+            return f"(at {file}, line {line}, in {name})"
+    return ""
 
 
 def print_json(value: Any) -> None:

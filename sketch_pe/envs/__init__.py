@@ -56,7 +56,8 @@ def make_env(env_id: str, **options: Any) -> Env:
             raise ValueError(f"{env_id} cannot be made: {error}") from error
         hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
         raise ValueError(
-            f"Unknown env {env_id!r}.{hint} Give any Gymnasium id, or one of: {', '.join(ENVS)}."
+            f"Unknown env {env_id!r}.{hint} Give any Gymnasium id, module:id if a module of "
+            f"yours registers it, or one of: {', '.join(ENVS)}."
         ) from error
 
 

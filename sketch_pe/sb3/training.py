@@ -3,6 +3,7 @@
 import glob
 import re
 import sys
+import warnings
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,7 +22,7 @@ from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import builtin, make_env
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.puddle_world import PuddleWorld
-from sketch_pe.sources.policies.sb3.inputs import is_image
+from sketch_pe.sources.policies.sb3.inputs import is_image, was_normalised
 
 ALGORITHMS: dict[str, Any] = {
     each.__name__.lower(): each for each in (PPO, A2C, DQN, SAC, TD3, DDPG)
@@ -29,6 +30,8 @@ ALGORITHMS: dict[str, Any] = {
 CONTRIB_ALGORITHMS = ("RecurrentPPO", "MaskablePPO", "TQC", "QRDQN", "CrossQ", "ARS")
 # After a model's own name: as `train` writes it, and as people commonly do.
 STATISTICS_ENDINGS = ("-vec-normalize.pkl", "_vecnormalize.pkl", "_vec_normalize.pkl")
+CHECKPOINT = re.compile(r"(.*)_(\d+_steps)")
+LIKE_STATISTICS = re.compile("norm|stat|env", re.IGNORECASE)
 # SB3's algorithms need some discount, even where the values to be reported have none.
 TRAINING_GAMMA = 0.99
 # In long episodes PPO learns to shun the puddles and never finds the goal. Restarts land near it.
@@ -105,13 +108,36 @@ def _algorithm_of(saved: Any) -> Any:
     raise TypeError(f"its policy is a {saved['policy_class'].__name__}")
 
 
+def statistics_for(model: BaseAlgorithm, path: Path) -> Path | None:
+    """The VecNormalize file of a model that was loaded from `path`. It warns of a likely miss."""
+    if was_normalised(model) is False:  # A file for the whole folder is some other model's.
+        return next(filter(Path.is_file, _own_statistics(path)), None)
+    if found := find_statistics(path):
+        return found
+    claimed = {each for other in path.parent.glob("*.zip") for each in _own_statistics(other)}
+    files = sorted(set(path.parent.glob("*.pkl")) - claimed)
+    if unused := [str(each) for each in files if LIKE_STATISTICS.search(each.stem)]:
+        warnings.warn(
+            f"{path} is run without statistics, though it lies beside {', '.join(unused)}. "
+            "If it was trained under VecNormalize, name its file with --vec-normalize.",
+            UserWarning,
+            stacklevel=1,
+        )
+    return None
+
+
+def _own_statistics(path: Path) -> list[Path]:
+    """The files that would be this model's and no other's, the likeliest first."""
+    names = [f"{path.stem}{ending}" for ending in STATISTICS_ENDINGS]
+    if checkpoint := CHECKPOINT.fullmatch(path.stem):
+        names.insert(0, "{}_vecnormalize_{}.pkl".format(*checkpoint.groups()))
+    return [path.with_name(name) for name in names]
+
+
 def find_statistics(path: Path) -> Path | None:
     """The VecNormalize file that was saved with a model, if there is one."""
-    folder, checkpoint = path.parent, re.fullmatch(r"(.*)_(\d+_steps)", path.stem)
-    own = [folder / f"{path.stem}{ending}" for ending in STATISTICS_ENDINGS]
-    if checkpoint:
-        own.insert(0, folder / "{}_vecnormalize_{}.pkl".format(*checkpoint.groups()))
-    if found := next((each for each in own if each.is_file()), None):
+    folder, checkpoint, own = path.parent, CHECKPOINT.fullmatch(path.stem), _own_statistics(path)
+    if found := next(filter(Path.is_file, own), None):
         return found
     # The RL Zoo keeps one for the run, in a folder named after the env.
     shared = [*folder.glob("vecnormalize.pkl"), *folder.glob("*/vecnormalize.pkl")]
@@ -132,7 +158,8 @@ def find_statistics(path: Path) -> Path | None:
             f"The checkpoints beside {path} have VecNormalize files, but {own[0].name} is missing. "
             "Leave this one out, or name its file with --vec-normalize."
         )
-    return shared[0] if shared else None
+    # The last is the name in SB3's own examples.
+    return next(iter([*shared, *folder.glob("vec_normalize.pkl")]), None)
 
 
 def load_statistics(path: Path, env: Env) -> VecNormalize:

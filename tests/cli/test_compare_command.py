@@ -32,6 +32,11 @@ from tests.support.episodic_envs import Luck, ProcessId, Remembering, always
 gym.register("OwnLuck-v0", Luck)
 one, two, own = always(1), always(2), Remembering()
 
+
+def broken(observation):
+    return int("left")
+
+
 unsendable = (lambda lock: lambda observation: int(lock.locked()))(threading.Lock())
 """
 
@@ -108,6 +113,10 @@ def test_the_command_agrees_with_the_library(run):
         ("PuddleWorld-v0 --policy=own_code:absent", "no attribute 'absent'"),
         ("PuddleWorld-v0 --policy=own_code:Remembering", "is a class"),
         ("PuddleWorld-v0 --model=runs/*.zip", "No file matches"),
+        ("PuddleWorld-v0 --model=..", "../*.zip"),
+        ("PuddleWorld-v0 --policy=own_code.one", "module:name"),
+        ("OwnLuck-v0 --episodic", "module:id"),
+        ("own_code.py --episodic", "own_code.py:MyEnv"),
         ("PuddleWorld-v0 --early-stop", "--episodic"),
         ("own_code:one --episodic", "must make an env"),
         ("absent:Maze --episodic", "No module named 'absent'"),
@@ -189,3 +198,57 @@ def test_other_processes_play_and_give_the_same_results(plain, monkeypatch):
     monkeypatch.setattr(workers, "WORTH_SECONDS_WITH_TORCH", 0)
     assert results("ProcessId", "--policy=own_code:own")[1]["value"] != os.getpid()
     assert (results("Luck", *policies), results("Luck", "--policy=own_code:unsendable")) == alone
+
+
+def rows_of(plain, env, *models):
+    _, out, err = plain(env, "--episodic", "--n-rollouts=2", "--horizon=9", "--json", *models)
+    return json.loads(out)["results"][1:], err
+
+
+@pytest.mark.parametrize("typed", ["runs[1]/ppo", "runs[1]", "runs[1]/", "runs*/*"])
+def test_a_model_is_found_however_it_is_typed(plain, tmp_path, typed):
+    (tmp_path / "runs[1]").mkdir()
+    model("a2c").save("runs[1]/ppo.zip")
+    model("a2c").get_vec_normalize_env().save("runs[1]/ppo_vecnormalize.pkl")
+    expected, _ = rows_of(plain, "CartPole-v1", "--model=runs[1]/ppo.zip")
+    assert rows_of(plain, "CartPole-v1", f"--model={typed}")[0] == expected
+
+
+def test_a_pattern_that_the_shell_expanded_is_explained(plain):
+    code, _, err = plain("CartPole-v1", "--model", "a.zip", "b.zip")
+    assert (code, "b.zip" in err, "in quotes" in err) == (2, True, True)
+
+
+@pytest.mark.parametrize("name", ["vec_normalize.pkl", "vecnormalize.pkl"])
+def test_a_folders_statistics_go_only_to_the_models_that_had_some(plain, name):
+    model("a2c").save("scaled.zip")
+    model("ppo").save("raw.zip")
+    model("a2c").get_vec_normalize_env().save("kept")
+    expected, _ = rows_of(
+        plain, "CartPole-v1", "--model=scaled.zip", "--vec-normalize=kept", "--model=raw.zip"
+    )
+    model("a2c").get_vec_normalize_env().save(name)
+    rows, err = rows_of(plain, "CartPole-v1", "--model=scaled.zip", "--model=raw.zip")
+    assert (rows, err) == (expected, f"scaled.zip: using {name}\n")
+
+
+@pytest.mark.filterwarnings("always::UserWarning")
+@pytest.mark.parametrize(
+    ("name", "warns"),
+    [("Env_Stats.pkl", True), ("replay_buffer.pkl", False), ("b_vecnormalize.pkl", False)],
+)
+def test_statistics_under_an_unknown_name_are_pointed_out(plain, tmp_path, name, warns):
+    for file in "a.zip", "b.zip":
+        model("dqn").save(file)
+    (tmp_path / name).touch()
+    assert (name in rows_of(plain, "CartPole-v1", "--model=a.zip")[1]) == warns
+
+
+@pytest.mark.parametrize("spread", [True, False], ids=["in a worker", "here"])
+def test_an_error_in_the_users_code_says_where(plain, monkeypatch, spread):
+    monkeypatch.setattr(workers.Workers, "spreads", lambda *_: spread)
+    code, _, err = plain("CartPole-v1", "--episodic", "--policy=own_code:broken")
+    line = OWN_CODE.splitlines().index('    return int("left")') + 1
+    assert (code, err.count("\n")) == (1, 1)
+    assert err.endswith(f"own_code.py, line {line}, in broken)\n")
+    assert "(at " not in plain("CartPole-v1")[2]
