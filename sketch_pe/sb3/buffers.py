@@ -22,7 +22,8 @@ def log(source: OffPolicyAlgorithm | ReplayBuffer, /) -> Log:
 
     Example:
         >>> from stable_baselines3 import DQN
-        >>> spe.sb3.log(DQN("MlpPolicy", "CartPole-v1", buffer_size=50).learn(80)).steps
+        >>> from sketch_pe import sb3
+        >>> sb3.log(DQN("MlpPolicy", "CartPole-v1", buffer_size=50).learn(80)).steps
         50
     """
     buffer: Any = getattr(source, "replay_buffer", source)

@@ -172,7 +172,8 @@ def policy(
 
     Example:
         >>> from stable_baselines3 import PPO
-        >>> spe.sb3.policy(PPO("MlpPolicy", "CartPole-v1")).probabilities([[0, 0, 0, 0]])
+        >>> from sketch_pe import sb3
+        >>> sb3.policy(PPO("MlpPolicy", "CartPole-v1")).probabilities([[0, 0, 0, 0]])
         array([[0.5, 0.5]])
     """
     if not isinstance(deterministic, bool | np.bool_):
