@@ -46,8 +46,7 @@ class CriticAudit(Reported):
         >>> import sketch_pe.sb3, stable_baselines3
         >>> model = stable_baselines3.PPO("MlpPolicy", "CartPole-v1", n_steps=64)
         >>> env = gym.make("CartPole-v1")
-        >>> from sketch_pe import sb3
-        >>> audit = sb3.audit_critic(env, model, steps=999, n_states=9, n_rollouts=4, seed=0)
+        >>> audit = spe.sb3.audit_critic(env, model, steps=999, n_states=9, n_rollouts=4, seed=0)
         >>> audit.rmse < audit.critic_rmse  # The critic is untrained.
         True
     """
@@ -157,8 +156,7 @@ def audit_critic(
         >>> import sketch_pe.sb3, stable_baselines3
         >>> model = stable_baselines3.PPO("MlpPolicy", "CartPole-v1", n_steps=64)
         >>> env = gym.make("CartPole-v1")
-        >>> from sketch_pe import sb3
-        >>> len(sb3.audit_critic(env, model, steps=300, n_states=4, n_rollouts=2).values)
+        >>> len(spe.sb3.audit_critic(env, model, steps=300, n_states=4, n_rollouts=2).values)
         4
     """
     actor = policy(model, deterministic=deterministic, vec_normalize=vec_normalize)

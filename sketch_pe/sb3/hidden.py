@@ -20,8 +20,7 @@ class HiddenFeatures:
     Example:
         >>> import sketch_pe.sb3, stable_baselines3
         >>> model = stable_baselines3.PPO("MlpPolicy", "CartPole-v1", n_steps=64)
-        >>> from sketch_pe import sb3
-        >>> sb3.HiddenFeatures(model)(np.zeros((3, 4))).shape
+        >>> spe.sb3.HiddenFeatures(model)(np.zeros((3, 4))).shape
         (3, 65)
     """
 
