@@ -31,6 +31,7 @@ class LiveSource:
         self.env, target = below_normaliser(env, policy)
         target = as_policy(target, self.env, None)
         self._actor, self._seed, self.remembers = target, seed, target._remembers
+        self.doubt = target._doubt_in(env)
         if self.off_policy:
             _, self._actor = below_normaliser(env, behaviour)
             self._target = ActionProbabilities("target", target, self.env, seed)

@@ -1,4 +1,4 @@
-"""Comparing models that may not be shown what they were trained on."""
+"""Valuing and comparing models that may not be shown what they were trained on."""
 
 import warnings
 
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3 import A2C
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import sketch_pe as spe
 from sketch_pe import sb3
@@ -62,6 +63,7 @@ def test_a_model_without_its_statistics_has_a_problem_and_proves_nothing(path, w
     results = compared(source_for(way), {"bare": A2C.load(path), "slow": slow, "whole": whole}, way)
     lacking = [name for name, each in results.items() if "VecNormalize" in str(each.problem)]
     assert lacking == ["bare", "slow"]
+    assert results["bare"].problem.count("This model") == 1
     assert all(row["may_be_best"] for row in results.records()[:2])
     assert "bare (in doubt)" in str(results)
 
@@ -78,6 +80,16 @@ def test_only_the_doubtful_lose_their_verdict_and_a_file_keeps_it(path, tmp_path
     assert str(results).count("a, b: This model") == str(results).count("This model") == 1
     spe.save(tmp_path / "results.npz", results)
     assert str(spe.load(tmp_path / "results.npz")) == str(results)
+
+
+@pytest.mark.parametrize("options", [{"gamma": 0.9}, {"gamma": [0.5, 0.9]}, {"episodic": True}])
+def test_evaluate_has_that_problem_unless_the_env_has_the_statistics(path, options):
+    options = options | {"agent": "td", "steps": 100, "seed": 0}
+    raw = DummyVecEnv([lambda: gym.make("CartPole-v1")])
+    with warnings.catch_warnings(action="ignore"):
+        for policy in A2C.load(path), sb3.policy(A2C.load(path)):
+            for env, lacks in (raw.envs[0], True), (raw, True), (VecNormalize(raw), False):
+                assert ("This model" in str(spe.evaluate(env, policy, **options).problem)) == lacks
 
 
 def test_a_model_without_its_envs_wrapper_has_a_problem():

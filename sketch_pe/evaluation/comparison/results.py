@@ -132,8 +132,8 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
 
     def _doubt(self, name: str, reason: str) -> None:
         """For a fault in the policy itself, which every method of valuing it shares."""
-        problem = " ".join(filter(None, [reason, self[name].problem]))
-        self._results[name] = replace(self[name], problem=problem)
+        if reason not in (known := self[name].problem or ""):
+            self._results[name] = replace(self[name], problem=f"{reason} {known}".strip())
         self._ranking = self._ranking.doubting(name)
 
     def _records(self) -> list[Record]:

@@ -60,7 +60,7 @@ class EpisodicEstimate(Estimate):
 
     @property
     def problem(self) -> str | None:
-        """Why states have no values, or why not to trust them."""
+        """Why states have no values, or why not to trust them or the policy's inputs."""
         return self._doubt
 
     @property

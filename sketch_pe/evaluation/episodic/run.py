@@ -61,7 +61,7 @@ def evaluate_episodes(
     """As `evaluate`. In a single env, the episodes are those that `compare` plays."""
     rules = Rules(episodic_gamma(gamma), None, derive_seed(None) if seed is None else seed)
     steps = count("steps", DEFAULT_STEPS if steps is None else steps)
-    env, policy = below_normaliser(env, policy)
+    given, (env, policy) = env, below_normaliser(env, policy)
     valuer = StateValuer(env, rules, **learner)
     actor = as_policy(policy, env, None)
     with progress_bar("Playing", steps, progress) as advance:
@@ -72,7 +72,10 @@ def evaluate_episodes(
     if played.problem:
         raise ValueError(played.problem)
     mean = mean_of(played.returns)
-    return valuer.estimate(actor, mean, len(played.returns), played.steps)
+    estimate = valuer.estimate(actor, mean, len(played.returns), played.steps)
+    # If the policy itself is in doubt, the episode return must not be called sound.
+    estimate._doubt = actor._doubt_in(given) or estimate._doubt
+    return estimate
 
 
 def episodic_gamma(gamma: float | None) -> float:

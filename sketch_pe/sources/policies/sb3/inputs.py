@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.core.private_names import last_observations, raw_observations
 from sketch_pe.core.spaces import Space, as_batch
-from sketch_pe.sources.env_kinds import single_action_space, single_space
+from sketch_pe.sources.env_kinds import normaliser_of, single_action_space, single_space
 from sketch_pe.sources.normalisers import normalises_observations
 from sketch_pe.sources.policies.normalised import Statistics
 
@@ -80,7 +80,7 @@ class Inputs:
     def doubt_in(self, env: Any) -> str | None:
         """Why this env or log may show the model observations on another scale than its own."""
         wanted = self._needs_wrapper or self._lacks_statistics
-        if not wanted or normalises_observations(env) is not False:
+        if not wanted or normaliser_of(env) or normalises_observations(env) is not False:
             return None
         return WRAPPER_MISSING if self._needs_wrapper else STATISTICS_MISSING
 
