@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
-from matplotlib.transforms import Bbox
 from threadpoolctl import threadpool_limits
 
 from benchmarks.tuned import fitted, timed, truth_of
 from benchmarks.workloads import domain, preset
-from sketch_pe.core.plotting import colour, new_figure, save_figure
+from sketch_pe.core.plotting import new_figure, save_figure
 from sketch_pe.evaluation.recipe import AGENT_NAMES
+from sketch_pe.experiments.reports.styles import style_of
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "frontier.png"
 PANELS = {
@@ -20,14 +20,6 @@ PANELS = {
     "Energy Allocation": ("EnergyAllocation", "tiles"),
 }
 SEEDS = range(5)
-SIDES = [
-    ((7, 0), "left", "center"),
-    ((-7, 0), "right", "center"),
-    ((5, 4), "left", "bottom"),
-    ((0, 6), "center", "bottom"),
-    ((0, -7), "center", "top"),
-    ((-5, -5), "right", "top"),
-]
 # These hold a d × d matrix.
 SQUARE, MOST_FOR_SQUARE = ("lstd", "brm"), 4096
 
@@ -54,43 +46,22 @@ def draw(panels):
     for panel, (title, found) in zip(axes, panels.items(), strict=True):
         name, kind = PANELS[title]
         env = domain(name)
-        size = f"{preset(env, kind).n_features:,} {'RBFs' if kind == 'rbf' else kind}"
-        panel.set_title(f"{title}: {size}, {env.unwrapped.paper_steps:,} steps", fontsize=10.5)
+        features = f"{preset(env, kind).n_features:,} {'RBFs' if kind == 'rbf' else kind}"
+        panel.set_title(f"{title}: {features}, {env.unwrapped.paper_steps:,} steps", fontsize=10.5)
         panel.set(xlabel="CPU time (s)", ylabel="RMSE")
         seconds, errors = np.transpose(sorted(map(tuple, found.values())))
         best = np.minimum.accumulate(errors)
         panel.step(seconds, best, where="post", color="#BBBBBB", linewidth=1, zorder=1)
         for agent, point in found.items():
-            marker, area = ("*", 170) if agent == "auto" else ("o", 42)
-            panel.scatter(*point, marker=marker, s=area, color=colour(agent), zorder=2)
-        panel.margins(x=0.2, y=0.12)
+            size = 14 if agent == "auto" else 7.5
+            panel.plot(*point, linestyle="", markersize=size, label=agent, **style_of(agent))
+        panel.margins(0.08)
         panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
             axis.set_minor_formatter(NullFormatter())
-    figure.draw_without_rendering()
-    for panel, found in zip(axes, panels.values(), strict=True):
-        _label(panel, found)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
-
-
-def _label(panel, found):
-    """Put each name on whichever side of its point covers the least."""
-    centres = panel.transData.transform(list(found.values()))
-    taken = [Bbox([centre - 5, centre + 5]) for centre in centres]
-    for agent, point in sorted(found.items(), key=lambda item: item[1][1]):
-        tries = [
-            panel.annotate(
-                agent, point, offset, textcoords="offset points", ha=across, va=up, fontsize=8.5
-            )
-            for offset, across, up in SIDES
-        ]
-        kept = min(tries, key=lambda text: text.get_window_extent().count_overlaps(taken))
-        for text in tries:
-            if text is not kept:
-                text.remove()
-        kept.set(bbox={"color": "white", "pad": 0.3}, zorder=1.5)
-        taken.append(kept.get_window_extent())
 
 
 if __name__ == "__main__":
