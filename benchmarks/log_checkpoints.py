@@ -5,6 +5,7 @@ Errors are shares of the range of the six true values. Tasks that were set aside
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import gymnasium as gym
 import joblib
@@ -25,16 +26,15 @@ def log_of(task: str, kind: str, seed: int = 0) -> spe.Log:
     return spe.Log(**logs.columns(task, kind, seed), **spaces)
 
 
-def scored(task: str, kind: str) -> list[Answer]:
+def scored(task: str, kind: str, seed: int) -> list[Answer]:
     policies = [logs.policy(task, index) for index in range(len(logs.SIX))]
-    log = log_of(task, kind, FRESH_SEED)
-    return answers(log, policies, logs.TASKS[task][0], logs.true_values(task))
+    return answers(log_of(task, kind, seed), policies, logs.TASKS[task][0], logs.true_values(task))
 
 
-def accuracy() -> Iterator[Figure]:
+def accuracy(seed: int) -> Iterator[Figure]:
     found, errors, ranks = {}, [], []
     for task in logs.TASKS:
-        found[task] = [each for kind in KINDS for each in scored(task, kind)]
+        found[task] = [each for kind in KINDS for each in scored(task, kind, seed)]
         mixed = found[task][: len(logs.SIX)]
         ranks.append(spearmanr([each.value for each in mixed], logs.true_values(task)).statistic)
         errors.append([each.error for each in mixed])
@@ -75,6 +75,7 @@ def times_beside_fqe() -> Iterator[Figure]:
 
 def figures() -> Iterator[Figure]:
     with joblib.parallel_config(n_jobs=1):
-        yield from accuracy()
+        for seed in 0, FRESH_SEED:
+            yield from (replace(each, work=f"Seed {seed}. {each.work}") for each in accuracy(seed))
         yield from errors_beside_fqe([(task, at) for task in logs.TASKS for at in fqe.POLICIES])
         yield from times_beside_fqe()

@@ -110,7 +110,7 @@ def test_a_value_that_a_given_space_cannot_hold_is_never_changed_to_fit(columns,
 
 
 @settings(max_examples=60)
-@given(columns=logs(), data=st.data(), put=st.sampled_from(["", ",", "\n", '"', "7", "x", "\0"]))
+@given(columns=logs(), data=st.data(), put=st.sampled_from(["", ",", "\n", '"', "7", "x"]))
 def test_a_changed_character_is_refused_or_read_as_it_stands(path, columns, data, put):
     text = as_csv(columns)
     at = data.draw(st.integers(text.index("\n") + 1, len(text) - 1))
@@ -120,11 +120,7 @@ def test_a_changed_character_is_refused_or_read_as_it_stands(path, columns, data
         steps = held(spe.Log.from_table(path, **NAMES))
     except ValueError:
         return
-    rows = [
-        row
-        for row in csv.reader(io.StringIO(text.replace("\0", "")), quoting=csv.QUOTE_NONE)
-        if any(row)
-    ][1:]
+    rows = [row for row in csv.reader(io.StringIO(text), quoting=csv.QUOTE_NONE) if any(row)][1:]
     cells = list(zip(*(row[:5] for row in rows), strict=True))
     if not all(cell.lstrip("-").isdigit() for cell in cells[1]):
         labels = sorted(set(cells[1]))

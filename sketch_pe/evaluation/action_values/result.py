@@ -60,7 +60,16 @@ class LogEstimate(Estimate):
     def estimators(self) -> dict[str, tuple[float, float, float]]:
         """The start value and the ends of its interval, by each method that the log allows.
 
-        "lstd-q" is always there. "importance-sampling" and "doubly-robust" need probabilities.
+        "lstd-q" is always there. "importance-sampling" and "doubly-robust" need probabilities and
+        two episodes or more, and read the first million steps or so. A policy's probabilities are:
+
+        - For a built-in env's `behaviour_policy`, exact. No wrapper may change the observations.
+        - For an SB3 model, its own, which are ε-greedy for DQN. In a `Box` they are a density,
+          times the mass of any coordinate that lies on a bound.
+        - What its method `probabilities(observations)` returns: an (n, n_actions) array, which must
+          depend on the observation alone.
+        - For any other policy that is scored, with discrete actions, how often it picks the logged
+          one. That is unbiased even if it is random.
         """
         return dict(self._found.estimators)
 

@@ -34,11 +34,13 @@ class Log:
         next_observations: By default the episode's next row. A cut episode's last row then only
             shows where the one before it led.
         episodes: A name or number for each episode, so that they may be interleaved. By default
-            one begins after each end.
+            one begins after each end, and at a row that does not begin where the last one led.
         probabilities: The logger's probability, or density, of the action that it took. They add
             importance sampling to the result's `estimators`.
-        observation_space, action_space: By default `Discrete` or `MultiDiscrete` for small whole
-            numbers and for labels, and otherwise an unbounded `Box`.
+        observation_space, action_space: By default `Discrete` for one whole number of up to 4,096
+            values, from 0 or from the least, and for up to 1,000 labels, in sorted order.
+            `MultiDiscrete` for several whole numbers, with up to 4,096 states, or 64 values in each
+            part of an action. Otherwise, and for any array of float vectors, an unbounded `Box`.
 
     Attributes:
         observation_space, action_space: As given or inferred.
@@ -49,6 +51,10 @@ class Log:
         >>> spe.Log(**steps, terminations=[True] * 4)
         Log(4 steps, from Discrete(1) to ['go', 'stay'])
     """
+
+    steps: int
+    observation_space: Space
+    action_space: Space
 
     def __init__(
         self,
@@ -94,11 +100,17 @@ class Log:
     ) -> Self:
         """A log from a table with a row for each step. It needs the `tables` extra.
 
+        A missing column, a blank or non-numeric cell, a number such as 1,234 that could be read in
+        two ways, labels that differ only in letter case, and a step after its episode's end are
+        each a ValueError that names the column and row. Rows of a CSV count from 1 below the
+        header, without blank ones. All others count from 0.
+
         Args:
             table: A pandas, Polars or Arrow frame; a CSV or Parquet file; or a folder of them,
-                which are joined in the order of their names.
+                which are joined in the order of their names. So an episode may go on in the next
+                file, and its name must not be used again. A header may lie 50 rows below a title.
             observations, actions, next_observations: A column's name, or a list of names that
-                make a vector. Letter case does not matter.
+                make a vector. A policy gets a number for "x", and a vector for ["x"].
             rewards, terminations, truncations, episodes, probabilities: A column's name.
             observation_space, action_space: As in `Log`.
 
@@ -136,8 +148,8 @@ class Log:
 
     def _hold(self, rows: HeldRows) -> None:
         self._reader, self.steps = rows, rows.steps
-        self.observation_space: Space = rows.env.observation_space
-        self.action_space: Space = rows.env.action_space
+        self.observation_space = rows.env.observation_space
+        self.action_space = rows.env.action_space
 
     def __repr__(self) -> str:
         actions = self._reader.labels or self.action_space

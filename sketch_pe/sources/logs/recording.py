@@ -45,6 +45,8 @@ def record(
     """Follow `policy` in `env` for `steps` steps, and keep the run as a local Minari dataset.
 
     After Ctrl-C, an env's error or a full disk, the dataset holds the steps so far that fit.
+    Observations must be made of numbers, and actions be single arrays. Images are stored without
+    loss. `MINARI_DATASETS_PATH`, if it is set, must be absolute.
 
     Args:
         env: One Gymnasium env. It is reset, and never closed.
