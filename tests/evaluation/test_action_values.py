@@ -181,9 +181,9 @@ def test_a_reward_need_not_be_quadratic_in_the_action():
     assert result.start_value == pytest.approx(np.sin(1.6), abs=0.1)
 
 
-def test_a_policy_may_give_a_label_or_its_place():
+def test_a_policy_may_give_a_label():
     log = bandit(["wait", "act"] * 50, [1, 3] * 50)
-    for action, value in ("wait", 1), ("act", 3), (1, 1):
+    for action, value in ("wait", 1), ("act", 3):
         result = spe.evaluate(log, lambda _, a=action: a, gamma=1)
         assert result.start_value == pytest.approx(value, abs=0.01)
         assert result.interval[0] < value < result.interval[1]
@@ -227,7 +227,7 @@ def test_where_states_look_alike_the_estimators_disagree():
 def test_an_episodic_return_is_given_only_where_the_time_limit_does_not_matter():
     options = {"episodic": True}
     assert score_policies(bandit([0] * 99, [2] * 99), {"a": lambda _: 0}, **options)["a"].gamma == 1
-    with pytest.raises(ValueError, match="time limit of 8 steps"):
+    with pytest.raises(ValueError, match="all are cut, within 8 steps"):
         score_policies(spe.Log(**MDP.columns(9, 0)), {"a": MDP.target}, **options)
     run = {"behaviour": nearly_best(0.5), "steps": 3000, "seed": 0} | options
     (result,) = score_policies(lake(max_episode_steps=20), {"a": nearly_best(0)}, **run).values()

@@ -114,3 +114,19 @@ def test_named_episodes_whose_rows_are_shuffled_have_no_known_start():
         rows = {"observations": order % 20, "next_observations": (order + 1) % 20}
         log = spe.Log(**rows, actions=0 * at, rewards=order % 20, episodes=order // 20)
         assert ("start states" in (scored(log, lambda _: 0, 0.5).problem or "")) == is_shuffled
+
+
+def test_a_policy_whose_actions_are_not_the_logs_labels():
+    log = bandit(["off", "low", "high"] * 50, [0, 1, 2] * 50)
+    for policy in lambda _: 2, Table([[0, 0, 1]]):
+        result = scored(log, policy)
+        assert "places in ['high', 'low', 'off']" in result.problem
+        assert result.start_value == pytest.approx(0, abs=0.01)
+    assert "The policy gave 'High'" in scored(log, lambda _: "High").problem
+    assert is_sound(scored(log, lambda _: "high"), 2)
+
+
+@pytest.mark.filterwarnings("ignore:Using a non-tuple")
+def test_a_policys_own_error_says_whose_it_is():
+    with pytest.raises((IndexError, TypeError), match="While valuing 'by name', on observations"):
+        spe.compare(bandit([0, 1], [0, 1]), {"by name": lambda row: row["room"]}, gamma=0.5)

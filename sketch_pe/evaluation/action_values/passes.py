@@ -45,7 +45,7 @@ class Passes:
         targets: list[Target],
         logged: Callable[[Experience], Vector | None],
     ) -> None:
-        self.parts, self.basis, self._targets, self._logged = parts, basis, targets, logged
+        self.parts, self.basis, self.targets, self._logged = parts, basis, targets, logged
         self._means: Shelf[list[Any]] = Shelf()
         self._log_ratios: list[list[Vector]] = [[] for _ in targets]
         self._ratios = [Ratios() for _ in targets]
@@ -66,7 +66,7 @@ class Passes:
             advance(0.8 * parts.steps / len(parts))
         assert folds is not None
         fitting = Fitting(basis, folds, parts.steps, seed)
-        fits = [fitting.candidates(index, parts.n_starts) for index in range(len(self._targets))]
+        fits = [fitting.candidates(index, parts.n_starts) for index in range(len(self.targets))]
         sizes = (parts.n_groups, parts.n_starts, math.ceil(parts.steps / SHOWN_STEPS))
         n_weighted = sum(len(each[0]) for each in self.timeline)
         probes = (fitting.probes, fitting.state_probes)
@@ -88,7 +88,7 @@ class Passes:
         terms, totals = self.basis.terms, (self.parts.steps, self.parts.n_starts)
         for part in self.parts:
             steps = part.steps
-            part.means = [each.mean_terms(terms, steps, totals) for each in self._targets]
+            part.means = [each.mean_terms(terms, steps, totals) for each in self.targets]
             self._means.append(part.means)
             if not self._tried.all():
                 taken = terms(np.reshape(steps.actions, (steps.steps, -1)))  # type: ignore[arg-type]
@@ -101,7 +101,7 @@ class Passes:
         steps, kept = part.steps, part.first < WEIGHTED_STEPS
         if kept:
             self.timeline.append((steps.episode, steps.age, steps.reward))
-        for index, target in enumerate(self._targets):
+        for index, target in enumerate(self.targets):
             own = target.log_chances(self.basis.terms, steps, part.means[index])
             if own is not None:
                 self._ratios[index].note(np.exp(np.minimum(own - logged, 300)))

@@ -22,7 +22,7 @@ LONGEST_HORIZON = 150
 NEGLIGIBLE = 0.01
 # Two estimates disagree if they are this many times further apart than their intervals allow.
 APART = 1.5
-MORE_DATA = "Log steps of a policy that is closer to this one. `plot()` shows where it is thin."
+MORE_DATA = "Log steps of a policy closer to this one. Its estimate's `plot()` shows where."
 
 
 def episode_limit(parts: Parts, stated: int | None, gamma: float) -> int | None:
@@ -30,9 +30,9 @@ def episode_limit(parts: Parts, stated: int | None, gamma: float) -> int | None:
     limit = stated or (parts.longest if parts.cuts[parts.longest] > 1 else None)
     if limit and not parts.n_ended and gamma**limit > NEGLIGIBLE:
         raise ValueError(
-            f"episodic=True asks for the return up to the time limit of {limit:,} steps, which "
-            "ends every episode here. From a log, only a return that goes on past it can be "
-            "trusted: leave episodic out, and pass a gamma below 1."
+            "episodic=True asks for the return up to the time limit, but no episode here "
+            f"terminates: all are cut, within {limit:,} steps. From a log, only a return that goes "
+            "on past the cuts can be trusted: leave episodic out, and pass a gamma below 1."
         )
     return limit
 

@@ -110,10 +110,6 @@ class LogEstimate(Estimate):
             "joblib.parallel_config if it is large; or name a learner, on a log with probabilities."
         )
 
-    @property
-    def _influence(self) -> Vector:
-        return self._found.uncertainty.influence
-
     def _difference(self, other: "LogEstimate") -> tuple[float, float, float]:
         """This start value less the other's, with its 95% interval, paired by episode."""
         return (self._found.uncertainty - other._found.uncertainty).bounds()

@@ -89,8 +89,8 @@ def score_policies(
     if not isinstance(recipe.agent, str) and len(policies) > 1:
         raise ValueError("One agent cannot learn several policies' values. Pass its name.")
     targets = [
-        Target(source.target(each), source.observation_space, source.labels, source.inferred)
-        for each in policies.values()
+        Target(name, source.target(each), source.observation_space, source.labels, source.inferred)
+        for name, each in policies.items()
     ]
     with progress_bar("Reading", source.steps, progress) as advance:
         parts = Parts(source, source.steps, seed, advance)
@@ -159,7 +159,11 @@ class Scoring:
         parts, basis = self.passes.parts, self.basis
         judged = Judgement(self.fitting, parts, found.candidates, found.residuals)
         theta, answer, methods = judged.theta, judged.uncertainty, {}
-        doubts = [self.source.doubt, *problems.of_log(parts, self.gamma)]
+        doubts = [
+            self.source.doubt,
+            self.passes.targets[index].doubt,
+            *problems.of_log(parts, self.gamma),
+        ]
         doubts += problems.of_solution(judged, parts, self.gamma, self.limit)
         if self.checks:
             doubts.append(problems.of_features(judged.sharp, self.checks[index]))

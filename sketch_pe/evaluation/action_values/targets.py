@@ -23,17 +23,30 @@ PRECISION: Any = np.float32
 
 
 class Target:
-    """`open_ended` allows for actions outside the space, as when that was inferred from the log."""
+    """`open_ended` allows for actions outside the space, as when that was inferred from the log.
+
+    Attributes:
+        doubt: Why its actions may have been misread, where the log's are labels.
+    """
 
     def __init__(
-        self, policy: Policy, observed: Any, labels: Sequence[str], open_ended: bool
+        self, name: str, policy: Policy, observed: Any, labels: Sequence[str], open_ended: bool
     ) -> None:
         self.policy, self._observed, self._labels = policy, observed, labels
-        self._open_ended = open_ended
+        self._name, self._open_ended = name, open_ended
+        self.doubt: str | None = None
         self._is_random: bool | None = None
 
     def mean_terms(self, terms: ActionTerms, steps: Experience, totals: tuple[int, int]) -> Matrix:
         """The mean of ψ(a) at each observation. `totals` are the log's steps and start states."""
+        try:
+            return self._mean_terms(terms, steps, totals)
+        except Exception as error:
+            whose = repr(self._name) if self._name else "the policy"
+            error.add_note(f"While valuing {whose}, on observations from {self._observed}.")
+            raise
+
+    def _mean_terms(self, terms: ActionTerms, steps: Experience, totals: tuple[int, int]) -> Matrix:
         # The policy is never shown a terminal state, which it may know nothing about.
         asked = np.union1d(steps.source, steps.source[~steps.terminated] + 1)
         means: Matrix = np.zeros((len(steps.observations), terms.n_main + terms.n_fine), PRECISION)
@@ -48,6 +61,7 @@ class Target:
             n = int(terms.space.n)
             table = probability_table("target", self.policy, seen, n, place, self._open_ended)
             means[asked] = table[:, :n]
+            self._note_labels(0)
             return means
         if self._is_random is None:
             some = self._shown(steps, np.resize(asked, REPEATS))
@@ -73,6 +87,19 @@ class Target:
         own = self._drawn(terms, seen, "row {}".format)
         return np.where((own == steps.actions.reshape(own.shape)).all(axis=1), 0.0, -np.inf)
 
+    def _note_labels(self, actions: Any) -> None:
+        if not self._labels or self.doubt:
+            return
+        known = f"{list(self._labels)!r:.200}"
+        for action in dict.fromkeys(np.ravel(np.asarray(actions, object)).tolist()):
+            if isinstance(action, str) and action.strip() not in self._labels:
+                self.doubt = f"The policy gave {action!r}, but the log's actions are {known}."
+            elif not isinstance(action, str) and len(self._labels) > 1:
+                self.doubt = (
+                    f"The policy numbers its actions, which were read as places in {known}. That "
+                    "order may not be its own: return the labels, or put numbers in the log."
+                )
+
     def _shown(self, steps: Experience, rows: Any) -> Any:
         return as_given(picked(steps.observations, rows), self._observed)
 
@@ -81,7 +108,8 @@ class Target:
         return np.asarray(sum(terms(self._drawn(terms, seen, place)) for _ in range(times)) / times)
 
     def _drawn(self, terms: ActionTerms, seen: Any, place: Any) -> Matrix:
-        actions = numbered("The policy's actions", self.policy.actions(seen), self._labels)
+        self._note_labels(given := self.policy.actions(seen))
+        actions = numbered("The policy's actions", given, self._labels)
         if actions.size != len(seen) * len(terms.low):
             raise ValueError(
                 f"The policy gave {actions.size / len(seen):g} numbers for each observation, but "

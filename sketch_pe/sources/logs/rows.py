@@ -74,9 +74,8 @@ def shown(value: Any) -> str:
     value = value.item() if isinstance(value, np.generic) else value
     if (not isinstance(value, str | float) and str(value) in MISSING) or str(value) == "":
         return "the cell is blank"
-    return f"the value is {value!r:.60}" + " or blank" * (
-        isinstance(value, float) and math.isnan(value)
-    )
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return f"the value is {value!r:.60}" + " or blank" * is_nan
 
 
 def checked_rows(first: int, columns: Mapping[str, Any], naming: Naming) -> LogRows:
