@@ -104,3 +104,11 @@ def test_the_usual_mistakes_are_named():
         compared(gym.make("CartPole-v1"), {2048: model("ppo")})
     with pytest.raises(ValueError, match="vec_normalize="):
         compared(model("a2c").get_vec_normalize_env(), {"a2c": model("a2c")})
+
+
+def test_evaluate_has_that_problem_on_a_log(path):
+    whole = sb3.policy(A2C.load(path), vec_normalize=model("a2c").get_vec_normalize_env())
+    with warnings.catch_warnings(action="ignore"):
+        for policy, lacks in (A2C.load(path), True), (whole, False):
+            result = spe.evaluate(source_for("log"), policy, gamma=0.9, seed=0)
+            assert str(result.problem).count("This model") == lacks

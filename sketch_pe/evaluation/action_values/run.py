@@ -164,6 +164,7 @@ class Scoring:
             self.passes.targets[index].doubt,
             *problems.of_log(parts, self.gamma),
         ]
+        doubts.append(self.source.doubt_of(self.passes.targets[index].policy))
         doubts += problems.of_solution(judged, parts, self.gamma, self.limit)
         if self.checks:
             doubts.append(problems.of_features(judged.sharp, self.checks[index]))

@@ -100,6 +100,8 @@ class Log:
     ) -> Self:
         """A log from a table with a row for each step. It needs the `tables` extra.
 
+        Each episode's rows must be oldest first. No column of times is read, so sort by it first.
+
         A missing column, a blank or non-numeric cell, a number such as 1,234 that could be read in
         two ways, labels that differ only in letter case, and a step after its episode's end are
         each a ValueError that names the column and row. Rows of a CSV count from 1 below the

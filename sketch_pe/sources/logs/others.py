@@ -58,6 +58,9 @@ class OthersSteps:
         require_raw_observations(self.env, policy)
         return policy
 
+    def doubt_of(self, policy: Policy) -> str | None:
+        return policy._doubt_in(self._given) if self._log else None
+
     def _adapted(self, given: Any, role: str) -> Policy:
         if not self._log:
             _, given = below_normaliser(self._given, given)
