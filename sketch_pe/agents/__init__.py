@@ -5,8 +5,9 @@ from typing import Any
 from sketch_pe.agents.atd_l import LeftSketchedATD
 from sketch_pe.agents.atd_p import ProjectedATD
 from sketch_pe.agents.atd_svd import LowRankATD
-from sketch_pe.agents.base import Agent, CustomLearner, Learner
+from sketch_pe.agents.base import Agent, Learner
 from sketch_pe.agents.brm import BellmanResidual
+from sketch_pe.agents.custom import CustomLearner
 from sketch_pe.agents.emphatic_td import EmphaticTD
 from sketch_pe.agents.engine.described import described
 from sketch_pe.agents.gtd2 import GTD2

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NoReturn, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -30,7 +30,6 @@ from sketch_pe.core.rows import (
     SparseRows,
     as_rows,
     is_float32,
-    public_rows,
 )
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.transitions import Chunk, Transitions, as_chunk
@@ -340,32 +339,3 @@ class Learner(ABC):
             f", {name}={value!r}" for name, value in options.items() if value is not None
         )
         return f"{type(self).__name__}({self.n_features}{given})"
-
-
-class CustomLearner:
-    """A user's own agent, behind the calls that the library makes on its built-in ones."""
-
-    def __init__(self, agent: Agent) -> None:
-        if isinstance(agent, type) or not (hasattr(agent, "update") and hasattr(agent, "predict")):
-            raise ValueError(
-                f"agent must be a name, or an object with update and predict, but is {agent!r}."
-            )
-        self.agent, self.name = agent, type(agent).__name__
-        self._signal_shape: tuple[int, ...] = getattr(agent, "_signal_shape", ())
-
-    def _learn(self, chunk: Chunk) -> None:
-        self.agent.update(chunk.public())
-        self._signal_shape = chunk.reward.shape[1:]
-
-    def _predict_rows(self, rows: Rows) -> Vector:
-        values = np.asarray(self.agent.predict(public_rows(rows).copy()), float)
-        shape = (len(rows), *self._signal_shape)
-        if values.squeeze().shape != tuple(length for length in shape if length != 1):
-            raise ValueError(f"{self.name}.predict gave shape {values.shape}, not {shape}.")
-        values = values.reshape(shape)
-        if not np.isfinite(values).all():
-            raise DivergenceError(f"{self.name} diverged: it predicts NaN or infinity.")
-        return values
-
-    def _export(self) -> NoReturn:
-        raise ValueError(f"Only built-in agents can be saved, not a {self.name}.")

@@ -2,6 +2,7 @@
 
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -163,3 +164,29 @@ def test_too_many_signals_are_refused_and_the_learner_stays_free(name, monkeypat
 def test_a_step_that_is_too_large_is_reported():
     with pytest.raises(spe.DivergenceError, match="smaller alpha"):
         spe.TD(13, alpha=5.0).update(signal_stream("dense"))
+
+
+class Means:
+    """A user's own learner, which predicts each signal's mean, in the shape that `shaped` gives."""
+
+    n_features = 16
+
+    def __init__(self, shaped):
+        self.shaped = shaped
+
+    def update(self, steps):
+        self.means = steps.reward.mean(axis=0)
+
+    def predict(self, x):
+        return self.shaped(np.tile(self.means, (x.shape[0], 1)))
+
+
+def test_a_users_own_learner_must_give_a_column_for_each_signal():
+    def evaluated(shaped):
+        env = gym.make("FrozenLake-v1")
+        options = {"gamma": 0.0, "steps": 50, "signals": lambda step: [1.0, 2.0, 3.0]}
+        return spe.evaluate(env, lambda state: 1, agent=Means(shaped), **options)
+
+    assert_array_equal(evaluated(np.array).predict([0, 4]), [[1, 2, 3]] * 2)
+    with pytest.raises(ValueError, match=r"Means.predict gave shape \(3, \d+\)"):
+        evaluated(np.transpose).predict([0, 4])

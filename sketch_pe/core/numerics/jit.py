@@ -111,8 +111,3 @@ def in_place(function: Function) -> Function:
     The wrappers through which Python would call it take as long to compile as it does.
     """
     return compiled(function, **UNCOUNTED, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-def scalar_kernel(function: Function) -> Function:
-    """A kernel whose sums run in order, which keeps them from becoming slow gather instructions."""
-    return compiled(function, fastmath={"contract"})
