@@ -175,10 +175,10 @@ class Means:
         self.shaped = shaped
 
     def update(self, steps):
-        self.means = steps.reward.mean(axis=0)
+        self.weights = np.tile(steps.reward.mean(axis=0), (self.n_features, 1))
 
     def predict(self, x):
-        return self.shaped(np.tile(self.means, (x.shape[0], 1)))
+        return self.shaped(x @ self.weights)
 
 
 def test_a_users_own_learner_must_give_a_column_for_each_signal():
