@@ -229,6 +229,7 @@ class Estimate(ReportedEstimate):
         self.agent.merge(other.agent)
         self._ratios.merge(other._ratios)
         self._returns.merge(other._returns)
+        self._caveat = self._caveat or other._caveat
         self.steps += other.steps
 
     def _assessment(self) -> Assessment | Assessments:
@@ -274,7 +275,7 @@ class Estimate(ReportedEstimate):
                 if isinstance(found, Assessment)
                 else [each._asdict() for each in found.each]
             )
-            parts |= {"returns": returns, "assessment": assessment}
+            parts |= {"returns": returns, "assessment": assessment, "caveat": self._caveat}
             return parts | {
                 "gamma": self.gamma,
                 "steps": self.steps,
@@ -296,6 +297,7 @@ class Estimate(ReportedEstimate):
 
     def _restore_checks(self, saved: Saved) -> None:
         shape = self._signal_shape
+        self._caveat = saved.value("caveat", str) if saved.has("caveat") else None
         each = [Assessment(self.steps)] * math.prod(shape)
         if saved.has("assessment"):
             self._returns.restore(saved.part("returns"), self.steps, self.agent.n_features, shape)

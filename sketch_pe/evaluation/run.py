@@ -17,7 +17,6 @@ from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe, is_list
 from sketch_pe.evaluation.warm_up import learn_from
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.env_kinds import single_space
-from sketch_pe.sources.live import LiveSource
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import is_log, open_source
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
@@ -127,8 +126,7 @@ def evaluate(
         estimate = learn_from(recipe, source, source.steps, progress)
     else:
         estimate = learn_with_curve(recipe, source, truth, progress)
-    doubt = source.doubt if isinstance(source, LiveSource) else None
-    if caveat := " ".join(filter(None, [doubt, NO_STATE_VALUES * source.remembers])):
+    if caveat := " ".join(filter(None, [source.doubt, NO_STATE_VALUES * source.remembers])):
         for part in estimate._parts:
             part._caveat = caveat
     return _warned(estimate)

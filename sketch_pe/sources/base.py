@@ -15,6 +15,7 @@ class Source(Protocol):
         off_policy: Whether they have importance ratios.
         repeatable: Whether iterating again gives the same steps, and disturbs nothing.
         remembers: Whether the policy has memory, so that a state alone has no value.
+        doubt: Why no answer from these steps should be trusted, if that is known beforehand.
     """
 
     env: Any
@@ -22,6 +23,7 @@ class Source(Protocol):
     off_policy: bool
     repeatable: bool
     remembers: bool
+    doubt: str | None
 
     def check_features(self, features: Any) -> None:
         """Refuse features that are known not to suit these observations."""

@@ -26,6 +26,14 @@ class OwnPredict(A2C):
         return super().predict(*arguments, **options)
 
 
+class Coin:
+    def __call__(self, seen):
+        return np.random.default_rng().integers(2)
+
+    def probabilities(self, seen):
+        return np.full((len(seen), 2), 0.5)
+
+
 def catch(seen):
     return int(seen[2] + seen[3] > 0)
 
@@ -106,9 +114,11 @@ def test_the_usual_mistakes_are_named():
         compared(model("a2c").get_vec_normalize_env(), {"a2c": model("a2c")})
 
 
-def test_evaluate_has_that_problem_on_a_log(path):
+@pytest.mark.parametrize("agent", [None, "lstd"])
+def test_evaluate_has_that_problem_on_a_log(path, agent):
+    options = {"gamma": 0.9, "seed": 0, "agent": agent, "behaviour": Coin()}
     whole = sb3.policy(A2C.load(path), vec_normalize=model("a2c").get_vec_normalize_env())
     with warnings.catch_warnings(action="ignore"):
         for policy, lacks in (A2C.load(path), True), (whole, False):
-            result = spe.evaluate(source_for("log"), policy, gamma=0.9, seed=0)
+            result = spe.evaluate(source_for("log"), policy, **options)
             assert str(result.problem).count("This model") == lacks

@@ -41,6 +41,8 @@ class LoggedSource:
             None if policy is None else ActionProbabilities(role, policy, self.env, seed, log)
             for role, policy in (("target", target), ("behaviour", behaviour))
         )
+        of_target = self._target and self._target.policy._doubt_in(log.env)
+        self.doubt = " ".join(filter(None, [log.doubt, of_target])) or None
 
     def __iter__(self) -> Iterator[Experience]:
         held: list[Experience] = []
