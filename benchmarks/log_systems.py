@@ -16,6 +16,15 @@ def scored(name: str, kind: str) -> list[Answer]:
     return answers(log, policies, SYSTEMS[name].gamma, true_values(name))
 
 
+def doubts_order(name: str, kind: str, order: str) -> bool:
+    rows = columns(name, kind, FRESH_SEED)
+    reached, step = rows.pop("next_observations"), -1 if order == "newest first" else 1
+    del rows["terminations"]  # An episode that began with one would be refused.
+    if order == "observed after acting":
+        rows["observations"] = reached
+    return bool(spe.Log(**{role: each[::step] for role, each in rows.items()})._reader.doubt)
+
+
 def figures() -> Iterator[Figure]:
     found = {name: [each for kind in KINDS for each in scored(name, kind)] for name in SYSTEMS}
     for name, own in found.items():
@@ -23,3 +32,9 @@ def figures() -> Iterator[Figure]:
         yield Figure(f"{name}{' (set aside)' * (name in SET_ASIDE)}: mean error, mixed", error, "")
     yield from honesty("All systems", [each for own in found.values() for each in own])
     yield from honesty("Set aside", [each for name in SET_ASIDE for each in found[name]])
+    for order in "right", "newest first", "observed after acting":
+        doubted = [doubts_order(name, kind, order) for name in SYSTEMS for kind in KINDS]
+        detail, most = f"{sum(doubted)} of {len(doubted)}", 0 if order == "right" else None
+        yield Figure(
+            f"Rows {order}: doubted", 100 * np.mean(doubted), "%", at_most=most, detail=detail
+        )

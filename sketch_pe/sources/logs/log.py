@@ -101,6 +101,7 @@ class Log:
         """A log from a table with a row for each step. It needs the `tables` extra.
 
         Each episode's rows must be oldest first. No column of times is read, so sort by it first.
+        A row holds the observation seen before its action, and the reward that followed.
 
         A missing column, a blank or non-numeric cell, a number such as 1,234 that could be read in
         two ways, labels that differ only in letter case, and a step after its episode's end are

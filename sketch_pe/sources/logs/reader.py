@@ -12,6 +12,7 @@ from sketch_pe.core.spaces import Space
 from sketch_pe.sources.logs.description import Spaces
 from sketch_pe.sources.logs.inference import Extent, unflattened
 from sketch_pe.sources.logs.linking import Linker
+from sketch_pe.sources.logs.order import OrderCheck
 from sketch_pe.sources.logs.rows import LogRows, Naming, checked_rows
 from sketch_pe.sources.weighting import SUM_TOLERANCE
 
@@ -30,7 +31,7 @@ class LogReader(Protocol):
         env: Has the spaces, and a built-in env's defaults. It is never stepped.
         labels: The text of each action, if they are not numbers.
         inferred: Whether a space was inferred, so that a policy may know of more than it holds.
-        doubt: Why the start states cannot be trusted, if they cannot.
+        doubt: Why the rows may not be in time order, if they may not.
     """
 
     name: str
@@ -65,10 +66,11 @@ class HeldRows:
         self._pieces: Shelf[Experience] = Shelf()
         self._rows = self.steps = self._ended = 0
         self._largest_chance: tuple[float, int] = (0.0, 0)
-        linker = Linker(naming)
+        linker, order = Linker(naming), OrderCheck()
         for steps in linker.link(self._checked(each, naming, observed, acted) for each in batches):
             self.has_probabilities = steps.probability is not None
             self.steps += steps.steps
+            order.note(steps)
             size = int(np.clip(PIECE_ENTRIES // steps.observations.shape[1], 16, PIECE_STEPS))
             for piece in steps.blocks(size):
                 self._pieces.append(piece)
@@ -80,7 +82,8 @@ class HeldRows:
         self.env = Spaces(observed.space(scalar=scalar), acted.space(scalar=True))
         self.labels: Sequence[str] = acted.labels.tolist()
         self.inferred = observed.given is None or acted.given is None
-        self.doubt = UNCHAINED if 2 * linker.breaks > max(self._rows - self._ended, 2) else None
+        is_unchained = 2 * linker.breaks > max(self._rows - self._ended, 2)
+        self.doubt = UNCHAINED if is_unchained else order.doubt()
         chance, row = self._largest_chance
         if chance > 1 + SUM_TOLERANCE and not isinstance(self.env.action_space, Box):
             cell = naming.cell("probabilities", row)
