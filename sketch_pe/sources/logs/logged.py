@@ -41,7 +41,7 @@ class LoggedSource:
             None if policy is None else ActionProbabilities(role, policy, self.env, seed, log)
             for role, policy in (("target", target), ("behaviour", behaviour))
         )
-        of_target = self._target and self._target.policy._doubt_in(log.env)
+        of_target = self._target.policy._doubt_in(log.env) if self._target else None
         self.doubt = " ".join(filter(None, [log.doubt, of_target])) or None
 
     def __iter__(self) -> Iterator[Experience]:
