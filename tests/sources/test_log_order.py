@@ -10,6 +10,7 @@ import sketch_pe as spe
 
 BACKWARDS = "Each action explains the change from the row before it"
 GAMMA = 0.8
+TAXI = max(name for name in gym.registry if name.startswith("Taxi-"))
 
 
 def tank(steps=3000, seed=0):
@@ -52,7 +53,7 @@ def test_next_observations_taken_from_the_next_row_hide_nothing():
     assert is_doubted(rows | {"next_observations": np.roll(rows["observations"], -1)})
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "Taxi-v4"])
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", TAXI])
 @pytest.mark.parametrize("repeats", [1, 4])
 def test_real_envs_are_doubted_only_out_of_order(name, repeats):
     env, steps, episode = gym.make(name), [], 0
