@@ -48,6 +48,8 @@ class Landmarks(Features):
         constant: float,
     ) -> None:
         self.space, self._inputs = space, SmoothInputs(space)
+        # In rows, as `load` returns them: BLAS may round a product differently for each layout.
+        metric, centres = np.ascontiguousarray(metric), np.ascontiguousarray(centres)
         self._mean, self._scale, self._metric = mean, scale, metric
         self._centres, self._constant, self.n_features = centres, constant, 1 + len(centres)
         distances = cdist(centres, centres)
