@@ -42,7 +42,7 @@ class Judgement:
         few = parts.n_starts if 1 < parts.n_starts < FEWEST_EPISODES else math.inf
         influence = (sums.errors + sums.starts / math.sqrt(1 - 1 / few))[sums.group_steps > 0]
         # A step's own fit hides the share h of its noise.
-        noise = sums.squared_error / max(parts.steps - sums.leverage, 1)
+        noise = sums.error_products.diagonal() / max(parts.steps - sums.leverage, 1)
         hidden = noise * sums.squared_weight_leverage
         self.index = at = _best_ridge(values[:n], influence[:, :n], hidden[:n])
         self.theta, self.value = own.theta[:, at].copy(), float(values[at])
@@ -65,9 +65,8 @@ class Judgement:
         unknown = typical * np.linalg.norm(lacking / roots)
         size = parts.sample.reward.std() or max(map(abs, parts.rewards)) or 1.0
         floor = RULE_OF_THREE / NORMAL * size * abs(self.horizon) / max(self.effective_steps, 1)
-        # The TD error that the coarsest set leaves beyond ours gauges what ours leave.
-        coarsest = np.nan_to_num(sums.squared_error[at::n][-1]) / parts.steps
-        misfit = MISFIT * self.horizon * math.sqrt(np.clip(coarsest - noise[at], 0, noise[at]))
+        apart = _squared_distance(sums.error_products[at::n, at::n]) / parts.steps
+        misfit = MISFIT * self.horizon * math.sqrt(np.clip(apart, 0, noise[at]))
         unseen = max(math.hypot(math.sqrt(hidden[at]), misfit, unknown), floor)
         self.sharp = Uncertainty(self.value, influence[:, at], shifts, unseen)
         self.uncertainty = replace(self.sharp, shifts=np.append(shifts, self.blur))
@@ -82,6 +81,15 @@ class Judgement:
         edge, rarer = min(EDGE_SHARE * steps, MOST_EDGE_STEPS), np.cumsum(sums.ranked_steps)
         on_edge = np.interp(edge, np.append(0, rarer), np.append(0, ranked))
         self.edge_share = on_edge / max(ranked[-1], 1e-100)
+
+
+def _squared_distance(products: Matrix) -> float:
+    """Σ(δ − δ′)² between the finest set's TD errors and the coarsest's, which gauges the misfit.
+
+    Σδ′² − Σδ² would not do: LSTD does not minimise Σδ², so a coarser set may well have less.
+    """
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(products[0, 0] - 2 * products[0, -1] + products[-1, -1]))
 
 
 def _blur(visits: float, weight: float, error: float, squares: float) -> float:

@@ -35,7 +35,8 @@ class Residuals(NamedTuple):
     weight: Vector
     squared_weight: Vector
     squared_weight_leverage: Vector
-    squared_error: Vector
+    # Σ δδᵀ, between candidates.
+    error_products: Matrix
     leverage: float
     visits: Vector
     thin_visits: Vector
@@ -131,7 +132,7 @@ class Checker:
             weight=w.sum(axis=0),
             squared_weight=(w * w).sum(axis=0),
             squared_weight_leverage=leverage @ (w * w),
-            squared_error=np.square(error).sum(axis=0),
+            error_products=error.T @ error,
             leverage=float(leverage.sum()),
             visits=over_visits(np.ones(len(v))),
             thin_visits=over_visits(novelty * THIN_STEPS > 1),
