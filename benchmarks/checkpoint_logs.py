@@ -1,4 +1,7 @@
-"""Logs of PPO checkpoints, and the checkpoints' true values. Each is made once, and then cached."""
+"""Logs of PPO checkpoints, and the checkpoints' true values. Each is made once, and then cached.
+
+`run` seeds both the training and the logs.
+"""
 
 import functools
 from collections.abc import Callable
@@ -34,13 +37,13 @@ PIECE_STEPS = 16_667
 
 
 @functools.cache
-def policy(env_id: str, index: int, deterministic: bool = False) -> Callable:
-    model, normaliser = trained.trained(env_id, trained.CHECKPOINTS[env_id][SIX[index]])
+def policy(env_id: str, index: int, run: int = 0, deterministic: bool = False) -> Callable:
+    model, normaliser = trained.trained(env_id, trained.CHECKPOINTS[env_id][SIX[index]], run)
     return sb3.policy(model, vec_normalize=normaliser, deterministic=deterministic, seed=index)
 
 
-def cached(env_id: str, name: str, make: Callable[[], dict]) -> dict[str, np.ndarray]:
-    path = trained.files(env_id)[0].with_name(f"{name}.npz")
+def cached(env_id: str, name: str, make: Callable[[], dict], run: int = 0) -> dict[str, np.ndarray]:
+    path = trained.files(env_id, run=run)[0].with_name(f"{name}.npz")
     if not path.exists():
         arrays = make()
         with atomic_write(path) as file:
@@ -49,13 +52,13 @@ def cached(env_id: str, name: str, make: Callable[[], dict]) -> dict[str, np.nda
         return dict(saved)
 
 
-def returns(env_id: str, index: int) -> np.ndarray:
+def returns(env_id: str, index: int, run: int) -> np.ndarray:
     """Discounted returns of plain rollouts with no time limit, until γᵗ is under a thousandth."""
     gamma, episodes = TASKS[env_id]
     episodes = MORE_EPISODES.get((env_id, index), episodes)
 
     def play() -> dict:
-        env, act = gym.make(env_id, max_episode_steps=-1).unwrapped, policy(env_id, index)
+        env, act = gym.make(env_id, max_episode_steps=-1).unwrapped, policy(env_id, index, run)
         totals = np.zeros(episodes)
         for episode in range(episodes):
             observation, _ = env.reset(seed=10**6 + episode)
@@ -66,18 +69,20 @@ def returns(env_id: str, index: int) -> np.ndarray:
                     break
         return {"returns": totals}
 
-    return cached(env_id, f"returns-{SIX[index]}-{gamma}-{episodes}", play)["returns"]
+    return cached(env_id, f"returns-{SIX[index]}-{gamma}-{episodes}", play, run)["returns"]
 
 
-def true_values(env_id: str) -> np.ndarray:
-    return np.array([returns(env_id, index).mean() for index in range(len(SIX))])
+def true_values(env_id: str, run: int = 0) -> np.ndarray:
+    return np.array([returns(env_id, index, run).mean() for index in range(len(SIX))])
 
 
-def piece(env_id: str, index: int, seed: int, deterministic: bool = False) -> dict[str, np.ndarray]:
+def piece(
+    env_id: str, index: int, run: int, seed: int, deterministic: bool = False
+) -> dict[str, np.ndarray]:
     """A third of a log, as the arguments of `Log`."""
 
-    def run() -> dict:
-        actor, size = policy(env_id, index, deterministic), PIECE_STEPS
+    def play() -> dict:
+        actor, size = policy(env_id, index, run, deterministic), PIECE_STEPS
         (steps,) = collect(
             gym.make(env_id), actor, steps=size, seed=100 * seed + index, chunk_steps=size
         )
@@ -91,14 +96,14 @@ def piece(env_id: str, index: int, seed: int, deterministic: bool = False) -> di
             "next_observations": steps.observations[steps.source + 1],
         }
 
-    return cached(env_id, f"log-{SIX[index]}-{seed}-{deterministic}-{PIECE_STEPS}", run)
+    return cached(env_id, f"log-{SIX[index]}-{seed}-{deterministic}-{PIECE_STEPS}", play, run)
 
 
-def columns(env_id: str, kind: str, seed: int = 0) -> dict[str, np.ndarray]:
+def columns(env_id: str, kind: str, run: int = 0) -> dict[str, np.ndarray]:
     """50,000 steps: "mixed" from three checkpoints, or all of the "worst" or a "deterministic"."""
     if kind == "mixed":
-        pieces = [piece(env_id, index, seed) for index in LOGGERS]
+        pieces = [piece(env_id, index, run, run) for index in LOGGERS]
     else:
         index = 0 if kind == "worst" else 3
-        pieces = [piece(env_id, index, 3 * seed + each, kind != "worst") for each in range(3)]
+        pieces = [piece(env_id, index, run, 3 * run + each, kind != "worst") for each in range(3)]
     return {name: np.concatenate([each[name] for each in pieces]) for name in pieces[0]}

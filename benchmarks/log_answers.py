@@ -10,8 +10,6 @@ from benchmarks.harness import Figure
 from sketch_pe.evaluation.action_values.run import score_policies
 
 KINDS = ("mixed", "worst", "deterministic")
-# The checks were chosen on the logs of seed 0.
-FRESH_SEED = 1
 
 
 class Answer(NamedTuple):

@@ -3,9 +3,9 @@
 Errors are shares of the range of the six true values. Tasks that were set aside are listed apart.
 """
 
+import itertools
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 import gymnasium as gym
 import joblib
@@ -16,35 +16,42 @@ import sketch_pe as spe
 from benchmarks import checkpoint_logs as logs
 from benchmarks import fqe
 from benchmarks.harness import Figure
-from benchmarks.log_answers import FRESH_SEED, KINDS, Answer, answers, honesty
+from benchmarks.log_answers import KINDS, Answer, answers, honesty
 from sketch_pe.evaluation.action_values.run import score_policies
 
+# One training run can be far easier than another. Only the first played a part in any choice.
+RUNS = (0, 1, 2)
 
-def log_of(task: str, kind: str, seed: int = 0) -> spe.Log:
+
+def log_of(task: str, kind: str, run: int = 0) -> spe.Log:
     env = gym.make(task)
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
-    return spe.Log(**logs.columns(task, kind, seed), **spaces)
+    return spe.Log(**logs.columns(task, kind, run), **spaces)
 
 
-def scored(task: str, kind: str, seed: int) -> list[Answer]:
-    policies = [logs.policy(task, index) for index in range(len(logs.SIX))]
-    return answers(log_of(task, kind, seed), policies, logs.TASKS[task][0], logs.true_values(task))
+def scored(task: str, kind: str, run: int) -> list[Answer]:
+    policies = [logs.policy(task, index, run) for index in range(len(logs.SIX))]
+    truths = logs.true_values(task, run)
+    return answers(log_of(task, kind, run), policies, logs.TASKS[task][0], truths)
 
 
-def accuracy(seed: int) -> Iterator[Figure]:
+def accuracy() -> Iterator[Figure]:
     found, errors, ranks = {}, [], []
-    for task in logs.TASKS:
-        found[task] = [each for kind in KINDS for each in scored(task, kind, seed)]
-        mixed = found[task][: len(logs.SIX)]
-        ranks.append(spearmanr([each.value for each in mixed], logs.true_values(task)).statistic)
+    for task, run in itertools.product(logs.TASKS, RUNS):
+        found[task, run] = [each for kind in KINDS for each in scored(task, kind, run)]
+        mixed, truths = found[task, run][: len(logs.SIX)], logs.true_values(task, run)
+        ranks.append(spearmanr([each.value for each in mixed], truths).statistic)
         errors.append([each.error for each in mixed])
-        aside = " (set aside)" * (task in logs.SET_ASIDE)
+        name = f"{task}{' (set aside)' * (task in logs.SET_ASIDE)}, run {run}"
         detail = f"rank correlation {ranks[-1]:.2f}; {np.round(errors[-1], 3)}"
-        yield Figure(f"{task}{aside}: mean error", np.mean(errors[-1]), "", detail=detail)
+        yield Figure(f"{name}: mean error", np.mean(errors[-1]), "", detail=detail)
     yield Figure("All tasks: mean error", np.mean(errors), "", at_most=0.05)
     yield Figure("Mean rank correlation", np.mean(ranks), "", at_least=0.9)
     yield from honesty("All tasks", [each for own in found.values() for each in own])
-    yield from honesty("Set aside", [each for task in logs.SET_ASIDE for each in found[task]])
+    aside = itertools.product(logs.SET_ASIDE, RUNS)
+    yield from honesty("Set aside", [each for case in aside for each in found[case]])
+    fresh = itertools.product(logs.TASKS, RUNS[1:])
+    yield from honesty("Later runs", [each for case in fresh for each in found[case]])
 
 
 def alone(task: str, index: int) -> tuple[float, float]:
@@ -75,7 +82,6 @@ def times_beside_fqe() -> Iterator[Figure]:
 
 def figures() -> Iterator[Figure]:
     with joblib.parallel_config(n_jobs=1):
-        for seed in 0, FRESH_SEED:
-            yield from (replace(each, work=f"Seed {seed}. {each.work}") for each in accuracy(seed))
+        yield from accuracy()
         yield from errors_beside_fqe([(task, at) for task in logs.TASKS for at in fqe.POLICIES])
         yield from times_beside_fqe()

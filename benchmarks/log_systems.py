@@ -6,8 +6,11 @@ import numpy as np
 
 import sketch_pe as spe
 from benchmarks.harness import Figure
-from benchmarks.log_answers import FRESH_SEED, KINDS, Answer, answers, honesty
+from benchmarks.log_answers import KINDS, Answer, answers, honesty
 from benchmarks.small_systems import POLICIES, SET_ASIDE, SYSTEMS, Skilled, columns, true_values
+
+# The checks were chosen on the logs of seed 0.
+FRESH_SEED = 1
 
 
 def scored(name: str, kind: str) -> list[Answer]:

@@ -48,19 +48,24 @@ ORACLE = {
 }
 
 
-def files(env_id: str, update: int | None = None) -> tuple[Path, Path | None]:
-    """The files of the model and of its statistics: the main ones, or one of CHECKPOINTS."""
-    model, statistics = _files(env_id, update)
+def files(env_id: str, update: int | None = None, run: int = 0) -> tuple[Path, Path | None]:
+    """The files of the model and of its statistics: the main ones, or one of CHECKPOINTS.
+
+    `run` seeds the training. Another kind of processor trains another model from the same seed.
+    """
+    model, statistics = _files(env_id, update, run)
     if not model.exists():
         if update is not None and update not in CHECKPOINTS.get(env_id, ()):
             raise ValueError(f"{env_id} has no checkpoint after {update} updates.")
-        _train(env_id, **SETTINGS[env_id])
+        _train(env_id, run, **SETTINGS[env_id])
     return model, statistics if SETTINGS[env_id].get("normalise") else None
 
 
-def trained(env_id: str, update: int | None = None) -> tuple[PPO, VecNormalize | None]:
+def trained(
+    env_id: str, update: int | None = None, run: int = 0
+) -> tuple[PPO, VecNormalize | None]:
     """The model, and the statistics that it was trained under if it has any."""
-    model, statistics = files(env_id, update)
+    model, statistics = files(env_id, update, run)
     normaliser = statistics and VecNormalize.load(str(statistics), make_vec_env(env_id))
     return PPO.load(model, device="cpu"), normaliser
 
@@ -91,20 +96,22 @@ def truth(env_id: str) -> spe.TrueValues:
         return spe.TrueValues(*arrays, method=str(saved["method"]), n_rollouts=n_rollouts)
 
 
-def _train(env_id: str, steps: int, n_envs: int = 1, normalise: bool = False, **options) -> None:
+def _train(
+    env_id: str, run: int, steps: int, n_envs: int = 1, normalise: bool = False, **options
+) -> None:
     torch.set_num_threads(1)
-    env = make_vec_env(lambda: training_env(env_id), n_envs, seed=0)
+    env = make_vec_env(lambda: training_env(env_id), n_envs, seed=run)
     if normalise:
         env = VecNormalize(env, gamma=options["gamma"])
-    model = PPO("MlpPolicy", env, seed=0, device="cpu", **options)
+    model = PPO("MlpPolicy", env, seed=run, device="cpu", **options)
     kept, main = CHECKPOINTS.get(env_id, ()), math.ceil(steps / (n_envs * model.n_steps))
     for update in range(max([main, *kept]) + 1):
         if update:
             model.learn(n_envs * model.n_steps, reset_num_timesteps=False)
         if update in kept:
-            _save(model, *_files(env_id, update))
+            _save(model, *_files(env_id, update, run))
         if update == main:
-            _save(model, *_files(env_id, None))
+            _save(model, *_files(env_id, None, run))
 
 
 def _save(model: PPO, path: Path, statistics: Path) -> None:
@@ -114,13 +121,14 @@ def _save(model: PPO, path: Path, statistics: Path) -> None:
         model.save(file)
 
 
-def _files(env_id: str, update: int | None) -> tuple[Path, Path]:
+def _files(env_id: str, update: int | None, run: int) -> tuple[Path, Path]:
     tag = "" if update is None else f"-{update}"
-    return _path(env_id, f"model{tag}.zip"), _path(env_id, f"statistics{tag}.pkl")
+    return _path(env_id, f"model{tag}.zip", run), _path(env_id, f"statistics{tag}.pkl", run)
 
 
-def _path(env_id: str, name: str) -> Path:
+def _path(env_id: str, name: str, run: int = 0) -> Path:
     digest = hashlib.sha256(repr(SETTINGS[env_id]).encode()).hexdigest()[:8]
+    digest += f"-{run}" if run else ""
     folder = cache_folder("benchmarks", f"{env_id.replace('/', '-')}-{digest}")
     if folder is None:
         raise OSError("The benchmarks need a writable cache folder. Set SKETCH_PE_CACHE.")
