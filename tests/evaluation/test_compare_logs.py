@@ -84,6 +84,16 @@ def test_the_command_ranks_policies_on_a_table(run):
     assert yes["value"] - no["value"] == pytest.approx(1.5, abs=0.05)
 
 
+@pytest.mark.parametrize("draw", ["integers", "uniform"])
+def test_the_command_takes_an_action_of_several_columns(run, tmp_path, draw):
+    u, w = getattr(np.random.default_rng(0), draw)(0, 3, (2, 900))
+    table = np.column_stack([0 * u, u, w, u - 3 * w, 1 + 0 * u])
+    np.savetxt("arm.csv", table, "%g", ",", header="s,u,w,r,done", comments="")
+    (tmp_path / "logged_policies.py").write_text("both = lambda seen: (1, 2)")
+    _, out, _ = run(f"arm.csv {COLUMNS.replace('=a', '=u,w')} --policy=logged_policies:both --json")
+    assert json.loads(out)["results"][0]["value"] == pytest.approx(1 - 3 * 2, abs=0.05)
+
+
 def test_the_command_scores_a_model_under_its_statistics(run):
     rng, a2c = np.random.default_rng(0), model("a2c")
     table = np.column_stack(

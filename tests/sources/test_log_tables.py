@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import sketch_pe as spe
 from sketch_pe.sources.logs import tables
@@ -76,6 +77,28 @@ def test_every_kind_of_frame_gives_the_same_steps(convert, frame):
 def test_a_column_may_hold_whole_vectors(frame):
     frame["state"] = list(frame[["x", "v"]].to_numpy())
     assert steps_of(spe.Log.from_table(frame, **NAMES | {"observations": "state"})) == STEPS
+
+
+@pytest.mark.parametrize("in_one_column", [False, True])
+@pytest.mark.parametrize(
+    ("actions", "space"),
+    [
+        ([[0.5, -1], [0.25, 2]], Box(-np.inf, np.inf, (2,), float)),
+        ([[1, 0.5, 3], [0, 0.25, 2]], Box(-np.inf, np.inf, (3,), float)),
+        ([[2, -1], [0, 1]], MultiDiscrete([3, 3], start=[0, -1])),
+        ([[True, False], [False, True]], MultiDiscrete([2, 2])),
+        ([[0, 100], [50, 0]], Box(-np.inf, np.inf, (2,), float)),
+        ([[0.5], [2]], Box(-np.inf, np.inf, (1,), float)),
+        ([[0], [2]], Discrete(3)),
+    ],
+)
+def test_actions_of_any_width_get_the_space_of_their_arrays(actions, space, in_one_column):
+    acted = pd.DataFrame({"u": actions} if in_one_column else actions).add_prefix("u")
+    roles = {"observations": "s", "actions": list(acted), "rewards": "s", "terminations": "done"}
+    log = spe.Log.from_table(acted.assign(s=[0.5, 1], done=True), **roles)
+    same = spe.Log(observations=[0.5, 1], actions=actions, rewards=[0.5, 1], terminations=[1, 1])
+    assert log.action_space == same.action_space == space
+    assert steps_of(log) == steps_of(same)
 
 
 def test_a_folder_is_one_table_in_the_order_of_its_names(frame, tmp_path):

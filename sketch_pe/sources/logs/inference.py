@@ -88,7 +88,7 @@ class Extent:
         naming.require(inside, role, values, rows, f"It must lie in {self.given}.")
 
     def space(self, *, scalar: bool) -> Space:
-        """`scalar` says that a table gave the name of one column, and not a list."""
+        """With `scalar`, a table's row of one number stands for a number, and not for a vector."""
         if len(self.labels):
             if self.given not in (None, own := Discrete(len(self.labels))):
                 raise ValueError(
@@ -99,7 +99,8 @@ class Extent:
         if self.given is not None:
             return self.given
         acts = self._role == "actions"
-        shape = self._shape if self._shape is not None else () if scalar else self._low.shape
+        row = () if scalar and len(self._low) == 1 else self._low.shape
+        shape = row if self._shape is None else self._shape
         # An array of float vectors was meant to be continuous, whatever its values.
         meant = self._shape not in (None, ()) and self._type.kind == "f"
         start = np.minimum(self._low, 0)

@@ -140,7 +140,7 @@ class Log:
         source = Table(table, {role: names for role, names in named.items() if names is not None})
         observed = Extent("observations", observation_space, None)
         acted = Extent("actions", action_space, None)
-        scalar = isinstance(observations, str) and source.is_flat
+        scalar = isinstance(observations, str)
         return cls._of(HeldRows(source, source.naming, observed, acted, scalar=scalar))
 
     @classmethod

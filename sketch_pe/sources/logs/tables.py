@@ -35,7 +35,6 @@ class Table:
 
     Attributes:
         naming: Names a row by its file, and by its place in that file.
-        is_flat: Whether each cell of the observations holds one number, and not a list.
     """
 
     def __init__(self, source: Any, named: Mapping[str, Any]) -> None:
@@ -44,10 +43,7 @@ class Table:
         self._size = max(BATCH_ENTRIES // (len(self._wanted) + 8), HEADER_ROWS)
         self._files = _files(Path(source)) if isinstance(source, str | os.PathLike) else []
         self.naming, self._firsts, self._done = Naming(self._columns, self._row), [0], 0
-        batches = self._from_files() if self._files else self._from_frame(source)
-        first = next(batches, None)
-        self._batches = chain([first] if first else [], batches)
-        self.is_flat = first is None or first["observations"].shape[1] == 1
+        self._batches = self._from_files() if self._files else self._from_frame(source)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self._batches
