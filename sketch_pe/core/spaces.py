@@ -131,8 +131,9 @@ def _array_batch(space: Space, observations: Any) -> NDArray[Any]:
     if batch.shape == (0,):
         batch = batch.reshape(0, *shape)
     if batch.ndim == 0 or batch.shape[1:] != shape:
+        found = f"one has shape {batch.shape[1:]}" if batch.ndim else "a number is not a batch"
         raise ValueError(
-            f"Each observation must have shape {shape}, but the batch has shape {batch.shape}. "
+            f"Each observation must have shape {shape}, but {found}. "
             "Give one observation to value(), and a sequence of them to predict() or to features."
         )
     if isinstance(space, Box):
