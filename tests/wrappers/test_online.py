@@ -7,11 +7,10 @@ import weakref
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TimeLimit, TransformReward
 from numpy.testing import assert_allclose
 from scipy import sparse
-from stable_baselines3.common.vec_env import DummyVecEnv
 
 import sketch_pe as spe
 from sketch_pe.agents import AGENTS, make_agent
@@ -20,46 +19,10 @@ from sketch_pe.agents.engine.stepper import Stepper
 from sketch_pe.evaluation import warm_up
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.sources import recorder, vector
+from tests.support.reading import COSINES, GAMMA, TILES, Logged, drift, reader, teach
 from tests.support.toy_envs import Drift, counter, drive
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-GAMMA, PLANE = 0.9, gym.spaces.Box(-2, 2, (2,), np.float64)
-# Hashing makes indices repeat within a row, and 37 is no multiple of a register's lanes.
-TILES = spe.TileCoder(PLANE, tilings=7, tiles=4, size=37)
-COSINES = spe.RandomFourier(PLANE, n_features=37)
-
-
-class Logged(gym.Wrapper):
-    """Lists its steps as (from, reward, discount, to, first)."""
-
-    def __init__(self, env):
-        super().__init__(env)
-        self.steps = []
-
-    def reset(self, **options):
-        self.seen, info = self.env.reset(**options)
-        self.first = True
-        return self.seen, info
-
-    def step(self, action):
-        reached, reward, terminated, *_ = result = self.env.step(action)
-        self.steps.append((self.seen, reward, 0.0 if terminated else GAMMA, reached, self.first))
-        self.seen, self.first = reached, False
-        return result
-
-
-def drift():
-    return Logged(TimeLimit(Drift(), 25))
-
-
-def teach(agent, features, steps):
-    left, reward, discount, reached, first = map(list, zip(*steps, strict=True))
-    x, x_next = features(left), features(reached)
-    if agent.name == "atd-l" and sparse.issparse(x):
-        # It would take a lone sparse row by the very kernel that is under test.
-        x, x_next = x.toarray(), x_next.toarray()
-    agent.update(spe.Transitions(x, reward, discount, x_next, first=first))
-    return agent
 
 
 def assert_reads_follow(agent, features, logged, steps, every=1):
@@ -200,83 +163,6 @@ def test_drafts_read_as_if_nobody_had_read_before(monkeypatch, ordinary_steps):
         assert value == pytest.approx(quiet.value(seen))
 
 
-def reader(env=None, **options):
-    options = {"gamma": GAMMA, "features": TILES, "seed": 0} | options
-    env = spe.SketchedEvaluator(env or drift(), **options)
-    return env, lambda t, seen: env.value(seen)
-
-
-def test_the_checks_of_a_held_estimate_have_every_step(monkeypatch, tmp_path):
-    monkeypatch.setattr(recorder, "FULL_OF_SHORT", 150)
-    env, read = reader()
-    held, quiet = env.estimate, drive(reader()[0], 400).estimate
-    drive(env, 400, after_step=read)
-    spe.save(tmp_path / "held.npz", held)
-    for each in held, spe.load(tmp_path / "held.npz"):
-        assert (each.steps, each.problem) == (400, quiet.problem)
-        assert_allclose([each.start_value, *each.interval], [quiet.start_value, *quiet.interval])
-
-
-def test_the_checks_warn_as_the_steps_double():
-    env, warned = reader(counter(5), gamma=1, agent="td", features=None)[0], []
-    with pytest.warns(RuntimeWarning, match="No episode has terminated") as caught:
-        drive(env, 2001, after_step=lambda t, seen: (env.value(seen), warned.append(len(caught))))
-    assert (warned.index(1) + 1, warned.index(2) + 1) == (1000, 2000)
-
-
-@pytest.mark.parametrize(
-    "bad", [np.array([0, np.nan]), np.zeros(3), np.zeros((2, 2)), [np.zeros(2)] * 2, "up", None]
-)
-def test_a_bad_read_is_refused_and_loses_no_step(bad):
-    env, read = reader()
-    drive(env, 10, after_step=read).step(0)
-    with pytest.raises(ValueError, match=r"(?i)observation"):
-        env.value(bad)
-    assert_allclose(env.agent.weights, drive(reader()[0], 11).agent.weights)
-
-
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda seen, reward: (seen, float("nan")),
-        lambda seen, reward: (seen + np.inf, reward),
-        lambda seen, reward: (seen + 1j, reward),
-        lambda seen, reward: (seen[:1], reward),
-        lambda seen, reward: (np.array(["a", "b"]), reward),
-    ],
-)
-def test_a_bad_step_between_reads_is_refused_and_left_out(spoil):
-    class Spoiled(Drift):
-        count = 0
-
-        def step(self, action):
-            (seen, reward, *_), self.count = super().step(action), self.count + 1
-            return *(spoil(seen, reward) if self.count == 6 else (seen, reward)), False, False, {}
-
-    def weights(reads):
-        env, read = reader(Spoiled())
-        drive(env, 5, after_step=read if reads else lambda *_: None)
-        with pytest.raises(ValueError, match=r"(?i)observation|reward"):
-            env.step(0)
-        for _ in range(5):
-            seen = env.step(0)[0]
-            if reads:
-                env.value(seen)
-        assert env.estimate.steps in (9, 10)
-        return env.agent.weights
-
-    assert_allclose(weights(reads=True), weights(reads=False))
-
-
-@pytest.mark.parametrize("features", [TILES, COSINES], ids=["sparse", "dense"])
-def test_divergence_is_raised_by_the_read_and_by_all_later_ones(features):
-    env, read = reader(features=features, agent_kwargs={"eta": 50.0})
-    with pytest.raises(spe.DivergenceError, match="smaller eta"):
-        drive(env, 500, after_step=read)
-    with pytest.raises(spe.DivergenceError):
-        drive(env, 1, after_step=read)
-
-
 @pytest.mark.parametrize("features", [TILES, None], ids=["tiles", "in the warm-up"])
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
 def test_a_copy_made_between_reads_goes_on_by_itself(features, duplicate):
@@ -329,48 +215,3 @@ def test_several_gammas_read_as_a_wrapper_for_each(signals, features):
         return read
 
     assert_allclose(values([0.5, 0.9]), np.stack([values(0.5), values(0.9)], axis=1), atol=1e-9)
-
-
-VECTORISERS = {mode.name: lambda makers, mode=mode: SyncVectorEnv(makers, autoreset_mode=mode)
-               for mode in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP)}  # fmt: skip
-
-
-@pytest.mark.parametrize("n_envs", [1, 3])
-@pytest.mark.parametrize(("every", "rounds"), [(1, 60), (7, 60), (1000, 600)])
-@pytest.mark.parametrize(
-    "vectorise", [*VECTORISERS.values(), DummyVecEnv], ids=[*VECTORISERS, "SB3"]
-)
-def test_each_sub_environment_keeps_its_trace(vectorise, every, rounds, n_envs):
-    """LSTD's sums do not depend on the order of the episodes, if each has its own trace."""
-    logs, agent = [drift() for _ in range(n_envs)], spe.LSTD(37, lambda_=0.9, xi=1)
-    bare = vectorise([lambda each=each: each for each in logs])
-    env, _ = reader(bare, agent=copy.deepcopy(agent))
-    for index, each in enumerate(logs):
-        each.reset(seed=index)
-    seen = env.reset()
-    for t in range(rounds):
-        seen = env.step(np.zeros(n_envs, int))[0]
-        if t % every == 0:
-            env.predict(seen)
-        if t == 40:
-            env.reset()
-    for each in logs:
-        teach(agent, TILES, each.steps)
-    # SB3 rounds the rewards to float32.
-    assert_allclose(env.agent.weights, agent.weights, atol=1e-6)
-
-
-def test_td_on_a_vector_env_is_td_with_a_trace_for_each():
-    logs, alpha, lambda_ = [drift() for _ in range(3)], 0.02, 0.8
-    bare = VECTORISERS["SAME_STEP"]([lambda each=each: each for each in logs])
-    env, _ = reader(bare, agent=spe.TD(37, alpha=alpha, lambda_=lambda_))
-    env.reset(seed=0)
-    w, traces = np.zeros(37), np.zeros((3, 37))
-    for _ in range(60):
-        seen = env.step(np.zeros(3, int))[0]
-        for e, each in zip(traces, logs, strict=True):
-            left, reward, discount, reached, first = each.steps[-1]
-            x, x_next = TILES([left, reached]).toarray()
-            e[:] = (not first) * GAMMA * lambda_ * e + x
-            w += alpha * (reward + discount * x_next @ w - x @ w) * e
-        assert env.value(seen[0]) == pytest.approx((TILES(seen) @ w)[0])
