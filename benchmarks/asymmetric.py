@@ -20,7 +20,7 @@ def figures():
     for seed in range(SEEDS):
         left, right = gaussian(50, d, seed), gaussian(50, d, SEEDS + seed)
         agent = spe.ProjectedLSTD(d, left_sketch=left, right_sketch=right, lambda_=0.99)
-        sums = feed(agent, user_arrays(encoded(env, features, 5000, seed)))._export()["state"]
+        sums = feed(agent, user_arrays(encoded(env, features, 5000, seed))).export()["state"]
         negative.append(np.linalg.eigvals(sums["matrix"]).real < 0)
         for name, solve in SOLVERS.items():
             values = probes @ right.T @ solve(sums["matrix"], sums["target"], XIS)

@@ -15,11 +15,11 @@ import sketch_pe as spe
 from benchmarks.harness import Figure
 from sketch_pe.control.episodes import Episodes
 from sketch_pe.control.greedy import iterate
+from sketch_pe.control.lstdq import Blocks, Samples, Solver
 from sketch_pe.control.samples import HeldRandomPolicy, encode, following_actions, gather
 from sketch_pe.control.settings import Settings
 from sketch_pe.core.plotting import colour, new_figure, save_figure
 from sketch_pe.envs.pendulum import InvertedPendulum
-from sketch_pe.evaluation.action_values.lstdq import Blocks, Samples, Solver
 from sketch_pe.sources.collect import collect
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "pendulum.png"

@@ -135,7 +135,7 @@ def on_two_threads(env):
 
 def float32_error(env, steps):
     features, truth = preset(env, "rbf"), truth_of(env)
-    work, probes = Work(env, features, steps), features._encode(truth.observations)
+    work, probes = Work(env, features, steps), features.encode(truth.observations)
 
     def rmse(work, options):
         agent = feed(spe.LeftSketchedATD(work.d, seed=0, **options), work.arrays)

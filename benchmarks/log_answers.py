@@ -7,7 +7,7 @@ import numpy as np
 
 import sketch_pe as spe
 from benchmarks.harness import Figure
-from sketch_pe.evaluation.action_values.run import score_policies
+from sketch_pe.evaluation.ope.run import score_policies
 
 KINDS = ("mixed", "worst", "deterministic")
 

@@ -17,7 +17,7 @@ from benchmarks import checkpoint_logs as logs
 from benchmarks import fqe
 from benchmarks.harness import Figure
 from benchmarks.log_answers import KINDS, Answer, answers, honesty
-from sketch_pe.evaluation.action_values.run import score_policies
+from sketch_pe.evaluation.ope.run import score_policies
 
 # One training run can be far easier than another. Only the first played a part in any choice.
 RUNS = (0, 1, 2)

@@ -14,7 +14,7 @@ from gymnasium.spaces import Discrete
 
 import sketch_pe as spe
 from benchmarks.harness import Figure
-from sketch_pe.evaluation.action_values.run import score_policies
+from sketch_pe.evaluation.ope.run import score_policies
 from tests.support.lake import Table
 
 SEPSIS_EPISODES, SEPSIS_SEEDS, DEAD = 10_000, range(1, 7), 713

@@ -38,7 +38,7 @@ def squared_norm(env, features):
 def grid_errors(env, features, steps, seed, grids):
     """For each learner, the RMSE of each of its settings, on the steps that `evaluate` takes."""
     truth, errors = truth_of(env), {}
-    chunk, probes = encoded(env, features, steps, seed), features._encode(truth.observations)
+    chunk, probes = encoded(env, features, steps, seed), features.encode(truth.observations)
     run = SharedRun(chunk, probes, [steps], seed)
     for agent, settings in grids.items():
         errors[agent] = np.full(len(settings), np.inf)

@@ -28,7 +28,7 @@ def fine_tiles(env, size):
 
 def encoded(env, features, steps, seed=0):
     (experience,) = collect(env, steps=steps, seed=seed, chunk_steps=steps)
-    return experience.chunk(features._encode(experience.observations), env.unwrapped.gamma)
+    return experience.chunk(features.encode(experience.observations), env.unwrapped.gamma)
 
 
 def user_arrays(chunk):

@@ -43,7 +43,7 @@ class Affine(Features):
     def __init__(self, space):
         self.space, self.n_features = space, 1 + space.shape[0]
 
-    def _encode(self, observations):
+    def encode(self, observations):
         return np.column_stack([np.ones(len(observations)), observations])
 
     def _state(self):

@@ -65,4 +65,4 @@ def as_learner(agent: Agent) -> Learner | CustomLearner:
 
 
 def rebuild_agent(saved: Saved) -> Learner:
-    return choose("agent", saved.value("name", str), AGENTS)._rebuild(saved)
+    return choose("agent", saved.value("name", str), AGENTS).rebuild(saved)

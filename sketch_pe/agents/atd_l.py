@@ -60,18 +60,18 @@ class LeftSketchedATD(SketchedATD):
     def _stepper(self, x: Rows, x_next: Rows) -> Stepper:
         if not self._can_fuse:
             return super()._stepper(x, x_next)
-        return (SignalsStepper if self._signal_shape else FusedStepper)(self, x, x_next)
+        return (SignalsStepper if self.signal_shape else FusedStepper)(self, x, x_next)
 
-    def _learn(self, chunk: Chunk) -> None:
+    def learn(self, chunk: Chunk) -> None:
         if chunk.reward.shape == (1,) and self._is_one_sparse_row(chunk.x):
             self._copying = self._copying or CopyingStepper(self)
             if self._copying.takes(chunk):
                 return
-        super()._learn(chunk)
+        super().learn(chunk)
 
-    def _predict_rows(self, rows: Rows) -> Vector:
+    def predict_rows(self, rows: Rows) -> Vector:
         if not self._is_one_sparse_row(rows):
-            return super()._predict_rows(rows)
+            return super().predict_rows(rows)
         return np.array([one_value(self, rows)])
 
     def _is_one_sparse_row(self, rows: Rows) -> TypeGuard[SparseRows]:

@@ -25,7 +25,7 @@ class LowRankATD(Accelerated):
     """
 
     name = "atd-svd"
-    _gains_by_confining = True
+    gains_by_confining = True
     _remedy = "Use a smaller eta or lambda_, or leave eta out to have it chosen."
 
     def __init__(

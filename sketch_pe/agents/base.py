@@ -66,15 +66,15 @@ class Learner(ABC):
     """A built-in agent. Its options are its constructor's keyword-only arguments."""
 
     name: ClassVar[str]
-    # The option whose values `_branch` can follow at once for little more than the cost of one.
-    _shared_option: ClassVar[str | None] = None
+    # The option whose values `branch` can follow at once for little more than the cost of one.
+    shared_option: ClassVar[str | None] = None
     # Whether a sweep gains by first confining the features to the space that the data spans.
-    _gains_by_confining: ClassVar[bool] = False
+    gains_by_confining: ClassVar[bool] = False
     # As many steps' sketched rows as the first-level cache holds.
     _dense_block: ClassVar[int] = 48
     _remedy: ClassVar[str] = "Rescale the features or the rewards, or use a smaller xi."
     # The discounts that it is known to have learned under.
-    _gammas: tuple[float, ...] = ()
+    gammas: tuple[float, ...] = ()
     _takes_signals: ClassVar[bool] = False
     # Fixed by the first steps. Several signals take the columns that branches otherwise would.
     _n_signals: int | None = None
@@ -95,7 +95,7 @@ class Learner(ABC):
         """A learner sent by a worker with another processor has its arrays padded otherwise."""
         vars(self).update(state)
         if self._lanes != LANES:
-            vars(self).update(vars(self._rebuild(Saved(self._export()))))
+            vars(self).update(vars(self.rebuild(Saved(self.export()))))
 
     def update(self, transitions: Transitions) -> None:
         """Learn from more steps. Bad input raises ValueError and changes nothing.
@@ -103,7 +103,7 @@ class Learner(ABC):
         Args:
             transitions: Steps that follow on from those of the last call.
         """
-        self._learn(as_chunk(transitions))
+        self.learn(as_chunk(transitions))
 
     @property
     def weights(self) -> Vector:
@@ -125,14 +125,14 @@ class Learner(ABC):
         Returns:
             xᵀw for each row, with a column for each signal if there are several.
         """
-        return self._predict_rows(as_rows("x", x))
+        return self.predict_rows(as_rows("x", x))
 
-    def _learn(self, chunk: Chunk) -> None:
+    def learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
         steps = chunk.steps
         with self._lock:
             if steps and chunk.n_signals != self._n_signals:
-                self._expect_signals(chunk.n_signals)
+                self.expect_signals(chunk.n_signals)
             size = self._block_size(chunk.x)
             for start in range(0, steps, size):
                 part = chunk if steps <= size else chunk.between(start, start + size)
@@ -141,7 +141,7 @@ class Learner(ABC):
                 self._absorb(self._stream.prepare(part))
         self._check_stable()
 
-    def _predict_rows(self, rows: Rows) -> Vector:
+    def predict_rows(self, rows: Rows) -> Vector:
         self._check_width(rows)
         with self._lock:
             return self._finite(self._values(rows))
@@ -150,7 +150,7 @@ class Learner(ABC):
         """For after the first step: learns the one between these two rows, whatever they hold."""
         return Stepper(self, x, x_next)
 
-    def _expect_signals(self, n_signals: int) -> None:
+    def expect_signals(self, n_signals: int) -> None:
         """Fix the number of signals, or refuse it with nothing changed."""
         if n_signals > 1 and not self._takes_signals:
             raise ValueError(
@@ -181,13 +181,13 @@ class Learner(ABC):
         raise NotImplementedError
 
     @property
-    def _signal_shape(self) -> tuple[int, ...]:
+    def signal_shape(self) -> tuple[int, ...]:
         """The trailing axes of weights and values."""
         return () if self._n_signals in (None, 1) else (self._n_signals or 1,)
 
     def _columns(self, branch: int) -> int | slice:
-        """A branch's part of `_branch_weights`."""
-        return slice(None) if self._signal_shape else branch
+        """A branch's part of `branch_weights`."""
+        return slice(None) if self.signal_shape else branch
 
     def _block_size(self, rows: Rows) -> int:
         return SPARSE_BLOCK if isinstance(rows, SparseRows) else self._dense_block
@@ -215,7 +215,7 @@ class Learner(ABC):
         """All that a step hands to the next of its episode: views of arrays, and lazy traces."""
         return [self._stream.carried, *([self._replacing.lazy] if self._replacing else [])]
 
-    def _set_trace_aside(self) -> list[Any]:
+    def set_trace_aside(self) -> list[Any]:
         """Clear what is carried and return it, so that another env's steps can come between."""
         aside: list[Any] = []
         with self._lock:
@@ -227,8 +227,8 @@ class Learner(ABC):
                     each[:] = 0.0
         return aside
 
-    def _take_up_trace(self, aside: list[Any]) -> None:
-        """Go on from where `_set_trace_aside` gave this, which must have been called since."""
+    def take_up_trace(self, aside: list[Any]) -> None:
+        """Go on from where `set_trace_aside` gave this, which must have been called since."""
         with self._lock:
             for each, kept in zip(self._carried(), aside, strict=True):
                 if isinstance(each, LazyVectors):
@@ -246,11 +246,11 @@ class Learner(ABC):
     def _values(self, rows: Rows) -> Vector:
         return rows @ self._weights()
 
-    def _branch(self, values: Sequence[float | None]) -> None:
-        """Before any learning: follow each of these values of `_shared_option`."""
+    def branch(self, values: Sequence[float | None]) -> None:
+        """Before any learning: follow each of these values of `shared_option`."""
         raise NotImplementedError
 
-    def _branch_weights(self) -> Matrix:
+    def branch_weights(self) -> Matrix:
         """One column of weights for each branch, NaN where it diverged."""
         return self._weights()[:, None]
 
@@ -292,10 +292,10 @@ class Learner(ABC):
     @abstractmethod
     def _restore(self, saved: Saved) -> None: ...
 
-    def _export(self) -> State:
+    def export(self) -> State:
         with self._lock:
             state = {"weights": self.weights} | self._state()
-            if self._signal_shape:
+            if self.signal_shape:
                 state["n_signals"] = self._n_signals
             if self._replacing:
                 state["replacing_trace"] = self._replacing.vector
@@ -305,12 +305,12 @@ class Learner(ABC):
                 "options": self._options(),
                 "sketches": {name: sketch.export() for name, sketch in self._sketches().items()},
                 "stream": self._stream.export(),
-                "gammas": np.array(self._gammas, float),
+                "gammas": np.array(self.gammas, float),
                 "state": state,
             }
 
     @classmethod
-    def _rebuild(cls, saved: Saved) -> Self:
+    def rebuild(cls, saved: Saved) -> Self:
         n_features = count("n_features", saved.value("n_features"))
         options = saved.value("options", dict) | {
             name: rebuild_sketch(saved.part("sketches").part(name), n_features)
@@ -319,7 +319,7 @@ class Learner(ABC):
         known_options(cls.name, cls, options)
         learner = cls(n_features, **options)
         if saved.part("state").has("n_signals"):
-            learner._expect_signals(count("n_signals", saved.part("state").value("n_signals")))
+            learner.expect_signals(count("n_signals", saved.part("state").value("n_signals")))
         learner._stream.restore(saved.part("stream"))
         if learner._stream.steps:
             learner._n_signals = learner._n_signals or 1
@@ -329,7 +329,7 @@ class Learner(ABC):
         if learner._replacing:
             learner._replacing.vector = saved.part("state").array("replacing_trace", (n_features,))
         if saved.has("gammas"):
-            learner._gammas = tuple(saved.array("gammas", (None,)).tolist())
+            learner.gammas = tuple(saved.array("gammas", (None,)).tolist())
         return learner
 
     def __repr__(self) -> str:

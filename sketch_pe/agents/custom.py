@@ -18,15 +18,15 @@ class CustomLearner:
                 f"agent must be a name, or an object with update and predict, but is {agent!r}."
             )
         self.agent, self.name = agent, type(agent).__name__
-        self._signal_shape: tuple[int, ...] = getattr(agent, "_signal_shape", ())
+        self.signal_shape: tuple[int, ...] = getattr(agent, "signal_shape", ())
 
-    def _learn(self, chunk: Chunk) -> None:
+    def learn(self, chunk: Chunk) -> None:
         self.agent.update(chunk.public())
-        self._signal_shape = chunk.reward.shape[1:]
+        self.signal_shape = chunk.reward.shape[1:]
 
-    def _predict_rows(self, rows: Rows) -> Vector:
+    def predict_rows(self, rows: Rows) -> Vector:
         values = np.asarray(self.agent.predict(public_rows(rows).copy()), float)
-        shape = (len(rows), *self._signal_shape)
+        shape = (len(rows), *self.signal_shape)
         if values.squeeze().shape != tuple(length for length in shape if length != 1):
             raise ValueError(f"{self.name}.predict gave shape {values.shape}, not {shape}.")
         values = values.reshape(shape)
@@ -34,5 +34,5 @@ class CustomLearner:
             raise DivergenceError(f"{self.name} diverged: it predicts NaN or infinity.")
         return values
 
-    def _export(self) -> NoReturn:
+    def export(self) -> NoReturn:
         raise ValueError(f"Only built-in agents can be saved, not a {self.name}.")

@@ -25,7 +25,7 @@ class LSTD(LeastSquares):
     """
 
     name = "lstd"
-    _gains_by_confining = True
+    gains_by_confining = True
     _dense_block = 256
     _takes_signals = True
 
@@ -56,9 +56,9 @@ class LSTD(LeastSquares):
     def _solve_for(self, target: Vector, xis: Sequence[float]) -> Matrix:
         return solve_square(self._system.matrix, target, [xi / self._system.growth for xi in xis])
 
-    def _branch_weights(self) -> Matrix:
+    def branch_weights(self) -> Matrix:
         if None not in self._branches or not self._centre:
-            return super()._branch_weights()
+            return super().branch_weights()
         matrix, target = self._system.matrix, self._target[: self.n_features]
         growth = self._system.growth
         centre = self._centre.weights(target / growth, matrix.sum(axis=1) / growth)
@@ -82,7 +82,7 @@ class LSTD(LeastSquares):
 
     def _add_sums(self, matrix: Matrix, target: Vector, steps: int) -> None:
         """Take in an A and a b that were summed elsewhere, over so many steps, already faded."""
-        self._expect_signals(target.size // len(target))
+        self.expect_signals(target.size // len(target))
         if self._forgetting:
             self._fade(self._forgetting.skip(steps))
             matrix, target = self._system.growth * matrix, self._system.growth * target

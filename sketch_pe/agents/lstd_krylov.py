@@ -41,7 +41,7 @@ class MatrixFreeLSTD(Learner):
     """
 
     name = "lstd-krylov"
-    _shared_option = "xi"
+    shared_option = "xi"
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class MatrixFreeLSTD(Learner):
         self._history, self._squared_differences = History(self.n_features), 0.0
         self._checked_bytes, self._centre = 0, Centre(self.n_features) if xi is None else None
         self._current: Matrix | None = None
-        self._branch([xi])
+        self.branch([xi])
 
     @property
     def residual(self) -> float:
@@ -77,10 +77,10 @@ class MatrixFreeLSTD(Learner):
             self._weights()
             return self._solutions[0].passes
 
-    def _learn(self, chunk: Chunk) -> None:
+    def learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
         self._require_room(chunk.x)
-        super()._learn(chunk)
+        super().learn(chunk)
 
     def _block_size(self, rows: Rows) -> int:
         return 4096 if isinstance(rows, SparseRows) else 256
@@ -108,12 +108,12 @@ class MatrixFreeLSTD(Learner):
             )
             self._checked_bytes = needed
 
-    def _branch(self, values: Sequence[float | None]) -> None:
+    def branch(self, values: Sequence[float | None]) -> None:
         self._branches = [None if value is None else positive("xi", value) for value in values]
         self._solutions = [Solution(np.zeros(self.n_features), 0.0, 0) for _ in values]
         self._current = None
 
-    def _branch_weights(self) -> Matrix:
+    def branch_weights(self) -> Matrix:
         if self._current is None:
             self._solutions = [
                 self._solve(xi, last.weights)
@@ -129,7 +129,7 @@ class MatrixFreeLSTD(Learner):
         return float(np.clip(RIDGE_SCALE / scale, 1e-300, 1e300))
 
     def _weights(self) -> Vector:
-        stale, weights = self._current is None, self._branch_weights()[:, 0]
+        stale, weights = self._current is None, self.branch_weights()[:, 0]
         _, residual, passes = self._solutions[0]
         if stale and residual > max(UNSOLVED, self.tolerance):
             warnings.warn(

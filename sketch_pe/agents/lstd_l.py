@@ -49,7 +49,7 @@ class LeftSketchedLSTD(LeastSquares):
         self._unread = self._tracked = 0
 
     def _block_size(self, rows: Rows) -> int:
-        long = self._signal_shape and isinstance(rows, SparseRows)
+        long = self.signal_shape and isinstance(rows, SparseRows)
         return LONG_BLOCK if long else super()._block_size(rows)
 
     def _add(self, traces: Matrix, block: Block) -> None:
@@ -82,7 +82,7 @@ class LeftSketchedLSTD(LeastSquares):
         )
 
     def _values(self, rows: Rows) -> Vector:
-        if len(rows) == 1 and (isinstance(rows, SparseRows) or self._signal_shape):
+        if len(rows) == 1 and (isinstance(rows, SparseRows) or self.signal_shape):
             root = self._current_root()
             return self._system.apply(rows) @ root @ root.T @ self._target
         return super()._values(rows)

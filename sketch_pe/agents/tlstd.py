@@ -20,7 +20,7 @@ class TruncatedLSTD(Learner):
     """
 
     name = "tlstd"
-    _gains_by_confining = True
+    gains_by_confining = True
     _remedy = "Rescale the features or the rewards."
 
     def __init__(

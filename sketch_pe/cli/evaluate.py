@@ -149,7 +149,7 @@ def _features(described: dict[str, Any]) -> str:
 
 
 def _print_tuning(result: dict[str, Any]) -> None:
-    from sketch_pe.evaluation.auto.result import Choice
+    from sketch_pe.evaluation.tuning.result import Choice
 
     print(f"{result['agent']} chose {Choice(**result['choice'])}")
     if result["held_out_error"] is not None:

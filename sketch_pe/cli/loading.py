@@ -147,7 +147,7 @@ def _model_files(models: list[str], statistics: list[str]) -> Iterator[tuple[str
 
 def _own_policy(name: str) -> Any:
     from sketch_pe.evaluation.storage import load
-    from sketch_pe.sources.policies.base import Policy
+    from sketch_pe.sources.policies.base import Actor
 
     if ":" in Path(name).name and not Path(name).exists():
         found = named_object(name)
@@ -164,7 +164,7 @@ def _own_policy(name: str) -> Any:
             "`greedy` in my_code.py."
         )
     loaded = load(name)
-    if not isinstance(loaded, Policy):
+    if not isinstance(loaded, Actor):
         raise ValueError(
             f"{name} holds {type(loaded).__name__}, which is not a policy. Give --policy a file "
             "that `sketch-pe lspi` wrote, or module:name."

@@ -37,9 +37,9 @@ def lspi(
 ) -> None:
     """Learn a policy by least-squares policy iteration, from steps collected once."""
     from sketch_pe.control import run as control
+    from sketch_pe.control.lstdq import LEAST_SQUARES
     from sketch_pe.core.checks import canonical_name, count
     from sketch_pe.envs import discount_of, make_env
-    from sketch_pe.evaluation.action_values.lstdq import LEAST_SQUARES
 
     agent = canonical_name("least-squares agent", agent, LEAST_SQUARES)
     given = {name: value for name, value in {"k": k, "xi": xi}.items() if value is not None}

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sketch_pe.control.lstdq import LSTDQ, Blocks, Samples, Solver
 from sketch_pe.control.result import Iterations, capped, converged
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.checks import DivergenceError
 from sketch_pe.core.numerics.jit import kernel
-from sketch_pe.evaluation.action_values.lstdq import LSTDQ, Blocks, Samples, Solver
 
 # An action is replaced only by one that is better by this share, so that rounding breaks no ties.
 TIE = 1e-9

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from gymnasium.spaces import Box
 
+from sketch_pe.control.lstdq import LSTDQ, Samples, Solver
 from sketch_pe.control.result import Iterations, capped, converged
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import DivergenceError
@@ -16,7 +17,6 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.seeds import generator
 from sketch_pe.envs.lqr import LQR
-from sketch_pe.evaluation.action_values.lstdq import LSTDQ, Samples, Solver
 from sketch_pe.features.quadratic import Quadratic
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
 from sketch_pe.sources.policies.fitted import LinearPolicy
@@ -76,7 +76,7 @@ def iterate_gains(
     spread[spread == 0] = 1
     features = Quadratic(Box(-np.inf, np.inf, spread.shape))
     steps = (states, source, u, experience.reward, experience.discount(gamma))
-    sums = LSTDQ(Samples(*steps, lambda *pair: features._encode(np.hstack(pair) / spread)), solver)
+    sums = LSTDQ(Samples(*steps, lambda *pair: features.encode(np.hstack(pair) / spread)), solver)
     policies: list[LinearPolicy] = []
     for iteration in range(1, max_iterations + 1):
         try:

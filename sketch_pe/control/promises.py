@@ -10,7 +10,7 @@ from sketch_pe.control.episodes import Episodes
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import Rows
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.action_values.run import evaluate_actions
+from sketch_pe.evaluation.ope.run import evaluate_actions
 from sketch_pe.sources.logs.log import log_of_arrays
 from sketch_pe.sources.policies.fitted import GreedyPolicy
 

@@ -12,6 +12,7 @@ from sketch_pe.control import samples
 from sketch_pe.control.episodes import Episodes
 from sketch_pe.control.greedy import iterate
 from sketch_pe.control.linear import exploring, iterate_gains, start_value
+from sketch_pe.control.lstdq import Blocks, Samples, Solver, require_square
 from sketch_pe.control.promises import Promise, broken_promise
 from sketch_pe.control.result import Iterations, LSPIResult
 from sketch_pe.control.settings import NEARLY_EXACT, Settings, made_for_control
@@ -24,13 +25,12 @@ from sketch_pe.core.types import FeaturesLike, Options, PolicyLike
 from sketch_pe.envs import builtin, time_limit, wrappers_of
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.lqr import LQR, gain_of
-from sketch_pe.evaluation.action_values.lstdq import Blocks, Samples, Solver, require_square
 from sketch_pe.features.base import Features
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.oracle.recorders import is_bystander
 from sketch_pe.sources.encoded import encoder_of
-from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 from sketch_pe.sources.weighting import action_indices
 
@@ -89,7 +89,7 @@ def lspi(
     rollouts = N_ROLLOUTS if n_rollouts is None else count("n_rollouts", n_rollouts, least=0)
     horizon = time_limit(env) or HORIZON if horizon is None else count("horizon", horizon)
     job = Job(env, settings.gamma, steps, solver, max_iterations, seed, progress)
-    initial = None if initial_policy is None else as_policy(initial_policy, env, seed)
+    initial = None if initial_policy is None else as_actor(initial_policy, env, seed)
     if isinstance(env.action_space, Discrete):
         episodes = Episodes(env, rollouts, horizon, settings.gamma, seed)
         experience, runs = job.greedy_runs(policy, initial, settings, can_choose=bool(rollouts))
@@ -160,7 +160,7 @@ class Job:
         return LSPIResult(last, status, reason, tuple(policies), returns, self.steps, 0, problem)
 
     def greedy_runs(
-        self, policy: Any, initial: Policy | None, settings: Settings, *, can_choose: bool
+        self, policy: Any, initial: Actor | None, settings: Settings, *, can_choose: bool
     ) -> tuple[Experience, list[Iterations]]:
         """The steps, and one run on them for each setting."""
         space = self.env.action_space
@@ -200,9 +200,9 @@ class Job:
         self.solver.make(1 if exact else n_actions * draft.n_features)
         # These two may turn out to be sparse, and of sparse features only those visited count.
         if draft.kind not in ("custom", "spline"):
-            samples.require_room(self.steps, draft._row_entries)
+            samples.require_room(self.steps, draft.row_entries)
             if exact:
-                require_square(n_actions * draft._row_entries)
+                require_square(n_actions * draft.row_entries)
 
     def best_of(
         self, runs: list[Iterations], experience: Experience, episodes: Episodes, *, test_all: bool

@@ -9,21 +9,21 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from scipy import sparse
 
+from sketch_pe.control.lstdq import Samples
 from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.checks import require_memory
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
 from sketch_pe.core.seeds import generator
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.action_values.lstdq import Samples
 from sketch_pe.features.base import Features
 from sketch_pe.sources.following import follow
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.base import Actor
 
 LONGEST_HOLD = 32
 
 
-class HeldRandomPolicy(Policy):
+class HeldRandomPolicy(Actor):
     """Holds each random action for a log-uniform number of steps, 1 to 31.
 
     Fresh draws on every step cancel out: they never take Mountain Car to its goal.
@@ -40,7 +40,7 @@ class HeldRandomPolicy(Policy):
         self._left -= 1
         return self._action
 
-    def _seeded(self, seed: int) -> Self:
+    def seeded(self, seed: int) -> Self:
         return type(self)(self._space, seed)
 
 
@@ -89,8 +89,8 @@ def with_untried_pairs(samples: Samples, tried: Mask) -> Samples:
 
 def encode(features: Features, observations: Any) -> Rows:
     """The features of all the observations, made a block at a time so that Ctrl-C is heard."""
-    n, size = len(observations), features._block_rows
-    blocks = (features._encode(observations[start : start + size]) for start in range(0, n, size))
+    n, size = len(observations), features.block_rows
+    blocks = (features.encode(observations[start : start + size]) for start in range(0, n, size))
     first = next(blocks)
     if isinstance(first, SparseRows):
         require_room(n, 4 * len(first.parts[0]) // len(first))

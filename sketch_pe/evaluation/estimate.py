@@ -67,11 +67,11 @@ class Estimate(ReportedEstimate):
         self.gamma: Values = gamma
         self.curve: list[tuple[int, float]] | None = None
         self._features, self._learner = features, as_learner(agent)
-        self._rows_of, self._lock = decode or features._encode, Lock()
+        self._rows_of, self._lock = decode or features.encode, Lock()
         # What is wrong for a reason that the steps cannot show.
         self._caveat: str | None = None
         self._fading = Fading(getattr(agent, "_half_life", None) or math.inf)
-        self._returns = ObservedReturns(self._rows_of, features._block_rows, gamma, self._fading)
+        self._returns = ObservedReturns(self._rows_of, features.block_rows, gamma, self._fading)
         self._ratios, self._after_gap = Ratios(), False
         self._assessed: Assessment | Assessments | None = None
         self._traces = Traces(self._learner)
@@ -82,8 +82,8 @@ class Estimate(ReportedEstimate):
         return [self]
 
     @property
-    def _signal_shape(self) -> tuple[int, ...]:
-        return self._learner._signal_shape
+    def signal_shape(self) -> tuple[int, ...]:
+        return self._learner.signal_shape
 
     def _title(self) -> str:
         return f"{type(self).__name__}({self._learned_by()}, {self._settings(self.gamma)})"
@@ -144,7 +144,7 @@ class Estimate(ReportedEstimate):
         """The value of one observation."""
         batch = batch_of_one(self._features.space, observation)
         with self._lock:
-            values = self._learner._predict_rows(self._features._encode(batch))
+            values = self._learner.predict_rows(self._features.encode(batch))
         return values.item() if values.ndim == 1 else values[0]
 
     def predict(self, observations: Observations) -> Vector:
@@ -153,11 +153,11 @@ class Estimate(ReportedEstimate):
 
     def _predicted(self, batch: Any) -> Vector:
         with self._lock:
-            return self._values(batch, self._features._encode)
+            return self._values(batch, self._features.encode)
 
     def _values(self, batch: Any, encode: Encode | None = None) -> Vector:
         """By default the batch is laid out as the experience's observations are."""
-        shape, size = (len(batch), *self._signal_shape), self._features._block_rows
+        shape, size = (len(batch), *self.signal_shape), self._features.block_rows
         if math.prod(shape) > FEW_VALUES:
             require_memory(8 * math.prod(shape), f"Values of shape {shape}", "Ask for fewer.")
         values, encode = np.empty(shape), encode or self._rows_of
@@ -166,11 +166,11 @@ class Estimate(ReportedEstimate):
         weights = learner.weights if isinstance(learner, Learner) and len(batch) > size else None
         for start in range(0, len(batch), size):
             rows = encode(batch[start : start + size])
-            found = learner._predict_rows(rows) if weights is None else rows @ weights
+            found = learner.predict_rows(rows) if weights is None else rows @ weights
             values[start : start + size] = found
         return values
 
-    def _learn(self, experience: Experience) -> None:
+    def learn(self, experience: Experience) -> None:
         """Learn from checked steps, in blocks, so that their features are never all held."""
         with self._lock:
             if self._after_gap:
@@ -197,8 +197,8 @@ class Estimate(ReportedEstimate):
         done = 0
         try:
             for piece in self._traces.in_turn(experience):
-                for block in piece.blocks(self._features._block_rows):
-                    self._learner._learn(block.chunk(self._rows_of(block.observations), self.gamma))
+                for block in piece.blocks(self._features.block_rows):
+                    self._learner.learn(block.chunk(self._rows_of(block.observations), self.gamma))
                     done += block.steps
         finally:
             if done:
@@ -206,7 +206,7 @@ class Estimate(ReportedEstimate):
 
     def _note(self, learned: Experience) -> None:
         if not self.steps and isinstance(agent := self.agent, Learner):
-            agent._gammas = tuple(dict.fromkeys((*agent._gammas, self.gamma)))
+            agent.gammas = tuple(dict.fromkeys((*agent.gammas, self.gamma)))
         self.steps += len(learned.reward)
         self._returns.note(learned)
         if learned.rho is not None:
@@ -235,7 +235,7 @@ class Estimate(ReportedEstimate):
     def _assessment(self) -> Assessment | Assessments:
         with self._lock:
             if not self.steps:
-                return self._together([Assessment(0)] * math.prod(self._signal_shape))
+                return self._together([Assessment(0)] * math.prod(self.signal_shape))
             if self._assessed is None or self._assessed.steps != self.steps:
                 self._assessed = self._assess()
             return self._assessed
@@ -244,32 +244,32 @@ class Estimate(ReportedEstimate):
         """Set the values against the returns that were seen."""
         doubts = [
             self._caveat,
-            other_discounts(getattr(self.agent, "_gammas", ()), self.gamma),
+            other_discounts(getattr(self.agent, "gammas", ()), self.gamma),
             self._remembered_ratios().problem(self._fading.remembered(self.steps)),
         ]
-        found = findings(self._returns, self._values, self._learner._predict_rows)
+        found = findings(self._returns, self._values, self._learner.predict_rows)
         return self._together(
             [each.assessment(self.steps, doubts, self._interval) for each in found]
         )
 
     def _together(self, each: list[Assessment]) -> Assessment | Assessments:
-        if not self._signal_shape:
+        if not self.signal_shape:
             return each[0]
         labels = [Label(None, signal) for signal in range(len(each))]
-        return Assessments(self.steps, self._signal_shape, labels, each)
+        return Assessments(self.steps, self.signal_shape, labels, each)
 
     def _interval(self, began: Starts) -> Interval | None:
         return by_returns(began)
 
-    def _export(self) -> State:
-        if not hasattr(self.agent, "_export"):
+    def export(self) -> State:
+        if not isinstance(self.agent, Learner):
             raise ValueError(
                 f"Only built-in learners can be saved, not {type(self.agent).__name__}. "
                 "Save its weights with numpy.save."
             )
         with self._lock:
-            parts = {"agent": self.agent._export(), "features": self._features._export()}
-            found, returns = self._assessment(), self._returns.export(self._signal_shape)
+            parts: State = {"agent": self.agent.export(), "features": self._features.export()}
+            found, returns = self._assessment(), self._returns.export(self.signal_shape)
             assessment: Any = (
                 found._asdict()
                 if isinstance(found, Assessment)
@@ -283,7 +283,7 @@ class Estimate(ReportedEstimate):
             }
 
     @classmethod
-    def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
         encoder = rebuild_features(saved.part("features"), features)
         gamma = unit_interval("gamma", saved.value("gamma"))
         estimate = cls(encoder, rebuild_agent(saved.part("agent")), gamma)
@@ -292,11 +292,11 @@ class Estimate(ReportedEstimate):
             estimate._ratios.restore(saved.part("ratios"), estimate.steps)
         estimate._restore_checks(saved)
         if estimate.steps:
-            estimate.agent._gammas = estimate.agent._gammas or (gamma,)
+            estimate.agent.gammas = estimate.agent.gammas or (gamma,)
         return estimate
 
     def _restore_checks(self, saved: Saved) -> None:
-        shape = self._signal_shape
+        shape = self.signal_shape
         self._caveat = saved.value("caveat", str) if saved.has("caveat") else None
         each = [Assessment(self.steps)] * math.prod(shape)
         if saved.has("assessment"):

@@ -11,10 +11,10 @@ from sketch_pe.core.spaces import as_batch
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import Observation, Observations, Values
 from sketch_pe.evaluation.assessment import Assessment
-from sketch_pe.evaluation.auto.result import TunedEstimate
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.merging import require_same_gamma, same_features
 from sketch_pe.evaluation.several import Assessments, Label
+from sketch_pe.evaluation.tuning.result import TunedEstimate
 
 
 class GammaEstimates(Estimate):
@@ -62,8 +62,8 @@ class GammaEstimates(Estimate):
         with self._lock:
             return np.stack([each._predicted(batch) for each in self._parts], axis=1)
 
-    def _learn(self, experience: Experience) -> None:
-        self._for_each(lambda part: part._learn(experience))
+    def learn(self, experience: Experience) -> None:
+        self._for_each(lambda part: part.learn(experience))
 
     def _finish(self) -> None:
         self._for_each(lambda part: part._finish())
@@ -101,21 +101,21 @@ class GammaEstimates(Estimate):
                 else:
                     labels += [label._replace(gamma=part.gamma) for label in found.labels]
                     each += found.each
-        return Assessments(self.steps, (len(self._parts), *part._signal_shape), labels, each)
+        return Assessments(self.steps, (len(self._parts), *part.signal_shape), labels, each)
 
-    def _export(self) -> State:
+    def export(self) -> State:
         with self._lock:
-            return {"parts": {str(at): each._export() for at, each in enumerate(self._parts)}}
+            return {"parts": {str(at): each.export() for at, each in enumerate(self._parts)}}
 
     @classmethod
-    def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
         listed, parts = saved.part("parts"), []
         for at in range(max(len(saved.value("parts", dict)), 1)):
             state = listed.part(str(at))
             own = features[at] if isinstance(features, list | tuple) else features
-            parts.append((TunedEstimate if state.has("choice") else Estimate)._rebuild(state, own))
+            parts.append((TunedEstimate if state.has("choice") else Estimate).rebuild(state, own))
             first = parts[0]
-            if (first._signal_shape, first._space) != (parts[at]._signal_shape, parts[at]._space):
+            if (first.signal_shape, first._space) != (parts[at].signal_shape, parts[at]._space):
                 raise listed.error(str(at), "has other signals or observations than the first")
             if own is features and same_features(first, parts[at]):
                 parts[at]._features = first._features

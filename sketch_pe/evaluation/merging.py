@@ -43,7 +43,7 @@ def require_mergeable(mine: Any, theirs: Any) -> None:
 def same_features(mine: Any, theirs: Any) -> bool:
     """A user's own features are code, and two copies of code cannot be compared."""
     maps = (mine.features, theirs.features)
-    return _equal(*(each._export() if isinstance(each, Features) else None for each in maps))
+    return _equal(*(each.export() if isinstance(each, Features) else None for each in maps))
 
 
 def _equal(one: Any, other: Any) -> bool:

@@ -138,7 +138,7 @@ class Recipe:
         first = next(built)
         if self.is_listed and isinstance(self.agent, str):
             # Each learner checks its own size alone.
-            n, size = len(self.parts), _n_bytes(first.agent._export())
+            n, size = len(self.parts), _n_bytes(first.agent.export())
             require_memory(n * size, f"A learner for each of {n:,} gammas", "Use fewer gammas.")
         return self.joined([first, *built])
 

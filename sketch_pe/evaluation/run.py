@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.types import EnvLike, FeaturesLike, Observations, Options, PolicyLike
-from sketch_pe.evaluation.action_values.run import evaluate_actions, needs_action_values
 from sketch_pe.evaluation.curve import learn_with_curve
 from sketch_pe.evaluation.episodic.run import evaluate_episodes
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.off_policy import off_policy_options
+from sketch_pe.evaluation.ope.run import evaluate_actions, needs_action_values
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe, is_list
 from sketch_pe.evaluation.warm_up import learn_from
 from sketch_pe.oracle.truth import TrueValues

@@ -15,12 +15,12 @@ from sketch_pe.core.checks import choose, require_memory
 from sketch_pe.core.files import atomic_write
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
-from sketch_pe.evaluation.action_values.result import LogEstimate
-from sketch_pe.evaluation.auto.result import TunedEstimate
 from sketch_pe.evaluation.comparison.results import Comparison
 from sketch_pe.evaluation.episodic.estimate import EpisodicEstimate
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.gammas import GammaEstimates
+from sketch_pe.evaluation.ope.result import LogEstimate
+from sketch_pe.evaluation.tuning.result import TunedEstimate
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
@@ -33,23 +33,23 @@ Loaded: TypeAlias = "Estimate | Learner | Features | GreedyPolicy | LinearPolicy
 
 
 class Kind(NamedTuple):
-    """A class with an `_export` method, and how to rebuild one given a user's own features."""
+    """A class with an `export` method, and how to rebuild one given a user's own features."""
 
     holds: type
     rebuild: Callable[[Saved, Any], Any]
 
 
 KINDS = {
-    "estimate": Kind(Estimate, Estimate._rebuild),
-    "tuned-estimate": Kind(TunedEstimate, TunedEstimate._rebuild),
-    "gamma-estimates": Kind(GammaEstimates, GammaEstimates._rebuild),
-    "episodic-estimate": Kind(EpisodicEstimate, EpisodicEstimate._rebuild),
-    "comparison": Kind(Comparison, Comparison._rebuild),
-    "log-estimate": Kind(LogEstimate, LogEstimate._rebuild),
+    "estimate": Kind(Estimate, Estimate.rebuild),
+    "tuned-estimate": Kind(TunedEstimate, TunedEstimate.rebuild),
+    "gamma-estimates": Kind(GammaEstimates, GammaEstimates.rebuild),
+    "episodic-estimate": Kind(EpisodicEstimate, EpisodicEstimate.rebuild),
+    "comparison": Kind(Comparison, Comparison.rebuild),
+    "log-estimate": Kind(LogEstimate, LogEstimate.rebuild),
     "agent": Kind(Learner, lambda saved, features: rebuild_agent(saved)),
     "features": Kind(Features, rebuild_features),
-    "greedy-policy": Kind(GreedyPolicy, GreedyPolicy._rebuild),
-    "linear-policy": Kind(LinearPolicy, LinearPolicy._rebuild),
+    "greedy-policy": Kind(GreedyPolicy, GreedyPolicy.rebuild),
+    "linear-policy": Kind(LinearPolicy, LinearPolicy.rebuild),
 }
 
 
@@ -73,7 +73,7 @@ def save(path: str | os.PathLike[str], item: object, /) -> None:
             f"an LSPI policy, not {type(item).__name__}."
         )
     arrays: dict[str, Any] = {}
-    state = _without_arrays(cast(Any, item)._export(), "state", arrays)
+    state = _without_arrays(cast(Any, item).export(), "state", arrays)
     header = {"format": FORMAT, "version": VERSION, "kind": kinds[-1], "state": state}
     arrays["header"] = np.array(json.dumps(header, default=np.generic.item))
     Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -25,7 +25,7 @@ class Traces:
         """Pieces of one stream each. Each must be learned before the next is asked for."""
         streams = experience.stream
         # A user's own agent has no way to set a trace aside, so there it stays cut.
-        if streams is None or not hasattr(self._learner, "_set_trace_aside"):
+        if streams is None or not hasattr(self._learner, "set_trace_aside"):
             yield experience
             return
         cuts = np.flatnonzero(streams[1:] != streams[:-1]) + 1
@@ -40,6 +40,6 @@ class Traces:
 
     def _turn_to(self, stream: int) -> None:
         if stream != self._current:
-            self._aside[self._current], self._current = self._learner._set_trace_aside(), stream
+            self._aside[self._current], self._current = self._learner.set_trace_aside(), stream
             if stream in self._aside:
-                self._learner._take_up_trace(self._aside.pop(stream))
+                self._learner.take_up_trace(self._aside.pop(stream))

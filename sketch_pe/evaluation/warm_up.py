@@ -9,10 +9,10 @@ from sketch_pe.agents.base import Learner
 from sketch_pe.core.checks import require_memory
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.progress import progress_bar
-from sketch_pe.evaluation.auto.tune import tune
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.returns import RECENT_SIGNALS, RECENT_STEPS
+from sketch_pe.evaluation.tuning.tune import tune
 
 WARM_UP_STEPS = 2048
 # Tuning takes this many steps, or fewer if their observations or signals would hold more numbers.
@@ -73,7 +73,7 @@ class WarmUp:
             _require_room(len(parts), parts[0]._features.n_features, n_signals)
         for part in parts:
             if isinstance(part._learner, Learner):
-                part._learner._expect_signals(n_signals)
+                part._learner.expect_signals(n_signals)
         self._n_signals = n_signals
 
     def learn(self, experience: Experience) -> None:
@@ -84,7 +84,7 @@ class WarmUp:
             )
         self.expect_signals(experience.n_signals)
         if self._held is None:
-            self._estimate._learn(experience)
+            self._estimate.learn(experience)
         elif experience.steps:
             self._held.append(experience)
             self._n_held += experience.steps
@@ -120,14 +120,14 @@ class WarmUp:
                 fresh, self._draft_sample = [] if rest is None else [rest], size
             self._n_drafted = len(self._held)
             for experience in fresh:
-                self._estimate._learn(experience)
+                self._estimate.learn(experience)
         return self._estimate
 
     def _end(self, sample: int) -> None:
         rest = self._make(sample, draft=False)
         self._held = None
         if rest is not None:
-            self._estimate._learn(rest)
+            self._estimate.learn(rest)
 
     def _make(self, sample: int, draft: bool) -> Experience | None:
         """Make an estimate that suits the first `sample` steps, and return those left to learn."""

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 from sketch_pe.agents import AGENTS
 from sketch_pe.core.checks import DivergenceError, canonical_name, count, keyword_options
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.auto.search import LEAST_STEPS
 from sketch_pe.evaluation.curve import CURVE_POINTS, Curve, curve_steps
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.recipe import AGENT_NAMES, DEFAULT_AGENT, Recipe
+from sketch_pe.evaluation.tuning.search import LEAST_STEPS
 from sketch_pe.evaluation.warm_up import WarmUp, learn_from
 from sketch_pe.oracle.routing import true_values
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.base import Source
 from sketch_pe.sources.opening import open_source
-from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
 from sketch_pe.sources.signals import require_one_signal
 
@@ -51,7 +51,7 @@ class Trial:
     ) -> None:
         """Check everything now, so that no mistake waits for the oracle to finish."""
         self.env, self.policy, self.steps, self.seed = env, policy, count("steps", steps), seed
-        if as_policy(policy, env, seed)._remembers:
+        if as_actor(policy, env, seed).has_memory:
             raise ValueError(f"{NO_STATE_VALUES} Try `sketch-pe compare --episodic`.")
         self.entries: list[Entry] = []
         self._recipes = [

@@ -77,10 +77,10 @@ def rebuild_features(saved: Saved, function: Any = None) -> Features:
     if kind != CustomFeatures.kind:
         if function is not None:
             raise ValueError(f"The file holds its own features ({kind}). Leave features= out.")
-        features: Features = choose("kind of features", kind, BUILDABLE | FITTED)._rebuild(saved)
+        features: Features = choose("kind of features", kind, BUILDABLE | FITTED).rebuild(saved)
         return features
     if not callable(function):
         raise ValueError("It was saved with your own features. Pass them again, as features=.")
-    custom = CustomFeatures._rebuild(saved)
+    custom = CustomFeatures.rebuild(saved)
     custom.function = function
     return custom

@@ -49,26 +49,26 @@ class Features(ABC):
     space: Space
     n_features: int
     # Set where every row is this many ones, so that their indices say it all.
-    _n_active: int | None = None
+    n_active: int | None = None
     # The least and the greatest value of a feature.
-    _value_range = (-math.inf, math.inf)
+    value_range = (-math.inf, math.inf)
 
     def __call__(self, observations: Observations, /) -> PublicRows:
         """The features of a sequence of observations, or of a batch in Gymnasium's layout."""
         batch = as_batch(self.space, observations)
-        if len(batch) > self._block_rows:
+        if len(batch) > self.block_rows:
             what = f"The features of {len(batch):,} observations"
-            require_memory(8 * len(batch) * self._row_entries, what, "Encode fewer at a time.")
-        return public_rows(self._encode(batch))
+            require_memory(8 * len(batch) * self.row_entries, what, "Encode fewer at a time.")
+        return public_rows(self.encode(batch))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n_features={self.n_features})"
 
     @abstractmethod
-    def _encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Any) -> Rows:
         """The features of a batch that has been checked."""
 
-    def _encoding(self, at: Matrix) -> Encoding | None:
+    def encoding(self, at: Matrix) -> Encoding | None:
         """Rows, and a call that fills them from whatever checked points `at` then holds.
 
         Online use encodes a few points at a time, where making arrays would be most of the cost.
@@ -76,35 +76,35 @@ class Features(ABC):
         """
         shape = self.space.shape
         batch = at if shape is None else at.reshape(len(at), *shape)
-        rows = self._encode(batch)
+        rows = self.encode(batch)
         if not isinstance(rows, SparseRows):
-            return rows, lambda: np.copyto(rows, cast(Matrix, self._encode(batch)))
-        if not self._n_active:
+            return rows, lambda: np.copyto(rows, cast(Matrix, self.encode(batch)))
+        if not self.n_active:
             return None
-        return rows, lambda: np.copyto(rows.parts[1], cast(Any, self._encode(batch)).parts[1])
+        return rows, lambda: np.copyto(rows.parts[1], cast(Any, self.encode(batch)).parts[1])
 
-    def _active_indices(self, observation: Any) -> Indices:
-        """The `_n_active` columns of one observation, which is checked here."""
-        rows = self._encode(batch_of_one(self.space, observation))
+    def active_indices(self, observation: Any) -> Indices:
+        """The `n_active` columns of one observation, which is checked here."""
+        rows = self.encode(batch_of_one(self.space, observation))
         assert isinstance(rows, SparseRows)
         return rows.parts[1].astype(np.int64)
 
     @property
-    def _row_entries(self) -> int:
+    def row_entries(self) -> int:
         """How many numbers it takes to make one row."""
-        return self._n_active or self.n_features
+        return self.n_active or self.n_features
 
     @functools.cached_property
-    def _block_rows(self) -> int:
+    def block_rows(self) -> int:
         """How many rows to encode at a time."""
-        wanted = min(max(BLOCK_ENTRIES // self._row_entries, 64), MAX_BLOCK_ROWS)
-        return max(1, min(wanted, MAX_BLOCK_ENTRIES // self._row_entries))
+        wanted = min(max(BLOCK_ENTRIES // self.row_entries, 64), MAX_BLOCK_ROWS)
+        return max(1, min(wanted, MAX_BLOCK_ENTRIES // self.row_entries))
 
-    def _export(self) -> State:
+    def export(self) -> State:
         return {"kind": self.kind, "space": export_space(self.space)} | self._state()
 
     @classmethod
-    def _rebuild(cls, saved: Saved) -> Self:
+    def rebuild(cls, saved: Saved) -> Self:
         features = cls.__new__(cls)
         features.space = rebuild_space(saved.part("space"))
         features._restore(saved)
@@ -116,7 +116,7 @@ class Features(ABC):
 
     @abstractmethod
     def _restore(self, saved: Saved) -> None:
-        """Take back what `_state` gave, checking all that `_encode` relies on."""
+        """Take back what `_state` gave, checking all that `encode` relies on."""
 
 
 def require_room(n_features: int, what: str, remedy: str) -> None:

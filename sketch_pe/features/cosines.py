@@ -29,7 +29,7 @@ class Cosines(Features):
     """amplitude · cos(2π((s − origin) · frequency + phase)) for each feature."""
 
     # No amplitude is above √2.
-    _value_range = (-1.5, 1.5)
+    value_range = (-1.5, 1.5)
 
     def _hold(self, origin: Vector, frequency: Matrix, phase: Vector, amplitude: Vector) -> None:
         self._origin, self._frequency = origin, frequency
@@ -40,7 +40,7 @@ class Cosines(Features):
     def _inputs(self) -> SmoothInputs:
         return SmoothInputs(self.space, most_categories=0)
 
-    def _encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Any) -> Rows:
         at = self._inputs(observations)
         rows = np.empty((len(at), self.n_features))
         if 0 < len(self._origin) <= FEW_INPUTS:
@@ -50,9 +50,9 @@ class Cosines(Features):
             _turns_to_cosines(rows, self._phase, self._amplitude)
         return rows
 
-    def _encoding(self, at: Matrix) -> Encoding | None:
+    def encoding(self, at: Matrix) -> Encoding | None:
         if self._inputs.is_category.any():
-            return super()._encoding(at)
+            return super().encoding(at)
         rows = np.zeros((len(at), self.n_features))
         return rows, bind(_fill_bound_cosines, (at, *self._waves, rows))
 

@@ -46,10 +46,10 @@ class CustomFeatures(Features):
         return self.function(batch)
 
     @property
-    def _row_entries(self) -> int:
+    def row_entries(self) -> int:
         return self._entries or self.n_features
 
-    def _encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Any) -> Rows:
         if not len(observations):
             return np.empty((0, self.n_features))
         rows = as_rows("The feature map's result", self._call(observations))
@@ -61,10 +61,10 @@ class CustomFeatures(Features):
         if self._entries is None and isinstance(rows, SparseRows):
             # Now that the rows are known to be sparse, they can come in larger blocks.
             self._entries = max(1, len(rows.parts[0]) // len(rows))
-            vars(self).pop("_block_rows", None)
+            vars(self).pop("block_rows", None)
         return rows
 
-    def _encoding(self, at: Matrix) -> None:
+    def encoding(self, at: Matrix) -> None:
         """The function may give rows of any kind and length, or fail, on any call."""
 
     def _state(self) -> State:

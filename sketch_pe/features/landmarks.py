@@ -69,7 +69,7 @@ class Landmarks(Features):
         right = np.column_stack([centres, np.ones(len(centres)), np.vecdot(centres, centres)])
         return np.asarray(left @ np.vstack([np.zeros(right.shape[1]), right]).T)
 
-    def _encode(self, observations: Any) -> Matrix:
+    def encode(self, observations: Any) -> Matrix:
         rows = self._squared_distances(self._standardised(observations) @ self._metric)
         _matern(rows, rows)
         whitened = blas.dtrmm(1.0, self._whitening, rows.T, lower=True, overwrite_b=True)

@@ -28,8 +28,8 @@ class OneHot(Features):
     """
 
     kind = "one-hot"
-    _n_active = 1
-    _value_range = (0, 1)
+    n_active = 1
+    value_range = (0, 1)
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -48,14 +48,14 @@ class OneHot(Features):
         self._strides = np.asarray(size // np.cumprod(self._high - self._low + 1), np.float64)
 
     def _numbers(self, observations: Any) -> Indices:
-        return self._encode(observations).parts[1].astype(np.int64)
+        return self.encode(observations).parts[1].astype(np.int64)
 
-    def _encode(self, observations: Any) -> SparseRows:
-        rows, fill = self._encoding(points(self.space, observations))
+    def encode(self, observations: Any) -> SparseRows:
+        rows, fill = self.encoding(points(self.space, observations))
         fill()
         return rows
 
-    def _encoding(self, at: Matrix) -> tuple[SparseRows, Callable[[], None]]:
+    def encoding(self, at: Matrix) -> tuple[SparseRows, Callable[[], None]]:
         columns = np.empty(len(at), np.uint32)
 
         def fill() -> None:

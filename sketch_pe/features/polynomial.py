@@ -46,7 +46,7 @@ class Polynomial(Features):
         self.n_features = math.comb(n_dimensions(self.space) + self.degree, self.degree)
         require_room(self.n_features, f"monomials of degree {degree}", "Lower the degree.")
 
-    def _encode(self, observations: Any) -> Matrix:
+    def encode(self, observations: Any) -> Matrix:
         low, high = self._bounds
         scaled = 2 * (points(self.space, observations) - low) / (high - low) - 1
         rows = np.ones((len(scaled), self.n_features))

@@ -43,7 +43,7 @@ class Quadratic(Features):
         self._diagonal = self._row == self._column
         self._scale = np.where(self._diagonal, 1.0, np.sqrt(2))
 
-    def _encode(self, observations: Any) -> Matrix:
+    def encode(self, observations: Any) -> Matrix:
         at = points(self.space, observations)
         rows = np.ones((len(at), self.n_features))
         rows[:, : len(self._row)] = at[:, self._row] * at[:, self._column] * self._scale

@@ -23,7 +23,7 @@ LEAST_EXPONENT = -69.0
 class RadialGrids(Features):
     """Gaussians on one or more grids, each the product of a row of centres for each dimension."""
 
-    _value_range = (0, 1)
+    value_range = (0, 1)
     _constant = False
 
     def _hold(self, bounds: Matrix, counts: list[int], centres: Matrix, width: Any) -> None:
@@ -35,7 +35,7 @@ class RadialGrids(Features):
             width = 0.48 / np.sqrt(self._counts)
         self.width: Vector = np.array(one_or_each("width", width, len(counts), positive))
 
-    def _encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Any) -> Rows:
         return self._bumps(points(self.space, observations))
 
     def _bumps(self, at: Matrix) -> Matrix:
@@ -126,7 +126,7 @@ class RBF(RadialGrids):
             )
         excess(brentq(excess, -14, 7, xtol=1e-4))
 
-    def _encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Any) -> Rows:
         return self._activations(points(self.space, observations))
 
     def _activations(self, at: Matrix) -> Rows:

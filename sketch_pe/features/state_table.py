@@ -26,10 +26,10 @@ class StateTable(Features):
         self._states, self._constant, self.n_features = states, constant, len(states) + 1
 
     @property
-    def _row_entries(self) -> int:
+    def row_entries(self) -> int:
         return 2
 
-    def _encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Any) -> Rows:
         state = self._one_hot._numbers(observations)
         found = np.minimum(np.searchsorted(self._states, state), len(self._states) - 1)
         data, columns = np.empty((len(state), 2)), np.empty((len(state), 2), np.uint32)

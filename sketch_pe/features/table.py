@@ -47,10 +47,10 @@ class Lookup(Features):
                 f"rows must have a row for each state of {self.space}, but has shape {rows.shape}."
             )
         self._rows, self.n_features = rows, rows.shape[1]
-        self._value_range = rows.min(), rows.max()
+        self.value_range = rows.min(), rows.max()
 
-    def _encode(self, observations: Any) -> Rows:
-        states = self._states._encode(observations)
+    def encode(self, observations: Any) -> Rows:
+        states = self._states.encode(observations)
         assert isinstance(states, SparseRows)
         return np.take(self._rows, states.parts[1], axis=0)
 

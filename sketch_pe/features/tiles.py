@@ -75,12 +75,12 @@ class TileCoder(Features):
             self._keys = rng.integers(2**64, size=(n + 1, self._tiles.shape[1]), dtype=np.uint64)
         self._prepare(size)
 
-    def _encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Any) -> Rows:
         rows, arguments = self._unfilled(points(self.space, observations))
         _find_tiles(*arguments)
         return rows
 
-    def _encoding(self, at: Matrix) -> Encoding:
+    def encoding(self, at: Matrix) -> Encoding:
         rows, arguments = self._unfilled(at)
         return rows, bind(_find_bound_tiles, arguments)
 
@@ -90,7 +90,7 @@ class TileCoder(Features):
         rows = indicator_rows(columns, len(at), self.tilings, self.n_features)
         return rows, (at, self._geometry, self._strides, self._table, self._hash_size, columns)
 
-    def _active_indices(self, observation: Any) -> Indices:
+    def active_indices(self, observation: Any) -> Indices:
         # Going by way of a batch would cost several times what the tiles do.
         is_point = type(observation) is np.ndarray and observation.shape == self._point_shape
         if is_point and observation.dtype.kind == "f":
@@ -98,7 +98,7 @@ class TileCoder(Features):
             columns = np.empty(self.tilings, np.int64)
             if _find_one(at, self._geometry, self._strides, self._table, self._hash_size, columns):
                 return columns
-        return super()._active_indices(observation)
+        return super().active_indices(observation)
 
     def _cells(self) -> Indices:
         return np.where(self._wrap[:, None], np.maximum(self._tiles, 1), self._tiles + 1)
@@ -111,7 +111,7 @@ class TileCoder(Features):
         if size > MAX_FEATURES:
             raise ValueError(f"size is {size:,}, but can be at most {MAX_FEATURES:,}.")
         self.n_features, self.tilings = size, int(self._tiles.shape[1])
-        self._n_active, self._value_range = self.tilings, (0, self.tilings)
+        self.n_active, self.value_range = self.tilings, (0, self.tilings)
         is_flat_box = isinstance(self.space, Box) and len(self.space.shape) == 1
         self._point_shape = self.space.shape if is_flat_box else None
         cells = self._cells()

@@ -17,7 +17,7 @@ from sketch_pe.oracle.copies import roots_of
 from sketch_pe.oracle.forwarding import FORWARDING
 from sketch_pe.oracle.objects import Follow, Place, children, own_attribute, package_of, reach
 from sketch_pe.oracle.streams import generators, reseed
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.recorder import as_flag
 from sketch_pe.sources.signals import Signals
 
@@ -155,21 +155,25 @@ class Twin:
 
 
 @dataclass(frozen=True)
-class Actor:
+class Driver:
     """A policy, and what it is shown of an env: a member of `space`, made by `view` if any."""
 
-    policy: Policy
+    policy: Actor
     view: Callable[[Env, Any], Any] | None
     space: gym.Space[Any]
 
     def playing(self, env: Env) -> Callable[[Any], Any]:
         """From an observation to an action, in an episode of `env` that starts now."""
-        players, view = self.policy._players([env]), self.view
+        players, view = self.policy.playing_in([env]), self.view
         players.begin(0)
-        return (lambda observation: players.act(view(env, observation))) if view else players.act
+        return (
+            (lambda observation: players.act_one(view(env, observation)))
+            if view
+            else players.act_one
+        )
 
     def seeded(self, seed: int) -> Self:
-        return replace(self, policy=self.policy._seeded(seed))
+        return replace(self, policy=self.policy.seeded(seed))
 
 
 def same(first: Any, second: Any, *, exact: bool = False) -> bool:
@@ -181,7 +185,7 @@ def new_seed(rng: np.random.Generator) -> int:
 
 
 def walk(
-    twin: Twin, actor: Actor, rng: np.random.Generator
+    twin: Twin, actor: Driver, rng: np.random.Generator
 ) -> Iterator[tuple[Moment, Callable[[Any], Any]]]:
     """Follow the policy through episode after episode.
 

@@ -18,7 +18,7 @@ from sketch_pe.core.seeds import derive_seed, generator
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.copies import Unfit
-from sketch_pe.oracle.episodes import Actor, Moment, Twin, walk
+from sketch_pe.oracle.episodes import Driver, Moment, Twin, walk
 from sketch_pe.oracle.forwarding import FORWARDING
 from sketch_pe.oracle.history import UNDECLARED_MEMORY, depends_on_history
 from sketch_pe.oracle.independence import Hidden, Independence
@@ -68,7 +68,7 @@ class StateSelection(NamedTuple):
             options = None if self.states is None else {"state": self.states[index]}
             yield derive_seed(seed, "starts", index), options
 
-    def moments(self, twin: Twin, actor: Actor, seed: int) -> Iterator[Moment]:
+    def moments(self, twin: Twin, actor: Driver, seed: int) -> Iterator[Moment]:
         if self.starts or self.states is not None:
             yield from itertools.starmap(twin.begin, self.resets(seed))
             return
@@ -90,7 +90,7 @@ class SteppedOracle:
 
     env: Env
     layers: list[Env]
-    actor: Actor
+    actor: Driver
     selection: StateSelection
     n_rollouts: int | None
     settings: RolloutSettings
@@ -140,7 +140,7 @@ class SteppedOracle:
         with self._aside(shop) as actor:
             observations = self._warm_up(shop, twin, actor, rng)
             # Only a policy that does not look at the env can be shown observations out of turn.
-            if not (actor.policy._remembers or twin.borrowed or POLICY in self._changing):
+            if not (actor.policy.has_memory or twin.borrowed or POLICY in self._changing):
                 self._undeclared_memory = depends_on_history(shop, twin, actor, observations)
             if not twin.borrowed and not shop.hidden_part:
                 prove_faithful(shop, twins[1], actor, self._budget, rng)
@@ -156,13 +156,13 @@ class SteppedOracle:
             return Proven(twin, restorer, search.hidden_chance(), model)
 
     @contextmanager
-    def _aside(self, shop: Workshop) -> Iterator[Actor]:
+    def _aside(self, shop: Workshop) -> Iterator[Driver]:
         """The policy for a proof, which leaves the draws that it makes elsewhere as they were."""
         with streams_put_back(shop.policy_generators, shop.space):
             yield self.actor.seeded(derive_seed(self.settings.seed, "aside"))
 
     def _warm_up(
-        self, shop: Workshop, twin: Twin, actor: Actor, rng: np.random.Generator
+        self, shop: Workshop, twin: Twin, actor: Driver, rng: np.random.Generator
     ) -> list[Any]:
         """A few steps, to see what changes before much is built on it. Return the observations."""
         observations = []
@@ -170,7 +170,7 @@ class SteppedOracle:
             for moment, act in itertools.islice(walk(twin, actor, rng), WARM_UP_STEPS):
                 reads = FORWARDING.reads
                 observations.append(copy.deepcopy(moment.observation))
-                if not actor.policy._remembers:
+                if not actor.policy.has_memory:
                     act(moment.observation)
                 self._changing |= {POLICY} if FORWARDING.reads != reads else set()
         except Exception as error:
@@ -235,7 +235,7 @@ class SteppedOracle:
         twin, resets = proven.twin, proven.restorer.method in ("replay", "snapshot")
         alone = twin.borrowed or shop.moving or POLICY in self._changing
         # A reset could undo, unseen, what another twin had done to a table.
-        if alone or not self.actor.policy._batched or (resets and shop.has_large_tables):
+        if alone or not self.actor.policy.batched or (resets and shop.has_large_tables):
             return [twin]
         wanted = min(MAX_ABREAST, n_states * (self.n_rollouts or MAX_ABREAST))
         others = [shop.another(twin) for _ in range(int(min(wanted - 1, room / shop.state_size)))]

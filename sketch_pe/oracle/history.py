@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from sketch_pe.oracle.episodes import Actor, Twin, same
+from sketch_pe.oracle.episodes import Driver, Twin, same
 from sketch_pe.oracle.saving import Saved
 from sketch_pe.oracle.trial import repeatable
 from sketch_pe.oracle.workshop import Workshop
@@ -15,7 +15,7 @@ UNDECLARED_MEMORY = (
 )
 
 
-def depends_on_history(shop: Workshop, twin: Twin, actor: Actor, observations: list[Any]) -> bool:
+def depends_on_history(shop: Workshop, twin: Twin, actor: Driver, observations: list[Any]) -> bool:
     """Whether, with the same draws, its action at an observation changes with those before it."""
 
     def actions(shown: list[Any]) -> list[Any]:

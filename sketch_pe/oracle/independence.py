@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch_pe.oracle.episodes import Actor, Step, Twin, new_seed, play, same
+from sketch_pe.oracle.episodes import Driver, Step, Twin, new_seed, play, same
 from sketch_pe.oracle.restoring import Restorer
 from sketch_pe.oracle.trial import RESET_COST
 
@@ -34,7 +34,7 @@ class Independence:
     """Each search takes about `budget` steps, in episodes of up to `length`."""
 
     twin: Twin
-    actor: Actor
+    actor: Driver
     restorer: Restorer
     budget: int
     length: int

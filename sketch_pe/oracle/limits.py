@@ -9,7 +9,7 @@ import numpy as np
 
 from sketch_pe.core.private_names import ELAPSED_STEPS, MAX_EPISODE_STEPS
 from sketch_pe.envs.base import Env
-from sketch_pe.oracle.episodes import Actor, Twin, new_seed, walk
+from sketch_pe.oracle.episodes import Driver, Twin, new_seed, walk
 from sketch_pe.oracle.objects import attributes
 from sketch_pe.oracle.recorders import is_bystander, speaks_of
 from sketch_pe.oracle.restoring import Restorer
@@ -32,7 +32,7 @@ def unseen_limits(twin: Twin) -> set[int]:
 
 
 def ignorable_limits(
-    twin: Twin, actor: Actor, restorer: Restorer, rng: np.random.Generator
+    twin: Twin, actor: Driver, restorer: Restorer, rng: np.random.Generator
 ) -> set[int]:
     """Those, and the limits that wrappers are seen to do no more with than pass on."""
     unseen = unseen_limits(twin)
@@ -64,7 +64,7 @@ def _keeps_time(wrapper: Env, limit: int) -> bool:
 
 
 def _striking_shows(
-    twin: Twin, index: int, actor: Actor, restorer: Restorer, rng: np.random.Generator
+    twin: Twin, index: int, actor: Driver, restorer: Restorer, rng: np.random.Generator
 ) -> bool:
     """Whether anything but `truncated` changes when the limit strikes at the very end of a step."""
     limit, clock = twin.around.limits[index], twin.layers[index]

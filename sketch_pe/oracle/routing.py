@@ -19,7 +19,7 @@ from sketch_pe.envs.base import Env, ValueFunction
 from sketch_pe.envs.chain_walk import ChainWalk
 from sketch_pe.oracle.compiled import Job, cached_roll_out, roll_out
 from sketch_pe.oracle.copies import Copier, Unfit
-from sketch_pe.oracle.episodes import Actor
+from sketch_pe.oracle.episodes import Driver
 from sketch_pe.oracle.foreign import ONE_AT_A_TIME, THINNING, Pair, StateSelection, SteppedOracle
 from sketch_pe.oracle.recorders import is_bystander, needed_layers
 from sketch_pe.oracle.rollouts import RolloutSettings, default_horizon
@@ -29,8 +29,8 @@ from sketch_pe.oracle.tabular import shown_model
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.collect import collect
 from sketch_pe.sources.encoded import own_encoder
-from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.policies.base import NO_STATE_VALUES, FunctionPolicy, Policy
+from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor, FunctionPolicy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
 
 N_STATES, N_STEPPED_STATES = 2_000, 100
@@ -107,8 +107,8 @@ def true_values(
     if horizon and horizon > MAX_HORIZON:
         raise ValueError(f"horizon must be {MAX_HORIZON:,} at most, but is {horizon:,}.")
     own_seed, limit = derive_seed(seed, "oracle"), time_limit(env)
-    layers, actor = _beneath_features(env, as_policy(policy, env, own_seed))
-    if actor.policy._remembers and not (episodic or starts or given is not None):
+    layers, actor = _beneath_features(env, as_actor(policy, env, own_seed))
+    if actor.policy.has_memory and not (episodic or starts or given is not None):
         raise ValueError(NO_STATE_VALUES)
     may_solve = not (horizon or n_rollouts or starts)
 
@@ -118,7 +118,7 @@ def true_values(
     exact = _exact(plain, actor.policy, gamma) if plain and may_use_formula else None
     fast = bool(model or exact)
     n_states = n_states or (N_STATES if fast else N_STEPPED_STATES)
-    starts = starts or actor.policy._remembers
+    starts = starts or actor.policy.has_memory
     selection = StateSelection(n_states if given is None else len(given), given, starts)
     _require_room(selection.n_states, 0 if exact else n_rollouts or 0, all_at_once=not fast)
     patience = PATIENCE if fast else STEPPED_PATIENCE
@@ -186,22 +186,22 @@ def _require_room(n_states: int, n_rollouts: int, *, all_at_once: bool) -> None:
     require_memory(n_bytes, what, "Lower n_states or n_rollouts.")
 
 
-def _beneath_features(env: Env, policy: Policy) -> tuple[list[Env], Actor]:
+def _beneath_features(env: Env, policy: Actor) -> tuple[list[Env], Driver]:
     """The layers to step, less a `FeatureObservation`: learners predict from raw observations."""
     layers = needed_layers(env)
     top: Any = next((each for each in layers[:-1] if not is_bystander(each)), None)
     encoded = own_encoder(top) is not None
     layers = [each for each in layers if not (encoded and each is top)]
     if isinstance(policy, BehaviourPolicy):
-        changed = policy.watched and policy._acting_in(top.env if encoded else env).watched
+        changed = policy.watched and policy.acting_in(top.env if encoded else env).watched
         space = env.unwrapped.observation_space if policy.watched else env.observation_space
         # It is shown whichever copy it is acting in, so it needs no hold on the caller's env.
-        policy = policy._acting_in(env.unwrapped)
+        policy = policy.acting_in(env.unwrapped)
         policy.core = copy.copy(policy.core)
         policy.core.state = policy.core.state.copy()
-        return layers, Actor(policy, _raw_observation if changed else None, space)
+        return layers, Driver(policy, _raw_observation if changed else None, space)
     view = (lambda _, observation: top.observation(observation)) if encoded else None
-    return layers, Actor(policy, view, env.observation_space)
+    return layers, Driver(policy, view, env.observation_space)
 
 
 def _raw_observation(env: Any, observation: Any) -> Any:
@@ -223,10 +223,10 @@ def _seeded_streams(env: Env, seed: int) -> Iterator[None]:
         yield
 
 
-def _exact(env: Env, policy: Policy, gamma: float) -> ValueFunction | None:
+def _exact(env: Env, policy: Actor, gamma: float) -> ValueFunction | None:
     core = builtin(env)
     assert core is not None
-    if type(policy) is BehaviourPolicy and policy._suits(env):
+    if type(policy) is BehaviourPolicy and policy.suits(env):
         own = policy.core
         if own.epsilon == core.epsilon and np.array_equal(
             own.policy_parameters, core.policy_parameters
@@ -236,7 +236,7 @@ def _exact(env: Env, policy: Policy, gamma: float) -> ValueFunction | None:
 
 
 def _builtin_states(
-    env: Env, policy: Policy, selection: StateSelection, limit: int | None, seed: int
+    env: Env, policy: Actor, selection: StateSelection, limit: int | None, seed: int
 ) -> tuple[Matrix, Indices]:
     """The states, and the steps that their episodes had taken."""
     ages = np.zeros(selection.n_states, np.int64)

@@ -12,7 +12,7 @@ from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import memory_limit, require_memory
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import as_batch
-from sketch_pe.oracle.episodes import Actor, Twin, new_seed
+from sketch_pe.oracle.episodes import Driver, Twin, new_seed
 from sketch_pe.oracle.forwarding import FORWARDING
 from sketch_pe.oracle.restoring import Restorer, Snapshot
 from sketch_pe.oracle.rollouts import RolloutSettings, RolloutSummary
@@ -45,14 +45,14 @@ class Stepper:
     def __init__(
         self,
         twins: list[Twin],
-        actor: Actor,
+        actor: Driver,
         restorer: Restorer,
         snapshots: list[Snapshot],
         settings: RolloutSettings,
     ) -> None:
         self._twins, self._actor, self._restorer = twins, actor, restorer
         self._snapshots, self._settings = snapshots, settings
-        self._players = actor.policy._players([twin.env for twin in twins])
+        self._players = actor.policy.playing_in([twin.env for twin in twins])
         self._signals = twins[0].around.signals
         self._idle = list(reversed(range(len(twins))))
         self._rng = generator(settings.seed, "rollouts")
@@ -115,7 +115,7 @@ class Stepper:
         self, running: list[_Rollout], finish: Callable[[_Rollout], None]
     ) -> list[_Rollout]:
         if len(self._twins) == 1:
-            (only,), act, view = running, self._players.act, self._actor.view
+            (only,), act, view = running, self._players.act_one, self._actor.view
             while self._step(only, act(view(only.twin.env, only.seen) if view else only.seen)):
                 pass
             finish(only)
@@ -131,11 +131,11 @@ class Stepper:
     def _actions(self, running: list[_Rollout]) -> Any:
         view, policy, reads = self._actor.view, self._actor.policy, FORWARDING.reads
         seen = [view(each.twin.env, each.seen) if view else each.seen for each in running]
-        if len(running) == 1 and not policy._remembers:
-            actions = [policy._players([running[0].twin.env]).act(seen[0])]
+        if len(running) == 1 and not policy.has_memory:
+            actions = [policy.playing_in([running[0].twin.env]).act_one(seen[0])]
         else:
             slots = [each.slot for each in running]
-            actions = self._players.actions(as_batch(self._actor.space, seen), slots)
+            actions = self._players.act(as_batch(self._actor.space, seen), slots)
         if FORWARDING.reads != reads:
             raise Changed({POLICY})
         if len(actions) != len(seen):

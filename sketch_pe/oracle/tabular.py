@@ -13,7 +13,7 @@ from scipy.sparse import csgraph, linalg
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.chain_walk import ChainWalk
-from sketch_pe.oracle.episodes import Actor, Twin, new_seed
+from sketch_pe.oracle.episodes import Driver, Twin, new_seed
 from sketch_pe.oracle.forwarding import FORWARDING
 from sketch_pe.oracle.recorders import is_bystander
 from sketch_pe.sources.recorder import as_reward
@@ -83,11 +83,11 @@ def _reachable(moves: Any, states: Indices) -> Mask:
     return np.asarray(np.isfinite(distance))
 
 
-def shown_model(core: Env, actor: Actor) -> Tabular | None:
+def shown_model(core: Env, actor: Driver) -> Tabular | None:
     """From our chain, or from `P[state][action] = [(chance, reached, reward, ended), ...]`."""
     states, actions = core.observation_space, core.action_space
     numbered = all(isinstance(each, Discrete) and each.start == 0 for each in (states, actions))
-    if not (numbered and actor.policy._gives_probabilities):
+    if not (numbered and actor.policy.gives_probabilities):
         return None
     assert isinstance(states, Discrete) and isinstance(actions, Discrete)  # noqa: PT018
     try:
@@ -116,7 +116,7 @@ def _listed(core: Any) -> Outcomes:
     return Outcomes(*map(np.array, columns, types))
 
 
-def checked_model(twin: Twin, actor: Actor, rng: np.random.Generator) -> Tabular | None:
+def checked_model(twin: Twin, actor: Driver, rng: np.random.Generator) -> Tabular | None:
     """The model that the env shows, if its steps and the policy's actions bear it out."""
     # No sample can show that a wrapper changes nothing, and Taxi's P leaves this option out.
     if not all(map(is_bystander, twin.layers[:-1])) or getattr(
@@ -133,7 +133,7 @@ def checked_model(twin: Twin, actor: Actor, rng: np.random.Generator) -> Tabular
     return model if borne_out and _each_pair_agrees(model, twin) else None
 
 
-def _real_steps(twin: Twin, actor: Actor, rng: np.random.Generator) -> Counter[Any] | None:
+def _real_steps(twin: Twin, actor: Driver, rng: np.random.Generator) -> Counter[Any] | None:
     """How often each row came about. None if the env itself cut an episode short."""
     counts: Counter[Any] = Counter()
     state, age = twin.begin(new_seed(rng)).observation, 0

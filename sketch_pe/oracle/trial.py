@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sketch_pe.oracle.copies import Unfit
-from sketch_pe.oracle.episodes import Actor, Step, Twin, new_seed, play, same, walk
+from sketch_pe.oracle.episodes import Driver, Step, Twin, new_seed, play, same, walk
 from sketch_pe.oracle.restoring import Restorer
 from sketch_pe.oracle.streams import reseed
 from sketch_pe.oracle.workshop import Workshop
@@ -28,7 +28,7 @@ class _Episode(NamedTuple):
 def prove_restoring(
     restorer: Restorer,
     twins: list[Twin],
-    actor: Actor,
+    actor: Driver,
     rng: np.random.Generator,
     *,
     depths: Iterable[int] = DEPTHS,
@@ -70,7 +70,7 @@ def prove_restoring(
 
 
 def prove_faithful(
-    shop: Workshop, twin: Twin, actor: Actor, budget: int, rng: np.random.Generator
+    shop: Workshop, twin: Twin, actor: Driver, budget: int, rng: np.random.Generator
 ) -> None:
     """Raise `Unfit` unless the user's env, and the policy in it, do just what they do in `twin`.
 
@@ -92,7 +92,7 @@ def prove_faithful(
 
 
 def _choices_in_users_env(
-    shop: Workshop, actor: Actor, episodes: list[_Episode], seed: int
+    shop: Workshop, actor: Driver, episodes: list[_Episode], seed: int
 ) -> list[Any]:
     """What the policy would have done at each step of these episodes."""
     chosen = []
@@ -112,7 +112,7 @@ def _choices_in_users_env(
     return chosen
 
 
-def repeatable(shop: Workshop, actor: Actor, twin: Twin, seed: int) -> Any:
+def repeatable(shop: Workshop, actor: Driver, twin: Twin, seed: int) -> Any:
     """The policy, with the same draws in any twin."""
     act, seeds = actor.seeded(seed).playing(twin.env), itertools.count(seed)
 

@@ -172,7 +172,7 @@ def audit_critic(
     estimate = evaluate(
         env, actor, steps=steps, agent=agent, agent_kwargs=agent_kwargs, features=features, **shared
     )
-    require_one_signal(estimate._signal_shape, "An audit")
+    require_one_signal(estimate.signal_shape, "An audit")
     truth = true_values(
         env, actor, n_states=n_states, n_rollouts=n_rollouts, horizon=horizon, **shared
     )

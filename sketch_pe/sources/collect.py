@@ -16,7 +16,7 @@ from sketch_pe.envs import builtin, time_limit
 from sketch_pe.envs.base import Env, as_members
 from sketch_pe.envs.simulation import Model, walk_kernel
 from sketch_pe.sources.normalisers import normalisers_held
-from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Players
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
 from sketch_pe.sources.recorder import Recorder
@@ -40,9 +40,9 @@ def collect(
     Without `signals`, each reward must be one number.
     """
     steps, chunk_steps = count("steps", steps), count("chunk_steps", chunk_steps)
-    actor = as_policy(policy, env, seed)
+    actor = as_actor(policy, env, seed)
     seed_space(env.action_space, derive_seed(seed, "action space"))
-    players, contexts = actor._players([env]), (normalisers_held(env), actor._drawing())
+    players, contexts = actor.playing_in([env]), (normalisers_held(env), actor.drawing())
     with contexts[0], contexts[1]:
         observation, _ = env.reset(seed=env_seed(seed, "env"))
     sizes = (min(chunk_steps, steps - done) for done in range(0, steps, chunk_steps))
@@ -81,7 +81,7 @@ def _stepped(
 ) -> Iterator[Experience]:
     recorder.begin(observation)
     players.begin()
-    step, add, act = env.step, recorder.add, players.act
+    step, add, act = env.step, recorder.add, players.act_one
     discrete = isinstance(env.action_space, Discrete)
     for size in sizes:
         for _ in range(size):

@@ -18,19 +18,19 @@ class Encoder:
     def __init__(self, features: Any, feature_map: Features, dense: bool) -> None:
         """`features` is what the user gave, and `feature_map` its checked form."""
         self.features, self.map, d = features, feature_map, feature_map.n_features
-        self._active = None if dense else feature_map._n_active
+        self._active = None if dense else feature_map.n_active
         self.space: Space
         if self._active:
             self.space = MultiDiscrete(np.full(self._active, d))
             # The same values in a Box, which a recorder checks several times faster.
             self.plain_space: Space = Box(0, d - 1, (self._active,), np.int64)
         else:
-            self.space = self.plain_space = Box(*feature_map._value_range, (d,), np.float64)
+            self.space = self.plain_space = Box(*feature_map.value_range, (d,), np.float64)
 
     def encode(self, observation: Any) -> Any:
         if self._active:
-            return self.map._active_indices(observation)
-        return dense_rows(self.map._encode(batch_of_one(self.map.space, observation)))[0].copy()
+            return self.map.active_indices(observation)
+        return dense_rows(self.map.encode(batch_of_one(self.map.space, observation)))[0].copy()
 
     def decode(self, observations: Any) -> Rows:
         if not self._active:

@@ -23,8 +23,8 @@ from sketch_pe.sources.env_kinds import (
     single_space,
 )
 from sketch_pe.sources.normalisers import normalisers_held
-from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.policies.base import Players, Policy
+from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.policies.base import Actor, Players
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.vector import VectorRecorder
@@ -41,15 +41,15 @@ def follow(
         size = CHUNK_ENTRIES // max(1, int(np.prod(env.observation_space.shape or 1)))
         size = min(max(size, 16), 1024)
         return collect(env, policy, steps=steps, seed=seed, chunk_steps=size, signals=signals)
-    actor = as_policy(policy, env, seed)
+    actor = as_actor(policy, env, seed)
     require_raw_observations(env, actor)
     segments = _segments(env, actor, steps, seed, signals)
     return first_steps(
-        chain.from_iterable(within(normalisers_held(env), actor._drawing(), segments)), steps
+        chain.from_iterable(within(normalisers_held(env), actor.drawing(), segments)), steps
     )
 
 
-def require_raw_observations(env: Any, actor: Policy) -> None:
+def require_raw_observations(env: Any, actor: Actor) -> None:
     if is_vector(env) and isinstance(actor, BehaviourPolicy):
         core = builtin(representative_env(env))
         changed = any(isinstance(each, VectorObservationWrapper) for each in layers(env))
@@ -61,9 +61,9 @@ def require_raw_observations(env: Any, actor: Policy) -> None:
 
 
 def _segments(
-    env: Any, policy: Policy, steps: int, seed: int | None, signals: Signals | None
+    env: Any, policy: Actor, steps: int, seed: int | None, signals: Signals | None
 ) -> Iterator[list[Experience]]:
-    recorder, players = VectorRecorder(env, single_space(env), signals), policy._players(env)
+    recorder, players = VectorRecorder(env, single_space(env), signals), policy.playing_in(env)
     action_space = single_action_space(env)
     seed_space(action_space, derive_seed(seed, "action space"))
     mode = AutoresetMode.SAME_STEP if is_vec_env(env) else autoreset_mode(env)
@@ -78,7 +78,7 @@ def _segments(
     while steps > 0:
         for slot in starting.nonzero()[0].tolist() if heeds_ends else ():
             players.begin(slot)
-        actions = players.actions(recorder.each(observations))
+        actions = players.act(recorder.each(observations))
         batch = _stacked(action_space, actions, env.num_envs)
         # The env may change its actions in place.
         kept = batch.copy() if isinstance(batch, np.ndarray) else batch

@@ -5,8 +5,9 @@ from typing import Any
 
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
+from sketch_pe.core.problems import joined
 from sketch_pe.sources.following import follow, require_raw_observations
-from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.vec_normalize import below_normaliser
 from sketch_pe.sources.weighting import ActionProbabilities, placed, weighted
@@ -29,9 +30,9 @@ class LiveSource:
         self.steps, self._signals = count("steps", steps), signals
         self.off_policy = behaviour is not None
         self.env, target = below_normaliser(env, policy)
-        target = as_policy(target, self.env, None)
-        self._actor, self._seed, self.remembers = target, seed, target._remembers
-        self.doubt = target._doubt_in(env)
+        target = as_actor(target, self.env, None)
+        self._actor, self._seed, self.remembers = target, seed, target.has_memory
+        self.doubt = joined(target.problems_in(env))
         if self.off_policy:
             _, self._actor = below_normaliser(env, behaviour)
             self._target = ActionProbabilities("target", target, self.env, seed)

@@ -6,7 +6,7 @@ from typing import Any
 
 from sketch_pe.core.spaces import Space
 from sketch_pe.sources.env_kinds import layers, normaliser_of
-from sketch_pe.sources.policies.adapting import as_policy, is_model
+from sketch_pe.sources.policies.adapting import as_actor, is_model
 from sketch_pe.sources.policies.normalised import Normalised, Statistics
 
 # SB3's wrappers that pass observations on, or only stack or transpose them.
@@ -49,8 +49,8 @@ def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
         from sketch_pe.sources.policies.sb3 import acting
 
         return raw, acting.policy(policy, vec_normalize=normaliser)
-    actor = as_policy(policy, raw, None)
-    if actor._as_trained() is actor:
+    actor = as_actor(policy, raw, None)
+    if actor.as_trained() is actor:
         actor = Normalised(actor, Statistics(normaliser, raw.observation_space))
     return raw, actor
 
@@ -77,7 +77,7 @@ def _model_as_given(policy: Any) -> Any:
 
 
 def _on_normalised(env: Any, policy: Any) -> Any:
-    actor = as_policy(policy, env, None)._as_trained()
+    actor = as_actor(policy, env, None).as_trained()
     if actor is None:
         raise ValueError("This policy needs raw observations. Pass the env beneath VecNormalize.")
     return actor

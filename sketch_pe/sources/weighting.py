@@ -11,8 +11,8 @@ from sketch_pe.core.checks import float_array
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.sources.env_kinds import single_action_space, single_space
-from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.policies.base import FunctionPolicy, Policy
+from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.policies.base import Actor, FunctionPolicy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
 
 # Says where a row of some experience is in the whole run or dataset.
@@ -34,8 +34,8 @@ class ActionProbabilities:
         self._role, self._observed, self._space = role, single_space(env), _discrete_actions(env)
         self._open = bool(log and log.inferred)
         self._labels: Sequence[str] = log.labels if log else ()
-        self.policy = as_policy(policy, env, derive_seed(seed, role), check=not self._open)
-        self._exact = self.policy._gives_probabilities
+        self.policy = as_actor(policy, env, derive_seed(seed, role), check=not self._open)
+        self._exact = self.policy.gives_probabilities
         if role == "behaviour" and not self._exact:
             raise ValueError(
                 f"The behaviour policy, {policy!r}, does not say how likely its actions are. Give "
@@ -58,7 +58,7 @@ class ActionProbabilities:
         return np.asarray(taken == chosen, float)
 
 
-def require_unwatched(policy: Policy) -> None:
+def require_unwatched(policy: Actor) -> None:
     if isinstance(policy, BehaviourPolicy) and policy.watched:
         raise ValueError(
             "A built-in policy's probabilities need the env's raw observations. Remove the "
@@ -76,7 +76,7 @@ def numbered(name: str, actions: Any, labels: Sequence[str]) -> Matrix:
 
 
 def probability_table(
-    role: str, policy: Policy, observations: Any, n: int, place: Place, or_more: bool = False
+    role: str, policy: Actor, observations: Any, n: int, place: Place, or_more: bool = False
 ) -> Matrix:
     """The checked chances of `n` actions at each observation, `or_more` if the policy has more."""
     name = f"The {role} policy's probabilities"

@@ -41,7 +41,7 @@ class OnlineReader:
             for part in estimate._parts
         ):
             point = np.clip(0.0, *limits(space))[None]
-            encoding = estimate._features._encoding(point)
+            encoding = estimate._features.encoding(point)
         self._is_able = encoding is not None
         # A second lock would be a twentieth of a step, so the learner's serves where there is one.
         self._lock = estimate._lock
@@ -49,7 +49,7 @@ class OnlineReader:
             self._lock = cast(Learner, estimate._learner)._lock
         if encoding is None:
             return
-        x_next, self._encode = encoding
+        x_next, self.encode = encoding
         x, self._x, self._x_next = _twin(x_next)
         self._place = partial(Struct(f"{point.size}d").pack_into, point.data, 0)
         self._is_scalar, self._reached = isinstance(space, Discrete), None
@@ -84,10 +84,10 @@ class OnlineReader:
                     # A step that leaves from where the last one arrived finds its features there.
                     if origin is not self._reached:
                         self._place(*(origin,) if self._is_scalar else origin)
-                        self._encode()
+                        self.encode()
                     self._x[:], self._reached = self._x_next, reached
                     self._place(*(reached,) if self._is_scalar else reached)
-                    self._encode()
+                    self.encode()
                     value = self._learn(step)
                 except BaseException:
                     self._stop_at_gap()

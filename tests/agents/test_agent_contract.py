@@ -125,7 +125,7 @@ def test_starts_at_zero_and_hands_out_copies(name):
 
 
 @layouts
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda a: rebuild_agent(Saved(a._export()))])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda a: rebuild_agent(Saved(a.export()))])
 def test_a_copy_continues_as_the_original_would(name, layout, duplicate):
     stream = random_stream(layout)
     original = learned(default_agent(name), part(stream, 0, 43))
@@ -170,7 +170,7 @@ def test_overflow_is_reported(name):
 def test_a_shared_run_equals_separate_runs(name, layout):
     stream, base = random_stream(layout, d=40), explicit_options(name, 40)
     probes = random_stream(layout, steps=6, d=40, seed=1).x
-    shared = AGENTS[name]._shared_option
+    shared = AGENTS[name].shared_option
     grid = [
         base
         | ({"lambda_": lambda_} if "lambda_" in base else {})

@@ -48,7 +48,7 @@ def test_a_state_never_seen_gets_the_level_of_the_others_and_a_last_state_gets_z
     states, step = sparse.eye_array(4, format="csr"), np.arange(2000) % 2
     stream = spe.Transitions(states[step], 50.0 * step, 1 - step, states[step + 1])
     agent = learned(make_agent(name, 4, seed=0), part(stream, 0, 1000))
-    agent = learned(rebuild_agent(Saved(agent._export())), part(stream, 1000, 2000))
+    agent = learned(rebuild_agent(Saved(agent.export())), part(stream, 1000, 2000))
     assert agent.weights == pytest.approx([50, 50, 0, 50], abs=0.1)
 
 
@@ -75,7 +75,7 @@ def test_the_default_steps_depend_on_neither_chunks_nor_layout_nor_saving(trace)
     stream = random_stream("sparse", steps=700, off_policy=True)
     whole, agent = (spe.LeftSketchedATD(13, k=5, trace=trace, seed=0) for _ in range(2))
     learned(agent, *chunks(part(stream, 0, 140), 1), densified(part(stream, 140, 300)))
-    agent = learned(rebuild_agent(Saved(agent._export())), part(stream, 300, 700))
+    agent = learned(rebuild_agent(Saved(agent.export())), part(stream, 300, 700))
     assert_allclose(agent.weights, learned(whole, stream).weights, atol=1e-9)
     for row in range(5):
         x = stream.x[row : row + 1]
@@ -86,8 +86,8 @@ def test_the_default_steps_depend_on_neither_chunks_nor_layout_nor_saving(trace)
 def test_a_default_and_a_given_value_can_be_followed_at_once(name, option):
     stream, values = random_stream("sparse"), [0.01, None, 0.02]
     agent = make_agent(name, 13, seed=0)
-    agent._branch(values)
-    for weights, value in zip(learned(agent, stream)._branch_weights().T, values, strict=True):
+    agent.branch(values)
+    for weights, value in zip(learned(agent, stream).branch_weights().T, values, strict=True):
         alone = learned(make_agent(name, 13, seed=0, **{option: value}), stream)
         assert_allclose(weights, alone.weights, atol=1e-10)
 
@@ -105,5 +105,5 @@ def test_a_version_1_file_goes_on_with_the_defaults_that_it_had(name, options):
     x = np.eye(7)[np.arange(61) ** 2 % 7]
     stream = spe.Transitions(x[:-1], np.arange(60.0), 0.9, x[1:])
     agent = learned(spe.load(FOLDER / f"agent-{name}-defaults.npz"), part(stream, 23, 40))
-    agent = learned(rebuild_agent(Saved(agent._export())), part(stream, 40, 60))
+    agent = learned(rebuild_agent(Saved(agent.export())), part(stream, 40, 60))
     assert_allclose(agent.weights, textbook.weights(name, stream, options | {"lambda_": 0.95}))

@@ -107,7 +107,7 @@ def test_shuffled_transitions_keep_both_their_rows(layout):
     ],
 )
 def test_a_damaged_history_never_reaches_a_kernel(entry, damage):
-    state = learned(spe.MatrixFreeLSTD(13), random_stream("sparse"))._export()
+    state = learned(spe.MatrixFreeLSTD(13), random_stream("sparse")).export()
     history = state["state"]["transitions"]
     history[entry] = damage(history[entry])
     with pytest.raises(ValueError):  # noqa: PT011  (SciPy words some of these)

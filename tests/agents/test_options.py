@@ -18,7 +18,7 @@ WITH_TRACE = [name for name in AGENTS if "trace" in keyword_options(AGENTS[name]
 
 
 def reloaded(agent):
-    return rebuild_agent(Saved(agent._export()))
+    return rebuild_agent(Saved(agent.export()))
 
 
 @pytest.mark.parametrize("name", WITH_TRACE)
@@ -63,9 +63,9 @@ def test_the_cutoff_is_used_and_saved(name, cutoff):
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_saved_state_holds_the_weights_and_the_discounts(name):
     agent = learned(make_agent(name, 13, **explicit_options(name, 13)), random_stream("dense"))
-    agent._gammas = (0.9, 0.5)
-    assert_array_equal(agent._export()["state"]["weights"], agent.weights)
-    assert reloaded(agent)._gammas == (0.9, 0.5)
+    agent.gammas = (0.9, 0.5)
+    assert_array_equal(agent.export()["state"]["weights"], agent.weights)
+    assert reloaded(agent).gammas == (0.9, 0.5)
 
 
 def test_sums_made_elsewhere_count_as_learned():
@@ -86,8 +86,8 @@ def test_a_users_learner_may_overwrite_what_it_is_given():
             return x[:, 0]
 
     rows, rewards, learner = np.ones((4, 2)), np.ones(3), as_learner(Scribbler())
-    learner._learn(as_chunk(spe.Transitions(rows[:-1], rewards, 0.9, rows[1:])))
-    learner._predict_rows(rows)
+    learner.learn(as_chunk(spe.Transitions(rows[:-1], rewards, 0.9, rows[1:])))
+    learner.predict_rows(rows)
     assert rows.all()
     assert rewards.all()
 

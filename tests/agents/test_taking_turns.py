@@ -16,9 +16,9 @@ def in_turns(agent, streams, size):
     for pieces in zip(*(chunks(stream, size) for stream in streams), strict=True):
         for index, piece in enumerate(pieces):
             if index in aside:
-                agent._take_up_trace(aside[index])
+                agent.take_up_trace(aside[index])
             agent.update(piece)
-            aside[index] = agent._set_trace_aside()
+            aside[index] = agent.set_trace_aside()
     return agent
 
 

@@ -25,7 +25,7 @@ def test_proposition_2_sa_has_full_row_rank_up_to_the_rank_of_a(k, expected):
     stream = random_stream("dense", steps=8, d=30)
     for seed in range(20):
         agent = learned(spe.LeftSketchedLSTD(30, k=k, seed=seed), stream)
-        assert np.linalg.matrix_rank(agent._export()["state"]["matrix"]) == expected
+        assert np.linalg.matrix_rank(agent.export()["state"]["matrix"]) == expected
 
 
 def random_mdp(n=20, d=8, gamma=0.8):

@@ -221,7 +221,7 @@ def test_any_one_wrong_entry_is_refused_or_safe_to_use(folder, data, agent):
     # Some changes give another sound file. Anything but a ValueError fails the test.
     with contextlib.suppress(ValueError):
         loaded = spe.load(write(folder / "edited.npz", header, arrays))
-        rows = loaded.features._encode(np.array(STATES))
+        rows = loaded.features.encode(np.array(STATES))
         assert isinstance(rows, np.ndarray) or rows.parts[1].max(initial=0) < rows.shape[1]
         assert dense_rows(rows).shape == (8, loaded.agent.n_features)
         loaded.agent.update(more_steps(loaded.features))

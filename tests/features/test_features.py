@@ -58,7 +58,7 @@ def test_rbfs_and_splines_match_their_definitions(centres, width):
 def test_a_constant_comes_last_and_is_saved(kind):
     plain, features = kind(CUBE, centres=3), kind(CUBE, centres=3, constant=True)
     expected = np.column_stack([dense(plain(POINTS)), np.ones(len(POINTS))])
-    for each in (features, rebuild(Saved(features._export()))):
+    for each in (features, rebuild(Saved(features.export()))):
         assert_array_equal(dense(each(POINTS)), expected)
 
 
@@ -209,11 +209,11 @@ def test_a_sequence_and_gymnasiums_batch_give_the_same_rows(space, n):
 @pytest.mark.parametrize("kind", FEATURES)
 def test_every_kind_is_rebuilt_from_its_arrays_and_takes_an_empty_batch(kind, space):
     features, observations = make_features(kind, space), draw(space, 9)
-    twin = rebuild(Saved(features._export()))
+    twin = rebuild(Saved(features.export()))
     rows = dense(features(observations))
     assert twin.space == space
     assert_array_equal(dense(twin(observations)), rows)
-    assert features._value_range[0] <= rows.min() <= rows.max() <= features._value_range[1]
+    assert features.value_range[0] <= rows.min() <= rows.max() <= features.value_range[1]
     assert features([]).shape == (0, features.n_features)
 
 

@@ -15,4 +15,4 @@ def test_saved_landmarks_encode_to_the_last_bit_as_before(n_inputs, tmp_path):
     loaded = spe.load(tmp_path / "features.npz")
     # BLAS has other routines for one row than for many.
     for batch in states, *np.split(states[:20], 20):
-        assert_array_equal(loaded._encode(batch), features._encode(batch))
+        assert_array_equal(loaded.encode(batch), features.encode(batch))

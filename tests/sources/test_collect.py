@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch_pe as spe
 from sketch_pe.sources.collect import collect
-from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.recorder import Recorder
 from tests.support.small_envs import Corridor, NumpyCorridor, Overwriter
 
@@ -151,10 +151,10 @@ def test_the_behaviour_policy_sees_through_observation_wrappers():
 def test_policies_that_cannot_serve_say_why():
     env = gym.make("CartPole-v1")
     with pytest.raises(ValueError, match="no behaviour policy"):
-        as_policy(None, env, 0)
+        as_actor(None, env, 0)
     with pytest.raises(ValueError, match="not 'ppo'"):
-        as_policy("ppo", env, 0)
+        as_actor("ppo", env, 0)
     with pytest.raises(ValueError, match="how likely"):
-        as_policy(stay, env, 0).probabilities([0])
+        as_actor(stay, env, 0).probabilities([0])
     with pytest.raises(ValueError, match="PuddleWorld takes"):
         next(collect(env, spe.behaviour_policy(gym.make("PuddleWorld-v0")), steps=1))

@@ -47,7 +47,7 @@ def assert_reads_follow(agent, features, logged, steps, every=1):
 def ordinary_steps(monkeypatch):
     """Counts the steps that reach a learner as blocks, and as single rows that are not fused."""
     counts = {"blocks": 0, "rows": 0}
-    learn, advance = Estimate._learn, Stepper.advance
+    learn, advance = Estimate.learn, Stepper.advance
 
     def counted_learn(self, experience):
         counts["blocks"] += experience.steps
@@ -57,7 +57,7 @@ def ordinary_steps(monkeypatch):
         counts["rows"] += 1
         return advance(*arguments)
 
-    monkeypatch.setattr(Estimate, "_learn", counted_learn)
+    monkeypatch.setattr(Estimate, "learn", counted_learn)
     monkeypatch.setattr(Stepper, "advance", counted_advance)
     return counts
 

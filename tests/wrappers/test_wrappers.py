@@ -144,9 +144,9 @@ def test_a_bad_step_raises_at_once_and_is_left_out(spoil, message, kept):
 def test_on_feature_observations_it_learns_the_same_without_encoding_again(features, dense):
     stream = FeatureObservation(puddle(), features, dense=dense)
     raw = walked(SketchedEvaluator(puddle(), features=stream.features, seed=0))
-    encode, encoded = stream.features._encode, []
+    encode, encoded = stream.features.encode, []
     expected = raw.predict(PROBES)
-    stream.features._encode = lambda batch: encoded.append(len(batch)) or encode(batch)
+    stream.features.encode = lambda batch: encoded.append(len(batch)) or encode(batch)
     stacked = walked(SketchedEvaluator(RecordEpisodeStatistics(stream), seed=0))
     assert stacked.estimate.steps == 300
     assert set(encoded) <= {1}, "the evaluator would have encoded a whole block"

@@ -85,17 +85,17 @@ def accelerated_step(learned: Learned, step: Step) -> float:
 class Accelerated(Stepping):
     """A subclass sets the curvature's rank `_k` and the basis's `_rank` before it calls this."""
 
-    _shared_option: ClassVar[str] = "eta"
+    shared_option: ClassVar[str] = "eta"
     _remedy = "Use a smaller eta or lambda_, or leave eta and xi out to have them chosen."
     _default_alpha = FIRST_STEP
     _k: int
     _rank: int
 
-    def _branch(self, values: Sequence[float | None]) -> None:
-        super()._branch(values)
+    def branch(self, values: Sequence[float | None]) -> None:
+        super().branch(values)
         self._paces: dict[int, Pace] = {}
         half_life = self._half_life or math.inf
-        d, rank, signals = self.n_features, padded(self._rank), self._signal_shape
+        d, rank, signals = self.n_features, padded(self._rank), self.signal_shape
         for index, descent in enumerate(self._descents):
             descent.own = (
                 aligned_zeros(rank, staggered(*signals)) if signals else np.zeros((1, rank))
@@ -130,7 +130,7 @@ class Accelerated(Stepping):
             pace = self._paces.get(index)
             own = (descent.own, *curvature, *((pace.vectors, pace.sums) if pace else UNPACED))
             steps = block.with_own_x() if pace and isinstance(block.x, SparseRows) else block
-            if self._signal_shape:
+            if self.signal_shape:
                 target = pace.target if pace else np.zeros(0)
                 descent.advance(accelerated_signals_step, steps, (*own, target))
             else:
@@ -138,7 +138,7 @@ class Accelerated(Stepping):
 
     def _coefficients(self, descent: Descent) -> Vector:
         """c, with a column for each signal if there are several."""
-        return descent.own[:, : self._n_signals] if self._signal_shape else descent.own[0]
+        return descent.own[:, : self._n_signals] if self.signal_shape else descent.own[0]
 
     @abstractmethod
     def _expand(self, coefficients: Matrix) -> Matrix:
@@ -162,9 +162,9 @@ class Accelerated(Stepping):
 
     def _latest_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
-            return super()._branch_weights() + self._in_basis()
+            return super().branch_weights() + self._in_basis()
 
-    def _branch_weights(self) -> Matrix:
+    def branch_weights(self) -> Matrix:
         weights = self._latest_weights()
         for index, pace in self._paces.items():
             columns = self._columns(index)
@@ -188,7 +188,7 @@ class Accelerated(Stepping):
         descent, active = self._descents[0], self._stream.first_active
         if self._paces and saved.has("pace"):
             self._paces[0].restore(saved.part("pace"))
-            shape = (self.n_features, *self._signal_shape)
+            shape = (self.n_features, *self.signal_shape)
             descent.lazy[WEIGHTS] = saved.part("pace").array("latest_weights", shape)
         elif self._paces and active:
             # A version-1 file goes on with the constant η that it was learning with.

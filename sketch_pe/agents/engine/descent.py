@@ -25,7 +25,7 @@ class Stepping(Learner):
     _rule: ClassVar[Any]
     # The same for several signals, if it takes them.
     _signals_rule: ClassVar[Any]
-    _shared_option: ClassVar[str] = "alpha"
+    shared_option: ClassVar[str] = "alpha"
     _remedy = "Use a smaller alpha or lambda_, or leave alpha out to have it chosen."
     # α and β when none is given, to be divided by the largest max(1, ρ)‖x‖² so far.
     # Only a learner with a default β has secondary weights.
@@ -51,34 +51,34 @@ class Stepping(Learner):
         several = self._start.ndim == 2 and self._start.shape[1] > 1 and self._takes_signals
         if self._start.shape[:1] != (d,) or not (several or self._start.ndim == 1):
             raise ValueError(f"initial_weights has shape {self._start.shape}, not ({d},).")
-        self._alpha, self._beta = _step_size(self._shared_option, alpha), _step_size("beta", beta)
+        self._alpha, self._beta = _step_size(self.shared_option, alpha), _step_size("beta", beta)
         if several:
-            self._expect_signals(self._start.shape[1])
+            self.expect_signals(self._start.shape[1])
         else:
-            self._branch([alpha])
+            self.branch([alpha])
 
     def _numbers_a_signal(self) -> int:
         return 3 * self.n_features
 
     def _widen(self, n_signals: int) -> None:
         self._n_signals, self._stream.sizes_signals = n_signals, True
-        self._branch([self._alpha])
+        self.branch([self._alpha])
 
-    def _branch(self, values: Sequence[float | None]) -> None:
-        self._descents = [self._descent(_step_size(self._shared_option, each)) for each in values]
+    def branch(self, values: Sequence[float | None]) -> None:
+        self._descents = [self._descent(_step_size(self.shared_option, each)) for each in values]
 
     def _descent(self, alpha: float | None) -> Descent:
         d, count = self.n_features, 3 if self._default_beta else 2
-        lazy = LazySignals(d, *self._signal_shape) if self._signal_shape else LazyVectors(d, count)
+        lazy = LazySignals(d, *self.signal_shape) if self.signal_shape else LazyVectors(d, count)
         lazy[WEIGHTS] = self._start
         alphas = (0.0, self._default_alpha) if alpha is None else (alpha, 0.0)
         betas = (0.0, self._default_beta) if self._beta is None else (self._beta, 0.0)
-        norms = np.broadcast_to(np.linalg.norm(self._start, axis=0), self._signal_shape)
+        norms = np.broadcast_to(np.linalg.norm(self._start, axis=0), self.signal_shape)
         settings = np.array([self.lambda_, *alphas, *betas, norms.sum()])
         return Descent(lazy, settings, np.zeros(len(self._own)))
 
     def _apply(self, block: Block) -> None:
-        rule = type(self)._signals_rule if self._signal_shape else type(self)._rule
+        rule = type(self)._signals_rule if self.signal_shape else type(self)._rule
         for descent in self._descents:
             descent.advance(rule, block)
 
@@ -86,16 +86,16 @@ class Stepping(Learner):
         descent = self._descents[0]
         return [*super()._carried(), descent.lazy, *([descent.own[:1]] if self._own else [])]
 
-    def _branch_weights(self) -> Matrix:
+    def branch_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
             each = [descent.lazy[WEIGHTS] for descent in self._descents]
         for descent, weights in zip(self._descents, each, strict=True):
             if descent.diverged:
                 weights[:] = np.nan
-        return each[0] if self._signal_shape else np.array(each).T
+        return each[0] if self.signal_shape else np.array(each).T
 
     def _weights(self) -> Vector:
-        return self._branch_weights()[:, self._columns(0)]
+        return self.branch_weights()[:, self._columns(0)]
 
     def _values(self, rows: Rows) -> Vector:
         self._check_stable()
@@ -115,7 +115,7 @@ class Stepping(Learner):
 
     def _options(self) -> dict[str, Any]:
         beta = {"beta": self._beta} if self._default_beta else {}
-        return super()._options() | {self._shared_option: self._alpha} | beta
+        return super()._options() | {self.shared_option: self._alpha} | beta
 
     def _state(self) -> State:
         descent = self._descents[0]
@@ -128,7 +128,7 @@ class Stepping(Learner):
     def _restore(self, saved: Saved) -> None:
         descent = self._descents[0]
         for which, name in enumerate(VECTORS[: len(descent.lazy.vectors)]):
-            signals = self._signal_shape if which == WEIGHTS else ()
+            signals = self.signal_shape if which == WEIGHTS else ()
             descent.lazy[which] = saved.array(name, (self.n_features, *signals))
         for index, name in enumerate(self._own):
             descent.own[index] = saved.number(name)

@@ -18,7 +18,7 @@ from sketch_pe.core.state import Saved, State
 
 
 class LeastSquares(Learner):
-    _shared_option = "xi"
+    shared_option = "xi"
 
     def _begin(self, system: System, ridge: Ridge) -> None:
         """The last call of a subclass's constructor."""
@@ -29,7 +29,7 @@ class LeastSquares(Learner):
 
     def _apply(self, block: Block) -> None:
         self._ridge.settle(block)
-        sums = summed_by_feature(self._system, block, self.lambda_) if self._signal_shape else None
+        sums = summed_by_feature(self._system, block, self.lambda_) if self.signal_shape else None
         traces, k = self._traces(block), self._system.k
         self._target[:k] += traces[:, :k].T @ block.rewards if sums is None else sums
         self._add(traces, block)
@@ -58,15 +58,15 @@ class LeastSquares(Learner):
     def _solve(self, xis: Sequence[float]) -> Matrix:
         """One column of weights for each ξ, or for each signal."""
 
-    def _branch(self, values: Sequence[float | None]) -> None:
+    def branch(self, values: Sequence[float | None]) -> None:
         self._branches = [None if value is None else positive("xi", value) for value in values]
 
-    def _branch_weights(self) -> Matrix:
+    def branch_weights(self) -> Matrix:
         return self._solve([xi or self._ridge.xi for xi in self._branches])
 
     def _weights(self) -> Vector:
         if self._solution is None:
-            self._solution = np.ascontiguousarray(self._branch_weights()[:, self._columns(0)])
+            self._solution = np.ascontiguousarray(self.branch_weights()[:, self._columns(0)])
         return self._solution
 
     def merge(self, other: Self) -> Self:
@@ -85,14 +85,14 @@ class LeastSquares(Learner):
         return self
 
     def _merge(self, other: Self) -> None:
-        self._expect_signals(other._n_signals or 1)
+        self.expect_signals(other._n_signals or 1)
         if self._forgetting:
             self._fade(self._forgetting.skip(other._stream.steps))
         factor = self._system.growth / other._system.growth
         self._system.merge(other._system, factor)
         self._target += factor * other._target
         self._stream.append(other._stream)
-        self._gammas = tuple(dict.fromkeys(self._gammas + other._gammas))
+        self.gammas = tuple(dict.fromkeys(self.gammas + other.gammas))
         if self._replacing and other._replacing:
             self._replacing.vector = other._replacing.vector
         self._ridge.chosen = self._ridge.chosen or other._ridge.chosen
@@ -137,4 +137,4 @@ class LeastSquares(Learner):
         self._system.restore(saved)
         self._ridge.restore(saved)
         k, growth = self._system.k, self._system.growth
-        self._target[:k] = growth * saved.array("target", (k, *self._signal_shape))
+        self._target[:k] = growth * saved.array("target", (k, *self.signal_shape))

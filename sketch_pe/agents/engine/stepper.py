@@ -13,7 +13,7 @@ class Stepper:
     """Serves any learner. One that can take a step for less has a subclass as its `_stepper`."""
 
     def __init__(self, learner: Any, x: Rows, x_next: Rows) -> None:
-        reward, first = np.zeros((1, *learner._signal_shape)), np.zeros(1, bool)
+        reward, first = np.zeros((1, *learner.signal_shape)), np.zeros(1, bool)
         self._learner = learner
         self._step = Chunk(x, reward, np.zeros(1), x_next, first, np.ones(1))
 
@@ -28,6 +28,6 @@ class Stepper:
         """
         step = self._step
         step.reward[0], step.discount[0], step.first[0] = reward, discount, first
-        self._learner._learn(step)
-        values = self._learner._predict_rows(step.x_next)
+        self._learner.learn(step)
+        values = self._learner.predict_rows(step.x_next)
         return values.item() if values.ndim == 1 else values[0]

@@ -32,7 +32,7 @@ from sketch_pe.oracle.objects import Follow, Kind, Place, kind_of, reach
 from sketch_pe.oracle.routing import EPISODE_STARTS, true_values
 from sketch_pe.oracle.streams import is_generator
 from sketch_pe.oracle.truth import NeverEnded, TrueValues
-from sketch_pe.sources.policies.base import NO_STATE_VALUES, FunctionPolicy, Policy
+from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor, FunctionPolicy
 from sketch_pe.sources.signals import require_one_signal
 
 # A learner's episode is cut once γ has shrunk its steps' weight to this, but never this soon.
@@ -50,7 +50,7 @@ DISAGREEMENT = (
 
 def compare_discounted(
     workers: Workers,
-    policies: Mapping[str, Policy],
+    policies: Mapping[str, Actor],
     learning: Mapping[str, Any],
     rolling: Mapping[str, Any],
     progress: bool,
@@ -69,9 +69,7 @@ def compare_discounted(
     return {name: done[name][0] for name in policies}, rank_means(means)
 
 
-def _value(
-    env: Env, policy: Policy, learning: Any, rolling: Any
-) -> tuple[PolicyValue, Mean | None]:
+def _value(env: Env, policy: Actor, learning: Any, rolling: Any) -> tuple[PolicyValue, Mean | None]:
     began = time.perf_counter()
     estimate, problem = _learned(env, policy, learning)
     learned, certain = time.perf_counter(), estimate is not None and _draws_nothing(env, policy)
@@ -109,9 +107,9 @@ def _value(
     return replace(result, **sketched, problem=problem), rolled
 
 
-def _learned(env: Env, policy: Policy, options: Any) -> tuple[Estimate | None, str | None]:
+def _learned(env: Env, policy: Actor, options: Any) -> tuple[Estimate | None, str | None]:
     """The estimate, and what is wrong with it. The caller warns of that, with the policy's name."""
-    if policy._remembers:
+    if policy.has_memory:
         return None, NO_STATE_VALUES
     if (gamma := options["gamma"]) < 1:
         # A long episode spends its steps where the start states' values do not depend on them.
@@ -122,11 +120,11 @@ def _learned(env: Env, policy: Policy, options: Any) -> tuple[Estimate | None, s
             estimate = evaluate(env, policy, **options | {"agent": copy.deepcopy(options["agent"])})
     except DivergenceError as error:
         return None, str(error)
-    require_one_signal(estimate._signal_shape, "compare")
+    require_one_signal(estimate.signal_shape, "compare")
     return estimate, estimate.problem
 
 
-def _draws_nothing(env: Env, policy: Policy) -> bool:
+def _draws_nothing(env: Env, policy: Actor) -> bool:
     """Whether nothing is random in an env that has just been run, nor in the policy.
 
     Only then are identical returns exact. Whatever might be random is taken to be.

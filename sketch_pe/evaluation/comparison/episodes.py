@@ -14,12 +14,12 @@ from sketch_pe.evaluation.comparison.workers import Workers
 from sketch_pe.evaluation.episodic.means import Mean, mean_of
 from sketch_pe.evaluation.episodic.playing import Played, Rules, Turn, play
 from sketch_pe.evaluation.episodic.run import StateValuer
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.base import Actor
 
 
 def compare_episodes(
     workers: Workers,
-    policies: Mapping[str, Policy],
+    policies: Mapping[str, Actor],
     rules: Rules,
     budget: tuple[float, float],
     early_stop: bool,
@@ -65,7 +65,7 @@ def compare_episodes(
     return results, ranking_of(runners, means)
 
 
-def _play(env: Env, policy: Policy, **options: Any) -> tuple[Played, Policy]:
+def _play(env: Env, policy: Actor, **options: Any) -> tuple[Played, Actor]:
     """The policy comes back too, or one with a generator of its own would repeat its draws."""
     return play(env, policy, **options), policy
 

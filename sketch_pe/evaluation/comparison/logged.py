@@ -6,10 +6,10 @@ from typing import Any
 from scipy.special import ndtri
 
 from sketch_pe.core.report import Interval
-from sketch_pe.evaluation.action_values.run import score_policies
 from sketch_pe.evaluation.comparison.ranking import Ranking, rank
 from sketch_pe.evaluation.comparison.results import PolicyValue
 from sketch_pe.evaluation.episodic.means import RISK
+from sketch_pe.evaluation.ope.run import score_policies
 
 
 def compare_on_log(

@@ -164,7 +164,7 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         seconds = [(each.seconds, each.monte_carlo_seconds) for each in self.values()]
         draw_comparison(panels, self._mode, self._records(), seconds, self._ranking)
 
-    def _export(self) -> State:
+    def export(self) -> State:
         kept = (*NUMBERS, *COUNTS, *INTERVALS, "problem", "stopped")
         policies = [
             {"name": name} | {key: getattr(each, key) for key in kept}
@@ -174,7 +174,7 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         return about | {"policies": policies, "ranking": self._ranking.export()}
 
     @classmethod
-    def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
         rows = [Saved(dict(each), "policies.") for each in saved.value("policies", list)]
         results = {row.value("name", str): _policy_value(row) for row in rows}
         ranking, mode = Ranking.rebuild(saved.part("ranking")), saved.value("mode", str)

@@ -10,6 +10,7 @@ import gymnasium as gym
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.checks import count
+from sketch_pe.core.problems import joined
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.types import FeaturesLike, Options, PolicyLike
 from sketch_pe.envs import time_limit
@@ -26,8 +27,8 @@ from sketch_pe.evaluation.warm_up import WarmUp
 from sketch_pe.sources.env_kinds import is_vec_env
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import DEFAULT_STEPS, is_log
-from sketch_pe.sources.policies.adapting import as_policy, is_model
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.adapting import as_actor, is_model
+from sketch_pe.sources.policies.base import Actor
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -160,7 +161,7 @@ class Contest:
     def _rules(self) -> Rules:
         return Rules(self.gamma, self.horizon, self.seed)
 
-    def checked(self, policies: Any) -> dict[str, Policy]:
+    def checked(self, policies: Any) -> dict[str, Actor]:
         if not (isinstance(policies, Mapping) and policies):
             raise ValueError(
                 f"policies must be a dict from names to policies, such as {{'ppo': model}}, "
@@ -174,7 +175,7 @@ class Contest:
                 )
             if has_env or is_model(policy):
                 with about(name):
-                    checked[name] = as_policy(policy, self.env, None, check=has_env)
+                    checked[name] = as_actor(policy, self.env, None, check=has_env)
         return checked
 
     def run(self, policies: Any) -> Comparison:
@@ -183,14 +184,14 @@ class Contest:
         checked = self.checked(policies)
         comparison = way(checked)
         for name, policy in checked.items():
-            if isinstance(policy, Policy) and (doubt := policy._doubt_in(self.env)):
+            if isinstance(policy, Actor) and (doubt := joined(policy.problems_in(self.env))):
                 comparison._doubt(name, doubt)
         for name, result in comparison.items():
             if result.problem:
                 warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)
         return comparison
 
-    def _on_log(self, policies: dict[str, Policy]) -> Comparison:
+    def _on_log(self, policies: dict[str, Actor]) -> Comparison:
         names = "gamma", "steps", "episodic", "seed", "progress"
         options = {name: getattr(self, name) for name in names} | self._learner
         results, ranking, gamma = compare_on_log(self.env, policies, **options)
@@ -198,7 +199,7 @@ class Contest:
         title = f"From a log: mean {measure}, gamma = {gamma:g}"
         return Comparison(results, gamma, title, ranking, "log")
 
-    def _by_episodes(self, policies: dict[str, Policy]) -> Comparison:
+    def _by_episodes(self, policies: dict[str, Actor]) -> Comparison:
         counted = self.n_states or self.n_rollouts
         episodes = max((self.n_states or 1) * (self.n_rollouts or 1), LEAST_EPISODES)
         steps = self.steps or (math.inf if counted else DEFAULT_STEPS)
@@ -220,7 +221,7 @@ class Contest:
             title += f", gamma = {self.gamma:g}"
         return Comparison(results, self.gamma, title, ranking, "episodic")
 
-    def _by_values(self, policies: dict[str, Policy]) -> Comparison:
+    def _by_values(self, policies: dict[str, Actor]) -> Comparison:
         shared, n_states = {"gamma": self.gamma, "seed": self.seed}, self.n_states
         learning = shared | self._learner | {"steps": self.steps}
         rolling = shared | {"n_states": n_states, "n_rollouts": self.n_rollouts}

@@ -129,7 +129,7 @@ class EpisodicEstimate(Estimate):
         about = f"episodes={self.episodes}, gamma={self.gamma}, steps={self.steps}"
         return f"EpisodicEstimate({about})"
 
-    def _export(self) -> State:
+    def export(self) -> State:
         value, (low, high) = self._mean
         episodic: State = {"value": value, "low": low, "high": high, "problem": self._doubt}
         episodic |= {"episodes": self.episodes, "steps": self.steps}
@@ -138,11 +138,11 @@ class EpisodicEstimate(Estimate):
         estimate, (space, limit, knots) = self._by_state
         episodic |= {"space": export_space(space), "limit": limit}
         if knots:
-            episodic |= {"knots": knots.knots, "features": knots.features._export()}
-        return Estimate._export(estimate) | {"episodic": episodic}
+            episodic |= {"knots": knots.knots, "features": knots.features.export()}
+        return Estimate.export(estimate) | {"episodic": episodic}
 
     @classmethod
-    def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
         part, values = saved.part("episodic"), None
         if part.has("space") or saved.has("agent"):
             limit, knots = count("limit", part.value("limit")) if part.has("limit") else None, None
@@ -153,7 +153,7 @@ class EpisodicEstimate(Estimate):
                     raise part.error("knots", "must be times in their order")
                 features = knots = AtKnots(inner, times)
             timed = Timed(rebuild_space(part.part("space")), limit, knots)
-            values = StateValues(estimate := Estimate._rebuild(saved, features), timed)
+            values = StateValues(estimate := Estimate.rebuild(saved, features), timed)
             if knots and knots.n_features != estimate.agent.n_features:
                 raise part.error("features", "does not match the weights")
         mean = part.number("value"), (low := part.number("low"), part.number("high", least=low))

@@ -17,8 +17,8 @@ from sketch_pe.core.seeds import derive_seed, env_seed
 from sketch_pe.envs import time_limit
 from sketch_pe.envs.base import Env
 from sketch_pe.sources.normalisers import normalisers_held
-from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.recorder import Recorder, as_reward
 
 # An interval needs this many episodes, so they are finished whatever the budget.
@@ -75,7 +75,7 @@ def play(
     could have come in any order (Glynn and Heidelberger, 1990). Finishing it would: a long episode
     is the likelier to be the last.
     """
-    began, actor, env = time.perf_counter(), as_policy(policy, env, None), rules.limited(env)
+    began, actor, env = time.perf_counter(), as_actor(policy, env, None), rules.limited(env)
     recorder, limit = Recorder(env.observation_space) if learn else None, time_limit(env)
     patience = limit or PATIENCE
     returns: list[float] = []
@@ -106,19 +106,19 @@ def discounted_sum(rewards: Any, gamma: float) -> float:
 
 
 def _episode(
-    env: Env, policy: Policy, seed: int, index: int, room: int, recorder: Recorder | None
+    env: Env, policy: Actor, seed: int, index: int, room: int, recorder: Recorder | None
 ) -> tuple[list[float], bool]:
     """Its rewards, and whether it ended. Policies share their own noise as well as the env's."""
     noise = derive_seed(seed, "episode's actions", index)
     env.action_space.seed(noise)
     _seed_global_streams(noise)
     observation, _ = env.reset(seed=env_seed(seed, "episode", index))
-    players = policy._seeded(noise)._players([env])
+    players = policy.seeded(noise).playing_in([env])
     rewards: list[Any] = []
     players.begin()
     if recorder:
         recorder.begin(observation)
-    step, act, finite = env.step, players.act, math.isfinite
+    step, act, finite = env.step, players.act_one, math.isfinite
     for _ in range(room):
         observation, reward, terminated, truncated, _ = step(act(observation))
         plain = isinstance(reward, float) and finite(reward)

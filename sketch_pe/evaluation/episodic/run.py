@@ -12,6 +12,7 @@ import numpy as np
 
 from sketch_pe.core.checks import count, unit_interval
 from sketch_pe.core.experience import Experience
+from sketch_pe.core.problems import joined
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import ARRAY_SPACES, Space, n_states
@@ -37,8 +38,8 @@ from sketch_pe.features.one_hot import OneHot
 from sketch_pe.sources.env_kinds import is_vector, representative_env, single_space
 from sketch_pe.sources.following import follow
 from sketch_pe.sources.opening import DEFAULT_STEPS
-from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.vec_normalize import below_normaliser
 
 # A space with at most this many states gets a value for each.
@@ -63,7 +64,7 @@ def evaluate_episodes(
     steps = count("steps", DEFAULT_STEPS if steps is None else steps)
     given, (env, policy) = env, below_normaliser(env, policy)
     valuer = StateValuer(env, rules, **learner)
-    actor = as_policy(policy, env, None)
+    actor = as_actor(policy, env, None)
     with progress_bar("Playing", steps, progress) as advance:
         if is_vector(env):
             played = _in_vector_env(env, policy, rules, steps, valuer.kept.add, advance)
@@ -74,7 +75,7 @@ def evaluate_episodes(
     mean = mean_of(played.returns)
     estimate = valuer.estimate(actor, mean, len(played.returns), played.steps)
     # If the policy itself is in doubt, the episode return must not be called sound.
-    estimate._doubt = actor._doubt_in(given) or estimate._doubt
+    estimate._doubt = joined(actor.problems_in(given)) or estimate._doubt
     return estimate
 
 
@@ -107,8 +108,8 @@ class StateValuer:
             WarmUp(Recipe(env, features=features, **self._options))
         self.kept = Kept(self._space)
 
-    def estimate(self, policy: Policy, mean: Mean, episodes: int, steps: int) -> EpisodicEstimate:
-        values, problem = (None, HAS_MEMORY) if policy._remembers else self._values()
+    def estimate(self, policy: Actor, mean: Mean, episodes: int, steps: int) -> EpisodicEstimate:
+        values, problem = (None, HAS_MEMORY) if policy.has_memory else self._values()
         summary = mean.value, mean.interval()
         return EpisodicEstimate(summary, episodes, steps, self._rules.gamma, values, problem)
 
@@ -118,7 +119,7 @@ class StateValuer:
         try:
             timed = self._timed(run, limit_of(run, stated))
             values, problem = learn_values(
-                run, timed, partial(self._learn, timed), self._rules.gamma, self._rules.seed
+                run, timed, partial(self.learn, timed), self._rules.gamma, self._rules.seed
             )
         except ValueError as error:
             # The episodes have been paid for, and their mean needs no learner.
@@ -135,7 +136,7 @@ class StateValuer:
             plain = Recipe(self._env, features=features, **self._options).features(run.origins())
         return Timed(space, limit, at_knots(plain, limit)) if limit else Timed(space, None)
 
-    def _learn(self, timed: Timed, steps: Experience) -> Estimate:
+    def learn(self, timed: Timed, steps: Experience) -> Estimate:
         env, features = self._env, self._features
         if timed.limit:
             env, features = gym.Env(), timed.knots

@@ -27,7 +27,7 @@ class AtKnots:
 
     def __call__(self, batch: Any) -> Any:
         observations, steps = zip(*batch, strict=True)
-        rows = self.features._encode(as_batch(self.features.space, list(observations)))
+        rows = self.features.encode(as_batch(self.features.space, list(observations)))
         plain = sparse.csr_array(public_rows(rows))
         shares = (np.interp(steps, self.knots, one) for one in np.eye(len(self.knots)))
         return sparse.hstack([sparse.diags_array(each) @ plain for each in shares], format="csr")

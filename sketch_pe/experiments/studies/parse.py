@@ -157,9 +157,9 @@ def _check(problem: Problem, grids: dict[str, Grid]) -> None:
         (step,) = open_source(env, policy, behaviour, 1, 0)
         with within("Features"):
             features = build_features(problem.features, env, 0, step.origins())
-            features._encode(step.observations)
+            features.encode(step.observations)
     d, n_states = features.n_features, truth.n_states or 0
-    n_bytes = (problem.steps + n_states) * (8.0 * features._row_entries + 100)
+    n_bytes = (problem.steps + n_states) * (8.0 * features.row_entries + 100)
     checks.require_memory(
         n_bytes + (48.0 * d * d if truth.score == "rmspbe" else 0),
         f"A run of {problem.steps:,} steps on {d:,} features",

@@ -21,7 +21,7 @@ from sketch_pe.experiments.studies.fingerprint import Fingerprint
 from sketch_pe.experiments.studies.own import Own, current_code, is_reference, reseeded, resolved
 from sketch_pe.experiments.studies.study import Truth
 from sketch_pe.experiments.studies.values import text
-from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.behaviour import behaviour_policy
 from sketch_pe.sources.policies.uniform import RandomPolicy
 
@@ -143,7 +143,7 @@ def parse_policy(key: str, entry: Any, env: Env) -> str | Own:
     found, name_given = resolved(entry)
     if isinstance(found, type):
         raise ValueError(f"{key} must be the policy itself, but {found.__name__} is a class.")
-    checked = as_policy(found, env, None)
+    checked = as_actor(found, env, None)
     if not callable(found) and hasattr(found, "save"):
         # An SB3 model also holds its env, its buffers and the time, none of which it acts by.
         found = checked

@@ -47,10 +47,10 @@ class SharedRun:
     def predictions(self, name: str, settings: Sequence[Setting]) -> Iterator[tuple[int, Matrix]]:
         """Each setting's index with its (checkpoints, probes) values, NaN once it has diverged."""
         kind = choose("agent", name, AGENTS)
-        groups = _groups(settings, kind._shared_option)
+        groups = _groups(settings, kind.shared_option)
         chunk, probes = self._chunk, self._probes
         pays = len(groups) >= CONFINING_PASSES and probes.shape[1] <= CONFINING_FEATURES
-        if kind._gains_by_confining and all(_ignores_basis(kind, each) for each in settings):
+        if kind.gains_by_confining and all(_ignores_basis(kind, each) for each in settings):
             if isinstance(probes, SparseRows):
                 chunk, probes = self._on_visited_features
             elif pays and all(each.get("trace") != "replacing" for each in settings):
@@ -65,11 +65,11 @@ class SharedRun:
             yield from zip(chain(*batch), chain(*results), strict=True)
 
     def _learner(self, kind: type[Learner], d: int, settings: Sequence[Setting]) -> Learner:
-        shared = kind._shared_option
+        shared = kind.shared_option
         fixed = {name: value for name, value in settings[0].items() if name != shared}
         learner = make_agent(kind.name, d, **({"seed": self._seed} | fixed))
         if shared:
-            learner._branch([setting.get(shared) for setting in settings])
+            learner.branch([setting.get(shared) for setting in settings])
         return learner
 
     def _follow(
@@ -93,7 +93,7 @@ class SharedRun:
             if not alive:
                 break
             with np.errstate(over="ignore", invalid="ignore"):
-                weights = [learner._branch_weights() for learner in alive.values()]
+                weights = [learner.branch_weights() for learner in alive.values()]
                 values = iter((probes @ np.hstack(weights)).T)
             for index in alive:
                 results[index][:, position] = [next(values) for _ in range(len(results[index]))]

@@ -75,7 +75,7 @@ class EncodedRun:
             experience = Experience.concatenate(list(source))
             sample = experience.origins(slice(WARM_UP_STEPS))
             self._features = build_features(problem.features, env, seed, sample)
-        rows = self._features._encode(experience.observations)
+        rows = self._features.encode(experience.observations)
         self._steps = experience.indexed(rows, problem.truth.gamma)
         self._probes, self._values, l1_norm = probes_of(truth, self._features)
         self._seed, self._checkpoints = derive_seed(seed, "agent"), problem.scored_steps
@@ -116,9 +116,9 @@ class EncodedRun:
 
     def _alone(self, grid: Grid, setting: Setting) -> Iterator[Vector]:
         """The user's own learner, which gets the steps in the blocks that `evaluate` gives."""
-        learner, size = as_learner(self._agent(grid, setting)), self._features._block_rows
-        for _ in pauses([self._steps], self._checkpoints, learner._learn, size):
-            yield learner._predict_rows(self._probes)
+        learner, size = as_learner(self._agent(grid, setting)), self._features.block_rows
+        for _ in pauses([self._steps], self._checkpoints, learner.learn, size):
+            yield learner.predict_rows(self._probes)
 
     def _tuned(self, grid: Grid, setting: Setting) -> Iterator[Vector]:
         """What is chosen depends on how many steps there are, so each checkpoint starts afresh."""
@@ -145,7 +145,7 @@ class EncodedRun:
 
         def learn(sample: Chunk) -> None:
             start = time.thread_time()
-            learner._learn(sample)
+            learner.learn(sample)
             _ = agent.weights
             times.append(time.thread_time() - start)
 

@@ -98,7 +98,7 @@ def probes_of(record: Record, features: Features) -> Probes:
     observations = observations_of(record, features.space)
     if "values" not in record:
         return _bellman_probes(record, features, observations)
-    rows = features._encode(observations)
+    rows = features.encode(observations)
     return Probes(rows, np.array(record["values"]), float(_l1_norms(rows).mean()))
 
 
@@ -109,7 +109,7 @@ def _bellman_probes(record: Record, features: Features, observations: Any) -> Pr
     for start in range(0, len(record["share"]), BLOCK_ROWS):
         block = (np.array(record[name][start : start + BLOCK_ROWS]) for name in STEP_COLUMNS)
         source, reached, reward, discount, rho, share = block
-        rows, next_rows = (features._encode(picked(observations, at)) for at in (source, reached))
+        rows, next_rows = (features.encode(picked(observations, at)) for at in (source, reached))
         x: Any = public_rows(rows)
         left = (sparse.diags_array(share * rho) @ x).T
         a += left @ (x - sparse.diags_array(discount) @ public_rows(next_rows))

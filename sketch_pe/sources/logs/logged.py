@@ -6,6 +6,7 @@ from typing import Any
 
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience, first_steps
+from sketch_pe.core.problems import joined
 from sketch_pe.sources.logs.reader import LogReader
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.weighting import ActionProbabilities, place_in, weighted
@@ -41,7 +42,7 @@ class LoggedSource:
             None if policy is None else ActionProbabilities(role, policy, self.env, seed, log)
             for role, policy in (("target", target), ("behaviour", behaviour))
         )
-        of_target = self._target.policy._doubt_in(log.env) if self._target else None
+        of_target = joined(self._target.policy.problems_in(log.env)) if self._target else None
         self.doubt = " ".join(filter(None, [log.doubt, of_target])) or None
 
     def __iter__(self) -> Iterator[Experience]:

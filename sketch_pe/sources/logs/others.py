@@ -9,14 +9,15 @@ from gymnasium.spaces import Box, Discrete
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience, first_steps
+from sketch_pe.core.problems import joined
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import time_limit
 from sketch_pe.sources import weighting
 from sketch_pe.sources.env_kinds import representative_env, single_action_space, single_space
 from sketch_pe.sources.following import follow, require_raw_observations
 from sketch_pe.sources.opening import DEFAULT_STEPS, reader_of
-from sketch_pe.sources.policies.adapting import as_policy
-from sketch_pe.sources.policies.base import NEEDS_EPISODES, Policy
+from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.policies.base import NEEDS_EPISODES, Actor
 from sketch_pe.sources.vec_normalize import below_normaliser
 
 
@@ -50,21 +51,21 @@ class OthersSteps:
         if self._log:
             self._log.check_features(features)
 
-    def target(self, given: Any) -> Policy:
+    def target(self, given: Any) -> Actor:
         policy = self._adapted(given, "target")
-        if policy._remembers:
+        if policy.has_memory:
             raise ValueError(NEEDS_EPISODES)
         weighting.require_unwatched(policy)
         require_raw_observations(self.env, policy)
         return policy
 
-    def doubt_of(self, policy: Policy) -> str | None:
-        return policy._doubt_in(self._given) if self._log else None
+    def doubt_of(self, policy: Actor) -> str | None:
+        return joined(policy.problems_in(self._given)) if self._log else None
 
-    def _adapted(self, given: Any, role: str) -> Policy:
+    def _adapted(self, given: Any, role: str) -> Actor:
         if not self._log:
             _, given = below_normaliser(self._given, given)
-        return as_policy(given, self.env, derive_seed(self._seed, role), check=not self.inferred)
+        return as_actor(given, self.env, derive_seed(self._seed, role), check=not self.inferred)
 
     def __iter__(self) -> Iterator[Experience]:
         if not self._log:
@@ -77,16 +78,16 @@ class OthersSteps:
         policy, space, place = self._behaviour, self.action_space, weighting.place_in(steps)
         chances = steps.probability
         if policy is not None:
-            if policy._remembers or getattr(policy, "watched", None):
+            if policy.has_memory or getattr(policy, "watched", None):
                 return None
             seen = weighting.as_given(steps.origins(), self.observation_space)
-            if isinstance(space, Discrete) and policy._gives_probabilities:
+            if isinstance(space, Discrete) and policy.gives_probabilities:
                 n, taken = int(space.n), np.ravel(steps.actions).astype(int) - space.start  # type: ignore[arg-type]
                 table = weighting.probability_table(
                     "behaviour", policy, seen, n, place, self.inferred
                 )
                 chances = table[np.arange(steps.steps), taken]
-            elif (logs := policy._log_probabilities(seen, steps.actions)) is not None:
+            elif (logs := policy.log_prob(seen, steps.actions)) is not None:
                 chances = np.exp(np.clip(logs, -700, 700)) * np.isfinite(logs)
         if chances is None:
             return None

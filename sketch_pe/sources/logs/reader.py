@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from sketch_pe.core.experience import Experience
-from sketch_pe.core.shelf import Shelf
 from sketch_pe.core.spaces import Space
+from sketch_pe.core.spill_list import SpillList
 from sketch_pe.sources.logs.description import Spaces
 from sketch_pe.sources.logs.inference import Extent, unflattened
 from sketch_pe.sources.logs.linking import Linker
@@ -63,7 +63,7 @@ class HeldRows:
         *,
         scalar: bool = False,
     ) -> None:
-        self._pieces: Shelf[Experience] = Shelf()
+        self._pieces: SpillList[Experience] = SpillList()
         self._rows = self.steps = self._ended = 0
         self._largest_chance: tuple[float, int] = (0.0, 0)
         linker, order = Linker(naming), OrderCheck()

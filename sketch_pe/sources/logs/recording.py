@@ -19,7 +19,7 @@ from sketch_pe.envs.base import Env
 from sketch_pe.sources import weighting
 from sketch_pe.sources.collect import collect
 from sketch_pe.sources.logs.minari_writing import Piece, Writer
-from sketch_pe.sources.policies.adapting import as_policy
+from sketch_pe.sources.policies.adapting import as_actor
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -129,18 +129,18 @@ def _check_env(env: Env) -> None:
 
 
 def _likelihood(env: Env, policy: Any, seed: int | None) -> Likelihood:
-    actor, space = as_policy(policy, env, seed), env.action_space
+    actor, space = as_actor(policy, env, seed), env.action_space
 
     def of_vectors(steps: Experience, place: weighting.Place) -> Vector | None:
         seen = weighting.as_given(steps.origins(), env.observation_space)
-        logs = None if actor._remembers else actor._log_probabilities(seen, steps.actions)
+        logs = None if actor.has_memory else actor.log_prob(seen, steps.actions)
         if logs is None:
             return None
         return weighting.possible(np.exp(logs), place, density=isinstance(space, Box))
 
     if not isinstance(space, Discrete):
         return of_vectors
-    if actor._gives_probabilities:
+    if actor.gives_probabilities:
         table = weighting.ActionProbabilities("behaviour", policy, env, seed)
         return lambda steps, place: weighting.possible(table.of(steps, place), place)
     warnings.warn(

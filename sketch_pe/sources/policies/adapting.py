@@ -1,4 +1,4 @@
-"""From whatever a user gives as a policy to a `Policy`."""
+"""From whatever a user gives as a policy to a `Actor`."""
 
 from types import MethodType
 from typing import Any
@@ -10,14 +10,14 @@ from sketch_pe.sources.env_kinds import (
     single_action_space,
     single_space,
 )
-from sketch_pe.sources.policies.base import FunctionPolicy, Policy
+from sketch_pe.sources.policies.base import Actor, FunctionPolicy
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, behaviour_policy
 from sketch_pe.sources.policies.calling import is_module
 from sketch_pe.sources.policies.copying import out_of_training
 from sketch_pe.sources.policies.predicting import predicting, predicts_with_state
 
 
-def as_policy(policy: Any, env: Any, seed: int | None, *, check: bool = True) -> Policy:
+def as_actor(policy: Any, env: Any, seed: int | None, *, check: bool = True) -> Actor:
     """Whatever a user may give as a policy, for any kind of env.
 
     Given a seed, it draws nothing from the original's generators, unless they are the user's own.
@@ -26,20 +26,20 @@ def as_policy(policy: Any, env: Any, seed: int | None, *, check: bool = True) ->
     if policy is None:
         policy = behaviour_policy(representative_env(env))
     elif isinstance(policy, BehaviourPolicy):
-        policy = policy._acting_in(representative_env(env))
-    elif not isinstance(policy, Policy):
+        policy = policy.acting_in(representative_env(env))
+    elif not isinstance(policy, Actor):
         policy = _adapted(policy, env)
-    assert isinstance(policy, Policy)
+    assert isinstance(policy, Actor)
     if check:
-        policy._check_fits(env)
-    return policy if seed is None else policy._seeded(derive_seed(seed, "policy"))
+        policy.check_fits(env)
+    return policy if seed is None else policy.seeded(derive_seed(seed, "policy"))
 
 
 def is_model(policy: object) -> bool:
     return is_instance(policy, "stable_baselines3.common.base_class", "BaseAlgorithm")
 
 
-def _adapted(given: Any, env: Any) -> Policy:
+def _adapted(given: Any, env: Any) -> Actor:
     if is_model(given):
         from sketch_pe.sources.policies.sb3 import acting
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.global_streams import GlobalStreams
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.types import Action, Observation, Observations
 from sketch_pe.envs.base import Env
 from sketch_pe.sources.policies.calling import Caller, forgetter
@@ -29,11 +30,11 @@ NEEDS_EPISODES = (
 Slots = Sequence[int] | None
 
 
-class Policy:
+class Actor:
     """`policy(observation) -> action`. A batch is laid out as `Experience.observations` is."""
 
     # Whether its actions depend on the episode so far.
-    _remembers = False
+    has_memory = False
     # The first of its Discrete actions.
     _start = 0
     # Unseeded, for a policy that has generators of its own.
@@ -54,26 +55,26 @@ class Policy:
             "probabilities(observations) that returns an (n, n_actions) array."
         )
 
-    def _log_probabilities(self, observations: Any, actions: Any) -> Vector | None:
+    def log_prob(self, observations: Any, actions: Any) -> Vector | None:
         """Of each action at its observation, or None if the policy cannot say.
 
         In a Box this is a density, times the mass of each coordinate that lies on a bound.
         """
-        if not self._gives_probabilities:
+        if not self.gives_probabilities:
             return None
         table, taken = self.probabilities(observations), np.ravel(actions).astype(int) - self._start
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(table[np.arange(len(table)), taken]))
 
-    def _players(self, envs: Any) -> "Players":
+    def playing_in(self, envs: Any) -> "Players":
         """This policy at work in a list of single envs, or in a vector env."""
         return Players(self, envs)
 
-    def _drawing(self) -> GlobalStreams:
+    def drawing(self) -> GlobalStreams:
         """The context in which the policy's seed covers what it draws from global generators."""
         return self._streams
 
-    def _seeded(self, seed: int) -> Self:
+    def seeded(self, seed: int) -> Self:
         """A copy with its own random stream."""
         twin = copy.copy(self)
         twin._seed(seed)
@@ -82,25 +83,25 @@ class Policy:
     def _seed(self, seed: int | None) -> None:
         """Start a new random stream, in objects that no copy shares."""
 
-    def _check_fits(self, env: Env) -> None:
+    def check_fits(self, env: Env) -> None:
         """Raise ValueError if this policy is known not to suit `env`."""
 
-    def _doubt_in(self, env: Any) -> str | None:
+    def problems_in(self, env: Any) -> list[Problem]:
         """Why it may not act in this env or log as it was trained to, if there is a reason."""
-        return None
+        return []
 
-    def _as_trained(self) -> "Policy | None":
+    def as_trained(self) -> "Actor | None":
         """This policy less its statistics, on what a VecNormalize returns. None if it needs raw."""
         return None
 
     @property
-    def _batched(self) -> bool:
+    def batched(self) -> bool:
         """Whether `actions` is worth gathering a batch for."""
-        return type(self).actions is not Policy.actions
+        return type(self).actions is not Actor.actions
 
     @property
-    def _gives_probabilities(self) -> bool:
-        return type(self).probabilities is not Policy.probabilities
+    def gives_probabilities(self) -> bool:
+        return type(self).probabilities is not Actor.probabilities
 
 
 class Players:
@@ -112,12 +113,12 @@ class Players:
     def __init__(self, policy: Any, envs: Any) -> None:
         self.policy, self.size = policy, len(envs) if isinstance(envs, Sequence) else envs.num_envs
         # The action in slot 0. It is the policy's own method where it can be, to spare a call.
-        self.act: Callable[[Any], Any] = policy.__call__ if type(self) is Players else self._act
+        self.act_one: Callable[[Any], Any] = policy.__call__ if type(self) is Players else self._act
 
     def begin(self, slot: int = 0) -> None:
         """A new episode starts in this slot."""
 
-    def actions(self, observations: Any, slots: Slots = None) -> Any:
+    def act(self, observations: Any, slots: Slots = None) -> Any:
         """An action for each observation. They come from `slots`, by default all in order."""
         return self._actions(observations, range(self.size) if slots is None else slots)
 
@@ -130,7 +131,7 @@ class Players:
         return action.item() if isinstance(action, np.generic) else action
 
 
-class FunctionPolicy(Policy):
+class FunctionPolicy(Actor):
     """A user's callable, with its own `actions` and `probabilities` methods if it has them.
 
     One that has a `reset()` method has memory.
@@ -138,14 +139,14 @@ class FunctionPolicy(Policy):
 
     def __init__(self, function: Callable[[Any], Any], action_space: gym.Space[Any]) -> None:
         self.function, self._caller = function, Caller(action_space)
-        self._remembers = forgetter(function) is not None
+        self.has_memory = forgetter(function) is not None
         self._start = int(np.min(getattr(action_space, "start", 0)))
 
     def __call__(self, observation: Any) -> Any:
         return self._caller.action(self.function, observation)
 
     def actions(self, observations: Any) -> Any:
-        if self._remembers:
+        if self.has_memory:
             raise ValueError(NEEDS_EPISODES)
         with self._streams:
             if method := self._offered("actions"):
@@ -153,32 +154,32 @@ class FunctionPolicy(Policy):
             return self._caller.actions(self.function, observations)
 
     def probabilities(self, observations: Any) -> Matrix:
-        if self._remembers:
+        if self.has_memory:
             raise ValueError(NEEDS_EPISODES)
         method = self._offered("probabilities") or super().probabilities
         table = self._caller.without_tensors(method(observations))
         return finite_array("The policy's probabilities", table)
 
-    def _players(self, envs: Any) -> Players:
-        if self._remembers:
+    def playing_in(self, envs: Any) -> Players:
+        if self.has_memory:
             return Copies(self, envs)
         players = Players(self, envs)
-        players.act = partial(self._caller.action, self.function)
+        players.act_one = partial(self._caller.action, self.function)
         return players
 
     def _seed(self, seed: int | None) -> None:
         self._streams = GlobalStreams(seed)
 
-    def _as_trained(self) -> Policy:
+    def as_trained(self) -> Actor:
         return self
 
     @property
-    def _batched(self) -> bool:
-        return not self._remembers and (self._caller.batched or bool(self._offered("actions")))
+    def batched(self) -> bool:
+        return not self.has_memory and (self._caller.batched or bool(self._offered("actions")))
 
     @property
-    def _gives_probabilities(self) -> bool:
-        return not self._remembers and self._offered("probabilities") is not None
+    def gives_probabilities(self) -> bool:
+        return not self.has_memory and self._offered("probabilities") is not None
 
     def _offered(self, name: str) -> Any:
         method = getattr(self.function, name, None)

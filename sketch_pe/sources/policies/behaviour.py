@@ -16,10 +16,10 @@ from sketch_pe.core.types import Action, Observation, Observations
 from sketch_pe.envs import builtin, plain_builtin, wrappers_of
 from sketch_pe.envs.base import BuiltinEnv, Env, as_members
 from sketch_pe.envs.simulation import Model, explored
-from sketch_pe.sources.policies.base import Players, Policy
+from sketch_pe.sources.policies.base import Actor, Players
 
 
-class BehaviourPolicy(Policy):
+class BehaviourPolicy(Actor):
     """A built-in env's own policy: its `behave` rule, or with chance ε a uniform action.
 
     Where wrappers change the observations, a call ignores its argument and reads the env beneath.
@@ -60,22 +60,22 @@ class BehaviourPolicy(Policy):
         return chances
 
     @property
-    def _gives_probabilities(self) -> bool:
+    def gives_probabilities(self) -> bool:
         return bool(self._n_actions)
 
-    def _players(self, envs: Any) -> Players:
+    def playing_in(self, envs: Any) -> Players:
         return Watchers(self, envs) if self.watched else Players(self, envs)
 
     def _seed(self, seed: int | None) -> None:
         self.rng = generator(seed, "behaviour")
 
-    def _acting_in(self, env: Env) -> Self:
+    def acting_in(self, env: Env) -> Self:
         """This policy and its random stream, looking beneath `env`'s wrappers if it must."""
         twin = copy.copy(self)
-        twin.watched = builtin(env) if self._suits(env) and _changes_observations(env) else None
+        twin.watched = builtin(env) if self.suits(env) and _changes_observations(env) else None
         return twin
 
-    def _suits(self, env: Env) -> bool:
+    def suits(self, env: Env) -> bool:
         core = builtin(env)
         return (
             type(core) is type(self.core)
@@ -104,8 +104,8 @@ class Watchers(Players):
 
     def __init__(self, policy: BehaviourPolicy, envs: Sequence[Env]) -> None:
         super().__init__(policy, envs)
-        self._twins = [policy._acting_in(env) for env in envs]
-        self.act = self._twins[0].__call__
+        self._twins = [policy.acting_in(env) for env in envs]
+        self.act_one = self._twins[0].__call__
 
     def _actions(self, observations: Any, slots: Sequence[int]) -> Any:
         return [self._twins[slot](each) for slot, each in zip(slots, observations, strict=True)]
@@ -132,13 +132,13 @@ def behaviour_policy(env: Env, *, seed: int | None = None) -> BehaviourPolicy:
             f"{env} is not a sketch_pe env, so it has no behaviour policy. "
             "Pass a policy: a function from observation to action, or an SB3 model."
         )
-    return BehaviourPolicy(core, seed)._acting_in(env)
+    return BehaviourPolicy(core, seed).acting_in(env)
 
 
-def compiled_model(env: Env, policy: Policy) -> Model | None:
+def compiled_model(env: Env, policy: Actor) -> Model | None:
     """What the compiled loops need, if they would do just what stepping `env` does."""
     core = plain_builtin(env)
-    if core is None or type(policy) is not BehaviourPolicy or not policy._suits(env):
+    if core is None or type(policy) is not BehaviourPolicy or not policy.suits(env):
         return None
     if not all(hasattr(each, "py_func") for each in (core.start, core.advance, core.behave)):
         return None

@@ -36,7 +36,7 @@ class _Writer(pickle.Pickler):
 
     def persistent_id(self, part: Any) -> int | None:
         # One of our own policies, if it has no memory, holds only weights and a random stream.
-        is_ours = hasattr(type(part), "_remembers") and not part._remembers
+        is_ours = hasattr(type(part), "has_memory") and not part.has_memory
         if (
             is_ours
             or isinstance(part, SHARED)

@@ -15,10 +15,10 @@ from sketch_pe.envs.base import Env
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
 from sketch_pe.sources.env_kinds import single_space
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.base import Actor
 
 
-class GreedyPolicy(Policy):
+class GreedyPolicy(Actor):
     """Takes the action with the largest Q(s, a) = features(s) · weights[:, a].
 
     Attributes:
@@ -41,15 +41,15 @@ class GreedyPolicy(Policy):
         return f"GreedyPolicy({len(self._tried)} actions on {self.features})"
 
     def __call__(self, observation: Observation) -> int:
-        rows = self.features._encode(batch_of_one(self.features.space, observation))
+        rows = self.features.encode(batch_of_one(self.features.space, observation))
         return self._start + int((rows @ self.weights + self._barred).argmax())
 
     def q_values(self, observations: Observations) -> Matrix:
         """Q for each of n `observations`, as (n, n_actions): −∞ for an action never tried."""
-        batch, size = as_batch(self.features.space, observations), self.features._block_rows
+        batch, size = as_batch(self.features.space, observations), self.features.block_rows
         values = np.empty((len(batch), len(self._tried)))
         for start in range(0, len(batch), size):
-            rows = self.features._encode(batch[start : start + size])
+            rows = self.features.encode(batch[start : start + size])
             values[start : start + size] = rows @ self.weights + self._barred
         return values
 
@@ -61,19 +61,19 @@ class GreedyPolicy(Policy):
         """A row for each of `observations`, with 1 for the best action and 0 for the others."""
         return np.eye(len(self._tried))[self.actions(observations) - self._start]
 
-    def _check_fits(self, env: Env) -> None:
+    def check_fits(self, env: Env) -> None:
         own = Discrete(len(self._tried), start=self._start)
         actions = action_space_of(env)
         alike = isinstance(actions, Discrete) and (actions.n, actions.start) == (own.n, own.start)
         if not (alike and _layout(single_space(env)) == _layout(self.features.space)):
             raise _misfit(self.features.space, own, env)
 
-    def _export(self) -> State:
-        parts = {"features": self.features._export(), "weights": self.weights}
+    def export(self) -> State:
+        parts = {"features": self.features.export(), "weights": self.weights}
         return parts | {"tried": self._tried, "start": self._start}
 
     @classmethod
-    def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
         encoder = rebuild_features(saved.part("features"), features)
         tried = saved.array("tried", (None,), np.bool_)
         if not tried.any():
@@ -82,7 +82,7 @@ class GreedyPolicy(Policy):
         return cls(encoder, weights, tried, saved.value("start", int))
 
 
-class LinearPolicy(Policy):
+class LinearPolicy(Actor):
     """u = gain · x. In `sketch_pe/LQR-v0`, `true_values` gives its value in closed form.
 
     Args:
@@ -111,16 +111,16 @@ class LinearPolicy(Policy):
         """An action for each of n `observations`, as (n, m)."""
         return np.asarray(as_batch(self._space, observations) @ self.gain.T, np.float32)
 
-    def _check_fits(self, env: Env) -> None:
+    def check_fits(self, env: Env) -> None:
         (m, n), actions = self.gain.shape, action_space_of(env)
         if not isinstance(actions, Box) or (actions.shape, single_space(env).shape) != ((m,), (n,)):
             raise _misfit(f"vectors of {n}", f"vectors of {m}", env)
 
-    def _export(self) -> State:
+    def export(self) -> State:
         return {"gain": self.gain}
 
     @classmethod
-    def _rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
         if features is not None:
             raise ValueError("The file holds a linear policy, with no features. Leave them out.")
         return cls(saved.array("gain", (None, None)))

@@ -8,9 +8,10 @@ from gymnasium.spaces import Dict
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import finite_array
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import Space
 from sketch_pe.envs.base import Env
-from sketch_pe.sources.policies.base import Players, Policy
+from sketch_pe.sources.policies.base import Actor, Players
 
 
 class Statistics:
@@ -93,12 +94,12 @@ def _stacking(frame: Any, stack: Any) -> tuple[int, int] | None:
     return None
 
 
-class Normalised(Policy):
+class Normalised(Actor):
     """Shows `policy` each observation as the statistics would have it."""
 
-    def __init__(self, policy: Policy, statistics: Statistics) -> None:
+    def __init__(self, policy: Actor, statistics: Statistics) -> None:
         self._policy, self._statistics = policy, statistics
-        self._remembers, self._start = policy._remembers, policy._start
+        self.has_memory, self._start = policy.has_memory, policy._start
         self._streams = policy._streams
 
     def reset(self) -> None:
@@ -114,33 +115,33 @@ class Normalised(Policy):
     def probabilities(self, observations: Any) -> Matrix:
         return self._policy.probabilities(self._statistics.normalise(observations))
 
-    def _log_probabilities(self, observations: Any, actions: Any) -> Vector | None:
-        return self._policy._log_probabilities(self._statistics.normalise(observations), actions)
+    def log_prob(self, observations: Any, actions: Any) -> Vector | None:
+        return self._policy.log_prob(self._statistics.normalise(observations), actions)
 
-    def _players(self, envs: Any) -> Players:
+    def playing_in(self, envs: Any) -> Players:
         return Normalising(self, envs)
 
     def _seed(self, seed: int | None) -> None:
         assert seed is not None
-        self._policy = self._policy._seeded(seed)
+        self._policy = self._policy.seeded(seed)
         self._streams = self._policy._streams
 
-    def _check_fits(self, env: Env) -> None:
-        self._policy._check_fits(env)
+    def check_fits(self, env: Env) -> None:
+        self._policy.check_fits(env)
 
-    def _doubt_in(self, env: Any) -> str | None:
-        return self._policy._doubt_in(env)
+    def problems_in(self, env: Any) -> list[Problem]:
+        return self._policy.problems_in(env)
 
-    def _as_trained(self) -> Policy:
+    def as_trained(self) -> Actor:
         return self._policy
 
     @property
-    def _batched(self) -> bool:
-        return self._policy._batched
+    def batched(self) -> bool:
+        return self._policy.batched
 
     @property
-    def _gives_probabilities(self) -> bool:
-        return self._policy._gives_probabilities
+    def gives_probabilities(self) -> bool:
+        return self._policy.gives_probabilities
 
 
 class Normalising(Players):
@@ -148,7 +149,7 @@ class Normalising(Players):
 
     def __init__(self, policy: Normalised, envs: Any) -> None:
         super().__init__(policy, envs)
-        self._inner, self._ages = policy._policy._players(envs), np.zeros(self.size, int)
+        self._inner, self._ages = policy._policy.playing_in(envs), np.zeros(self.size, int)
 
     def begin(self, slot: int = 0) -> None:
         self._ages[slot] = 0
@@ -157,4 +158,4 @@ class Normalising(Players):
     def _actions(self, observations: Any, slots: Sequence[int]) -> Any:
         seen = self.policy._statistics.normalise(observations, self._ages[list(slots)])
         self._ages[list(slots)] += 1
-        return self._inner.actions(seen, slots)
+        return self._inner.act(seen, slots)

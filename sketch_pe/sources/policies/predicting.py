@@ -9,7 +9,7 @@ import numpy as np
 
 from sketch_pe.core.global_streams import GlobalStreams
 from sketch_pe.core.spaces import Space
-from sketch_pe.sources.policies.base import NEEDS_EPISODES, FunctionPolicy, Players, Policy
+from sketch_pe.sources.policies.base import NEEDS_EPISODES, Actor, FunctionPolicy, Players
 from sketch_pe.sources.policies.calling import Caller, forgetter, stacked
 from sketch_pe.sources.policies.copying import contents
 
@@ -19,7 +19,7 @@ def predicts_with_state(thing: object) -> bool:
     return inspect.isroutine(method) and "state" in inspect.signature(method).parameters
 
 
-def predicting(predictor: Any, observation_space: Space, action_space: Space) -> Policy:
+def predicting(predictor: Any, observation_space: Space, action_space: Space) -> Actor:
     """It has memory if `predict` returns a state, or keeps something in the object itself."""
     policy, space = PredictingPolicy(predictor, action_space), copy.deepcopy(observation_space)
     space.seed(0)
@@ -29,11 +29,11 @@ def predicting(predictor: Any, observation_space: Space, action_space: Space) ->
             policy(space.sample())
             held.append(contents(predictor))
     keeps_its_own = len(set(held)) > 1 or forgetter(predictor) is not None
-    policy._remembers = keeps_its_own or policy._state is not None
+    policy.has_memory = keeps_its_own or policy._state is not None
     return FunctionPolicy(policy, action_space) if keeps_its_own else policy
 
 
-class PredictingPolicy(Policy):
+class PredictingPolicy(Actor):
     """Each episode starts from the state None."""
 
     def __init__(self, predictor: Any, action_space: Space) -> None:
@@ -53,7 +53,7 @@ class PredictingPolicy(Policy):
         return actions[0].item() if actions.ndim == 1 else actions[0]
 
     def actions(self, observations: Any) -> Any:
-        if self._remembers:
+        if self.has_memory:
             raise ValueError(NEEDS_EPISODES)
         return self._step(observations, None, [False] * len(observations))[0]
 
@@ -73,13 +73,13 @@ class PredictingPolicy(Policy):
         steps = [self._step([observation], state, [state is None]) for observation, state in pairs]
         return np.concatenate([actions for actions, _ in steps]), [state for _, state in steps]
 
-    def _players(self, envs: Any) -> Players:
-        return (WithStates if self._remembers else Players)(self, envs)
+    def playing_in(self, envs: Any) -> Players:
+        return (WithStates if self.has_memory else Players)(self, envs)
 
     def _seed(self, seed: int | None) -> None:
         self._streams = GlobalStreams(seed)
 
-    def _as_trained(self) -> Policy:
+    def as_trained(self) -> Actor:
         return self
 
 

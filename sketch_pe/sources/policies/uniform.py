@@ -5,10 +5,10 @@ from typing import Any
 
 from sketch_pe.core.seeds import seed_space
 from sketch_pe.core.spaces import Space
-from sketch_pe.sources.policies.base import Policy
+from sketch_pe.sources.policies.base import Actor
 
 
-class RandomPolicy(Policy):
+class RandomPolicy(Actor):
     """Draws every action from the action space, whatever it observes."""
 
     def __init__(self, action_space: Space) -> None:

@@ -1,4 +1,4 @@
-"""An SB3 model as a `Policy`."""
+"""An SB3 model as a `Actor`."""
 
 import copy
 from typing import Any, Self
@@ -11,9 +11,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import finite_array
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.types import Action, Observation, Observations
-from sketch_pe.sources.policies.base import Players, Policy
+from sketch_pe.sources.policies.base import Actor, Players
 from sketch_pe.sources.policies.normalised import Normalised
 from sketch_pe.sources.policies.sb3.families import family_of, find_family, has_standard
 from sketch_pe.sources.policies.sb3.heads import Categorical, Gaussian
@@ -28,7 +29,7 @@ NOISE_ROWS = 256
 KERNEL_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
-class ModelPolicy(Policy):
+class ModelPolicy(Actor):
     """A model's policy as it was when this was made. Later training does not change it."""
 
     def __init__(self, model: Any, deterministic: bool, inputs: Inputs, seed: int | None) -> None:
@@ -85,7 +86,7 @@ class ModelPolicy(Policy):
         outputs = self._outputs(observations, masks)
         return self._head.act(outputs, self._noise(len(outputs)))
 
-    def _log_probabilities(self, observations: Any, actions: Any) -> Vector | None:
+    def log_prob(self, observations: Any, actions: Any) -> Vector | None:
         head = self._head
         is_point = isinstance(head.space, Box) and (
             self.deterministic or type(head) is not Gaussian
@@ -110,10 +111,10 @@ class ModelPolicy(Policy):
         expected = modes(model, self._network.inputs.prepare(batch))
         return self._head.has_modes(self._network(batch), expected)
 
-    def _players(self, envs: Any) -> Players:
+    def playing_in(self, envs: Any) -> Players:
         return WithMasks(self, envs) if self._masked else Players(self, envs)
 
-    def _as_trained(self) -> Self:
+    def as_trained(self) -> Self:
         if self._network.inputs.statistics is None:
             return self
         twin = copy.copy(self)
@@ -121,30 +122,31 @@ class ModelPolicy(Policy):
         twin._network.inputs = self._network.inputs.without_statistics()
         return twin
 
-    def _check_fits(self, env: Any) -> None:
+    def check_fits(self, env: Any) -> None:
         self._network.inputs.require_fit(env)
 
-    def _doubt_in(self, env: Any) -> str | None:
-        return self._network.inputs.doubt_in(env)
+    def problems_in(self, env: Any) -> list[Problem]:
+        message = self._network.inputs.doubt_in(env)
+        return [Problem("unnormalised", message)] if message else []
 
     @property
-    def _gives_probabilities(self) -> bool:
+    def gives_probabilities(self) -> bool:
         return self._chooses and not self._masked
 
 
-def policy_of(model: Any, deterministic: bool, inputs: Inputs, seed: int | None) -> Policy:
+def policy_of(model: Any, deterministic: bool, inputs: Inputs, seed: int | None) -> Actor:
     """Our fast copy of the model's policy if it is a true one, and otherwise the model's own."""
     family, statistics, fast = find_family(model), inputs.statistics, None
     if family and family.acts_as_usual():
         fast = ModelPolicy(model, deterministic, inputs, seed)
-        if not fast._as_trained()._acts_as(model):
+        if not fast.as_trained()._acts_as(model):
             fast = None
-    plain: Policy
+    plain: Actor
     if fast is None or not has_standard(model, "predict"):
         # An algorithm's own `predict` may differ just where no probe falls.
-        plain = ThroughModel(model, deterministic, inputs, seed, fast and fast._as_trained())
+        plain = ThroughModel(model, deterministic, inputs, seed, fast and fast.as_trained())
     elif statistics and statistics.lags:
-        plain = fast._as_trained()
+        plain = fast.as_trained()
     else:
         return fast
     return Normalised(plain, statistics) if statistics else plain
@@ -156,7 +158,7 @@ def policy(
     deterministic: bool = False,
     vec_normalize: VecNormalize | None = None,
     seed: int | None = None,
-) -> Policy:
+) -> Actor:
     """A snapshot of the policy of any SB3 or sb3-contrib model, on raw observations.
 
     Args:

@@ -13,8 +13,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.global_streams import GlobalStreams
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import NO_BOUND, Space, n_dimensions
-from sketch_pe.sources.policies.base import Players, Policy
+from sketch_pe.sources.policies.base import Actor, Players
 from sketch_pe.sources.policies.predicting import PredictingPolicy
 from sketch_pe.sources.policies.sb3.families import LIBRARIES, is_recurrent
 from sketch_pe.sources.policies.sb3.inputs import Inputs
@@ -42,8 +43,8 @@ class ThroughModel(PredictingPolicy):
         self._seed(seed)
         batch = probes(self._inputs.space)
         with GlobalStreams(0):
-            self._remembers = self._predict(batch[:1], None, [True])[1] is not None
-        if fast and (self._remembers or self._masked or not self._is_usual_at(batch)):
+            self.has_memory = self._predict(batch[:1], None, [True])[1] is not None
+        if fast and (self.has_memory or self._masked or not self._is_usual_at(batch)):
             self._fast = None
 
     def _seed(self, seed: int | None) -> None:
@@ -74,7 +75,7 @@ class ThroughModel(PredictingPolicy):
     def actions(self, observations: Any) -> Any:
         # On a batch, DQN explores in all rows or in none.
         explores = getattr(self._predictor, "exploration_rate", 0) and not self.deterministic
-        if explores and not self._remembers:
+        if explores and not self.has_memory:
             return np.array([self(observation) for observation in observations])
         return super().actions(observations)
 
@@ -92,7 +93,7 @@ class ThroughModel(PredictingPolicy):
 
     def probabilities(self, observations: Any) -> Matrix:
         space = self._action_space
-        if not self._gives_probabilities or not isinstance(space, Discrete):
+        if not self.gives_probabilities or not isinstance(space, Discrete):
             raise ValueError(
                 "This model's actions are not Discrete, or it chooses them in a way of its own: by "
                 "its memory, masks or `predict`. So there is no table of their probabilities."
@@ -101,12 +102,12 @@ class ThroughModel(PredictingPolicy):
             return np.asarray(np.eye(space.n)[self.actions(observations)])
         return np.asarray(self._copy_for(observations).probabilities(observations))
 
-    def _log_probabilities(self, observations: Any, actions: Any) -> Vector | None:
+    def log_prob(self, observations: Any, actions: Any) -> Vector | None:
         if self._fast is None:
-            return super()._log_probabilities(observations, actions)
-        return self._copy_for(observations)._log_probabilities(observations, actions)
+            return super().log_prob(observations, actions)
+        return self._copy_for(observations).log_prob(observations, actions)
 
-    def _copy_for(self, observations: Any) -> Policy:
+    def _copy_for(self, observations: Any) -> Actor:
         if not self._is_usual_at(observations):
             raise ValueError(
                 f"{type(self._predictor).__name__}.predict changes the policy's actions at some of "
@@ -131,18 +132,19 @@ class ThroughModel(PredictingPolicy):
                 answers.append([predict(batch, None, None, greedy)[0] for greedy in (True, False)])
         return np.array_equal(answers[0], answers[1])
 
-    def _players(self, envs: Any) -> Players:
-        return WithMasks(self, envs) if self._masked else super()._players(envs)
+    def playing_in(self, envs: Any) -> Players:
+        return WithMasks(self, envs) if self._masked else super().playing_in(envs)
 
-    def _check_fits(self, env: Any) -> None:
+    def check_fits(self, env: Any) -> None:
         self._inputs.require_fit(env)
 
-    def _doubt_in(self, env: Any) -> str | None:
-        return self._inputs.doubt_in(env)
+    def problems_in(self, env: Any) -> list[Problem]:
+        message = self._inputs.doubt_in(env)
+        return [Problem("unnormalised", message)] if message else []
 
     @property
-    def _gives_probabilities(self) -> bool:
-        known = self._fast or (self.deterministic and not (self._remembers or self._masked))
+    def gives_probabilities(self) -> bool:
+        known = self._fast or (self.deterministic and not (self.has_memory or self._masked))
         return bool(known) and isinstance(self._action_space, Discrete)
 
 

@@ -1,0 +1,110 @@
+"""Choosing among a policy's candidates, and measuring how far the choice can be trusted."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.checks import DivergenceError
+from sketch_pe.evaluation.intervals import RULE_OF_THREE
+from sketch_pe.evaluation.ope.fitting import Candidates, Fitting
+from sketch_pe.evaluation.ope.gaps import Gaps
+from sketch_pe.evaluation.ope.parts import FEWEST_EPISODES, Parts
+from sketch_pe.evaluation.ope.residuals import Residuals
+from sketch_pe.evaluation.ope.uncertainty import NORMAL, Uncertainty
+
+# Errors of approximation mostly cancel over a return. On trained policies, this share is left.
+MISFIT = 0.025
+# The log's edge is its most unusual states: this share of its steps, and at most so many.
+EDGE_SHARE, MOST_EDGE_STEPS = 0.01, 500
+# A mean TD error is real if it is this many standard errors from 0.
+SURE = 3.0
+
+
+class Judgement:
+    """The ridge with the least estimated squared error, and what is known of its solution.
+
+    Attributes:
+        index: Which candidate it is.
+        horizon: The policy's expected number of steps, discounted.
+        untried_share, thin_share, avoided_share: Of those steps. The last is for tables.
+        edge_share: Of those steps too. A fit cannot follow a policy out of the log's states, so
+            the visits of one that leaves them pile up on the outermost.
+        negative_share: Σ max(−w, 0)/Σw. A mean of logged steps has none; an extrapolation has.
+        blur: What the start value misses, going by the logged actions most like the policy's.
+        last_weight, last_error: Σw and Σwδ of the steps that terminate the longest episodes.
+        sharp: The uncertainty, but for the blur.
+    """
+
+    def __init__(self, fitting: Fitting, parts: Parts, own: Candidates, sums: Residuals) -> None:
+        basis, values, n = fitting.basis, own.start @ own.theta, len(fitting.ridges)
+        few = parts.n_starts if 1 < parts.n_starts < FEWEST_EPISODES else math.inf
+        influence = (sums.errors + sums.starts / math.sqrt(1 - 1 / few))[sums.group_steps > 0]
+        # A step's own fit hides the share h of its noise.
+        noise = sums.error_products.diagonal() / max(parts.steps - sums.leverage, 1)
+        hidden = noise * sums.squared_weight_leverage
+        self.index = at = _best_ridge(values[:n], influence[:, :n], hidden[:n])
+        self.theta, self.value = own.theta[:, at].copy(), float(values[at])
+        self.is_approximate, self.blur = basis.is_approximate, _blur(*sums.alike[:, at])
+        self.last_weight, self.last_error = sums.last[:, at]
+        self._weigh(sums, at, parts.steps)
+
+        # κu is what the log lacks of the policy's visits, and to first order it moves J by −κuᵀθ.
+        lacking, gaps = fitting.ridges[at] * fitting.penalty * own.dual[:, at], Gaps()
+        self.has_gaps = basis.is_table and not basis.terms.is_continuous
+        if self.has_gaps:
+            gaps = Gaps.of(fitting, self.theta, own.dual[:, at], lacking, parts.n_starts)
+            self.thin_share = gaps.missing / max(self.horizon, 1)
+        self.avoided_share = gaps.avoided / max(self.horizon, 1)
+        coarser = (values[at + n :: n] - values[at]) / math.sqrt(max(len(values) // n - 1, 1))
+        shifts = np.nan_to_num(np.append(coarser, [lacking @ self.theta, gaps.shift]))
+        # Where the log says nothing θ is 0, though the truth may be as large as θ is elsewhere.
+        roots = np.sqrt(fitting.penalty)
+        typical = np.linalg.norm((roots * self.theta)[1:]) / math.sqrt(max(sums.leverage, 1))
+        unknown = typical * np.linalg.norm(lacking / roots)
+        size = parts.sample.reward.std() or max(map(abs, parts.rewards)) or 1.0
+        floor = RULE_OF_THREE / NORMAL * size * abs(self.horizon) / max(self.effective_steps, 1)
+        apart = _squared_distance(sums.error_products[at::n, at::n]) / parts.steps
+        misfit = MISFIT * self.horizon * math.sqrt(np.clip(apart, 0, noise[at]))
+        unseen = max(math.hypot(math.sqrt(hidden[at]), misfit, unknown), floor)
+        self.sharp = Uncertainty(self.value, influence[:, at], shifts, unseen)
+        self.uncertainty = replace(self.sharp, shifts=np.append(shifts, self.blur))
+
+    def _weigh(self, sums: Residuals, at: int, steps: int) -> None:
+        self.horizon, ranked = float(sums.weight[at]), np.cumsum(sums.ranked_weight[:, at])
+        self.is_unstable = self.horizon <= 0
+        self.effective_steps = self.horizon**2 / max(sums.squared_weight[at], 1e-300)
+        self.negative_share = ranked[-1] / max(self.horizon, 1e-100) - 1
+        self.untried_share = sums.untried_visits[at] / sums.visits[at]
+        self.thin_share = sums.thin_visits[at] / sums.visits[at]
+        edge, rarer = min(EDGE_SHARE * steps, MOST_EDGE_STEPS), np.cumsum(sums.ranked_steps)
+        on_edge = np.interp(edge, np.append(0, rarer), np.append(0, ranked))
+        self.edge_share = on_edge / max(ranked[-1], 1e-100)
+
+
+def _squared_distance(products: Matrix) -> float:
+    """Σ(δ − δ′)² between the finest set's TD errors and the coarsest's, which gauges the misfit.
+
+    Σδ′² − Σδ² would not do: LSTD does not minimise Σδ², so a coarser set may well have less.
+    """
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(products[0, 0] - 2 * products[0, -1] + products[-1, -1]))
+
+
+def _blur(visits: float, weight: float, error: float, squares: float) -> float:
+    """The action's terms are smooth, or of low order, and Q may have a peak that they flatten."""
+    shown = error**2 - SURE**2 * squares
+    return math.copysign(math.sqrt(shown), error) * visits / weight if shown > 0 else 0.0
+
+
+def _best_ridge(values: Vector, influence: Matrix, unseen: Vector) -> int:
+    """Goldenshluger and Lepski's rule: a ridge's bias is what a smaller one shows beyond noise."""
+    with np.errstate(all="ignore"):
+        noise = np.linalg.norm(influence[:, :, None] - influence[:, None, :], axis=0)
+        shown = np.nan_to_num(abs(values[:, None] - values) - noise, nan=0, posinf=0, neginf=0)
+        bias = np.tril(np.maximum(shown, 0)).max(axis=1)
+        error = bias**2 + np.square(influence).sum(axis=0) + unseen + 0 * values
+    if not np.isfinite(error).any():
+        raise DivergenceError("The values overflowed. Rescale the rewards or the features.")
+    return int(np.argmin(np.where(np.isfinite(error), error, np.inf)))

@@ -1,0 +1,197 @@
+"""A log in parts of bounded size, and passes over them as joblib tasks."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from sketch_pe.core.arrays import Indices, Matrix
+from sketch_pe.core.experience import Experience, picked, step_columns
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spill_list import SpillList
+
+Result = TypeVar("Result")
+
+# These do not depend on the number of workers, so neither does the result.
+PART_STEPS, PART_ENTRIES, BLOCK_STEPS = 2**14, 2**21, 2048
+SAMPLE_STEPS = 8192
+MOST_THREADS, PARTS_A_WORKER = 8, 4
+# Episodes are the independent units if there are this many. Otherwise blocks of steps are.
+FEWEST_EPISODES, BLOCKS, MOST_GROUPS = 20, 40, 2048
+
+
+@dataclass
+class Part:
+    """Some steps, with what each policy would do there.
+
+    Attributes:
+        first: How many steps of the log come before these.
+        group: The independent unit that each step belongs to.
+        means: For each policy, the mean of ψ(a) at each observation.
+    """
+
+    steps: Experience
+    first: int
+    group: Indices
+    means: list[Matrix] = field(default_factory=list)
+
+    @property
+    def half(self) -> Indices:
+        """0 or 1 for each step, by a hash of its episode: loggers often take turns."""
+        mixed = self.steps.episode.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        return np.asarray(np.bitwise_count(mixed >> np.uint64(32)) % 2, np.int64)
+
+    def blocks(self) -> Iterator["Part"]:
+        for start in range(0, self.steps.steps, BLOCK_STEPS):
+            steps = self.steps.between(start, start + BLOCK_STEPS)
+            low = self.steps.source[start] - steps.source[0]
+            means = [each[low : low + len(steps.observations)] for each in self.means]
+            yield Part(steps, self.first + start, self.group[start : start + BLOCK_STEPS], means)
+
+
+class Parts:
+    """Reads a stream of about `expected` steps once, keeping it, a sample, and its outline.
+
+    Attributes:
+        sample: Steps drawn evenly from the whole, each apart from the others.
+        longest: The most steps that an episode had.
+        rewards: The least and the greatest.
+        cuts, ends: For each number of steps, how many episodes were cut there, and terminated.
+    """
+
+    def __init__(
+        self,
+        stream: Iterable[Experience],
+        expected: int,
+        seed: int | None,
+        advance: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        self._shelf: SpillList[Experience] = SpillList()
+        self.steps = self.n_starts = self.n_ended = self.longest = 0
+        self.rewards = (math.inf, -math.inf)
+        self.cuts: Counter[int] = Counter()
+        self.ends: Counter[int] = Counter()
+        rng, drawn = generator(seed, "sample"), []
+        for steps in _joined(stream):
+            self._shelf.append(steps)
+            self._note(steps)
+            advance(steps.steps)
+            room = min(SAMPLE_STEPS, max(4 * PART_ENTRIES // _entries(steps), 256))
+            size = min(math.ceil(steps.steps * room / expected), steps.steps)
+            drawn.append(_apart(steps, np.sort(rng.choice(steps.steps, size, replace=False))))
+        if not drawn:
+            raise ValueError("The log has no steps.")
+        self.sample = Experience.concatenate(drawn)
+        self._by_episode = self.n_starts >= FEWEST_EPISODES
+        self.n_groups = MOST_GROUPS if self._by_episode else BLOCKS
+        self.knows_starts = self.n_starts > 0
+        self.n_starts = self.n_starts or self.steps
+
+    def _note(self, steps: Experience) -> None:
+        self.steps += steps.steps
+        self.n_starts += int((steps.age == 0).sum())
+        self.n_ended += int(steps.terminated.sum())
+        self.longest = max(self.longest, int(steps.age.max()) + 1)
+        least, most = self.rewards
+        self.rewards = min(least, steps.reward.min()), max(most, steps.reward.max())
+        lengths, known = steps.age + 1, steps.age >= 0
+        self.cuts.update(lengths[steps.truncated & ~steps.terminated & known].tolist())
+        self.ends.update(lengths[steps.terminated & known].tolist())
+
+    def __len__(self) -> int:
+        return len(self._shelf)
+
+    def __iter__(self) -> Iterator[Part]:
+        first = 0
+        for steps in self._shelf:
+            if not self.knows_starts:
+                steps.age = np.zeros_like(steps.age)
+            blocks = (first + np.arange(steps.steps)) * BLOCKS // self.steps
+            yield Part(steps, first, steps.episode % MOST_GROUPS if self._by_episode else blocks)
+            first += steps.steps
+
+
+def _entries(steps: Experience) -> int:
+    return max(int(np.prod(getattr(steps.observations, "shape", ())[1:])), 1)
+
+
+def _joined(stream: Iterable[Experience]) -> Iterator[Experience]:
+    """Parts of one size, however the stream was split."""
+    held: list[Experience] = []
+    n_held = 0
+    for steps in stream:
+        size, done = int(np.clip(PART_ENTRIES // _entries(steps), 16, PART_STEPS)), 0
+        while done < steps.steps:
+            held.append(steps.between(done, done + size - n_held))
+            done, n_held = done + held[-1].steps, n_held + held[-1].steps
+            if n_held == size:
+                yield Experience.concatenate(held)
+                held, n_held = [], 0
+    if held:
+        yield Experience.concatenate(held)
+
+
+def _apart(steps: Experience, at: Indices) -> Experience:
+    both = (steps.source[at, None] + np.arange(2)).ravel()
+    columns: list[Any] = [None if each is None else each[at] for each in step_columns(steps)]
+    return Experience(picked(steps.observations, both), 2 * np.arange(len(at)), *columns)
+
+
+def spread(
+    task: Callable[[Part], Result], parts: Iterable[Part], *, threads: bool
+) -> Iterator[Result]:
+    """The results, in order. Under `joblib.parallel_config`, its backend and n_jobs are used.
+
+    Parts are made in the caller's thread, as a policy may expect, while the workers are busy.
+    """
+    backend, n_jobs = joblib.parallel.get_active_backend()
+    n_jobs = n_jobs or (min(joblib.cpu_count(), MOST_THREADS) if threads else 1)
+    options = {
+        "prefer": "threads",
+        "return_as": "generator",
+        "pre_dispatch": "all",
+        "batch_size": 1,
+    }
+    workers, waiting = joblib.effective_n_jobs(n_jobs), iter(parts)
+    with threadpool_limits(1) if workers > 1 else nullcontext():
+        wave = list(islice(waiting, workers))
+        while wave:
+            if client := getattr(backend, "client", None):
+                # joblib's Dask backend can lose results if one call follows closely on another.
+                options["backend"] = type(backend)(client=client)
+            results = joblib.Parallel(n_jobs, **options)(
+                [joblib.delayed(partial(task))(p) for p in wave]
+            )
+            wave = list(islice(waiting, PARTS_A_WORKER * workers))
+            yield from results
+
+
+def added(total: Any, more: Any) -> Any:
+    """Sums add: numbers and arrays, or lists or named tuples of them. None adds nothing."""
+    if total is None or more is None:
+        return more if total is None else total
+    if isinstance(total, list):
+        return [added(*pair) for pair in zip(total, more, strict=True)]
+    if isinstance(total, tuple):
+        return type(total)(*map(added, total, more))
+    if isinstance(total, np.ndarray):
+        total = total.astype(float, copy=False)
+        total += more
+        return total
+    return total + more
+
+
+def by_group(group: Indices, n_groups: int, values: Matrix) -> Matrix:
+    """The sum of the rows of `values` in each group."""
+    rows = np.arange(len(group) + 1)
+    members = sparse.csc_array((np.ones(len(group)), group, rows), (n_groups, len(group)))
+    return np.asarray(members @ values)

@@ -1,0 +1,158 @@
+"""The reasons why a log may not answer for a policy, each as a sentence or None."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from sketch_pe.evaluation.diagnostics import NEVER_ENDS
+from sketch_pe.evaluation.ope.judging import Judgement
+from sketch_pe.evaluation.ope.parts import Parts
+from sketch_pe.evaluation.ope.uncertainty import Uncertainty
+
+# Shares of the policy's steps: with an action that the logger avoids; thinly covered; in a table,
+# with one that it may have missed by chance; and at the log's edge.
+MOST_UNTRIED, MOST_THIN, MOST_MISSING, MOST_ON_EDGE = 0.001, 0.02, 0.1, 0.1
+FEWEST_EFFECTIVE_STEPS, FEWEST_EFFECTIVE_EPISODES = 30, 20
+# With fitted features: the most weight that is negative, as a share of the whole.
+MOST_NEGATIVE = 1.0
+# Approximation errors add up over the steps of a return, and more than this many are too many.
+LONGEST_HORIZON = 150
+# A time limit is ignored if at most this share of the return could lie beyond it.
+NEGLIGIBLE = 0.01
+# Two estimates disagree if they are this many times further apart than their intervals allow.
+APART = 1.5
+MORE_DATA = "Log steps of a policy closer to this one. Its estimate's `plot()` shows where."
+
+
+def episode_limit(parts: Parts, stated: int | None, gamma: float) -> int | None:
+    """The time limit of an episodic return: the env's, or the length at which episodes were cut."""
+    limit = stated or (parts.longest if parts.cuts[parts.longest] > 1 else None)
+    if limit and not parts.n_ended and gamma**limit > NEGLIGIBLE:
+        raise ValueError(
+            "episodic=True asks for the return up to the time limit, but no episode here "
+            f"terminates: all are cut, within {limit:,} steps. From a log, only a return that goes "
+            "on past the cuts can be trusted: leave episodic out, and pass a gamma below 1."
+        )
+    return limit
+
+
+def of_log(parts: Parts, gamma: float) -> Iterator[str]:
+    if gamma == 1 and not parts.n_ended:
+        yield NEVER_ENDS
+    if not parts.knows_starts:
+        yield "The log holds no episode's start, so the start value is a mean over all its states."
+
+
+def of_solution(found: Judgement, parts: Parts, gamma: float, limit: int | None) -> Iterator[str]:
+    if reason := _coverage(found, parts):
+        yield f"{reason} {MORE_DATA}"
+    elif abs(found.blur) > max(APART * found.sharp.reach, abs(found.value) / 100):
+        yield (
+            "The features blur the policy's actions with others: the logged steps that are most "
+            f"like its own point to about {found.value + found.blur:.3g}. If the actions can be "
+            "put into a few classes, log those instead."
+        )
+    if _mistimed(found, parts, gamma) > max(found.uncertainty.reach / 2, abs(found.value) / 100):
+        yield (
+            f"{parts.ends[parts.longest]:,} episodes terminate after exactly {parts.longest:,} "
+            "steps, which their observations do not foretell. If that is a time limit, mark those "
+            "ends as truncations, or add the time to the observation."
+        )
+    horizon = min(max(found.horizon, 1), 1 / (1 - gamma) if gamma < 1 else math.inf)
+    least, most = parts.rewards
+    longest = 1 / (1 - gamma) if gamma < 1 else max(parts.longest, 2 * horizon)
+    low, high = min(least, least * longest), max(most, most * longest)
+    slack = (high - low) / 20 + abs(high) / 1000
+    if not low - slack <= found.value <= high + slack:
+        yield (
+            f"The solution is unstable: it gives {found.value:.4g}, but the log's rewards allow "
+            f"only {low:.4g} to {high:.4g}. The policy may leave the states that the log holds."
+        )
+    elif found.is_unstable:
+        yield (
+            "The solution is unstable: in the model that the features fit, the policy's visits "
+            "grow with time, where they should fade. It may leave the states that the log holds."
+        )
+    if found.is_approximate and horizon > LONGEST_HORIZON:
+        yield (
+            f"The return spans about {horizon:,.0f} steps, over which the features' errors add up "
+            "beyond what the interval shows. Use a gamma of 0.99 or less."
+        )
+    if limit and (1 - 1 / horizon) ** limit > NEGLIGIBLE:
+        yield (
+            f"This return goes on past the time limit of {limit:,} steps, which the policy may "
+            "often reach, so it is not that of an episode as the env ends it."
+        )
+
+
+def _coverage(found: Judgement, parts: Parts) -> str | None:
+    if found.untried_share > MOST_UNTRIED:
+        return f"{_share(found.untried_share)} take an action that the log never does."
+    if found.thin_share > (MOST_MISSING if found.has_gaps else MOST_THIN):
+        return f"{_share(found.thin_share)} take an action that the log hardly holds at that state."
+    if found.avoided_share > MOST_UNTRIED:
+        return f"{_share(found.avoided_share)} take an action that the log avoids at that state."
+    if (size := found.effective_steps) < FEWEST_EFFECTIVE_STEPS:
+        return f"The effective sample size is only {size:,.0f}, from {parts.steps:,} steps."
+    if found.is_approximate and found.negative_share > MOST_NEGATIVE:
+        return "The policy goes where the log hardly does, so its value is an extrapolation."
+    if found.is_approximate and found.edge_share > MOST_ON_EDGE:
+        return f"{_share(found.edge_share)} are at the edge of the log's states, or beyond it."
+    return None
+
+
+def _mistimed(found: Judgement, parts: Parts, gamma: float) -> float:
+    """About how far time-outs that are marked as terminations move the value.
+
+    If the observation does not tell the time, the fit takes them for a risk that every step runs.
+    """
+    length, late = parts.longest, parts.ends[parts.longest]
+    if late < 2 or found.last_weight <= 0:
+        return 0.0
+    share = max(1 - gamma ** (length - 1) / found.last_weight, 0)
+    if late == parts.n_ended:
+        share = max(share, abs(found.horizon / (gamma ** np.arange(length)).sum() - 1))
+    return float(share * abs(found.last_error))
+
+
+def _share(share: float) -> str:
+    return f"About {min(share, 1):.{0 if share >= 0.01 else 1}%} of the policy's steps"
+
+
+def of_learner(name: str, value: float, exact: Judgement) -> str | None:
+    allowed = max(APART * exact.uncertainty.reach, abs(exact.value) / 100)
+    if abs(value - exact.value) <= allowed:
+        return None
+    return (
+        f"{name} gives {value:.4g}, but the exact solution is {exact.value:.4g}. Leave the agent "
+        "out, or give it other options or more steps."
+    )
+
+
+def of_features(own: Uncertainty, default: Uncertainty) -> str | None:
+    if not _are_apart(own, default):
+        return None
+    return (
+        f"These features give {own.value:.4g}, but the default ones give {default.value:.4g}, "
+        "so they may not hold this policy's action values. Leave features out."
+    )
+
+
+def _are_apart(one: Uncertainty, other: Uncertainty) -> bool:
+    allowed = max(APART * math.hypot(one.reach, other.reach), abs(one.value) / 100)
+    return abs(one.value - other.value) > allowed
+
+
+def of_estimators(methods: Mapping[str, Uncertainty], effective_episodes: float) -> str | None:
+    """The doubly robust estimate needs no good features, but does need many similar episodes."""
+    direct, robust = methods["lstd-q"], methods.get("doubly-robust")
+    if robust is None or effective_episodes < FEWEST_EFFECTIVE_EPISODES:
+        return None
+    if not _are_apart(direct, robust):
+        return None
+    return (
+        f"The estimators disagree: LSTD-Q gives {direct.value:.4g}, and the doubly robust one "
+        f"{robust.value:.4g}. The observations may hide part of the state, or the probabilities "
+        "may be wrong. If those are right, the doubly robust estimate is the safer."
+    )

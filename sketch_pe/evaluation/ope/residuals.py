@@ -1,0 +1,177 @@
+"""The second pass: how each step bears on each start value, and how well it is covered."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
+from sketch_pe.core.experience import picked
+from sketch_pe.evaluation.ope.basis import PairBasis, is_sparse
+from sketch_pe.evaluation.ope.fitting import Candidates
+from sketch_pe.evaluation.ope.parts import Part, added, by_group
+from sketch_pe.evaluation.ope.sums import taken_pairs
+
+# A choice is thin if fewer logged steps than this are like it.
+THIN_STEPS = 1.0
+# States are ranked by leverage, from 1 down, in this many ranks, and so many to a factor of e.
+RANKS, RANKS_A_FOLD = 128, 6
+
+
+class Residuals(NamedTuple):
+    """Sums over steps, with a column for each candidate. δ is a TD error, and h a leverage.
+
+    A visit is a start state, or the state that a step reached, weighted by γ′w⁺ = γ′max(w, 0).
+    """
+
+    # By group: Σ wδ, Σ (V(s₀) − J)/N, and the steps.
+    errors: Matrix
+    starts: Matrix
+    group_steps: Indices
+    # By the rank of the step's state, from the most unusual: Σ w⁺, and the steps.
+    ranked_weight: Matrix
+    ranked_steps: Indices
+    weight: Vector
+    squared_weight: Vector
+    squared_weight_leverage: Vector
+    # Σ δδᵀ, between candidates.
+    error_products: Matrix
+    leverage: float
+    visits: Vector
+    thin_visits: Vector
+    untried_visits: Vector
+    # With k the likeness of the logged action to the policy's, and c that of the policy's to each
+    # other: Σ w⁺c, Σ w⁺k, Σ w⁺kδ and Σ (w⁺kδ)².
+    alike: Matrix
+    # Σ w and Σ wδ, over the steps that terminate the longest episodes.
+    last: Matrix
+    projected: Matrix
+
+
+class Glimpses(NamedTuple):
+    """What is kept of single steps.
+
+    Attributes:
+        weight, support: At some steps, w for each candidate, and 1/h at the policy's choice.
+        crossed: For every step, δ and V(s) by a θ that was fitted on other episodes.
+    """
+
+    observations: Any
+    weight: Matrix
+    support: Vector
+    crossed: Matrix | None
+
+
+class Encoded(NamedTuple):
+    """What all the policies share of a block. All but x have a row for each step."""
+
+    x: Any
+    f: Any
+    terms: Matrix
+    leverage: Vector
+    rank: Indices
+
+
+@dataclass(frozen=True)
+class Checker:
+    """`tried` marks the action's first-order terms that are in use somewhere in the log."""
+
+    basis: PairBasis
+    gamma: float
+    candidates: list[Candidates]
+    probes: Matrix
+    state_probes: Matrix
+    tried: Mask
+    n_groups: int
+    n_starts: int
+    stride: int
+    crossed_steps: int
+    longest: int
+
+    def __call__(self, part: Part) -> tuple[list[Residuals], list[list[Glimpses]]]:
+        totals, glimpses = None, []
+        for block in part.blocks():
+            x, f, terms = taken_pairs(self.basis, block)
+            rarity = -np.log(_leverage(x, self.state_probes)[block.steps.source] + 1e-300)
+            rank = np.clip(RANKS_A_FOLD * rarity, 0, RANKS - 1).astype(np.int64)
+            encoded = Encoded(x, f, terms, _leverage(f, self.probes), rank)
+            with np.errstate(all="ignore"):
+                found = [
+                    self._block(block, encoded, *each)
+                    for each in zip(self.candidates, block.means, strict=True)
+                ]
+            totals = added(totals, [sums for sums, _ in found])
+            glimpses.append([seen for _, seen in found])
+        assert totals is not None
+        return totals, glimpses
+
+    def _block(
+        self, block: Part, encoded: Encoded, own: Candidates, means: Matrix
+    ) -> tuple[Residuals, Glimpses]:
+        steps, n, (x, f, terms, leverage, rank) = block.steps, own.theta.shape[1], encoded
+        left, discount, begins = steps.source, steps.discount(self.gamma)[:, None], steps.age == 0
+        thetas = own.theta if own.crossed is None else np.hstack([own.theta, own.crossed])
+        q, w = _products(f, thetas, own.dual)
+        v, probed = _products(self.basis.pairs(x, means), thetas, self.probes)
+        errors = steps.reward[:, None] + discount * v[left + 1] - q
+        error, value, positive = errors[:, :n], v[left, :n], np.maximum(w, 0)
+        novelty, onward = _mean_square(probed), discount * positive
+
+        def over_visits(values: Any) -> Any:
+            return values[left + 1] @ onward + values[left[begins]].sum() / self.n_starts
+
+        surprise = (value[begins] - own.start @ own.theta) / self.n_starts
+        last = steps.terminated & (steps.age == self.longest - 1)
+        sums = Residuals(
+            errors=by_group(block.group, self.n_groups, w * error),
+            starts=by_group(block.group[begins], self.n_groups, surprise),
+            group_steps=np.bincount(block.group, minlength=self.n_groups),
+            ranked_weight=by_group(rank, RANKS, positive),
+            ranked_steps=np.bincount(rank, minlength=RANKS),
+            weight=w.sum(axis=0),
+            squared_weight=(w * w).sum(axis=0),
+            squared_weight_leverage=leverage @ (w * w),
+            error_products=error.T @ error,
+            leverage=float(leverage.sum()),
+            visits=over_visits(np.ones(len(v))),
+            thin_visits=over_visits(novelty * THIN_STEPS > 1),
+            untried_visits=over_visits(self.basis.terms.untried(means, self.tried)),
+            alike=self._alike(means[left], terms, positive, error),
+            last=np.array([w[last].sum(axis=0), (w[last] * error[last]).sum(axis=0)]),
+            projected=x[left].T @ value,
+        )
+        shown = np.arange(-block.first % self.stride, steps.steps, self.stride)
+        crossed = None
+        if own.crossed is not None and block.first < self.crossed_steps:
+            at, fold = np.arange(steps.steps), n + block.half
+            crossed = np.column_stack([errors[at, fold], v[left, fold]])
+        seen = picked(steps.observations, left[shown])
+        return sums, Glimpses(seen, w[shown], 1 / novelty[left[shown]], crossed)
+
+    def _alike(self, means: Matrix, taken: Matrix, positive: Matrix, error: Matrix) -> Matrix:
+        terms = self.basis.terms
+        if isinstance(terms.space, Discrete):
+            # Each action has a term of its own, so none is blurred with another.
+            return np.zeros((4, error.shape[1]))
+        c, k, weighted = (
+            terms.likeness(means, means),
+            terms.likeness(means, taken),
+            positive * error,
+        )
+        return np.array([c @ positive, k @ positive, k @ weighted, k**2 @ weighted**2])
+
+
+def _products(rows: Any, first: Matrix, second: Matrix) -> tuple[Matrix, Matrix]:
+    if is_sparse(rows):
+        return rows @ first, rows @ second
+    both = (rows @ np.hstack([first, second], dtype=rows.dtype)).astype(float)
+    return both[:, : first.shape[1]], both[:, first.shape[1] :]
+
+
+def _leverage(rows: Any, probes: Matrix) -> Vector:
+    return np.asarray(np.fmin(_mean_square(rows @ probes.astype(rows.dtype, copy=False)), 1))
+
+
+def _mean_square(rows: Matrix) -> Vector:
+    return np.asarray(np.square(rows, dtype=float).mean(axis=1))
