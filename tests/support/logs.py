@@ -37,7 +37,7 @@ def dataset_of(episodes, name="made-v0", **changes):
 def steps_of(log):
     """Each step as (episode, age, observation, action, reward, next observation, how it ends)."""
     found = []
-    for each in log._reader.read(actions=True, probabilities=True):
+    for each in log.reader.read(actions=True, probabilities=True):
         ends = np.where(each.terminated, "end", np.where(each.truncated, "cut", ""))
         columns = (each.episode, each.age, each.origins(), each.actions, each.reward)
         reached = each.observations[each.source + 1]

@@ -150,12 +150,13 @@ class Log:
         return log
 
     def _hold(self, rows: HeldRows) -> None:
-        self._reader, self.steps = rows, rows.steps
+        self.reader = self._reader = rows
+        self.steps = rows.steps
         self.observation_space = rows.env.observation_space
         self.action_space = rows.env.action_space
 
     def __repr__(self) -> str:
-        actions = self._reader.labels or self.action_space
+        actions = self.reader.labels or self.action_space
         return f"Log({self.steps:,} steps, from {self.observation_space} to {actions})"
 
 

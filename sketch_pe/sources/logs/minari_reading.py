@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Discrete
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import finite_array, float_array
 from sketch_pe.core.experience import Experience
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import ARRAY_SPACES, as_batch, limits
 from sketch_pe.sources import weighting
 from sketch_pe.sources.logs import description
@@ -40,6 +41,7 @@ class MinariEpisodes:
         if not dataset.total_episodes:
             raise ValueError(f"The dataset {dataset.id!r} has no episodes.")
         description.require_version(dataset)
+        self.problems: list[Problem] = []
         self._dataset, self.name, self.env = (
             dataset,
             repr(dataset.id),

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.experience import Experience
+from sketch_pe.core.problems import Problem
 
 MOST_ROWS, MOST_COLUMNS, MOST_ONE_HOT, ROWS_A_TERM = 2048, 128, 16, 4
 # An action must explain this share of the change before it, and so many times that after it.
@@ -19,10 +20,11 @@ LEAST_SHARE, LEAST_RATIO = 0.1, 4.0
 # A change that is foretold but for this share is not explained any further.
 NEGLIGIBLE = 1e-4
 BEFORE, OWN, AFTER = range(3)
-BACKWARDS = (
+BACKWARDS = Problem(
+    "backwards-rows",
     "Each action explains the change from the row before it, and not the change to the row after. "
     "Put the rows oldest first, each with the observation seen before its action. If they are so "
-    "already, the logger saw more than one row holds: add that to the observation."
+    "already, the logger saw more than one row holds: add that to the observation.",
 )
 
 
@@ -43,22 +45,22 @@ class OrderCheck:
             self._seen.append(steps.observations[steps.source[triples]])
             self._taken.append(steps.actions[triples])
 
-    def doubt(self) -> str | None:
+    def problems(self) -> list[Problem]:
         """Both halves of the rows must show it, since a few rare steps can mislead one."""
         if not any(map(len, self._seen)):
-            return None
+            return []
         seen, taken = _standard(np.concatenate(self._seen)), _terms(np.concatenate(self._taken))
         if len(seen) < 2 * ROWS_A_TERM * (seen.shape[2] + 2 * taken.shape[2] + 8):
-            return None
+            return []
         shown = (_is_backwards(seen[half::2], taken[half::2]) for half in (0, 1))
-        return BACKWARDS if all(shown) else None
+        return [BACKWARDS] if all(shown) else []
 
 
 def _is_backwards(seen: Any, taken: Any) -> bool:
     # Taking off the row of the nearest state removes what the state explains, linearly or not.
     untied = seen[:, OWN] + 1e-6 * np.random.default_rng(0).normal(size=seen[:, OWN].shape)
-    twins = np.ravel(KDTree(untied).query(untied, [2])[1])
-    seen, taken = seen - seen[twins], taken - taken[twins]
+    nearest = np.ravel(KDTree(untied).query(untied, [2])[1])
+    seen, taken = seen - seen[nearest], taken - taken[nearest]
     before, after = (
         _share(seen[:, row] - seen[:, OWN], taken[:, OWN], np.hstack([seen[:, OWN], taken[:, row]]))
         for row in (BEFORE, AFTER)

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from sketch_pe.core.experience import Experience
+from sketch_pe.core.problems import Problem, joined
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.spill_list import SpillList
 from sketch_pe.sources.logs.description import Spaces
@@ -17,10 +18,11 @@ from sketch_pe.sources.logs.rows import LogRows, Naming, checked_rows
 from sketch_pe.sources.weighting import SUM_TOLERANCE
 
 PIECE_ENTRIES, PIECE_STEPS = 2**20, 4096
-UNCHAINED = (
+UNCHAINED = Problem(
+    "unchained-rows",
     "Most rows do not begin at the next observation of the row before, so the log's start states "
     "are not known, and the start value is a mean over other states. Keep the rows in time "
-    "order, and name the episodes if they are interleaved."
+    "order, and name the episodes if they are interleaved.",
 )
 
 
@@ -31,7 +33,7 @@ class LogReader(Protocol):
         env: Has the spaces, and a built-in env's defaults. It is never stepped.
         labels: The text of each action, if they are not numbers.
         inferred: Whether a space was inferred, so that a policy may know of more than it holds.
-        doubt: Why the rows may not be in time order, if they may not.
+        problems: Why the rows may not be in time order, if they may not.
     """
 
     name: str
@@ -40,6 +42,7 @@ class LogReader(Protocol):
     has_probabilities: bool
     labels: Sequence[str]
     inferred: bool
+    problems: list[Problem]
     doubt: str | None
     time_limit: int | None
 
@@ -83,7 +86,8 @@ class HeldRows:
         self.labels: Sequence[str] = acted.labels.tolist()
         self.inferred = observed.given is None or acted.given is None
         is_unchained = 2 * linker.breaks > max(self._rows - self._ended, 2)
-        self.doubt = UNCHAINED if is_unchained else order.doubt()
+        self.problems = [UNCHAINED] if is_unchained else order.problems()
+        self.doubt = joined(self.problems)
         chance, row = self._largest_chance
         if chance > 1 + SUM_TOLERANCE and not isinstance(self.env.action_space, Box):
             cell = naming.cell("probabilities", row)

@@ -93,7 +93,7 @@ def test_nested_observations_reach_the_policy_as_they_were():
         log = spe.Log(
             observations=layout, actions=[0] * 4, rewards=[0] * 4, observation_space=space
         )
-        (steps,) = log._reader.read(actions=True, probabilities=False)
+        (steps,) = log.reader.read(actions=True, probabilities=False)
         np.testing.assert_equal(steps.observations, rows)
 
 

@@ -33,7 +33,7 @@ def answer(log, *policy, **options):
 
 
 def is_doubted(rows):
-    return BACKWARDS in str(spe.Log(**rows)._reader.doubt)
+    return BACKWARDS in str(spe.Log(**rows).reader.problems)
 
 
 def test_the_same_rows_are_right_in_order_and_doubted_out_of_it():
