@@ -56,8 +56,8 @@ def carry_out(
     json: bool,
     format: list[str] | None,
 ) -> None:
+    from sketch_pe.core.parallel import count_workers
     from sketch_pe.experiments.runner import run_study
-    from sketch_pe.experiments.work.backends import count_workers
     from sketch_pe.experiments.work.cost import sweep_cost
 
     if dry_run:

@@ -2,26 +2,27 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 from sketch_pe.core.checks import canonical_name
+from sketch_pe.core.parallel import Pool, Processes, cluster, count_workers
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.types import Options
 from sketch_pe.experiments.reports.folder import FORMATS, SweepResult, write_report
 from sketch_pe.experiments.studies.parse import read_study
 from sketch_pe.experiments.studies.study import Study, Task, digest, own_parts
 from sketch_pe.experiments.studies.values import several
-from sketch_pe.experiments.work.backends import Backend, Job, count_workers, open_backend
 from sketch_pe.experiments.work.cost import SweepCost, sweep_cost
 from sketch_pe.experiments.work.scores import clock_task, measure, select
-from sketch_pe.experiments.work.store import Store
+from sketch_pe.experiments.work.store import Record, Store
 from sketch_pe.experiments.work.tasks import SETTINGS_PER_JOB, run_tasks
 from sketch_pe.experiments.work.truths import compute_truth
 
 Source = str | os.PathLike[str] | Options
+Job = Callable[[], list[tuple[Any, Record]]]
 
 
 @overload
@@ -97,7 +98,8 @@ def run_study(
         for own in own_parts(study):
             own.pack()
     store = Store(out)
-    with open_backend(count_workers(workers), scheduler) as backend:
+    local = Processes(workers, reuse=not any(own_parts(study)))
+    with nullcontext(local) if scheduler is None else cluster(scheduler) as backend:
         out.mkdir(parents=True, exist_ok=True)
         stages = Stages(study, store, backend, progress)
         stages.run("grids", partial(study.tasks, study.first_stage, study.whole_grids()))
@@ -114,7 +116,7 @@ def run_study(
 class Stages:
     """Finds a study's true values, then hands out jobs a few at a time and stores each result."""
 
-    def __init__(self, study: Study, store: Store, backend: Backend, progress: bool) -> None:
+    def __init__(self, study: Study, store: Store, backend: Pool, progress: bool) -> None:
         self._name, self._store, self._backend = study.name, store, backend
         self._progress, self.computed = progress, 0
         missing = store.missing(study.truths())
@@ -140,7 +142,7 @@ class Stages:
         if not total:
             return
         bar = progress_bar(f"{self._name}: {stage} ({total:,} tasks)", total, self._progress)
-        with bar as advance, closing(self._backend(jobs)) as results:
+        with bar as advance, closing(self._backend.map(jobs)) as results:
             for finished in results:
                 for task, record in finished:
                     self._store.write(task, record)

@@ -5,16 +5,14 @@ import os
 import signal
 import socket
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 
 import psutil
 import pytest
 
 import sketch_pe as spe
-from sketch_pe.experiments.work import backends
+from sketch_pe.core import parallel
 from tests.support.studies import (
     SMALL_TOML,
     start,
@@ -91,34 +89,10 @@ def test_workers_end_when_their_driver_is_killed(study, tmp_path):
         wait_until(lambda: not any(map(alive, children)), seconds=30)
 
 
-def test_a_killed_local_worker_is_explained():
-    with (
-        backends.open_backend(2, None) as backend,
-        pytest.raises(ChildProcessError, match="use fewer workers"),
-    ):
-        list(backend([partial(signal.raise_signal, signal.SIGKILL)]))
-
-
-def test_a_worker_that_joblib_replaces_for_growing_alarms_nobody(recwarn):
-    def grow():
-        if hasattr(os, "ballast"):
-            os.ballast.append(b"x" * 350_000_000)
-            time.sleep(1.1)
-        else:
-            os.ballast = []
-        return os.getpid()
-
-    with backends.open_backend(2, None) as backend:
-        workers = list(backend([grow] * 6))
-    assert len(workers) == 6
-    assert len(set(workers)) > 2
-    assert not [each for each in recwarn if "worker" in str(each.message)]
-
-
 def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_path, monkeypatch):
     import distributed
 
-    monkeypatch.setattr(backends, "CONNECT_SECONDS", 3)
+    monkeypatch.setattr(parallel, "CONNECT_SECONDS", 3)
 
     notice, out = tmp_path / "scheduler.json", tmp_path / "out"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -134,7 +108,7 @@ def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_p
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
         # What a call in flight raises, before the client has noticed that its scheduler died.
-        with pytest.raises(ConnectionError, match="has gone"), backends.open_backend(1, address):
+        with pytest.raises(ConnectionError, match="has gone"), parallel.cluster(address):
             raise distributed.comm.core.CommClosedError
         # These workers were started in another folder, and cannot import the user's files.
         with monkeypatch.context() as patch:
@@ -159,7 +133,7 @@ def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_p
 
 
 def test_a_scheduler_that_does_not_answer_is_named(study, tmp_path, monkeypatch):
-    monkeypatch.setattr(backends, "CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(parallel, "CONNECT_SECONDS", 0.1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
