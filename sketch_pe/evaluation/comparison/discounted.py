@@ -2,17 +2,14 @@
 
 import copy
 import math
-import re
 import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
-from gymnasium.utils import seeding
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import TimeLimit
 from scipy.special import ndtri
@@ -28,11 +25,9 @@ from sketch_pe.evaluation.episodic.means import RISK, Mean, mean_of
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.intervals import hull
 from sketch_pe.evaluation.run import evaluate
-from sketch_pe.oracle.objects import Follow, Kind, Place, kind_of, reach
 from sketch_pe.oracle.routing import EPISODE_STARTS, true_values
-from sketch_pe.oracle.streams import is_generator
 from sketch_pe.oracle.truth import NeverEnded, TrueValues
-from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor, FunctionPolicy
+from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor
 from sketch_pe.sources.signals import require_one_signal
 
 # A learner's episode is cut once γ has shrunk its steps' weight to this, but never this soon.
@@ -41,7 +36,6 @@ TAIL, SHORTEST_EPISODE = 0.01, 10
 TOLERANCE = 0.05
 # Roughly what a step costs with the learning and rollouts that go with it.
 SECONDS_A_STEP = 5e-4
-DRAWS = re.compile("rand|sample|rvs|multinomial|normal|bernoulli|choice", re.IGNORECASE)
 DISAGREEMENT = (
     "The sketched value is far from the rollouts', so do not trust it. Use more steps, or other "
     "features."
@@ -72,7 +66,7 @@ def compare_discounted(
 def _value(env: Env, policy: Actor, learning: Any, rolling: Any) -> tuple[PolicyValue, Mean | None]:
     began = time.perf_counter()
     estimate, problem = _learned(env, policy, learning)
-    learned, certain = time.perf_counter(), estimate is not None and _draws_nothing(env, policy)
+    learned = time.perf_counter()
     try:
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always", RuntimeWarning)
@@ -82,7 +76,7 @@ def _value(env: Env, policy: Actor, learning: Any, rolling: Any) -> tuple[Policy
     require_one_signal(truth.values.shape[1:], "compare")
     doubts = (str(each.message) for each in warned if each.category is RuntimeWarning)
     problem = " ".join(filter(None, [problem, *dict.fromkeys(doubts)])) or None
-    rolled = rolled_mean(truth, certain)
+    rolled = rolled_mean(truth)
     result = PolicyValue(
         monte_carlo=float(truth.values.mean()),
         monte_carlo_interval=rolled and rolled.interval(),
@@ -124,29 +118,11 @@ def _learned(env: Env, policy: Actor, options: Any) -> tuple[Estimate | None, st
     return estimate, estimate.problem
 
 
-def _draws_nothing(env: Env, policy: Actor) -> bool:
-    """Whether nothing is random in an env that has just been run, nor in the policy.
-
-    Only then are identical returns exact. Whatever might be random is taken to be.
-    """
-    core = env.unwrapped
-    unused = core.np_random_seed >= 0 and seeding.np_random(int(core.np_random_seed))[0]
-    if not unused or unused.bit_generator.state != core.np_random.bit_generator.state:
-        return False
-    known = {id(each) for each in (core.np_random, env.action_space, env.observation_space)}
-    for place in reach([Place("env", env), Place("policy", policy)], Follow.CLASSES, known):
-        code = getattr(place.value, "__code__", None)
-        names = " ".join(code.co_names) if isinstance(code, CodeType) else ""
-        if is_generator(place.value) or kind_of(place.value) is Kind.OPAQUE or DRAWS.search(names):
-            return False
-    return isinstance(policy, FunctionPolicy) and isinstance(policy.function, FunctionType)
-
-
-def rolled_mean(truth: TrueValues, certain: bool = False) -> Mean | None:
+def rolled_mean(truth: TrueValues) -> Mean | None:
     """The start states are a sample too, so each one's mean return counts as one unit."""
     if len(truth.values) == 1:
         return _at_these_states(truth)
-    mean, first = mean_of(truth.values, certain=certain), truth.observations[0]
+    mean, first = mean_of(truth.values), truth.observations[0]
     if all(data_equivalence(first, each) for each in truth.observations):
         # From one start, every rollout is another chance to meet a rare outcome.
         return mean._replace(unseen=mean.unseen / truth.n_rollouts, samples=None)

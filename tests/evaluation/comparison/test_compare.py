@@ -41,7 +41,9 @@ def test_both_values_and_their_costs_are_those_of_the_closed_form():
     for name, value, length in ("walk", -1.75, 3), ("wait", -2, 40):
         result = results[name]
         assert result.value == pytest.approx(value, rel=0.01)
-        assert result.monte_carlo_interval == pytest.approx((value, value))
+        assert result.monte_carlo == pytest.approx(value)
+        # Ten rollouts that are all alike leave room for one in 3/10 that is not.
+        assert result.monte_carlo_interval == pytest.approx((1.3 * value, 0.7 * value), rel=1e-3)
         assert (result.steps, result.monte_carlo_steps) == (300, 5 * 2 * length)
 
 
@@ -99,8 +101,10 @@ def slipping(observation, rng=np.random.default_rng(0)):  # noqa: B008
     return int(rng.uniform() > 1e-9)
 
 
-@pytest.mark.parametrize(("env", "policy"), [(Lottery(3), walk), (Optional(3), slipping)])
-def test_identical_rollouts_are_not_exact_if_anything_was_random(env, policy):
+@pytest.mark.parametrize(
+    ("env", "policy"), [(Lottery(3), walk), (Optional(3), slipping), (Optional(3), walk)]
+)
+def test_identical_rollouts_leave_room_for_a_rare_outcome(env, policy):
     result = compare(env, {"p": policy}, gamma=0.5, **SMALL | {"n_states": 50})["p"]
     assert result.monte_carlo_interval == pytest.approx((-1.75 * 1.03, -1.75 * 0.97), rel=1e-3)
 
