@@ -1,0 +1,337 @@
+"""Copying and hashing a user's objects, and finding their random generators.
+
+Pickling visits all that an object holds, so one pickler does the three jobs. Its pickles stay in
+memory. Classes, modules and a function's globals are never entered: every copy shares them.
+"""
+
+import copyreg
+import hashlib
+import inspect
+import io
+import pickle
+import random
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+from gymnasium.utils import EzPickle
+
+PartTest = Callable[[object], bool]
+# What `__reduce__` returns, or NotImplemented for the usual way.
+Reduction = Any
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random)
+LOCKS = (type(threading.Lock()), type(threading.RLock()))
+# NumPy gives an unseeded generator 128 bits of entropy.
+LARGEST_SEED = 2**64
+
+
+class CannotCopy(ValueError):
+    """Some part of an object, such as a socket or a simulator in C++, cannot be pickled."""
+
+
+class Pickled:
+    """An object as it is now, from which any number of copies can be loaded.
+
+    Closures, default arguments, bound methods and array views follow the copy. An `EzPickle` env
+    keeps its state, which its own pickles drop.
+
+    Args:
+        thing: The object.
+        shared: Says which parts the copies share with the original. These are not entered.
+        reduce: Gives a part's `__reduce__` value in place of its own, or NotImplemented.
+
+    Attributes:
+        data: The pickle.
+        shared: The parts that are left out of it.
+        generators: The random generators that were met, shared or not, but for the global ones.
+
+    Raises:
+        CannotCopy: If a part that is not shared cannot be pickled.
+    """
+
+    def __init__(
+        self,
+        thing: object,
+        shared: PartTest | None = None,
+        reduce: Callable[[object], Reduction] | None = None,
+    ) -> None:
+        pickler = _Pickler(shared, reduce)
+        self.data = pickler.dumps(thing)
+        self.shared = [part for _, part in pickler.shared.values()]
+        self.generators = list(pickler.generators.values())
+
+    def load(self, replacing: Mapping[int, object] | None = None) -> Any:
+        """A new copy. `replacing` gives, by their ids, stand-ins for some of the shared parts."""
+        parts = [replacing.get(id(p), p) for p in self.shared] if replacing else self.shared
+        try:
+            return _Unpickler(self.data, parts).load()
+        except Exception as error:
+            raise CannotCopy(str(error)) from error
+
+
+def copy_of(thing: object, shared: PartTest | None = None) -> Any:
+    """A deep copy, as `Pickled` makes them."""
+    return Pickled(thing, shared).load()
+
+
+def checksum(thing: object, shared: PartTest | None = None) -> bytes:
+    """A hash of all that a copy would have of its own, to see whether a call changes it.
+
+    Generators are left out, and so is a part that cannot be pickled. It holds for this process.
+    """
+    return hashlib.sha256(_Reader(shared).dumps(thing)).digest()
+
+
+def generators_in(thing: object, shared: PartTest | None = None) -> list[Any]:
+    """The generators that an object holds, outside its `shared` parts, in a repeatable order."""
+    reader = _Reader(shared)
+    reader.dumps(thing)
+    return list(reader.generators.values())
+
+
+class Digest(NamedTuple):
+    """A hash that is the same in every process, and the modules and generators that were met."""
+
+    hash: str
+    modules: frozenset[str]
+    generators: list[Any]
+
+
+def digest(thing: object) -> Digest:
+    """Code counts by its name and its source text. What it finds in its module does not count."""
+    reader = _StableReader()
+    found = hashlib.sha256(reader.dumps(thing)).hexdigest()[:32]
+    return Digest(found, frozenset(reader.modules), list(reader.generators.values()))
+
+
+def is_generator(part: object) -> bool:
+    """Whether it is a random generator of NumPy's, Python's or torch's that can be seeded."""
+    torch = sys.modules.get("torch")
+    kinds = (*GENERATORS, torch.Generator) if torch else GENERATORS
+    return issubclass(type(part), kinds) and type(part) is not random.SystemRandom
+
+
+def _is_global_generator(part: object) -> bool:
+    """An object holds one of these whenever it holds a function such as `np.random.rand`."""
+    torch = sys.modules.get("torch")
+    owners = [getattr(each, "__self__", None) for each in (np.random.rand, random.random)]
+    return any(part is each for each in (*owners, torch and torch.default_generator))
+
+
+def _is_code(part: object) -> bool:
+    """Whether it has no state of its own to copy, or is only of use as the very same object."""
+    kind = type(part)
+    if isinstance(part, FunctionType):
+        holds = part.__closure__ or part.__defaults__ or part.__kwdefaults__ or vars(part)
+        return not holds or _is_importable(part)
+    if issubclass(kind, (type, ModuleType, CodeType, weakref.ref, random.SystemRandom, *LOCKS)):
+        return True
+    # Caches and compilers, such as `functools.cache` and Numba, wrap a function in an object.
+    return kind is object or (callable(part) and "__wrapped__" in getattr(part, "__dict__", ()))
+
+
+def _is_importable(function: FunctionType) -> bool:
+    found: object = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is function and function.__module__ != "__main__"
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(
+        self, shared: PartTest | None = None, reduce: Callable[[object], Reduction] | None = None
+    ) -> None:
+        self._file, self._is_shared, self._reduce = io.BytesIO(), shared, reduce
+        super().__init__(self._file, protocol=5)
+        # By id. The objects are held, so that no later one can take an id of theirs.
+        self.shared: dict[int, tuple[int, object]] = {}
+        self.generators: dict[int, object] = {}
+
+    def dumps(self, thing: object) -> bytes:
+        try:
+            self.dump(thing)
+        except Exception as error:
+            raise CannotCopy(str(error)) from error
+        return self._file.getvalue()
+
+    def persistent_id(self, part: object) -> object:
+        if type(part) in ATOMS:
+            return None
+        if id(part) in self.shared:
+            return self.shared[id(part)][0]
+        if is_generator(part):
+            if _is_global_generator(part):
+                return self._share(part)
+            self._meet(part)
+        if _is_code(part) or (self._is_shared and self._is_shared(part)):
+            return self._share(part)
+        return None
+
+    def _share(self, part: object) -> int:
+        return self.shared.setdefault(id(part), (len(self.shared), part))[0]
+
+    def _meet(self, generator: object) -> None:
+        held = (getattr(each, "bit_generator", None) for each in self.generators.values())
+        if not any(generator is each for each in held):
+            self.generators[id(generator)] = generator
+
+    def reducer_override(self, part: Any) -> Reduction:
+        if self._reduce and (given := self._reduce(part)) is not NotImplemented:
+            return given
+        kind = type(part)
+        if kind is FunctionType:
+            self._share(part.__globals__)
+            made = (part.__code__, part.__globals__, part.__name__, None, part.__closure__)
+            names = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__", "__module__")
+            return _function, made, {n: getattr(part, n) for n in names}, None, None, _set_each
+        if kind is CellType:
+            with suppress(ValueError):  # A variable that has no value yet.
+                return _cell, (), {"cell_contents": part.cell_contents}, None, None, _set_each
+            return _cell, ()
+        if kind is np.ndarray:
+            return _reduce_view(part)
+        if issubclass(kind, EzPickle):
+            return object.__new__, (kind,), vars(part), None, None, _set_attributes
+        if (torch := sys.modules.get("torch")) and kind is torch.Tensor:
+            return _reduce_tensor(part, torch)
+        return NotImplemented
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, shared: list[object]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._shared = shared
+
+    def persistent_load(self, index: int) -> object:
+        return self._shared[index]
+
+
+class _Reader(_Pickler):
+    """Its pickles are only hashed, so equal states must give equal bytes, and nothing may fail."""
+
+    def __init__(self, shared: PartTest | None = None) -> None:
+        super().__init__(shared)
+        self._texts: dict[object, object] = {}
+
+    def persistent_id(self, part: object) -> object:
+        if type(part) in (str, bytes):
+            # A pickle tells two equal strings from one string that is held twice.
+            return self._texts.setdefault(part, part)
+        if is_generator(part):
+            super().persistent_id(part)
+            return self._name_generator(part)
+        return None if super().persistent_id(part) is None else self._name(part)
+
+    def _name_generator(self, generator: Any) -> object:
+        return 0
+
+    def _name(self, part: Any) -> object:
+        return id(part) if isinstance(part, FunctionType | type) else self._share(part)
+
+    def reducer_override(self, part: Any) -> Reduction:
+        if (found := super().reducer_override(part)) is not NotImplemented:
+            return found
+        try:
+            special = self.dispatch_table.get(type(part)) or copyreg.dispatch_table.get(type(part))
+            found = special(part) if special else part.__reduce_ex__(5)
+        except Exception:
+            return _cell, (type(part),)
+        return (_cell, (type(part), found)) if isinstance(found, str) else found
+
+
+class _StableReader(_Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self.modules: set[str] = set()
+        self._names: dict[int, str] = {}
+
+    def persistent_id(self, part: object) -> object:
+        if isinstance(part, set | frozenset) and all(type(each) in ATOMS for each in part):
+            return repr(sorted(map(repr, part)))  # Strings hash differently in each process.
+        return super().persistent_id(part)
+
+    def _name_generator(self, generator: Any) -> object:
+        """Its seed, where that is known. Its state moves with use."""
+        bits = getattr(generator, "bit_generator", generator)
+        seed = getattr(getattr(bits, "seed_seq", None), "entropy", None)
+        return repr(None if isinstance(seed, int) and seed > LARGEST_SEED else seed)
+
+    def _name(self, part: Any) -> object:
+        if id(part) not in self._names:
+            self._names[id(part)] = self._describe(part)
+        return self._names[id(part)]
+
+    def _describe(self, part: Any) -> str:
+        if isinstance(part, dict):  # A function's globals.
+            self.modules.add(name := str(part.get("__name__")))
+            return name
+        if isinstance(part, ModuleType):
+            self.modules.add(part.__name__)
+            return part.__name__
+        if isinstance(part, type):
+            self.modules.update(each.__module__ for each in part.__mro__)
+            methods = (
+                vars(each).values() for each in part.__mro__ if each.__module__ == "__main__"
+            )
+            texts = [_source(f.__code__) for own in methods for f in own if inspect.isfunction(f)]
+            return repr((part.__module__, part.__qualname__, texts))
+        if isinstance(function := inspect.unwrap(part), FunctionType):
+            self.modules.add(function.__module__)
+            return f"{function.__module__} {_source(function.__code__)}"
+        return _source(part) if isinstance(part, CodeType) else type(part).__qualname__
+
+
+def _source(code: CodeType) -> str:
+    """The text of a function. Its columns tell apart two lambdas on one line."""
+    columns = [place[2:] for place in code.co_positions()] if code.co_name == "<lambda>" else []
+    try:
+        return f"{code.co_qualname} {columns} {inspect.getsource(code)}"
+    except (OSError, SyntaxError):
+        return f"{code.co_qualname} {columns}"
+
+
+def _function(*arguments: Any) -> FunctionType:
+    return FunctionType(*arguments)
+
+
+def _cell(*_: object) -> CellType:
+    return CellType()
+
+
+def _set_each(thing: object, values: dict[str, object]) -> None:
+    for name, value in values.items():
+        setattr(thing, name, value)
+
+
+def _set_attributes(thing: object, values: dict[str, object]) -> None:
+    vars(thing).update(values)
+
+
+def _reduce_view(array: np.ndarray) -> Reduction:
+    base = array.base
+    if type(base) is not np.ndarray or not base.flags.forc or base.dtype.hasobject or not base.size:
+        return NotImplemented
+    offset = array.ctypes.data - base.ctypes.data
+    return np.ndarray, (array.shape, array.dtype, base, offset, array.strides)
+
+
+def _reduce_tensor(tensor: Any, torch: ModuleType) -> Reduction:
+    """Torch's own pickles hold memory addresses, so equal tensors would hash differently."""
+    if tensor.layout is not torch.strided or tensor.is_quantized or not tensor.numel():
+        return NotImplemented
+    raw = tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
+    trained = tensor.requires_grad and tensor.is_leaf
+    return _tensor, (raw, tensor.dtype, tuple(tensor.shape), str(tensor.device), trained)
+
+
+def _tensor(raw: np.ndarray, dtype: object, shape: object, device: str, trained: bool) -> object:
+    flat = sys.modules["torch"].tensor(raw, device=device)
+    return flat.view(dtype).reshape(shape).requires_grad_(trained)
