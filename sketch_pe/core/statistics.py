@@ -10,9 +10,9 @@ from scipy.special import ndtri, stdtrit
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.report import Interval
 
-# The chance that an interval misses.
+# The probability that an interval misses.
 RISK = 0.05
-# An event that n trials did not show may still have a chance of up to 3/n.
+# An event that n trials did not show may still have a probability of up to 3/n.
 RULE_OF_THREE = 3.0
 # So many samples that differ from the commonest are taken to show how far they can lie from it.
 ENOUGH_EXCEPTIONS = 3
@@ -28,6 +28,8 @@ class Statistic:
         bias: How far other sound methods would move the value. Their squares add.
         unseen: How far one unit of a kind that has not yet come up might move the value.
         samples: The units' own values, where the estimate is their mean.
+        hidden: The standard deviation of an error that the units cannot show, nor pairing cancel.
+        has_units: False where `influence` gives only the error's size, so that nothing pairs.
     """
 
     value: float = 0.0
@@ -36,6 +38,8 @@ class Statistic:
     bias: Vector = field(default_factory=lambda: np.zeros(0))
     unseen: float = 0.0
     samples: Vector | None = None
+    hidden: float = 0.0
+    has_units: bool = True
 
     @classmethod
     def of_terms(cls, terms: Vector, value: float = 0.0) -> Self:
@@ -46,7 +50,7 @@ class Statistic:
     @classmethod
     def of_stderr(cls, stderr: float, dof: float = math.inf, value: float = 0.0) -> Self:
         """Where only the error's size is known, two opposite halves of it stand for the units."""
-        return cls(value, np.array([stderr, -stderr]) / math.sqrt(2), dof)
+        return cls(value, np.array([stderr, -stderr]) / math.sqrt(2), dof, has_units=False)
 
     @classmethod
     def of_samples(cls, samples: Vector) -> Self:
@@ -77,10 +81,10 @@ class Statistic:
         """Student's, with Satterthwaite's degrees of freedom, and longer on the skewed side.
 
         A sample that holds too few of some rare outcome is both off and too sure of itself, in the
-        direction that Johnson's (1978) term allows for. What is unseen in n units has a chance
-        below -ln(risk)/n, which at 5% is the rule of three.
+        direction that Johnson's (1978) term allows for. What is unseen in n units has a
+        probability below -ln(risk)/n, which at 5% is the rule of three.
         """
-        deviation, below, above = math.hypot(self.stderr, *self.bias), 0.0, 0.0
+        deviation, below, above = math.hypot(self.stderr, self.hidden, *self.bias), 0.0, 0.0
         if deviation == math.inf:
             return -math.inf, math.inf
         if deviation:
@@ -106,23 +110,32 @@ class Statistic:
         if 0 < total < math.inf:
             inverse = sum((one.variance / total) ** 2 / one.effective_dof for one in (self, other))
             dof = 1 / inverse if inverse else math.inf
-        influence = np.append(self.influence, other.influence)
-        bias, unseen = np.append(self.bias, other.bias), math.hypot(self.unseen, other.unseen)
-        return Statistic(self.value + other.value, influence, dof, bias, unseen)
+        return Statistic(
+            self.value + other.value,
+            np.append(self.influence, other.influence),
+            dof,
+            np.append(self.bias, other.bias),
+            math.hypot(self.unseen, other.unseen),
+            hidden=math.hypot(self.hidden, other.hidden),
+            has_units=self.has_units and other.has_units,
+        )
 
     def __sub__(self, other: "Statistic") -> "Statistic":
         """The paired difference, in which what the two have in common cancels unit by unit."""
-        unseen = math.hypot(self.unseen, other.unseen)
+        if not (self.has_units and other.has_units):
+            return self.plus(replace(other, value=-other.value, influence=-other.influence))
+        value, unseen = self.value - other.value, max(self.unseen, other.unseen)
         if self.samples is not None and other.samples is not None:
             n = min(len(self.samples), len(other.samples))
             # Policies that have always done the same may yet part, by as much as returns vary.
             spread = max(self.stderr, other.stderr) * math.sqrt(n)
-            parted = unseen_among(self.samples[:n] - other.samples[:n], spread)
-            unseen = max(self.unseen, other.unseen, parted)
+            unseen = max(unseen, unseen_among(self.samples[:n] - other.samples[:n], spread))
         dof = min((each.dof for each in (self, other) if each.dof is not None), default=None)
         influence = padded_sum(self.influence, -other.influence)
         bias = padded_sum(self.bias, -other.bias)
-        return Statistic(self.value - other.value, influence, dof, bias, unseen)
+        # One estimate made twice has the same hidden error both times.
+        hidden = math.hypot(self.hidden, other.hidden) if value or influence.any() else 0.0
+        return Statistic(value, influence, dof, bias, unseen, hidden=hidden)
 
 
 def unseen_among(samples: Vector, if_zero: float) -> float:
