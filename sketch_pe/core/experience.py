@@ -32,6 +32,7 @@ class Experience:
         probability: The behaviour's probability of each action, where a log holds it.
         rho: Importance ratios, on the steps of another policy than the one that is scored.
         stream: Which sub-environment took each step, on a vector env.
+        tick: Which step of the vector env each was part of, counted from 0.
     """
 
     observations: Any
@@ -46,6 +47,7 @@ class Experience:
     probability: Vector | None = None
     rho: Vector | None = None
     stream: Indices | None = None
+    tick: Indices | None = None
 
     @staticmethod
     def of_episode(

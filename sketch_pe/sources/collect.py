@@ -1,31 +1,44 @@
-"""Running a policy in one env: step by step, or in compiled code."""
+"""Following a policy for a number of steps in any kind of env, in compiled code where it can be."""
 
-import copy
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.vector import VectorObservationWrapper
 
 from sketch_pe.core.checks import count, require_memory
-from sketch_pe.core.experience import Experience
-from sketch_pe.core.seeds import derive_seed, env_seed, seed_space
+from sketch_pe.core.experience import Experience, first_steps
+from sketch_pe.core.seeds import env_seed, seeded
 from sketch_pe.core.spaces import as_batch
+from sketch_pe.core.types import PolicyLike
 from sketch_pe.envs import builtin, time_limit
 from sketch_pe.envs.base import Env, as_members
 from sketch_pe.envs.simulation import Model, walk_kernel
+from sketch_pe.sources.env_kinds import (
+    is_vector,
+    layers,
+    representative_env,
+    single_action_space,
+    single_space,
+)
 from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.adapting import as_actor
-from sketch_pe.sources.policies.base import Players
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
 from sketch_pe.sources.recorder import Recorder
+from sketch_pe.sources.rollout import Playing, rollout, vector_rollout
 from sketch_pe.sources.signals import Signals
+from sketch_pe.sources.vector import VectorRecorder
+
+Piece = TypeVar("Piece")
+Contexts = Sequence[AbstractContextManager[object]]
 
 
 def collect(
-    env: Env,
-    policy: Any = None,
+    env: Any,
+    policy: PolicyLike | None = None,
     *,
     steps: int,
     seed: int | None = None,
@@ -33,39 +46,64 @@ def collect(
     salvage: bool = False,
     signals: Signals | None = None,
 ) -> Iterator[Experience]:
-    """Reset `env` and follow `policy` for `steps` steps, yielding `chunk_steps` at a time.
+    """Reset any kind of `env`, and yield exactly `steps` steps of `policy`.
 
-    The trajectory depends on `seed` alone, and is the same whether or not it is compiled. With
-    `salvage`, the steps that came before an error are yielded, and the error is raised after them.
-    Without `signals`, each reward must be one number.
+    The trajectory depends on `seed` alone, and is the same whether or not it is compiled. Without
+    `signals`, each reward must be one number. A single env gives `chunk_steps` at a time, and with
+    `salvage` the steps that came before an error are yielded, and the error is raised after them.
     """
     steps, chunk_steps = count("steps", steps), count("chunk_steps", chunk_steps)
     actor = as_actor(policy, env, seed)
-    seed_space(env.action_space, derive_seed(seed, "action space"))
-    players, contexts = actor.playing_in([env]), (normalisers_held(env), actor.drawing())
-    with contexts[0], contexts[1]:
+    contexts = contexts_of(env, actor, seed)
+    if is_vector(env):
+        require_raw_observations(env, actor)
+        segments = within(contexts, _segments(env, actor, steps, seed, signals))
+        return first_steps(chain.from_iterable(segments), steps)
+    playing = actor.playing_in([env])
+    with entered(contexts):
         observation, _ = env.reset(seed=env_seed(seed, "env"))
     sizes = (min(chunk_steps, steps - done) for done in range(0, steps, chunk_steps))
     model = compiled_model(env, actor)
     if model is None:
         recorder = Recorder(env.observation_space, signals=signals)
-        steps_taken = within(*contexts, _stepped(env, players, recorder, observation, sizes))
+        steps_taken = within(contexts, _stepped(env, playing, recorder, observation, sizes))
         return _salvaged(steps_taken, recorder) if salvage else steps_taken
     assert isinstance(actor, BehaviourPolicy)
     pieces = _compiled(env, model, actor.rng, sizes)
     return (signals.over(each, env.observation_space) for each in pieces) if signals else pieces
 
 
-def within(
-    outer: AbstractContextManager[None], inner: AbstractContextManager[None], steps: Iterator[Any]
-) -> Iterator[Any]:
-    """Take each piece inside both contexts, so that neither is left open if no more is read."""
+def contexts_of(env: Any, actor: Actor, seed: int | None) -> Contexts:
+    """Those in which one run of a seeded `actor` is repeatable, and leaves no trace."""
+    return normalisers_held(env), seeded(seed, single_action_space(env)), actor.drawing()
+
+
+def entered(contexts: Contexts) -> ExitStack:
+    with ExitStack() as stack:
+        for context in contexts:
+            stack.enter_context(context)
+        return stack.pop_all()
+
+
+def within(contexts: Contexts, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """Take each piece inside the contexts, so that none is left open if no more is read."""
     while True:
-        with outer, inner:
-            piece = next(steps, None)
+        with entered(contexts):
+            piece = next(pieces, None)
         if piece is None:
             return
         yield piece
+
+
+def require_raw_observations(env: Any, actor: Actor) -> None:
+    if is_vector(env) and isinstance(actor, BehaviourPolicy):
+        core = builtin(representative_env(env))
+        changed = any(isinstance(each, VectorObservationWrapper) for each in layers(env))
+        if actor.watched or changed or not core or core.observation_space != single_space(env):
+            raise ValueError(
+                "In a vector env, the behaviour policy needs the built-in env's raw observations. "
+                "Remove the wrappers that change them, or use a single env."
+            )
 
 
 def _salvaged(pieces: Iterator[Experience], recorder: Recorder) -> Iterator[Experience]:
@@ -77,23 +115,36 @@ def _salvaged(pieces: Iterator[Experience], recorder: Recorder) -> Iterator[Expe
 
 
 def _stepped(
-    env: Env, players: Players, recorder: Recorder, observation: Any, sizes: Iterator[int]
+    env: Env, playing: Playing, recorder: Recorder, observation: Any, sizes: Iterator[int]
 ) -> Iterator[Experience]:
     recorder.begin(observation)
-    players.begin()
-    step, add, act = env.step, recorder.add, players.act_one
-    discrete = isinstance(env.action_space, Discrete)
-    for size in sizes:
-        for _ in range(size):
-            action = act(observation)
-            kept = action if discrete else copy.copy(action)
-            observation, reward, terminated, truncated, info = step(action)
-            add(observation, reward, terminated, truncated, kept, info)
-            if terminated or truncated:
+    playing.begin()
+    act, add = playing.act_one, recorder.add
+    for left in sizes:
+        while left:
+            run = rollout(env, act, observation, left, watch=add, check=None)
+            observation, left = run.observation, left - run.length
+            if run.terminated or run.truncated:
                 observation, _ = env.reset()
                 recorder.begin(observation)
-                players.begin()
+                playing.begin()
         yield recorder.drain()
+
+
+def _segments(
+    env: Any, actor: Actor, steps: int, seed: int | None, signals: Signals | None
+) -> Iterator[list[Experience]]:
+    recorder = VectorRecorder(env, single_space(env), signals)
+    rounds = vector_rollout(env, actor.playing_in(env), recorder, int(env_seed(seed, "env")))
+    while steps > 0:
+        # Counting is put off until there could be enough, since some steps only reset an env.
+        while not recorder.full and (missing := steps - recorder.steps) > 0:
+            for _ in islice(rounds, -(-missing // env.num_envs)):
+                if recorder.full:
+                    break
+        segments = recorder.segments()
+        steps -= sum(each.steps for each in segments)
+        yield segments
 
 
 def _compiled(
