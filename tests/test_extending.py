@@ -30,7 +30,7 @@ def plain_step(learned, step):
 
 class PlainTD(Stepping):
     name = "plain-td"
-    _rule = plain_step
+    rule = plain_step
     _default_alpha = 0.5
 
     def __init__(self, n_features, *, alpha=None, lambda_=0.0):

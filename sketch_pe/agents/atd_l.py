@@ -54,12 +54,12 @@ class LeftSketchedATD(SketchedATD):
     @property
     def _can_fuse(self) -> bool:
         """Whether it has begun, with no option that a step in one compiled call lacks."""
-        alone = self._n_signals is not None and len(self._descents) == 1 and not self._replacing
-        return alone and isinstance(self._system.left, DenseSketch)
+        alone = self.n_signals is not None and len(self.descents) == 1 and not self._replacing
+        return alone and isinstance(self.system.left, DenseSketch)
 
-    def _stepper(self, x: Rows, x_next: Rows) -> Stepper:
+    def stepper(self, x: Rows, x_next: Rows) -> Stepper:
         if not self._can_fuse:
-            return super()._stepper(x, x_next)
+            return super().stepper(x, x_next)
         return (SignalsStepper if self.signal_shape else FusedStepper)(self, x, x_next)
 
     def learn(self, chunk: Chunk) -> None:
@@ -76,33 +76,33 @@ class LeftSketchedATD(SketchedATD):
 
     def _is_one_sparse_row(self, rows: Rows) -> TypeGuard[SparseRows]:
         is_one = isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)
-        return is_one and self._n_signals == 1 and self._can_fuse
+        return is_one and self.n_signals == 1 and self._can_fuse
 
     def _bears_float32(self) -> bool:
-        if self._stream.steps >= self._next_review:
-            self._next_review = next_review(self._stream.steps)
-            self._may_round = is_harmless(self._system.transposed, self._root, bool(self._paces))
+        if self.stream.steps >= self._next_review:
+            self._next_review = next_review(self.stream.steps)
+            self._may_round = is_harmless(self.system.transposed, self.root, bool(self.schedules))
             if self._may_round:
                 self._fold()
         return self._may_round
 
     def _invert(self) -> None:
-        system = self._system
-        self._root = inverse_root(
-            triangle(system.transposed, system.touched(), system.k), self._ridge.xi
+        system = self.system
+        self.root = inverse_root(
+            triangle(system.transposed, system.touched(), system.k), self.ridge.xi
         )
 
     def _curvature(self, block: Block) -> Curvature:
-        traces = self._system.traces(block, self.lambda_)
-        products = self._system.read_and_add(traces, block.difference)
-        gain, turn = advance_root(self._root, self._system.k, traces, products, block.scalars)
+        traces = self.system.traces(block, self.lambda_)
+        products = self.system.read_and_add(traces, block.difference)
+        gain, turn = advance_root(self.root, self.system.k, traces, products, block.scalars)
         return Curvature(products, traces, gain, turn)
 
     def _expand(self, coefficients: Matrix) -> Matrix:
-        return self._system.expand(self._root @ coefficients)
+        return self.system.expand(self.root @ coefficients)
 
     def _basis_values(self, rows: Rows, coefficients: Vector) -> Vector:
-        products = self._system.apply(rows)
+        products = self.system.apply(rows)
         if coefficients.ndim == 1:
-            return products @ (self._root @ coefficients)
-        return products @ self._root @ coefficients
+            return products @ (self.root @ coefficients)
+        return products @ self.root @ coefficients

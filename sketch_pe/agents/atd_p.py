@@ -42,22 +42,22 @@ class ProjectedATD(SketchedATD):
         )
 
     def _invert(self) -> None:
-        shifted = self._system.matrix + np.eye(self._system.k) / self._ridge.xi
+        shifted = self.system.matrix + np.eye(self.system.k) / self.ridge.xi
         inverse = pinv(shifted) if np.isfinite(shifted).all() else shifted * np.nan
         self._inverse = pad(np.asarray(inverse, np.float64), padded(len(inverse)))
 
     def _curvature(self, block: Block) -> Curvature:
-        traces = self._system.traces(block, self.lambda_)
-        differences = block.sketched_difference(self._system.left)
-        self._system.add(traces, differences)
-        columns, gain = _sherman_morrison(self._inverse, self._system.k, traces, differences)
+        traces = self.system.traces(block, self.lambda_)
+        differences = block.sketched_difference(self.system.left)
+        self.system.add(traces, differences)
+        columns, gain = _sherman_morrison(self._inverse, self.system.k, traces, differences)
         return Curvature(differences, columns, gain)
 
     def _expand(self, coefficients: Matrix) -> Matrix:
-        return self._system.left.expand(coefficients)
+        return self.system.left.expand(coefficients)
 
     def _basis_values(self, rows: Rows, coefficients: Vector) -> Vector:
-        return self._system.left.apply(rows) @ coefficients
+        return self.system.left.apply(rows) @ coefficients
 
 
 @in_place

@@ -1,5 +1,3 @@
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -45,7 +43,7 @@ class LowRankATD(Accelerated):
         super().__init__(d, lambda_, initial_weights, eta, trace=trace)
         self._identity, self._trace = Sketch(d, d), aligned_zeros(1, d)
 
-    def _block_size(self, rows: Rows) -> int:
+    def block_size(self, rows: Rows) -> int:
         return min(self._svd.k, 1 + WORK_A_BLOCK // self._svd.k**3)
 
     def _apply(self, block: Block) -> None:
@@ -71,8 +69,8 @@ class LowRankATD(Accelerated):
     def _carried(self) -> list[Vector | LazyVectors]:
         return [*super()._carried(), self._trace]
 
-    def _options(self) -> dict[str, Any]:
-        return self._svd.options() | super()._options()
+    def options(self) -> dict[str, object]:
+        return self._svd.options() | super().options()
 
     def _state(self) -> State:
         return (

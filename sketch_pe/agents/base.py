@@ -28,7 +28,9 @@ from sketch_pe.core.rows import (
     Rows,
     RowsLike,
     SparseRows,
+    are_indices,
     as_rows,
+    index_rows,
     is_float32,
 )
 from sketch_pe.core.state import Saved, State
@@ -77,19 +79,19 @@ class Learner(ABC):
     gammas: tuple[float, ...] = ()
     _takes_signals: ClassVar[bool] = False
     # Fixed by the first steps. Several signals take the columns that branches otherwise would.
-    _n_signals: int | None = None
-    _forgetting: Forgetting | None = None
+    n_signals: int | None = None
+    forgetting: Forgetting | None = None
 
     def __init__(self, n_features: int, lambda_: float, trace: str = "accumulating") -> None:
         self.n_features = count("n_features", n_features)
         self.lambda_ = unit_interval("lambda_", lambda_)
-        self._stream, self._lanes, self._replacing = Stream(), LANES, None
+        self.stream, self._lanes, self._replacing = Stream(), LANES, None
         if canonical_name("trace", trace, TRACES) == "replacing":
             d = self.n_features
             require_memory(24 * d, f"A trace of {d:,} features", "Hash into fewer features.")
             self._replacing = ReplacingTrace(d, self.lambda_)
         # Kernels check no bounds and release the GIL, so two threads must never be in one learner.
-        self._lock = Lock()
+        self.lock = Lock()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A learner sent by a worker with another processor has its arrays padded otherwise."""
@@ -103,50 +105,53 @@ class Learner(ABC):
         Args:
             transitions: Steps that follow on from those of the last call.
         """
-        self.learn(as_chunk(transitions))
+        self.learn(as_chunk(transitions, self.n_features))
 
     @property
     def weights(self) -> Vector:
         """A copy of the current weights, with a column for each signal if there are several."""
-        with self._lock:
+        with self.lock:
             return self._finite(self._weights()).copy()
 
     @property
-    def _half_life(self) -> float | None:
+    def half_life(self) -> float | None:
         """The steps after which a step counts half as much, or None if it does not forget."""
-        return self._forgetting.half_life if self._forgetting else None
+        return self.forgetting.half_life if self.forgetting else None
 
     def predict(self, x: RowsLike) -> Vector:
         """The values of states.
 
         Args:
-            x: A row of features for each state, dense or sparse.
+            x: A row of features for each state: dense, sparse, or the tile indices that
+                `FeatureObservation` gives.
 
         Returns:
             xᵀw for each row, with a column for each signal if there are several.
         """
+        if are_indices(x, self.n_features):
+            return self.predict_rows(index_rows("x", x, self.n_features))
         return self.predict_rows(as_rows("x", x))
 
     def learn(self, chunk: Chunk) -> None:
         self._check_width(chunk.x)
         steps = chunk.steps
-        with self._lock:
-            if steps and chunk.n_signals != self._n_signals:
+        with self.lock:
+            if steps and chunk.n_signals != self.n_signals:
                 self.expect_signals(chunk.n_signals)
-            size = self._block_size(chunk.x)
+            size = self.block_size(chunk.x)
             for start in range(0, steps, size):
                 part = chunk if steps <= size else chunk.between(start, start + size)
                 if is_float32(part.x) and not self._bears_float32():
                     part = part.in_float64()
-                self._absorb(self._stream.prepare(part))
+                self.absorb(self.stream.prepare(part))
         self._check_stable()
 
     def predict_rows(self, rows: Rows) -> Vector:
         self._check_width(rows)
-        with self._lock:
+        with self.lock:
             return self._finite(self._values(rows))
 
-    def _stepper(self, x: Rows, x_next: Rows) -> Stepper:
+    def stepper(self, x: Rows, x_next: Rows) -> Stepper:
         """For after the first step: learns the one between these two rows, whatever they hold."""
         return Stepper(self, x, x_next)
 
@@ -157,7 +162,7 @@ class Learner(ABC):
                 f"{self.name} takes one signal, but the rewards have {n_signals:,}. "
                 "Use td, lstd, lstd-l or atd-l, or a learner for each signal."
             )
-        known = self._n_signals or min(self._stream.steps, 1)
+        known = self.n_signals or min(self.stream.steps, 1)
         if known and known != n_signals:
             raise ValueError(
                 f"The rewards have {n_signals:,} signal{'s' * (n_signals > 1)}, but this "
@@ -170,7 +175,7 @@ class Learner(ABC):
                 "Use fewer signals or fewer features.",
             )
             self._widen(n_signals)
-        self._n_signals = n_signals
+        self.n_signals = n_signals
 
     def _numbers_a_signal(self) -> int:
         """What a signal adds to memory, with the copies that a read makes."""
@@ -183,23 +188,23 @@ class Learner(ABC):
     @property
     def signal_shape(self) -> tuple[int, ...]:
         """The trailing axes of weights and values."""
-        return () if self._n_signals in (None, 1) else (self._n_signals or 1,)
+        return () if self.n_signals in (None, 1) else (self.n_signals or 1,)
 
     def _columns(self, branch: int) -> int | slice:
         """A branch's part of `branch_weights`."""
         return slice(None) if self.signal_shape else branch
 
-    def _block_size(self, rows: Rows) -> int:
+    def block_size(self, rows: Rows) -> int:
         return SPARSE_BLOCK if isinstance(rows, SparseRows) else self._dense_block
 
     def _bears_float32(self) -> bool:
         """Whether the next block's products may be rounded to float32."""
         return False
 
-    def _absorb(self, block: Block) -> None:
+    def absorb(self, block: Block) -> None:
         """Learn from a block, which other learners may share."""
         block = self._replacing.replaced(block) if self._replacing else block
-        if not (forgetting := self._forgetting):
+        if not (forgetting := self.forgetting):
             self._apply(block)
             return
         for piece in block.split(lambda: forgetting.room):
@@ -213,12 +218,12 @@ class Learner(ABC):
 
     def _carried(self) -> list[Vector | LazyVectors]:
         """All that a step hands to the next of its episode: views of arrays, and lazy traces."""
-        return [self._stream.carried, *([self._replacing.lazy] if self._replacing else [])]
+        return [self.stream.carried, *([self._replacing.lazy] if self._replacing else [])]
 
     def set_trace_aside(self) -> list[Any]:
         """Clear what is carried and return it, so that another env's steps can come between."""
         aside: list[Any] = []
-        with self._lock:
+        with self.lock:
             for each in self._carried():
                 if isinstance(each, LazyVectors):
                     aside.append(each.set_trace_aside())
@@ -229,7 +234,7 @@ class Learner(ABC):
 
     def take_up_trace(self, aside: list[Any]) -> None:
         """Go on from where `set_trace_aside` gave this, which must have been called since."""
-        with self._lock:
+        with self.lock:
             for each, kept in zip(self._carried(), aside, strict=True):
                 if isinstance(each, LazyVectors):
                     each.take_up_trace(*kept)
@@ -267,18 +272,18 @@ class Learner(ABC):
     def _finite(self, values: Vector) -> Vector:
         self._check_stable()
         if not np.isfinite(values).all():
-            raise self._divergence()
+            raise self.divergence()
         return values
 
-    def _divergence(self) -> DivergenceError:
+    def divergence(self) -> DivergenceError:
         return DivergenceError(
-            f"{self!r} diverged within {self._stream.steps:,} steps. {self._remedy}"
+            f"{self!r} diverged within {self.stream.steps:,} steps. {self._remedy}"
         )
 
-    def _options(self) -> dict[str, Any]:
+    def options(self) -> dict[str, object]:
         """The constructor's options that are plain values. None stands for a default."""
-        trace = {"trace": "replacing"} if self._replacing else {}
-        half_life = {"half_life": self._half_life} if self._half_life else {}
+        trace: dict[str, object] = {"trace": "replacing"} if self._replacing else {}
+        half_life = {"half_life": self.half_life} if self.half_life else {}
         return {"lambda_": self.lambda_} | trace | half_life
 
     def _sketches(self) -> dict[str, Sketch]:
@@ -293,18 +298,18 @@ class Learner(ABC):
     def _restore(self, saved: Saved) -> None: ...
 
     def export(self) -> State:
-        with self._lock:
+        with self.lock:
             state = {"weights": self.weights} | self._state()
             if self.signal_shape:
-                state["n_signals"] = self._n_signals
+                state["n_signals"] = self.n_signals
             if self._replacing:
                 state["replacing_trace"] = self._replacing.vector
             return {
                 "name": self.name,
                 "n_features": self.n_features,
-                "options": self._options(),
+                "options": self.options(),
                 "sketches": {name: sketch.export() for name, sketch in self._sketches().items()},
-                "stream": self._stream.export(),
+                "stream": self.stream.export(),
                 "gammas": np.array(self.gammas, float),
                 "state": state,
             }
@@ -320,11 +325,11 @@ class Learner(ABC):
         learner = cls(n_features, **options)
         if saved.part("state").has("n_signals"):
             learner.expect_signals(count("n_signals", saved.part("state").value("n_signals")))
-        learner._stream.restore(saved.part("stream"))
-        if learner._stream.steps:
-            learner._n_signals = learner._n_signals or 1
-        if learner._forgetting:
-            learner._forgetting.steps = learner._stream.steps
+        learner.stream.restore(saved.part("stream"))
+        if learner.stream.steps:
+            learner.n_signals = learner.n_signals or 1
+        if learner.forgetting:
+            learner.forgetting.steps = learner.stream.steps
         learner._restore(saved.part("state"))
         if learner._replacing:
             learner._replacing.vector = saved.part("state").array("replacing_trace", (n_features,))
@@ -332,9 +337,20 @@ class Learner(ABC):
             learner.gammas = tuple(saved.array("gammas", (None,)).tolist())
         return learner
 
+    _half_life, _lock = half_life, property(lambda self: self.lock)  # TEMPORARY
+
+    def _stepper(self, x: Rows, x_next: Rows) -> Stepper:  # TEMPORARY
+        return self.stepper(x, x_next)
+
+    def _absorb(self, block: Block) -> None:  # TEMPORARY
+        self.absorb(block)
+
+    def _block_size(self, rows: Rows) -> int:  # TEMPORARY
+        return self.block_size(rows)
+
     def __repr__(self) -> str:
         k = min((sketch.k for sketch in self._sketches().values()), default=None)
-        options = {"k": k} | self._options()
+        options = {"k": k} | self.options()
         given = "".join(
             f", {name}={value!r}" for name, value in options.items() if value is not None
         )

@@ -1,5 +1,3 @@
-from typing import Any
-
 from sketch_pe.agents.engine.stream import RHO, Block
 from sketch_pe.agents.lstd import LSTD
 from sketch_pe.core.arrays import Matrix
@@ -18,7 +16,7 @@ class BellmanResidual(LSTD):
         super().__init__(n_features, lambda_=0.0, xi=xi)
 
     def _traces(self, block: Block) -> Matrix:
-        return block.scalars[:, RHO, None] * block.sketched_difference(self._system.left)
+        return block.scalars[:, RHO, None] * block.sketched_difference(self.system.left)
 
-    def _options(self) -> dict[str, Any]:
-        return {"xi": self._ridge.given}
+    def options(self) -> dict[str, object]:
+        return {"xi": self.ridge.given}

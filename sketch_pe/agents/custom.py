@@ -2,7 +2,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from sketch_pe.agents.base import Agent
+from sketch_pe.agents.base import Agent, Learner
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import DivergenceError
 from sketch_pe.core.rows import Rows, public_rows
@@ -18,7 +18,9 @@ class CustomLearner:
                 f"agent must be a name, or an object with update and predict, but is {agent!r}."
             )
         self.agent, self.name = agent, type(agent).__name__
-        self.signal_shape: tuple[int, ...] = getattr(agent, "signal_shape", ())
+        self.signal_shape: tuple[int, ...] = (
+            agent.signal_shape if isinstance(agent, Learner) else ()
+        )
 
     def learn(self, chunk: Chunk) -> None:
         self.agent.update(chunk.public())

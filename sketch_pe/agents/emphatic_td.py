@@ -2,11 +2,11 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import accumulate, add_trace, dot
-from sketch_pe.agents.engine.rules import Learned, Step, step_rule
+from sketch_pe.agents.engine.rules import Learned, Transition, step_rule
 
 
 @step_rule
-def emphatic_td_step(learned: Learned, step: Step) -> float:
+def emphatic_td_step(learned: Learned, step: Transition) -> float:
     """Sutton, Mahmood and White (2016), with an interest of 1 in every state."""
     w, e, _, own = learned
     delta, follow_on = step.reward - dot(w, step.d), step.c * own[0] + 1
@@ -25,7 +25,7 @@ class EmphaticTD(Stepping):
     """
 
     name = "emphatic-td"
-    _rule = emphatic_td_step
+    rule = emphatic_td_step
     _default_alpha = 0.1
     _own = ("weighted_follow_on", "peak_emphasis")
 

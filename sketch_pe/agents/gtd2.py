@@ -2,11 +2,11 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import accumulate, add, add_trace, dot, dot_trace
-from sketch_pe.agents.engine.rules import Learned, Step, step_rule
+from sketch_pe.agents.engine.rules import Learned, Transition, step_rule
 
 
 @step_rule
-def gtd2_step(learned: Learned, step: Step) -> float:
+def gtd2_step(learned: Learned, step: Transition) -> float:
     """Sutton et al. (2009), with traces as in Ghiassian and Sutton (2021)."""
     w, e, h, _ = learned
     delta, expected = step.reward - dot(w, step.d), dot(h, step.x)
@@ -25,7 +25,7 @@ class GTD2(Stepping):
     """
 
     name = "gtd2"
-    _rule = gtd2_step
+    rule = gtd2_step
     _default_alpha, _default_beta = 0.05, 0.05
     _remedy = "Use a smaller alpha, beta or lambda_."
 

@@ -54,15 +54,15 @@ class LSTD(LeastSquares):
         return self._solve_for(self._target[: self.n_features], xis)
 
     def _solve_for(self, target: Vector, xis: Sequence[float]) -> Matrix:
-        return solve_square(self._system.matrix, target, [xi / self._system.growth for xi in xis])
+        return solve_square(self.system.matrix, target, [xi / self.system.growth for xi in xis])
 
     def branch_weights(self) -> Matrix:
         if None not in self._branches or not self._centre:
             return super().branch_weights()
-        matrix, target = self._system.matrix, self._target[: self.n_features]
-        growth = self._system.growth
+        matrix, target = self.system.matrix, self._target[: self.n_features]
+        growth = self.system.growth
         centre = self._centre.weights(target / growth, matrix.sum(axis=1) / growth)
-        rest = self._solve_for(target - matrix @ centre, [self._ridge.xi])
+        rest = self._solve_for(target - matrix @ centre, [self.ridge.xi])
         weights = np.tile(centre.reshape(rest.shape) + rest, len(self._branches))
         if given := [index for index, xi in enumerate(self._branches) if xi]:
             weights[:, given] = self._solve([xi for xi in self._branches if xi])
@@ -80,14 +80,16 @@ class LSTD(LeastSquares):
         super()._restore(saved)
         self._centre = self._centre and self._centre.restored(saved)
 
-    def _add_sums(self, matrix: Matrix, target: Vector, steps: int) -> None:
+    def add_sums(self, matrix: Matrix, target: Vector, steps: int) -> None:
         """Take in an A and a b that were summed elsewhere, over so many steps, already faded."""
         self.expect_signals(target.size // len(target))
-        if self._forgetting:
-            self._fade(self._forgetting.skip(steps))
-            matrix, target = self._system.growth * matrix, self._system.growth * target
-        self._system.matrix[:] += matrix
-        self._system.is_touched[: self.n_features] |= matrix.any(axis=0)
+        if self.forgetting:
+            self._fade(self.forgetting.skip(steps))
+            matrix, target = self.system.growth * matrix, self.system.growth * target
+        self.system.matrix[:] += matrix
+        self.system.is_touched[: self.n_features] |= matrix.any(axis=0)
         self._target[: self.n_features] += target
-        self._stream.steps += steps
+        self.stream.steps += steps
         self._solution = None
+
+    _add_sums = add_sums  # TEMPORARY

@@ -66,14 +66,14 @@ class MatrixFreeLSTD(Learner):
     @property
     def residual(self) -> float:
         """‖b − (A + I/ξ)w‖/‖b‖ for the current weights."""
-        with self._lock:
+        with self.lock:
             self._weights()
             return self._solutions[0].residual
 
     @property
     def passes(self) -> int:
         """The passes through the data that the latest solve took."""
-        with self._lock:
+        with self.lock:
             self._weights()
             return self._solutions[0].passes
 
@@ -82,7 +82,7 @@ class MatrixFreeLSTD(Learner):
         self._require_room(chunk.x)
         super().learn(chunk)
 
-    def _block_size(self, rows: Rows) -> int:
+    def block_size(self, rows: Rows) -> int:
         return 4096 if isinstance(rows, SparseRows) else 256
 
     def _apply(self, block: Block) -> None:
@@ -103,7 +103,7 @@ class MatrixFreeLSTD(Learner):
             # Growing an array holds it twice, for a moment.
             require_memory(
                 2 * needed,
-                f"{self.name} keeps every transition, and {self._stream.steps + len(x):,} steps",
+                f"{self.name} keeps every transition, and {self.stream.steps + len(x):,} steps",
                 "Use fewer steps, or atd-l, whose memory does not grow with them.",
             )
             self._checked_bytes = needed
@@ -123,7 +123,7 @@ class MatrixFreeLSTD(Learner):
         return self._current
 
     def _default_xi(self) -> float:
-        stream = self._stream.export()
+        stream = self.stream.export()
         change = self._squared_differences / max(stream["steps"], 1)
         scale = max(change, LEAST_CHANGE * stream["first_norm"]) or 1.0
         return float(np.clip(RIDGE_SCALE / scale, 1e-300, 1e300))
@@ -160,9 +160,9 @@ class MatrixFreeLSTD(Learner):
         weights[visited] += found.weights
         return Solution(weights, found.residual, found.passes + used)
 
-    def _options(self) -> dict[str, Any]:
+    def options(self) -> dict[str, object]:
         limits = {"tolerance": self.tolerance, "max_passes": self.max_passes}
-        return super()._options() | {"xi": self._xi} | limits
+        return super().options() | {"xi": self._xi} | limits
 
     def _state(self) -> State:
         solved = {"residual": self.residual, "passes": self.passes}

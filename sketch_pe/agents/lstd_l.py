@@ -45,55 +45,55 @@ class LeftSketchedLSTD(LeastSquares):
         remedy = "Use a smaller k or fewer features."
         system = System(left, self.n_features, self.name, remedy, forgetting)
         self._begin(system, Ridge(xi, scale=100, power=2))
-        self._root: Matrix | None = None
+        self.root: Matrix | None = None
         self._unread = self._tracked = 0
 
-    def _block_size(self, rows: Rows) -> int:
+    def block_size(self, rows: Rows) -> int:
         long = self.signal_shape and isinstance(rows, SparseRows)
-        return LONG_BLOCK if long else super()._block_size(rows)
+        return LONG_BLOCK if long else super().block_size(rows)
 
     def _add(self, traces: Matrix, block: Block) -> None:
         self._unread += len(traces)
         self._tracked += len(traces)
-        if self._root is None or self._unread > self._system.k or self._tracked > LONGEST_TRACKING:
-            self._root = None
+        if self.root is None or self._unread > self.system.k or self._tracked > LONGEST_TRACKING:
+            self.root = None
             super()._add(traces, block)
         else:
-            products = self._system.read_and_add(traces, block.difference)
-            advance_root(self._root, self._system.k, traces, products, block.scalars)
+            products = self.system.read_and_add(traces, block.difference)
+            advance_root(self.root, self.system.k, traces, products, block.scalars)
 
     def _roots(self, xis: Sequence[float]) -> list[Matrix]:
-        shared = triangle(self._system.transposed, self._system.touched(), self._system.k)
+        shared = triangle(self.system.transposed, self.system.touched(), self.system.k)
         return [inverse_root(shared, xi) for xi in xis]
 
     def _current_root(self) -> Matrix:
         """F, with G⁻¹ = FFᵀ."""
-        root = self._root
+        root = self.root
         if root is None:
-            root, self._tracked = self._roots([self._ridge.xi])[0], 0
+            root, self._tracked = self._roots([self.ridge.xi])[0], 0
         # A root made before ξ was chosen is good for this read only.
-        self._root, self._unread = root if self._ridge.chosen else None, 0
+        self.root, self._unread = root if self.ridge.chosen else None, 0
         return root
 
     def _solve(self, xis: Sequence[float]) -> Matrix:
-        roots = [self._current_root()] if list(xis) == [self._ridge.xi] else self._roots(xis)
-        return self._system.expand(
+        roots = [self._current_root()] if list(xis) == [self.ridge.xi] else self._roots(xis)
+        return self.system.expand(
             np.column_stack([root @ (root.T @ self._target) for root in roots])
         )
 
     def _values(self, rows: Rows) -> Vector:
         if len(rows) == 1 and (isinstance(rows, SparseRows) or self.signal_shape):
             root = self._current_root()
-            return self._system.apply(rows) @ root @ root.T @ self._target
+            return self.system.apply(rows) @ root @ root.T @ self._target
         return super()._values(rows)
 
     def _fade(self, factor: float) -> None:
         super()._fade(factor)
-        self._root = self._solution = None
+        self.root = self._solution = None
 
     def _merge(self, other: Self) -> None:
         super()._merge(other)
-        self._root = None
+        self.root = None
 
     def _sketches(self) -> dict[str, Sketch]:
-        return {"sketch": self._system.left}
+        return {"sketch": self.system.left}

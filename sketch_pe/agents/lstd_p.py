@@ -43,14 +43,14 @@ class ProjectedLSTD(LeastSquares):
         self._begin(System(left, right.k, self.name, "Sketch both sides, with a smaller k."), ridge)
 
     def _add(self, traces: Matrix, block: Block) -> None:
-        self._system.add(traces, block.sketched_difference(self._right))
+        self.system.add(traces, block.sketched_difference(self._right))
 
     def _solve(self, xis: Sequence[float]) -> Matrix:
-        system = self._system
+        system = self.system
         solve = solve_square if system.k == system.n_columns else solve_rectangular
         return self._right.expand(solve(system.matrix, self._target[: system.k], xis))
 
     def _sketches(self) -> dict[str, Sketch]:
-        if self._system.left is self._right:
+        if self.system.left is self._right:
             return {"sketch": self._right}
-        return {"left_sketch": self._system.left, "right_sketch": self._right}
+        return {"left_sketch": self.system.left, "right_sketch": self._right}

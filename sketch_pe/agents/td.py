@@ -2,12 +2,12 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import accumulate, add_trace, dot
-from sketch_pe.agents.engine.rules import Learned, Step, step_rule
+from sketch_pe.agents.engine.rules import Learned, Transition, step_rule
 from sketch_pe.agents.engine.signals import accumulate_shared, correct_errors, find_errors
 
 
 @step_rule
-def td_step(learned: Learned, step: Step) -> float:
+def td_step(learned: Learned, step: Transition) -> float:
     """Sutton (1988)."""
     w, e, _, _ = learned
     delta = step.reward - dot(w, step.d)
@@ -17,7 +17,7 @@ def td_step(learned: Learned, step: Step) -> float:
 
 
 @step_rule
-def td_signals_step(learned: Learned, step: Step) -> float:
+def td_signals_step(learned: Learned, step: Transition) -> float:
     """The same, with a δ and a column of weights for each signal."""
     _, e, _, (w, _) = learned
     find_errors(w, e, step.t, step.d)
@@ -29,7 +29,7 @@ class TD(Stepping):
     """TD(λ) (Sutton, 1988): w += αδe. A step costs O(active features)."""
 
     name = "td"
-    _rule, _signals_rule = td_step, td_signals_step
+    rule, signals_rule = td_step, td_signals_step
     _takes_signals = True
     _default_alpha = 0.15
     _remedy = (

@@ -2,11 +2,11 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import accumulate, add, add_trace, dot, dot_trace
-from sketch_pe.agents.engine.rules import Learned, Step, step_rule
+from sketch_pe.agents.engine.rules import Learned, Transition, step_rule
 
 
 @step_rule
-def tdc_step(learned: Learned, step: Step) -> float:
+def tdc_step(learned: Learned, step: Transition) -> float:
     """Sutton and Barto (2018), section 12.11."""
     w, e, h, _ = learned
     delta, expected = step.reward - dot(w, step.d), dot(h, step.x)
@@ -25,7 +25,7 @@ class TDC(Stepping):
     """
 
     name = "tdc"
-    _rule = tdc_step
+    rule = tdc_step
     _default_alpha, _default_beta = 0.1, 0.02
     _remedy = "Use a smaller alpha, beta or lambda_."
 

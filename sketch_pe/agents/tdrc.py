@@ -2,11 +2,11 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import accumulate, add, add_trace, dot, dot_trace, shrink
-from sketch_pe.agents.engine.rules import Learned, Step, step_rule
+from sketch_pe.agents.engine.rules import Learned, Transition, step_rule
 
 
 @step_rule
-def tdrc_step(learned: Learned, step: Step) -> float:
+def tdrc_step(learned: Learned, step: Transition) -> float:
     """Ghiassian et al. (2020), with their regulariser of 1."""
     w, e, h, _ = learned
     delta, expected = step.reward - dot(w, step.d), dot(h, step.x)
@@ -27,7 +27,7 @@ class TDRC(Stepping):
     """
 
     name = "tdrc"
-    _rule = tdrc_step
+    rule = tdrc_step
     _default_alpha, _default_beta = 0.1, 0.02
     _remedy = "Use a smaller alpha, beta or lambda_."
 

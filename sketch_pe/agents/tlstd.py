@@ -1,5 +1,3 @@
-from typing import Any
-
 import numpy as np
 
 from sketch_pe.agents.base import Learner
@@ -37,7 +35,7 @@ class TruncatedLSTD(Learner):
         self._svd = IncrementalSVD(d, k, self.name, cutoff)
         self._identity, self._trace, self._target = Sketch(d, d), aligned_zeros(1, d), np.zeros(d)
 
-    def _block_size(self, rows: Rows) -> int:
+    def block_size(self, rows: Rows) -> int:
         return self._svd.k
 
     def _apply(self, block: Block) -> None:
@@ -56,8 +54,8 @@ class TruncatedLSTD(Learner):
     def _carried(self) -> list[Vector | LazyVectors]:
         return [*super()._carried(), self._trace]
 
-    def _options(self) -> dict[str, Any]:
-        return self._svd.options() | super()._options()
+    def options(self) -> dict[str, object]:
+        return self._svd.options() | super().options()
 
     def _state(self) -> State:
         trace = self._trace[0, : self.n_features]

@@ -2,11 +2,11 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import accumulate, add, add_trace, dot
-from sketch_pe.agents.engine.rules import Learned, Step, step_rule
+from sketch_pe.agents.engine.rules import Learned, Transition, step_rule
 
 
 @step_rule
-def true_online_td_step(learned: Learned, step: Step) -> float:
+def true_online_td_step(learned: Learned, step: Transition) -> float:
     """van Seijen et al. (2016), with ρ where van Hasselt et al. (2014) put it."""
     w, e, _, own = learned
     value, next_value, old_value = dot(w, step.x), dot(w, step.x_next), own[0]
@@ -31,7 +31,7 @@ class TrueOnlineTD(Stepping):
     """
 
     name = "true-online-td"
-    _rule = true_online_td_step
+    rule = true_online_td_step
     _default_alpha = 0.15
     _own = ("old_value",)
 

@@ -6,9 +6,10 @@ import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter, signature
-from typing import Any, TypeVar
+from typing import TypeGuard, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.memory import memory_share
@@ -27,31 +28,31 @@ class DivergenceError(ValueError):
     """
 
 
-def _is_number(value: object) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def unit_interval(name: str, value: Any) -> float:
+def unit_interval(name: str, value: object) -> float:
     if not (_is_number(value) and 0 <= value <= 1):
         raise ValueError(f"{name} must be a number from 0 to 1, but is {value!r}.")
     return float(value)
 
 
-def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+def positive(name: str, value: object, *, or_zero: bool = False) -> float:
     if not (_is_number(value) and math.isfinite(value) and (value > 0 or (or_zero and value == 0))):
         bound = "0 or more" if or_zero else "above 0"
         raise ValueError(f"{name} must be a finite number, {bound}, but is {value!r}.")
     return float(value)
 
 
-def count(name: str, value: Any, *, least: int = 1) -> int:
+def count(name: str, value: object, *, least: int = 1) -> int:
     """A whole number; 1e5 counts as one."""
     if not (_is_number(value) and least <= value < math.inf and value == int(value)):
         raise ValueError(f"{name} must be a whole number, {least} or more, but is {value!r}.")
     return int(value)
 
 
-def finite_array(name: str, values: Any) -> Vector:
+def finite_array(name: str, values: object) -> Vector:
     """`values` as a float64 array that a kernel can take, with no NaN or infinity."""
     array = float_array(name, values)
     flat = array.reshape(-1)
@@ -67,9 +68,9 @@ def finite_array(name: str, values: Any) -> Vector:
     return array
 
 
-def float_array(name: str, values: Any) -> Vector:
+def float_array(name: str, values: object) -> Vector:
     try:
-        if np.iscomplexobj(values):
+        if np.iscomplexobj(cast(ArrayLike, values)):
             raise TypeError("it is complex")
         array = np.asarray(values, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
@@ -101,12 +102,12 @@ def choose(kind: str, name: object, choices: Mapping[str, Option]) -> Option:
     return choices[canonical_name(kind, name, choices)]
 
 
-def keyword_options(function: Callable[..., Any]) -> list[str]:
+def keyword_options(function: Callable[..., object]) -> list[str]:
     parameters = signature(function).parameters.values()
     return [each.name for each in parameters if each.kind is Parameter.KEYWORD_ONLY]
 
 
-def known_options(owner: str, function: Callable[..., Any], options: Iterable[str]) -> None:
+def known_options(owner: str, function: Callable[..., object], options: Iterable[str]) -> None:
     known = keyword_options(function)
     for option in options:
         if option not in known:

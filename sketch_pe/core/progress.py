@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
 @contextmanager
@@ -22,7 +25,7 @@ def progress_bar(label: str, total: float, shown: bool = True) -> Iterator[Calla
         yield lambda done: progress.advance(task, done)
 
 
-def _console() -> Any:
+def _console() -> "Console":
     from rich.console import Console
 
     return Console(stderr=True)

@@ -1,10 +1,10 @@
 """Feature rows, dense or sparse, in the form that kernels take."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
@@ -60,7 +60,7 @@ class SparseRows:
 Rows: TypeAlias = Matrix | SparseRows
 
 
-def as_rows(name: str, rows: Any) -> Rows:
+def as_rows(name: str, rows: object) -> Rows:
     """Check a user's dense or SciPy sparse rows. A single row may come as a vector."""
     if isinstance(rows, SparseRows):
         return rows
@@ -74,11 +74,39 @@ def as_rows(name: str, rows: Any) -> Rows:
     return dense
 
 
-def is_float32(rows: Any) -> bool:
+def are_indices(rows: object, n_features: int) -> bool:
+    """Whether these are active indices: integers, and too few to be the features themselves."""
+    if sparse.issparse(rows):
+        return False
+    try:
+        array = np.asarray(rows)
+    except ValueError:
+        return False
+    return array.dtype.kind in "iu" and array.ndim in (1, 2) and 0 < array.shape[-1] < n_features
+
+
+def index_rows(name: str, indices: RowsLike, n_features: int) -> SparseRows:
+    """Rows that are 1 at each of their `indices`, which are checked here."""
+    table = np.atleast_2d(np.asarray(indices))
+    n_rows, active = table.shape
+    least, most = (table.min(), table.max()) if n_rows else (0, n_features - 1)
+    # No tile coder gives three indices that are all 0 or 1, so those are features, but too few.
+    if least < 0 or most >= n_features or (active > 2 and most <= 1):
+        raise ValueError(
+            f"{name} has rows of {active} integers from {least} to {most}, but the agent has "
+            f"{n_features} features. Give that many, or the indices of the active ones, and build "
+            "the agent with the feature map's n_features."
+        )
+    bounds = np.arange(0, table.size + 1, active, dtype=np.int64)
+    columns = table.astype(np.uint32).reshape(-1)
+    return SparseRows(np.ones(table.size), columns, bounds[:-1], bounds[1:], n_features)
+
+
+def is_float32(rows: object) -> TypeGuard[Matrix]:
     return isinstance(rows, np.ndarray) and rows.dtype == np.float32
 
 
-def may_stay_float32(rows: Any) -> bool:
+def may_stay_float32(rows: object) -> bool:
     """Whether a user's rows are sound float32 that kernels can take, and enough to gain by it."""
     if not (is_float32(rows) and rows.ndim == 2 and rows.flags.carray):
         return False
@@ -174,7 +202,7 @@ def _times_matrix(rows: SparseParts, matrix: Matrix) -> Matrix:
 
 
 @kernel
-def _packed(rows: SparseParts) -> tuple[Vector, Any, Indices]:
+def _packed(rows: SparseParts) -> tuple[Vector, NDArray[np.int32], Indices]:
     data, indices, start, stop = rows
     bounds = np.zeros(len(start) + 1, np.int64)
     for t in range(len(start)):

@@ -5,7 +5,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Generic, Self, TypeVar
 
 Item = TypeVar("Item")
 
@@ -40,5 +40,5 @@ class SpillList(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         return (self[index] for index in range(len(self)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Self], tuple[list[Item]]]:
         return type(self), (list(self),)

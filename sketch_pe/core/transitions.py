@@ -1,20 +1,23 @@
 """The data that learners eat: `Transitions` from users, `Chunk` once it is known to be sound."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sketch_pe.core.arrays import Mask, Vector
+from sketch_pe.core.arrays import Indices, Mask, Vector
 from sketch_pe.core.checks import finite_array, float_array
 from sketch_pe.core.rows import (
+    MAX_FEATURES,
     PublicRows,
     Rows,
     RowsLike,
     SparseRows,
+    are_indices,
     as_rows,
     dense_rows,
+    index_rows,
     is_float32,
     may_stay_float32,
 )
@@ -67,6 +70,8 @@ class Transitions:
     Args:
         x: Features of the states left: a dense (T, d) array or SciPy sparse rows. A float64 or
             float32 array may be kept without a copy. ATD-L is faster on long rows in float32.
+            Built-in agents also take the tile indices that `FeatureObservation` gives. One row
+            may come as a vector.
         reward: The T rewards, or a (T, m) array to predict m signals at once. Here and below, one
             value stands for all T.
         discount: The discount on leaving each state: 0 on termination, otherwise γ.
@@ -87,7 +92,9 @@ class Transitions:
     _: KW_ONLY
     first: Mask
     rho: Vector
-    _chunk: Chunk = field(init=False, repr=False)
+    chunk: Chunk = field(init=False, repr=False)
+    # x and x_next as given, if they were integers. Only an agent knows whether they are indices.
+    integers: tuple[Indices, Indices] | None = field(init=False, repr=False)
 
     def __init__(
         self,
@@ -99,6 +106,7 @@ class Transitions:
         first: ArrayLike | None = None,
         rho: ArrayLike | None = None,
     ) -> None:
+        integers = _as_integers(x, x_next)
         rows: Rows
         next_rows: Rows
         if may_stay_float32(x) and may_stay_float32(x_next):
@@ -120,7 +128,7 @@ class Transitions:
         _require("rho", rho, rho >= 0, "be 0 or more, as a ratio of probabilities")
 
         chunk = Chunk(rows, reward, discount, next_rows, first.astype(bool), rho)
-        vars(self).update(chunk._asdict(), _chunk=chunk)
+        vars(self).update(chunk._asdict(), chunk=chunk, integers=integers)
         if isinstance(rows, SparseRows):
             vars(self).update(x=x.tocsr(), x_next=x_next.tocsr())  # type: ignore[union-attr]
         elif is_float32(rows):
@@ -132,21 +140,33 @@ class Transitions:
             """Rows that stayed in float32 are shown in float64, as all others are."""
             if name not in ("x", "x_next"):
                 raise AttributeError(f"'Transitions' object has no attribute {name!r}")
-            return vars(self).setdefault(name, getattr(self._chunk, name).astype(float))
+            return vars(self).setdefault(name, getattr(self.chunk, name).astype(float))
 
     def __len__(self) -> int:
-        return self._chunk.steps
+        return self.chunk.steps
 
 
-def as_chunk(transitions: Transitions) -> Chunk:
+def as_chunk(transitions: Transitions, n_features: int) -> Chunk:
     if not isinstance(transitions, Transitions):
         raise ValueError(
             f"Expected Transitions(x, reward, discount, x_next), not {type(transitions).__name__}."
         )
-    return transitions._chunk
+    chunk, integers = transitions.chunk, transitions.integers
+    if integers is None or not are_indices(integers[0], n_features):
+        return chunk
+    x, x_next = integers
+    return chunk._replace(
+        x=index_rows("x", x, n_features), x_next=index_rows("x_next", x_next, n_features)
+    )
 
 
-def _rewards(values: Any, steps: int) -> Vector:
+def _as_integers(x: RowsLike, x_next: RowsLike) -> tuple[Indices, Indices] | None:
+    if are_indices(x, MAX_FEATURES) and are_indices(x_next, MAX_FEATURES):
+        return np.array(x), np.array(x_next)
+    return None
+
+
+def _rewards(values: ArrayLike, steps: int) -> Vector:
     rewards = float_array("reward", values)
     if not (rewards.ndim == 2 and len(rewards) == steps and rewards.shape[1] > 1):
         return _column("reward", rewards, steps)
@@ -157,7 +177,7 @@ def _rewards(values: Any, steps: int) -> Vector:
         raise ValueError(f"Signal {signal} of {error}") from None
 
 
-def _column(name: str, values: Any, steps: int) -> Vector:
+def _column(name: str, values: ArrayLike, steps: int) -> Vector:
     column = finite_array(name, values)
     if column.ndim == 0:
         return np.full(steps, column)

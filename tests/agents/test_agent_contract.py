@@ -14,7 +14,6 @@ from sketch_pe.agents import AGENTS, make_agent, rebuild_agent
 from sketch_pe.core.checks import keyword_options
 from sketch_pe.core.rows import as_rows
 from sketch_pe.core.state import Saved
-from sketch_pe.core.transitions import as_chunk
 from sketch_pe.experiments.work.shared_run import SharedRun
 from tests.support import textbook
 from tests.support.streams import (
@@ -178,7 +177,7 @@ def test_a_shared_run_equals_separate_runs(name, layout):
         for lambda_ in (0.0, 0.5, 0.9)
         for value in np.geomspace(1e-4, 1e-2, 6)
     ]
-    run = SharedRun(as_chunk(stream), as_rows("probes", probes), [0, 33, 90], seed=0)
+    run = SharedRun(stream.chunk, as_rows("probes", probes), [0, 33, 90], seed=0)
     results = dict(run.predictions(name, grid))
     assert sorted(results) == list(range(len(grid)))
     for index, options in enumerate(grid):

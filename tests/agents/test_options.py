@@ -10,7 +10,6 @@ import sketch_pe as spe
 from sketch_pe.agents import AGENTS, as_learner, make_agent, rebuild_agent
 from sketch_pe.core.checks import keyword_options
 from sketch_pe.core.state import Saved
-from sketch_pe.core.transitions import as_chunk
 from tests.support import textbook
 from tests.support.streams import chunks, densified, explicit_options, learned, part, random_stream
 
@@ -70,7 +69,7 @@ def test_a_saved_state_holds_the_weights_and_the_discounts(name):
 
 def test_sums_made_elsewhere_count_as_learned():
     stream, agent = random_stream("dense"), spe.LSTD(13, lambda_=0.5, xi=2)
-    agent._add_sums(*textbook.system(stream, 0.5), len(stream))
+    agent.add_sums(*textbook.system(stream, 0.5), len(stream))
     assert_allclose(agent.weights, textbook.lstd(stream, lambda_=0.5, xi=2))
 
 
@@ -86,7 +85,7 @@ def test_a_users_learner_may_overwrite_what_it_is_given():
             return x[:, 0]
 
     rows, rewards, learner = np.ones((4, 2)), np.ones(3), as_learner(Scribbler())
-    learner.learn(as_chunk(spe.Transitions(rows[:-1], rewards, 0.9, rows[1:])))
+    learner.learn(spe.Transitions(rows[:-1], rewards, 0.9, rows[1:]).chunk)
     learner.predict_rows(rows)
     assert rows.all()
     assert rewards.all()

@@ -7,7 +7,7 @@ c moves. So on sparse rows a step costs O(active features + k), whatever d is.
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,24 +21,24 @@ from sketch_pe.agents.engine.lazy import (
     read_and_move,
     staggered,
 )
-from sketch_pe.agents.engine.pacing import (
-    FIRST_STEP,
-    TRACE_SUM,
-    UNPACED,
-    Pace,
-    SignalsPace,
-    damping,
-    paced,
-)
 from sketch_pe.agents.engine.rules import (
     DEFAULT_ALPHA,
     INITIAL_NORM,
     Descent,
     Learned,
-    Step,
+    Transition,
     step_rule,
 )
 from sketch_pe.agents.engine.sketching import Sketch
+from sketch_pe.agents.engine.step_schedule import (
+    FIRST_STEP,
+    TRACE_SUM,
+    UNSCHEDULED,
+    SignalsSchedule,
+    StepSchedule,
+    damping,
+    scheduled,
+)
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
@@ -68,17 +68,17 @@ class Curvature(NamedTuple):
 
 
 @step_rule
-def accelerated_step(learned: Learned, step: Step) -> float:
+def accelerated_step(learned: Learned, step: Transition) -> float:
     """Pan, White and White (2017), with the curvature's part of the step taken in c."""
-    u, e, _, (c, probe, direction, gain, turn, pace, sums) = learned
+    u, e, _, (c, probe, direction, gain, turn, schedule, sums) = learned
     kappa = dot_rows(direction, step.t, c, 0) if len(turn) else 0.0
-    x = paced(step, pace, sums) if len(pace) else step.x
+    x = scheduled(step, schedule, sums) if len(schedule) else step.x
     in_u = read_and_move(u, -kappa, step.d, step.rho * step.c * step.lambda_, step.rho, x)
     delta = step.reward - in_u - dot_rows(probe, step.t, c, 0)
     if len(turn):
         add_row(c, 0, kappa, turn, step.t)
     add_row(c, 0, delta * gain[step.t], direction, step.t)
-    add_trace(u, step.alpha * delta / (damping(step, e) if len(pace) else 1.0))
+    add_trace(u, step.alpha * delta / (damping(step, e) if len(schedule) else 1.0))
     return delta
 
 
@@ -93,52 +93,58 @@ class Accelerated(Stepping):
 
     def branch(self, values: Sequence[float | None]) -> None:
         super().branch(values)
-        self._paces: dict[int, Pace] = {}
-        half_life = self._half_life or math.inf
+        self.schedules: dict[int, StepSchedule] = {}
+        half_life = self.half_life or math.inf
         d, rank, signals = self.n_features, padded(self._rank), self.signal_shape
-        for index, descent in enumerate(self._descents):
+        for index, descent in enumerate(self.descents):
             descent.own = (
                 aligned_zeros(rank, staggered(*signals)) if signals else np.zeros((1, rank))
             )
             if values[index] is None:
-                kind = SignalsPace if signals else Pace
-                self._paces[index] = kind(d, staggered(d), half_life, *signals)
+                kind = SignalsSchedule if signals else StepSchedule
+                self.schedules[index] = kind(d, staggered(d), half_life, *signals)
 
     def _numbers_a_signal(self) -> int:
         return 6 * self.n_features + 2 * self._rank
 
     def _carried(self) -> list[Vector | LazyVectors]:
-        sums = [pace.sums[TRACE_SUM : TRACE_SUM + 1] for pace in self._paces.values()]
+        sums = [schedule.sums[TRACE_SUM : TRACE_SUM + 1] for schedule in self.schedules.values()]
         return [*super()._carried(), *sums]
 
-    def _absorb(self, block: Block) -> None:
-        paces = self._paces.values()
-        for piece in block.split(lambda: min((each.until_pause for each in paces), default=2**62)):
-            super()._absorb(piece)
-            for index, pace in self._paces.items():
-                pace.steps += len(piece.scalars)
-                if pace.until_pause == 0:
-                    self._pause(self._descents[index], pace)
+    def absorb(self, block: Block) -> None:
+        schedules = self.schedules.values()
+        for piece in block.split(
+            lambda: min((each.until_pause for each in schedules), default=2**62)
+        ):
+            super().absorb(piece)
+            for index, schedule in self.schedules.items():
+                schedule.steps += len(piece.scalars)
+                if schedule.until_pause == 0:
+                    self._pause(self.descents[index], schedule)
 
-    def _pause(self, descent: Descent, pace: Pace) -> None:
+    def _pause(self, descent: Descent, schedule: StepSchedule) -> None:
         self._fold()
         with np.errstate(over="ignore", invalid="ignore"):
-            pace.pause(descent.lazy.settled_weights(), descent.settings[INITIAL_NORM] > 0)
+            schedule.pause(descent.lazy.settled_weights(), descent.settings[INITIAL_NORM] > 0)
 
     def _descend(self, block: Block, curvature: Curvature) -> None:
-        for index, descent in enumerate(self._descents):
-            pace = self._paces.get(index)
-            own = (descent.own, *curvature, *((pace.vectors, pace.sums) if pace else UNPACED))
-            steps = block.with_own_x() if pace and isinstance(block.x, SparseRows) else block
+        for index, descent in enumerate(self.descents):
+            schedule = self.schedules.get(index)
+            own = (
+                descent.own,
+                *curvature,
+                *((schedule.vectors, schedule.sums) if schedule else UNSCHEDULED),
+            )
+            steps = block.with_own_x() if schedule and isinstance(block.x, SparseRows) else block
             if self.signal_shape:
-                target = pace.target if pace else np.zeros(0)
+                target = schedule.target if schedule else np.zeros(0)
                 descent.advance(accelerated_signals_step, steps, (*own, target))
             else:
                 descent.advance(accelerated_step, steps, own)
 
     def _coefficients(self, descent: Descent) -> Vector:
         """c, with a column for each signal if there are several."""
-        return descent.own[:, : self._n_signals] if self.signal_shape else descent.own[0]
+        return descent.own[:, : self.n_signals] if self.signal_shape else descent.own[0]
 
     @abstractmethod
     def _expand(self, coefficients: Matrix) -> Matrix:
@@ -152,13 +158,13 @@ class Accelerated(Stepping):
         """Move Bᵀc into u, which frees the subclass to change B."""
         with np.errstate(over="ignore", invalid="ignore"):
             in_basis = self._in_basis()
-            for index, descent in enumerate(self._descents):
+            for index, descent in enumerate(self.descents):
                 weights = descent.lazy.settled_weights()
                 weights += in_basis[:, self._columns(index)]
                 descent.own[:] = 0
 
     def _in_basis(self) -> Matrix:
-        return self._expand(np.column_stack([*map(self._coefficients, self._descents)]))
+        return self._expand(np.column_stack([*map(self._coefficients, self.descents)]))
 
     def _latest_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -166,38 +172,43 @@ class Accelerated(Stepping):
 
     def branch_weights(self) -> Matrix:
         weights = self._latest_weights()
-        for index, pace in self._paces.items():
+        for index, schedule in self.schedules.items():
             columns = self._columns(index)
-            weights[:, columns] = pace.mixed(pace.average, weights[:, columns])
+            weights[:, columns] = schedule.mixed(schedule.average, weights[:, columns])
         return weights
 
     def _lazy_values(self, rows: Rows) -> Vector:
-        in_basis = self._basis_values(rows, self._coefficients(self._descents[0]))
+        in_basis = self._basis_values(rows, self._coefficients(self.descents[0]))
         values = super()._lazy_values(rows) + in_basis
-        pace = self._paces.get(0)
-        return pace.mixed(rows @ pace.average, values) if pace else values
+        schedule = self.schedules.get(0)
+        return schedule.mixed(rows @ schedule.average, values) if schedule else values
 
     def _state(self) -> State:
-        if pace := self._paces.get(0):
+        if schedule := self.schedules.get(0):
             latest = self._finite(self._latest_weights()[:, self._columns(0)])
-            return super()._state() | {"pace": pace.export() | {"latest_weights": latest}}
+            return super()._state() | {"pace": schedule.export() | {"latest_weights": latest}}
         return super()._state()
 
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
-        descent, active = self._descents[0], self._stream.first_active
-        if self._paces and saved.has("pace"):
-            self._paces[0].restore(saved.part("pace"))
+        descent, active = self.descents[0], self.stream.first_active
+        if self.schedules and saved.has("pace"):
+            self.schedules[0].restore(saved.part("pace"))
             shape = (self.n_features, *self.signal_shape)
             descent.lazy[WEIGHTS] = saved.part("pace").array("latest_weights", shape)
-        elif self._paces and active:
+        elif self.schedules and active:
             # A version-1 file goes on with the constant η that it was learning with.
             regions = self.n_features / active / (2 * self._k)
-            descent.settings[DEFAULT_ALPHA], self._paces = np.clip(regions**2 / 4, 0.01, 0.25), {}
+            descent.settings[DEFAULT_ALPHA], self.schedules = (
+                np.clip(regions**2 / 4, 0.01, 0.25),
+                {},
+            )
 
 
 class SketchedATD(Accelerated):
     """ATD whose curvature is the inverse of a sketched system."""
+
+    _system = property(lambda self: self.system)  # TEMPORARY
 
     def __init__(
         self,
@@ -205,14 +216,14 @@ class SketchedATD(Accelerated):
         ridge: Ridge,
         lambda_: float,
         start: ArrayLike | None,
-        eta: Any,
+        eta: float | None,
         trace: str,
     ) -> None:
-        self._system, self._ridge, self._k, self._rank = system, ridge, system.k, system.k
-        self._forgetting = system.forgetting
+        self.system, self.ridge, self._k, self._rank = system, ridge, system.k, system.k
+        self.forgetting = system.forgetting
         super().__init__(system.left.n_features, lambda_, start, eta, trace=trace)
         self._invert()
-        self._until_refresh = REFRESH_STEPS
+        self.until_refresh = REFRESH_STEPS
 
     @abstractmethod
     def _invert(self) -> None:
@@ -222,45 +233,45 @@ class SketchedATD(Accelerated):
     def _curvature(self, block: Block) -> Curvature:
         """Add the block to the sums and to the inverse."""
 
-    def _block_size(self, rows: Rows) -> int:
+    def block_size(self, rows: Rows) -> int:
         if isinstance(rows, SparseRows):
-            return super()._block_size(rows)
+            return super().block_size(rows)
         fitting = DENSE_BLOCK_BYTES // (self._dense_block * rows.itemsize * self.n_features)
         return self._dense_block * min(max(fitting, 1), 8)
 
     def _apply(self, block: Block) -> None:
-        if self._ridge.settle(block):
+        if self.ridge.settle(block):
             self._invert()
-        if self._until_refresh <= 0:
+        if self.until_refresh <= 0:
             self._fold()
             self._refresh()
-        self._until_refresh -= len(block.scalars)
+        self.until_refresh -= len(block.scalars)
         self._descend(block, self._curvature(block))
 
     def _refresh(self) -> None:
         self._invert()
-        columns = len(self._system.touched())
-        self._until_refresh = max(REFRESH_STEPS, REFRESH_STEPS_A_COLUMN * columns)
+        columns = len(self.system.touched())
+        self.until_refresh = max(REFRESH_STEPS, REFRESH_STEPS_A_COLUMN * columns)
 
     def _fade(self, factor: float) -> None:
         self._fold()
-        self._system.fade(factor)
+        self.system.fade(factor)
         self._refresh()
 
     def _carried(self) -> list[Vector | LazyVectors]:
-        return [*super()._carried(), self._system.trace]
+        return [*super()._carried(), self.system.trace]
 
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {"xi": self._ridge.given}
+    def options(self) -> dict[str, object]:
+        return super().options() | {"xi": self.ridge.given}
 
     def _sketches(self) -> dict[str, Sketch]:
-        return {"sketch": self._system.left}
+        return {"sketch": self.system.left}
 
     def _state(self) -> State:
-        return super()._state() | self._system.export() | self._ridge.export()
+        return super()._state() | self.system.export() | self.ridge.export()
 
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
-        self._system.restore(saved)
-        self._ridge.restore(saved)
+        self.system.restore(saved)
+        self.ridge.restore(saved)
         self._invert()

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from sketch_pe.agents.engine.pacing import TRACE_SUM, damping, paced
-from sketch_pe.agents.engine.rules import Learned, Step, step_rule
+from sketch_pe.agents.engine.rules import Learned, Transition, step_rule
 from sketch_pe.agents.engine.signals import (
     ERRORS,
     SPARE,
@@ -12,6 +11,7 @@ from sketch_pe.agents.engine.signals import (
     correct_errors,
     find_errors,
 )
+from sketch_pe.agents.engine.step_schedule import TRACE_SUM, damping, scheduled
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.jit import in_place
 from sketch_pe.core.numerics.simd import LANES, fma, load, store, zeros
@@ -38,9 +38,9 @@ def _move_tile(
 
 
 @step_rule
-def accelerated_signals_step(learned: Learned, step: Step) -> float:
+def accelerated_signals_step(learned: Learned, step: Transition) -> float:
     """As `accelerated_step` with a basis that learns, and a δ for each signal."""
-    _, e, _, (u, (c, probe, direction, gain, turn, pace, sums, targets)) = learned
+    _, e, _, (u, (c, probe, direction, gain, turn, schedule, sums, targets)) = learned
     find_errors(u, e, step.t, step.d)
     moves, width = (probe, direction, gain, turn), c.shape[1]
     tiled = width - width % (TILE * LANES)
@@ -49,9 +49,9 @@ def accelerated_signals_step(learned: Learned, step: Step) -> float:
     for at in range(tiled, width, LANES):
         _move_tile(c, u.work, moves, step.t, at, 1)
     add_outer_row(u, -1.0, step.d, SPARE)
-    x = paced(step, pace, sums) if len(pace) else step.x
-    trace_sum = sums[TRACE_SUM] if len(pace) else 0.0
+    x = scheduled(step, schedule, sums) if len(schedule) else step.x
+    trace_sum = sums[TRACE_SUM] if len(schedule) else 0.0
     for signal in range(np.uint64(len(targets))):
         targets[signal] += trace_sum * u.rewards[step.t, signal]
     accumulate_shared(u, e, step.rho * step.c * step.lambda_, step.rho, x)
-    return correct_errors(u, e, step.alpha / (damping(step, e) if len(pace) else 1.0))
+    return correct_errors(u, e, step.alpha / (damping(step, e) if len(schedule) else 1.0))

@@ -1,14 +1,14 @@
 """The base of learners that step their weights. One supplies a `step_rule`, and gets the rest."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.lazy import SECONDARY, TRACE, WEIGHTS, LazyVectors
-from sketch_pe.agents.engine.rules import INITIAL_NORM, Descent
+from sketch_pe.agents.engine.rules import INITIAL_NORM, BlockRule, Descent
 from sketch_pe.agents.engine.signals import LazySignals
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Matrix, Vector
@@ -22,9 +22,9 @@ VECTORS = ("trace", "weights", "secondary_weights")
 class Stepping(Learner):
     """Supplies the loop, branches for many step sizes, the check for divergence, and saving."""
 
-    _rule: ClassVar[Any]
+    rule: ClassVar[BlockRule]
     # The same for several signals, if it takes them.
-    _signals_rule: ClassVar[Any]
+    signals_rule: ClassVar[BlockRule]
     shared_option: ClassVar[str] = "alpha"
     _remedy = "Use a smaller alpha or lambda_, or leave alpha out to have it chosen."
     # α and β when none is given, to be divided by the largest max(1, ρ)‖x‖² so far.
@@ -61,11 +61,11 @@ class Stepping(Learner):
         return 3 * self.n_features
 
     def _widen(self, n_signals: int) -> None:
-        self._n_signals, self._stream.sizes_signals = n_signals, True
+        self.n_signals, self.stream.sizes_signals = n_signals, True
         self.branch([self._alpha])
 
     def branch(self, values: Sequence[float | None]) -> None:
-        self._descents = [self._descent(_step_size(self.shared_option, each)) for each in values]
+        self.descents = [self._descent(_step_size(self.shared_option, each)) for each in values]
 
     def _descent(self, alpha: float | None) -> Descent:
         d, count = self.n_features, 3 if self._default_beta else 2
@@ -78,18 +78,18 @@ class Stepping(Learner):
         return Descent(lazy, settings, np.zeros(len(self._own)))
 
     def _apply(self, block: Block) -> None:
-        rule = type(self)._signals_rule if self.signal_shape else type(self)._rule
-        for descent in self._descents:
+        rule = type(self).signals_rule if self.signal_shape else type(self).rule
+        for descent in self.descents:
             descent.advance(rule, block)
 
     def _carried(self) -> list[Vector | LazyVectors]:
-        descent = self._descents[0]
+        descent = self.descents[0]
         return [*super()._carried(), descent.lazy, *([descent.own[:1]] if self._own else [])]
 
     def branch_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
-            each = [descent.lazy[WEIGHTS] for descent in self._descents]
-        for descent, weights in zip(self._descents, each, strict=True):
+            each = [descent.lazy[WEIGHTS] for descent in self.descents]
+        for descent, weights in zip(self.descents, each, strict=True):
             if descent.diverged:
                 weights[:] = np.nan
         return each[0] if self.signal_shape else np.array(each).T
@@ -102,23 +102,23 @@ class Stepping(Learner):
         if isinstance(rows, SparseRows):
             few = len(rows) <= 1 + self.n_features // 64
         else:
-            few = len(rows) < (self._n_signals or 1)
+            few = len(rows) < (self.n_signals or 1)
         return self._lazy_values(rows) if few else super()._values(rows)
 
     def _lazy_values(self, rows: Rows) -> Vector:
         """The values of a few rows, without making the weights."""
-        return self._descents[0].lazy.values(rows)
+        return self.descents[0].lazy.values(rows)
 
     def _check_stable(self) -> None:
-        if self._descents[0].diverged:
-            raise self._divergence()
+        if self.descents[0].diverged:
+            raise self.divergence()
 
-    def _options(self) -> dict[str, Any]:
+    def options(self) -> dict[str, object]:
         beta = {"beta": self._beta} if self._default_beta else {}
-        return super()._options() | {self.shared_option: self._alpha} | beta
+        return super().options() | {self.shared_option: self._alpha} | beta
 
     def _state(self) -> State:
-        descent = self._descents[0]
+        descent = self.descents[0]
         state: State = {"trace": descent.lazy[TRACE]}
         if self._default_beta:
             state["secondary_weights"] = self._finite(descent.lazy[SECONDARY])
@@ -126,7 +126,7 @@ class Stepping(Learner):
         return state | own | {"initial_norm": descent.settings.item(INITIAL_NORM)}
 
     def _restore(self, saved: Saved) -> None:
-        descent = self._descents[0]
+        descent = self.descents[0]
         for which, name in enumerate(VECTORS[: len(descent.lazy.vectors)]):
             signals = self.signal_shape if which == WEIGHTS else ()
             descent.lazy[which] = saved.array(name, (self.n_features, *signals))

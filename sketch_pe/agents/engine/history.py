@@ -4,8 +4,6 @@
 product with the rows, a scan backwards in time, and one product with their transpose.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
@@ -95,7 +93,7 @@ class History:
         if len(lanes):
             self.lane[0], self._n_lanes = lanes[-1] + 1, int(lanes.max()) + 1
 
-    def _saved_sparse_rows(self, saved: Saved) -> Any:
+    def _saved_sparse_rows(self, saved: Saved) -> Rows:
         data, bounds = saved.array("data", (None,)), saved.array("indptr", (None,), np.int64)
         indices = saved.array("indices", data.shape, np.uint32).astype(np.int64)
         shape = (len(bounds) - 1, self.n_features)

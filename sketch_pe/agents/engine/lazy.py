@@ -4,16 +4,17 @@ The trace is held as e = σy, and the weights and secondary weights as τu + oy,
 τ, u and o. So scaling a vector, or adding the trace to it, changes one number.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba import types
 from numba.extending import overload
 
+from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
 from sketch_pe.core.numerics.jit import UNCOUNTED, in_place
 from sketch_pe.core.numerics.simd import aligned_zeros
-from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.rows import Rows, SparseParts, SparseRows
 
 # Rows of `vectors` and of `factors`.
 TRACE, WEIGHTS, SECONDARY, BOOKS = range(4)
@@ -26,6 +27,8 @@ SCALE_RANGE, LEAST_SCALE = 1e4, 1e-150
 
 # Values, their columns (None in a dense row), and the first and last position.
 Row = tuple[Vector, Columns | None, int, int]
+# Dense rows, or the parts of sparse ones.
+RowParts: TypeAlias = Matrix | SparseParts
 
 
 def staggered(length: int) -> int:
@@ -69,7 +72,7 @@ class LazyVectors:
         offset: float = self.factors.item(WEIGHTS, OFFSET)
         return rows @ self._stored(WEIGHTS) + offset * (rows @ self._stored(TRACE))
 
-    def beside(self, block: Any, own: Any) -> Any:
+    def beside(self, block: Block, own: object) -> object:
         """`Learned.own` for a rule that will learn from this block."""
         return own
 
@@ -122,7 +125,7 @@ class LazyVectors:
         return self.vectors, self.factors, self._live, self._is_live
 
 
-def row_of(rows: Any, t: int) -> Row:
+def row_of(rows: RowParts, t: int) -> Row:
     """In an `in_place` function only, row t of a matrix or of the parts of sparse rows."""
     raise NotImplementedError
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -22,15 +22,15 @@ class LeastSquares(Learner):
 
     def _begin(self, system: System, ridge: Ridge) -> None:
         """The last call of a subclass's constructor."""
-        self._system, self._ridge, self._forgetting = system, ridge, system.forgetting
+        self.system, self.ridge, self.forgetting = system, ridge, system.forgetting
         self._target = np.zeros(system.trace.shape[1])
         self._branches = [ridge.given]
         self._solution: Vector | None = None
 
     def _apply(self, block: Block) -> None:
-        self._ridge.settle(block)
-        sums = summed_by_feature(self._system, block, self.lambda_) if self.signal_shape else None
-        traces, k = self._traces(block), self._system.k
+        self.ridge.settle(block)
+        sums = summed_by_feature(self.system, block, self.lambda_) if self.signal_shape else None
+        traces, k = self._traces(block), self.system.k
         self._target[:k] += traces[:, :k].T @ block.rewards if sums is None else sums
         self._add(traces, block)
         self._solution = None
@@ -42,17 +42,17 @@ class LeastSquares(Learner):
         self._target, self._solution = np.zeros((len(self._target), n_signals)), None
 
     def _fade(self, factor: float) -> None:
-        self._system.fade(factor)
+        self.system.fade(factor)
         fade(self._target, factor)
 
     def _carried(self) -> list[Vector | LazyVectors]:
-        return [*super()._carried(), self._system.trace]
+        return [*super()._carried(), self.system.trace]
 
     def _traces(self, block: Block) -> Matrix:
-        return self._system.traces(block, self.lambda_)
+        return self.system.traces(block, self.lambda_)
 
     def _add(self, traces: Matrix, block: Block) -> None:
-        self._system.add(traces, block.difference)
+        self.system.add(traces, block.difference)
 
     @abstractmethod
     def _solve(self, xis: Sequence[float]) -> Matrix:
@@ -62,7 +62,7 @@ class LeastSquares(Learner):
         self._branches = [None if value is None else positive("xi", value) for value in values]
 
     def branch_weights(self) -> Matrix:
-        return self._solve([xi or self._ridge.xi for xi in self._branches])
+        return self._solve([xi or self.ridge.xi for xi in self._branches])
 
     def _weights(self) -> Vector:
         if self._solution is None:
@@ -79,23 +79,23 @@ class LeastSquares(Learner):
             This agent. It equals one that saw both shards, if they split at an episode's end.
         """
         self._check_mergeable(other)
-        if other._stream.steps:
-            with self._lock:
+        if other.stream.steps:
+            with self.lock:
                 self._merge(other)
         return self
 
     def _merge(self, other: Self) -> None:
-        self.expect_signals(other._n_signals or 1)
-        if self._forgetting:
-            self._fade(self._forgetting.skip(other._stream.steps))
-        factor = self._system.growth / other._system.growth
-        self._system.merge(other._system, factor)
+        self.expect_signals(other.n_signals or 1)
+        if self.forgetting:
+            self._fade(self.forgetting.skip(other.stream.steps))
+        factor = self.system.growth / other.system.growth
+        self.system.merge(other.system, factor)
         self._target += factor * other._target
-        self._stream.append(other._stream)
+        self.stream.append(other.stream)
         self.gammas = tuple(dict.fromkeys(self.gammas + other.gammas))
         if self._replacing and other._replacing:
             self._replacing.vector = other._replacing.vector
-        self._ridge.chosen = self._ridge.chosen or other._ridge.chosen
+        self.ridge.chosen = self.ridge.chosen or other.ridge.chosen
         self._solution = None
 
     def _check_mergeable(self, other: Self) -> None:
@@ -105,7 +105,7 @@ class LeastSquares(Learner):
             raise ValueError(f"Cannot merge a {type(other).__name__} into a {type(self).__name__}.")
         unstated = {"trace": "accumulating", "half_life": None}
         mine, theirs = (
-            {"n_features": each.n_features} | unstated | each._options() for each in (self, other)
+            {"n_features": each.n_features} | unstated | each.options() for each in (self, other)
         )
         for name in mine:
             if mine[name] != theirs[name]:
@@ -113,9 +113,9 @@ class LeastSquares(Learner):
                     f"Cannot merge agents with {name}={mine[name]} and {name}={theirs[name]}. "
                     "Build every shard's agent with the same arguments."
                 )
-        if self._n_signals and other._n_signals and self._n_signals != other._n_signals:
+        if self.n_signals and other.n_signals and self.n_signals != other.n_signals:
             raise ValueError(
-                f"Cannot merge agents that learn {self._n_signals:,} and {other._n_signals:,} "
+                f"Cannot merge agents that learn {self.n_signals:,} and {other.n_signals:,} "
                 "signals. Every shard must give the same signals."
             )
         others = other._sketches()
@@ -126,15 +126,15 @@ class LeastSquares(Learner):
                     "Give every shard's agent the same k, sketch and seed."
                 )
 
-    def _options(self) -> dict[str, Any]:
-        return super()._options() | {"xi": self._ridge.given}
+    def options(self) -> dict[str, object]:
+        return super().options() | {"xi": self.ridge.given}
 
     def _state(self) -> State:
-        target = self._target[: self._system.k] / self._system.growth
-        return self._system.export() | self._ridge.export() | {"target": target}
+        target = self._target[: self.system.k] / self.system.growth
+        return self.system.export() | self.ridge.export() | {"target": target}
 
     def _restore(self, saved: Saved) -> None:
-        self._system.restore(saved)
-        self._ridge.restore(saved)
-        k, growth = self._system.k, self._system.growth
+        self.system.restore(saved)
+        self.ridge.restore(saved)
+        k, growth = self.system.k, self.system.growth
         self._target[:k] = growth * saved.array("target", (k, *self.signal_shape))

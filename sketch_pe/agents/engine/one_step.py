@@ -9,11 +9,11 @@ from typing import Any
 from sketch_pe.agents.engine.curvature import accelerated_step
 from sketch_pe.agents.engine.curvature_signals import accelerated_signals_step
 from sketch_pe.agents.engine.gram import advance_root_into
-from sketch_pe.agents.engine.lazy import OFFSET, TRACE, WEIGHTS, Row, column_of, row_of
+from sketch_pe.agents.engine.lazy import OFFSET, TRACE, WEIGHTS, Row, RowParts, column_of, row_of
 from sketch_pe.agents.engine.one_row import add_between_reads, row_dot, row_product
-from sketch_pe.agents.engine.pacing import AVERAGE
 from sketch_pe.agents.engine.rules import LAMBDA
-from sketch_pe.agents.engine.signals import OFFSETS, Signals
+from sketch_pe.agents.engine.signals import OFFSETS, SignalWeights
+from sketch_pe.agents.engine.step_schedule import AVERAGE
 from sketch_pe.agents.engine.stream import (
     dense_differences,
     merge_into,
@@ -56,17 +56,22 @@ def dense_step(bound: Bound, t: int, reward: float, discount: float, first: bool
 
 @in_place
 def _learn_and_read(
-    x: Any, x_next: Any, d: Any, norms: Matrix, t: int,
+    x: RowParts, x_next: RowParts, d: RowParts, norms: Matrix, t: int,
     numbers: Any, held: Any, work: Any, signals: Any,
 ) -> float:  # fmt: skip
     """As the learner takes a block. With `signals`, it leaves their values there and sums them."""
     (reward, discount, first, rho), (k, plans, scalars, rows) = numbers, work
-    memory, sketch, trace, system, touched, root, settings, c, pace, sums = held[:10]
+    memory, sketch, trace, system, touched, root, settings, c, schedule, sums = held[:10]
     lazy, reached = held[10:], row_of(x_next, 0)
     z, h, turn, product, gain = rows[0:1], rows[1:2], rows[2:3], rows[3:4], rows[4]
     if signals is not None:
         # Runaway weights are judged against the signals' total size.
-        u, targets, averages, values = Signals(*signals[0]), signals[1], signals[2], signals[3]
+        u, targets, averages, values = (
+            SignalWeights(*signals[0]),
+            signals[1],
+            signals[2],
+            signals[3],
+        )
         for each in u.rewards[0]:
             reward[0] += abs(each)
     scalars_into(reward, discount, first, rho, norms, memory, scalars)
@@ -76,13 +81,17 @@ def _learn_and_read(
         z[0, j] *= plans[WEIGHT, t]
     add_between_reads(system, touched, row_of(d, 0), z, h, reached, product)
     advance_root_into(root, k, z, h, scalars, gain, turn, rows[5:7], rows[7])
-    curvature, basis, share = (c, h, z, gain, turn, pace, sums), rows[5:6], plans[SHARE, t]
+    curvature, basis, share = (c, h, z, gain, turn, schedule, sums), rows[5:6], plans[SHARE, t]
     row_product((product[0], None, 0, k), root, basis)
     if signals is None:
         if accelerated_step(x, x_next, d, scalars, settings, curvature, *lazy):
             return math.nan
         value = _value(reached, basis, c, lazy[0], lazy[1])
-        return value + share * (row_dot(reached, pace[AVERAGE]) - value) if len(pace) else value
+        return (
+            value + share * (row_dot(reached, schedule[AVERAGE]) - value)
+            if len(schedule)
+            else value
+        )
     if accelerated_signals_step(x, x_next, d, scalars, settings, (u, (*curvature, targets)), *lazy):
         return math.nan
     return _signal_values(reached, basis[0, :k], c, u, lazy[0][TRACE], averages, share, values)
@@ -97,7 +106,7 @@ def _value(x: Row, basis: Matrix, c: Matrix, vectors: Matrix, factors: Matrix) -
 
 @in_place
 def _signal_values(
-    x: Row, basis: Vector, c: Matrix, u: Signals, y: Vector,
+    x: Row, basis: Vector, c: Matrix, u: SignalWeights, y: Vector,
     averages: Matrix, share: float, values: Matrix,
 ) -> float:  # fmt: skip
     """The same for each signal, mixed with any `averages`, in the first of two rows of `values`."""

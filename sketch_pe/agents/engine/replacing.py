@@ -6,13 +6,20 @@ That is the accumulating trace of the rows max(cλe, x) − cλe, which are as s
 import numpy as np
 
 from sketch_pe.agents.engine.lazy import TRACE, LazyVectors, accumulate, excess
-from sketch_pe.agents.engine.rules import LAMBDA, N_SETTINGS, Descent, Learned, Step, step_rule
+from sketch_pe.agents.engine.rules import (
+    LAMBDA,
+    N_SETTINGS,
+    Descent,
+    Learned,
+    Transition,
+    step_rule,
+)
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Vector
 
 
 @step_rule
-def replacing_step(learned: Learned, step: Step) -> float:
+def replacing_step(learned: Learned, step: Transition) -> float:
     """Singh and Sutton (1996). It overwrites x."""
     excess(step.x, step.c * step.lambda_, learned.e)
     accumulate(learned.e, step.rho * step.c * step.lambda_, step.rho, step.x)

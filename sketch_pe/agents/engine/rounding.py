@@ -11,16 +11,18 @@ from sketch_pe.core.numerics.dense import squared_norm
 
 # The most that ‖M‖‖F‖ may be. With η left out, the first-order step soon corrects what rounding
 # does. At these limits, values differ from float64's by under 10⁻⁴ of their size.
-CONDITION, PACED_CONDITION = 1e4, 1e5
+CONDITION, SCHEDULED_CONDITION = 1e4, 1e5
 # ‖M‖ stays within this factor of 1, so that its products neither overflow nor vanish.
 RANGE = 1e15
 LONGEST_GAP = 1024
 
 
-def is_harmless(matrix: Matrix, root: Matrix, paced: bool) -> bool:
+def is_harmless(matrix: Matrix, root: Matrix, scheduled: bool) -> bool:
     size = math.sqrt(squared_norm(matrix))
     condition = size * math.sqrt(squared_norm(root))
-    return 1 / RANGE < size < RANGE and condition < (PACED_CONDITION if paced else CONDITION)
+    return 1 / RANGE < size < RANGE and condition < (
+        SCHEDULED_CONDITION if scheduled else CONDITION
+    )
 
 
 def next_review(steps: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from sketch_pe.agents.engine.lazy import (
     Lazy,
     LazyVectors,
     Row,
+    RowParts,
     row_of,
 )
 from sketch_pe.agents.engine.stream import (
@@ -39,6 +40,9 @@ NEGLIGIBLE = 1e-17
 N_SETTINGS = 6
 LAMBDA, ALPHA, DEFAULT_ALPHA, BETA, DEFAULT_BETA, INITIAL_NORM = range(N_SETTINGS)
 
+# A step rule inside its compiled loop.
+BlockRule: TypeAlias = Callable[..., bool]
+
 
 class Learned(NamedTuple):
     """The weights, the trace, the secondary weights, and the numbers that the learner names."""
@@ -49,7 +53,7 @@ class Learned(NamedTuple):
     own: Any
 
 
-class Step(NamedTuple):
+class Transition(NamedTuple):
     """Step t of a block. d = x − γ′x′, `discount` is γ′, and c is the discount on entering x.
 
     `size` is the largest ‖x‖ so far. A step size that was not given is divided by its square.
@@ -71,7 +75,7 @@ class Step(NamedTuple):
     given_beta: bool
 
 
-def step_rule(rule: Callable[[Learned, Step], float]) -> Any:
+def step_rule(rule: Callable[[Learned, Transition], float]) -> BlockRule:
     """Compile a loop over a block around `rule`, which returns the error that it corrected."""
     # Numba caches no function that takes or encloses another. So each rule gets a copy of the
     # loop, which finds it as a global and is cached as if it stood in the rule's file.
@@ -81,11 +85,12 @@ def step_rule(rule: Callable[[Learned, Step], float]) -> Any:
     return compiled(loop, **UNCOUNTED, no_cfunc_wrapper=True)
 
 
-_rule: Callable[[Learned, Step], float]
+_rule: Callable[[Learned, Transition], float]
 
 
 def _loop(
-    x: Any, x_next: Any, difference: Any, scalars: Matrix, settings: Vector, own: Any,
+    x: RowParts, x_next: RowParts, difference: RowParts, scalars: Matrix, settings: Vector,
+    own: object,
     vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask,
 ) -> bool:  # fmt: skip
     """Return whether the weights ran away."""
@@ -96,7 +101,7 @@ def _loop(
         unit, size = 1 / peak if peak > 0 else 0.0, np.sqrt(peak)
         alpha = settings[ALPHA] + unit * settings[DEFAULT_ALPHA]
         factors[BOOKS, FLOOR] = NEGLIGIBLE * size
-        step = Step(
+        step = Transition(
             t, row_of(x, t), row_of(x_next, t), row_of(difference, t),
             now[REWARD], now[DISCOUNT], now[ENTERING], now[RHO],
             settings[LAMBDA], alpha, settings[BETA] + unit * settings[DEFAULT_BETA],
@@ -117,7 +122,7 @@ class Descent:
     own: Vector
     diverged: bool = False
 
-    def advance(self, rule: Any, block: Block, own: Any = None) -> None:
+    def advance(self, rule: BlockRule, block: Block, own: object = None) -> None:
         if not self.diverged:
             rows = (each.parts if isinstance(each, SparseRows) else each for each in block[:3])
             own = self.lazy.beside(block, self.own if own is None else own)

@@ -3,7 +3,7 @@
 A feature is a row of U, so each operation of a step runs along all the signals at once.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,11 @@ from sketch_pe.core.numerics.products import add_row
 from sketch_pe.core.numerics.simd import aligned_zeros
 from sketch_pe.core.rows import Rows
 
-# Rows of `Signals.work`: o, each signal's δ, and one that a rule may use.
+# Rows of `SignalWeights.work`: o, each signal's δ, and one that a rule may use.
 OFFSETS, ERRORS, SPARE = range(3)
 
 
-class Signals(NamedTuple):
+class SignalWeights(NamedTuple):
     """U, a few numbers for each signal, and the block's rewards."""
 
     stored: Matrix
@@ -47,16 +47,16 @@ class LazySignals(LazyVectors):
     def __init__(self, n_features: int, n_signals: int) -> None:
         super().__init__(n_features, 2)
         self.width, self._shape = staggered(n_signals), (n_features, n_signals)
-        self._columns = aligned_zeros(self.vectors.shape[1], self.width)
-        self._work = aligned_zeros(3, self.width)
+        self.columns = aligned_zeros(self.vectors.shape[1], self.width)
+        self.work = aligned_zeros(3, self.width)
 
     def _stored(self, which: int) -> Vector:
         d, m = self._shape
-        return self._columns[:d, :m] if which == WEIGHTS else super()._stored(which)
+        return self.columns[:d, :m] if which == WEIGHTS else super()._stored(which)
 
     @property
     def _offset(self) -> Vector:
-        return self._work[OFFSETS, : self._shape[1]]
+        return self.work[OFFSETS, : self._shape[1]]
 
     def __getitem__(self, which: int) -> Vector:
         if which == TRACE:
@@ -74,12 +74,10 @@ class LazySignals(LazyVectors):
 
     def values(self, rows: Rows) -> Matrix:
         d, m = self._shape
-        return (rows @ self._columns[:d])[:, :m] + np.outer(
-            rows @ self._stored(TRACE), self._offset
-        )
+        return (rows @ self.columns[:d])[:, :m] + np.outer(rows @ self._stored(TRACE), self._offset)
 
-    def beside(self, block: Block, own: Any) -> Any:
-        return Signals(self._columns, self._work, block.rewards), own
+    def beside(self, block: Block, own: object) -> object:
+        return SignalWeights(self.columns, self.work, block.rewards), own
 
     def _unhitch(self, live: Indices) -> None:
         self._stored(WEIGHTS)[live] += np.outer(self._stored(TRACE)[live], self._offset)
@@ -87,7 +85,7 @@ class LazySignals(LazyVectors):
 
 
 @in_place
-def find_errors(w: Signals, e: Lazy, t: int, d: Row) -> None:
+def find_errors(w: SignalWeights, e: Lazy, t: int, d: Row) -> None:
     """δ ← r − Wᵀd."""
     (values, columns, start, stop), overlap = d, 0.0
     for signal in range(np.uint64(w.rewards.shape[1])):
@@ -100,7 +98,7 @@ def find_errors(w: Signals, e: Lazy, t: int, d: Row) -> None:
 
 
 @in_place
-def add_outer_row(w: Signals, factor: float, x: Row, which: int) -> None:
+def add_outer_row(w: SignalWeights, factor: float, x: Row, which: int) -> None:
     """U += factor·x·work[which]ᵀ."""
     values, columns, start, stop = x
     for entry in range(np.uint64(start), np.uint64(stop)):
@@ -108,7 +106,7 @@ def add_outer_row(w: Signals, factor: float, x: Row, which: int) -> None:
 
 
 @in_place
-def accumulate_shared(w: Signals, e: Lazy, decay: float, factor: float, x: Row) -> None:
+def accumulate_shared(w: SignalWeights, e: Lazy, decay: float, factor: float, x: Row) -> None:
     """e ← decay·e + factor·x, and W stays as it is."""
     scale = e.factors[TRACE, SCALE] * decay
     if in_range(scale):
@@ -125,7 +123,7 @@ def accumulate_shared(w: Signals, e: Lazy, decay: float, factor: float, x: Row) 
 
 
 @in_place
-def correct_errors(w: Signals, e: Lazy, factor: float) -> float:
+def correct_errors(w: SignalWeights, e: Lazy, factor: float) -> float:
     """W += factor·eδᵀ. Returns Σ|δ|."""
     add_row(w.work, OFFSETS, factor * e.factors[TRACE, SCALE], w.work, ERRORS)
     size = 0.0

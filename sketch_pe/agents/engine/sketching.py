@@ -2,7 +2,7 @@
 
 import weakref
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -66,7 +66,7 @@ class DenseSketch(Sketch):
 
 
 class SparseSketch(Sketch):
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: "sparse.csr_array | sparse.csc_array | sparse.coo_array") -> None:
         super().__init__(*matrix.shape)
         columns = as_rows("sketch", matrix.T.tocsr(copy=True))
         assert isinstance(columns, SparseRows)
@@ -97,7 +97,9 @@ _in_use: weakref.WeakValueDictionary[tuple[str, int, int, int], Sketch] = (
 )
 
 
-def make_sketch(sketch: Any, k: int | None, n_features: int, seed: int | None) -> Sketch:
+def make_sketch(
+    sketch: "SketchLike | Sketch", k: int | None, n_features: int, seed: int | None
+) -> Sketch:
     """A sketch from a family's name or from a (k, d) matrix, dense or sparse."""
     n_features = count("n_features", n_features)
     k = None if k is None else count("k", k)
@@ -115,9 +117,9 @@ def make_sketch(sketch: Any, k: int | None, n_features: int, seed: int | None) -
     return sketch
 
 
-def _from_matrix(matrix: Any) -> Sketch:
+def _from_matrix(matrix: RowsLike) -> Sketch:
     if sparse.issparse(matrix):
-        return SparseSketch(matrix)
+        return SparseSketch(sparse.csr_array(matrix))
     return DenseSketch(np.asarray(as_rows("sketch", matrix)))
 
 

@@ -1,7 +1,5 @@
 """The sum S_L·A·S_Rᵀ with A = Σ e dᵀ, and the ridge that goes with it."""
 
-from typing import Any
-
 import numpy as np
 
 from sketch_pe.agents.engine.forgetting import Forgetting, fade
@@ -21,7 +19,7 @@ WORK_COPIES = 3
 ROWS_AT_ONCE = 256
 
 
-def level(error: Any, slope: float, term: float) -> Any:
+def level(error: Vector, slope: float, term: float) -> Vector:
     """The amount to add to every weight so that the TD errors, weighted by 1ᵀe, sum to zero.
 
     `error` is that sum, 1ᵀ(b − Aw), and `slope` is 1ᵀA1. Until the slope outgrows one `term` of
@@ -34,32 +32,32 @@ class Centre:
     """What a default ridge pulls towards in place of zero: the equal weights that fit best."""
 
     def __init__(self, n_features: int) -> None:
-        self._ended = np.zeros(n_features, bool)
-        self._term = 0.0  # ‖x‖₁² of the first non-zero row.
+        self.ended = np.zeros(n_features, bool)
+        self.term = 0.0  # ‖x‖₁² of the first non-zero row.
 
     def add(self, block: Block) -> None:
-        self._term = self._term or block.first_norm * block.first_active
+        self.term = self.term or block.first_norm * block.first_active
         if len(ends := np.flatnonzero(block.scalars[:, DISCOUNT] == 0)):
-            self._ended[public_rows(block.x_next[ends]).nonzero()[1]] = True
+            self.ended[public_rows(block.x_next[ends]).nonzero()[1]] = True
 
     def weights(self, target: Vector, row_sums: Vector) -> Vector:
         """From b, a vector or columns, and A1. A feature seen only at episodes' ends stays at 0."""
-        unused = (self._ended & (target.T == 0) & (row_sums == 0)).T
-        return np.where(unused, 0.0, level(target.sum(axis=0), row_sums.sum(), self._term))
+        unused = (self.ended & (target.T == 0) & (row_sums == 0)).T
+        return np.where(unused, 0.0, level(target.sum(axis=0), row_sums.sum(), self.term))
 
     def merge(self, later: "Centre") -> None:
-        self._ended |= later._ended
-        self._term = self._term or later._term
+        self.ended |= later.ended
+        self.term = self.term or later.term
 
     def export(self) -> State:
-        return {"centre": {"ended": self._ended, "term": self._term}}
+        return {"centre": {"ended": self.ended, "term": self.term}}
 
     def restored(self, saved: Saved) -> "Centre | None":
         """None for a version-1 file, which goes on pulling towards zero."""
         if not saved.has("centre"):
             return None
-        self._ended = saved.part("centre").array("ended", self._ended.shape, bool)
-        self._term = saved.part("centre").number("term", least=0)
+        self.ended = saved.part("centre").array("ended", self.ended.shape, bool)
+        self.term = saved.part("centre").number("term", least=0)
         return self
 
 

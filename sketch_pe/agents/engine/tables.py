@@ -1,6 +1,6 @@
 """Feature rows that are kept as they arrive, dense or sparse."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -114,8 +114,10 @@ class SparseTable:
         return {"data": self._data.array, "indices": indices, "indptr": self._bounds.array}
 
 
-def _sparse(rows: Rows) -> Any:
-    return rows if isinstance(rows, SparseRows) else as_rows("x", sparse.csr_array(rows))
+def _sparse(rows: Rows) -> SparseRows:
+    if isinstance(rows, SparseRows):
+        return rows
+    return cast(SparseRows, as_rows("x", sparse.csr_array(rows)))
 
 
 @kernel

@@ -4,12 +4,14 @@ Numba spends a tenth of a microsecond or more on each array argument, and a lear
 forty. So they are laid out once, as compiled code holds them, and each call passes that address.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
+from llvmlite import ir
 from numba import typeof, types
+from numba.core.base import BaseContext
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 from numpy.typing import NDArray
 
@@ -47,10 +49,12 @@ unbox(BoundType)(lambda _, address, boxer: NativeValue(boxer.pyapi.long_as_voidp
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def unbound(_: Any, bound: Any) -> Any:
+def unbound(_: object, bound: Any) -> Any:
     """In a kernel: the arguments that were bound."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         pointer = context.get_value_type(bound.arguments).as_pointer()
         return builder.load(builder.bitcast(values[0], pointer))
 
@@ -65,8 +69,8 @@ def _laid_out(arguments: Any) -> NDArray[np.uint8]:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _size_of(_: Any, arguments: Any) -> Any:
-    def emit(context: Any, *_: Any) -> Any:
+def _size_of(_: object, arguments: Any) -> Any:
+    def emit(context: BaseContext, *_: object) -> ir.Value:
         size = context.get_abi_sizeof(context.get_value_type(arguments))
         return context.get_constant(types.intp, size)
 
@@ -74,8 +78,10 @@ def _size_of(_: Any, arguments: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _store(_: Any, arguments: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+def _store(_: object, arguments: Any, address: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         pointer = builder.inttoptr(values[1], values[0].type.as_pointer())
         builder.store(_ownerless(context, builder, arguments, values[0]), pointer)
         return context.get_dummy_value()
@@ -83,7 +89,7 @@ def _store(_: Any, arguments: Any, address: Any) -> Any:
     return types.none(arguments, address), emit
 
 
-def _ownerless(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+def _ownerless(context: BaseContext, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> Any:
     """The same arrays with no owner, so that using them counts no references."""
     if isinstance(kind, types.BaseTuple):
         for index, part in enumerate(kind):

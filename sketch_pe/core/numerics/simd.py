@@ -6,13 +6,16 @@ whole vectors, and kernels name their registers. LLVM maps them to whatever the 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, register_model
 from numpy.typing import DTypeLike
 
@@ -73,7 +76,7 @@ class RegistersType(types.Type):  # type: ignore[misc]
 
 @register_model(RegistersType)
 class RegistersModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: RegistersType) -> None:
+    def __init__(self, manager: DataModelManager, kind: RegistersType) -> None:
         super().__init__(manager, kind, ir.ArrayType(kind.vector, len(kind.places)))
 
 
@@ -88,7 +91,13 @@ def _tile(dtype: Any, *shape: Any) -> RegistersType | None:
     return RegistersType(dtype, *sizes) if all(isinstance(each, int) for each in sizes) else None
 
 
-def _address(context: Any, builder: Any, matrix: Any, values: Any, down: int = 0) -> Any:
+def _address(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    matrix: Any,
+    values: Sequence[ir.Value],
+    down: int = 0,
+) -> Any:
     """Of `matrix[row + down, column]`, given those three values. `down` stops at the last row."""
     array, (row, column) = context.make_array(matrix)(context, builder, values[0]), values[1:3]
     if down:
@@ -101,7 +110,9 @@ def _address(context: Any, builder: Any, matrix: Any, values: Any, down: int = 0
     )
 
 
-def _addresses(context: Any, builder: Any, matrix: Any, values: Any, tile: Any) -> list[Any]:
+def _addresses(
+    context: BaseContext, builder: ir.IRBuilder, matrix: Any, values: Sequence[ir.Value], tile: Any
+) -> list[Any]:
     assert (matrix.layout, matrix.dtype) == ("C", tile.dtype)
     if context.enable_boundscheck:
         last = builder.add(values[2], cgutils.intp_t(tile.count * tile.vector.count - 1))
@@ -111,13 +122,13 @@ def _addresses(context: Any, builder: Any, matrix: Any, values: Any, tile: Any) 
     return [builder.gep(rows[row], [cgutils.intp_t(index)]) for row, index in tile.places]
 
 
-def _in_every_lane(builder: Any, number: Any, tile: Any) -> Any:
+def _in_every_lane(builder: ir.IRBuilder, number: ir.Value, tile: Any) -> Any:
     single = builder.insert_element(tile.vector(ir.Undefined), number, cgutils.int32_t(0))
     first = ir.VectorType(cgutils.int32_t, tile.vector.count)(None)
     return builder.shuffle_vector(single, single, first)
 
 
-def _vectors(builder: Any, value: Any, kind: Any, tile: Any) -> list[Any]:
+def _vectors(builder: ir.IRBuilder, value: ir.Value, kind: Any, tile: Any) -> list[Any]:
     """A vector for each place in the tile, from a number or registers, as NumPy broadcasts."""
     if not isinstance(kind, RegistersType):
         return [_in_every_lane(builder, value, tile)] * len(tile.places)
@@ -125,7 +136,7 @@ def _vectors(builder: Any, value: Any, kind: Any, tile: Any) -> list[Any]:
     return [own[row % kind.rows * kind.count + index % kind.count] for row, index in tile.places]
 
 
-def _halves(builder: Any, vector: Any, half: int) -> list[Any]:
+def _halves(builder: ir.IRBuilder, vector: ir.Value, half: int) -> list[Any]:
     mask = ir.VectorType(cgutils.int32_t, half)
     return [
         builder.shuffle_vector(vector, vector, mask(list(range(start, start + half))))
@@ -133,31 +144,35 @@ def _halves(builder: Any, vector: Any, half: int) -> list[Any]:
     ]
 
 
-def _emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _emit_load(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+) -> ir.Value:
     addresses = _addresses(context, builder, signature.args[0], values, signature.return_type)
     return cgutils.pack_array(builder, [builder.load(each, align=4) for each in addresses])
 
 
 @_operation
-def load(_: Any, matrix: Any, row: Any, column: Any, count: Any) -> Any:
+def load(_: object, matrix: Any, row: Any, column: Any, count: Any) -> Any:
     """`count` vectors from `matrix[row, column:]`. The count must be a constant."""
     tile = _tile(matrix.dtype, 1, count)
     return tile and (tile(matrix, types.intp, types.intp, count), _emit_load)
 
 
 @_operation
-def load_tile(_: Any, matrix: Any, row: Any, column: Any, rows: Any, count: Any) -> Any:
+def load_tile(_: object, matrix: Any, row: Any, column: Any, rows: Any, count: Any) -> Any:
     """The same from each of `rows` rows. A tile that overhangs the matrix repeats its last row."""
     tile = _tile(matrix.dtype, rows, count)
     return tile and (tile(matrix, types.intp, types.intp, rows, count), _emit_load)
 
 
 @_operation
-def spread(_: Any, matrix: Any, row: Any, column: Any, rows: Any) -> Any:
+def spread(_: object, matrix: Any, row: Any, column: Any, rows: Any) -> Any:
     """`matrix[row : row + rows, column]`, each number in every lane. Any layout will do."""
     tile: Any = _tile(matrix.dtype, rows, 1)
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         addresses = [_address(context, builder, matrix, values, row) for row in range(tile.rows)]
         vectors = [_in_every_lane(builder, builder.load(each), tile) for each in addresses]
         return cgutils.pack_array(builder, vectors)
@@ -166,8 +181,10 @@ def spread(_: Any, matrix: Any, row: Any, column: Any, rows: Any) -> Any:
 
 
 @_operation
-def store(_: Any, matrix: Any, row: Any, column: Any, tile: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+def store(_: object, matrix: Any, row: Any, column: Any, tile: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         addresses = _addresses(context, builder, matrix, values, tile)
         vectors = _vectors(builder, values[3], tile, tile)
         # Backwards, so that the rows which overhang are overwritten.
@@ -179,17 +196,19 @@ def store(_: Any, matrix: Any, row: Any, column: Any, tile: Any) -> Any:
 
 
 @_operation
-def lanes(_: Any, matrix: Any) -> Any:
+def lanes(_: object, matrix: Any) -> Any:
     """How many of this matrix's numbers a vector holds, as a constant."""
     count = RegistersType(matrix.dtype, 1, 1).vector.count
     return types.intp(matrix), lambda *_: cgutils.intp_t(count)
 
 
 @_operation
-def copy_vector(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
+def copy_vector(_: object, source: Any, target: Any, row: Any, column: Any) -> Any:
     """Copy LANES numbers to the same place in a matrix of the other precision."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         here, there = (
             builder.bitcast(
                 _address(context, builder, kind, (value, *values[2:])),
@@ -205,10 +224,12 @@ def copy_vector(_: Any, source: Any, target: Any, row: Any, column: Any) -> Any:
 
 
 @_operation
-def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+def prefetch(_: object, matrix: Any, row: Any, column: Any) -> Any:
     """Start fetching the cache line of `matrix[row, column]`, which need not exist."""
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         array = context.make_array(matrix)(context, builder, values[0])
         address = cgutils.get_item_pointer(context, builder, matrix, array, values[1:])
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
@@ -223,16 +244,21 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 
 @_operation
-def zeros(_: Any, count: Any) -> Any:
+def zeros(_: object, count: Any) -> Any:
     tile = _tile(types.float64, 1, count)
     return tile and (tile(count), lambda context, *_: context.get_constant_null(tile))
 
 
 @_operation
-def fma(_: Any, factor: Any, registers: Any, addend: Any) -> Any:
+def fma(_: object, factor: Any, registers: Any, addend: Any) -> Any:
     """factor · registers + addend, in the addend's shape. The factor may be a number."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         operands = [
             _vectors(builder, *each, addend) for each in zip(values, signature.args, strict=True)
         ]
@@ -248,12 +274,14 @@ def fma(_: Any, factor: Any, registers: Any, addend: Any) -> Any:
 
 
 @_operation
-def total(_: Any, register: Any) -> Any:
+def total(_: object, register: Any) -> Any:
     """The sum of one register's lanes."""
     if register.count != 1:
         return None
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+    ) -> ir.Value:
         vector = builder.extract_value(values[0], 0)
         while (half := vector.type.count // 2) > 0:
             vector = builder.fadd(*_halves(builder, vector, half))

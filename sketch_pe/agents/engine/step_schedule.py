@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from sketch_pe.agents.engine.lazy import Lazy, Row, column_of, trace_size
-from sketch_pe.agents.engine.rules import Step
+from sketch_pe.agents.engine.rules import Transition
 from sketch_pe.agents.engine.system import level
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.dense import weighted_sum
@@ -27,20 +27,20 @@ FIRST_GAP, EARLY_GAP, GAP_A_STEP, GAP_A_FEATURE = 16, 256, 1 / 48, 1 / 64
 # With a half-life, the counts and sums fade, and the average does so this many times as fast.
 AVERAGE_FADING = 4
 
-# Rows of `Pace.vectors`: n, each step over FIRST_STEP, Aᵀ1, the average, Σ|x′| over the ends of
-# episodes, and room for a dense row.
+# Rows of `StepSchedule.vectors`: n, each step over FIRST_STEP, Aᵀ1, the average, Σ|x′| over the
+# ends of episodes, and room for a dense row.
 VECTORS = ("visits", "shares", "column_sums", "average", "ends")
 VISITS, SHARES, COLUMN_SUMS, AVERAGE, ENDS, SPARE = range(6)
-# Entries of `Pace.sums`: 1ᵀe, 1ᵀb, and the largest (1ᵀe)(1ᵀx).
+# Entries of `StepSchedule.sums`: 1ᵀe, 1ᵀb, and the largest (1ᵀe)(1ᵀx).
 SUMS = ("trace_sum", "target_sum", "peak_term")
 TRACE_SUM, TARGET_SUM, PEAK_TERM = range(3)
-UNPACED: tuple[Matrix, Vector] = (np.zeros((0, 0)), np.zeros(0))
+UNSCHEDULED: tuple[Matrix, Vector] = (np.zeros((0, 0)), np.zeros(0))
 
 Value = TypeVar("Value", float, Vector)
 
 
 @in_place
-def paced(step: Step, vectors: Matrix, sums: Vector) -> Row:
+def scheduled(step: Transition, vectors: Matrix, sums: Vector) -> Row:
     """Count the step, and return x with each feature scaled by its share. A sparse x is reused."""
     values, columns, start, stop = step.x
     scaled = vectors[SPARE].view(values.dtype) if columns is None else values
@@ -64,12 +64,12 @@ def paced(step: Step, vectors: Matrix, sums: Vector) -> Row:
 
 
 @in_place
-def damping(step: Step, e: Lazy) -> float:
+def damping(step: Transition, e: Lazy) -> float:
     """Where a state repeats its trace piles up, and a whole step along it would overshoot."""
     return 1 + step.alpha * trace_size(e) * step.size
 
 
-class Pace:
+class StepSchedule:
     def __init__(self, n_features: int, width: int, half_life: float = math.inf) -> None:
         self.half_life = half_life
         self.n_features, self.vectors, self.sums = n_features, aligned_zeros(6, width), np.zeros(3)
@@ -156,7 +156,7 @@ class Pace:
         self.sums[:] = [saved.number(name) for name in SUMS]
 
 
-class SignalsPace(Pace):
+class SignalsSchedule(StepSchedule):
     """The same, with an average and a 1ᵀb for each signal."""
 
     def __init__(self, n_features: int, width: int, half_life: float, n_signals: int) -> None:
