@@ -1,14 +1,18 @@
-"""Which kind of source a user's first argument is."""
+"""Which kind of source a user's first argument is, and their policy as an actor for it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sketch_pe.sources.base import Source
-from sketch_pe.sources.live import LiveSource
+from sketch_pe.sources.env_kinds import single_space
 from sketch_pe.sources.logs.log import Log
-from sketch_pe.sources.logs.logged import LoggedSource
 from sketch_pe.sources.logs.minari_reading import MinariEpisodes, is_dataset
 from sketch_pe.sources.logs.reader import LogReader
+from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.signals import Signals
+from sketch_pe.sources.vec_normalize import below_normaliser
+
+if TYPE_CHECKING:
+    from sketch_pe.sources.source import Source
 
 DEFAULT_STEPS = 10_000
 
@@ -17,11 +21,20 @@ def is_log(source: object) -> bool:
     return isinstance(source, Log) or is_dataset(source)
 
 
-def reader_of(source: Any) -> LogReader | None:
+def reader_of(source: object) -> LogReader | None:
     """None for what is not a log."""
     if isinstance(source, Log):
-        return source._reader
+        return source.reader
     return MinariEpisodes(source) if is_dataset(source) else None
+
+
+def actor_for(policy: object, given: object) -> Actor:
+    """A user's policy, on the observations that a `Source` takes from their env or log."""
+    if log := reader_of(given):
+        return as_actor(policy, log.env, None, check=not log.inferred)
+    single_space(given)
+    env, policy = below_normaliser(given, policy)
+    return as_actor(policy, env, None)
 
 
 def open_source(
@@ -31,8 +44,8 @@ def open_source(
     steps: int | None,
     seed: int | None,
     signals: Signals | None = None,
-) -> Source:
-    if log := reader_of(env):
-        return LoggedSource(log, policy, behaviour, steps, seed, signals)
-    steps = DEFAULT_STEPS if steps is None else steps
-    return LiveSource(env, policy, behaviour, steps, seed, signals)
+) -> "Source":
+    from sketch_pe.sources.source import Source
+
+    actors = (None if each is None else actor_for(each, env) for each in (policy, behaviour))
+    return Source.scoring(env, *actors, steps=steps, seed=seed, signals=signals)

@@ -19,32 +19,31 @@ KNOWN_WRAPPERS = {
 }
 
 
-def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
-    """An env that gives raw observations, and the policy on those.
+def raw_env(env: Any) -> Any:
+    """An env that gives raw observations, with a warning where there is none.
 
-    The env keeps a normaliser that cannot or need not be taken out. `follow` holds it still.
+    A normaliser that cannot or need not be taken out stays, and is held still as it is stepped.
     """
-    normaliser = normaliser_of(env)
-    if normaliser is None:
-        return env, policy
-    above = layers(env)[: layers(env).index(normaliser)]
-    if not normaliser.norm_obs:
-        knows_its_own = is_model(policy) and policy.get_vec_normalize_env() is not None
-        return env if above else env.venv, policy if knows_its_own else _model_as_given(policy)
-    if unknown := [type(each).__name__ for each in above if not _is_known(each)]:
+    if unknown := _unknown_wrappers(env):
         warnings.warn(
             f"{unknown[0]} is above VecNormalize, and may need normalised observations. So `value` "
             "takes observations as this env returns them, and not raw ones.",
             UserWarning,
             stacklevel=1,
         )
+    return _raw(env)
+
+
+def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
+    """What `raw_env` gives, and the policy on its observations."""
+    raw, normaliser = _raw(env), normaliser_of(env)
+    if normaliser is None:
+        return env, policy
+    if not normaliser.norm_obs:
+        knows_its_own = is_model(policy) and policy.get_vec_normalize_env() is not None
+        return raw, policy if knows_its_own else _model_as_given(policy)
+    if raw is env:
         return env, _on_normalised(env, _model_as_given(policy))
-    raw = normaliser.venv
-    for wrapper in reversed(above):
-        # Not copy.copy, which a wrapper's __getattr__ sends round in circles.
-        twin = object.__new__(type(wrapper))
-        vars(twin).update(vars(wrapper), venv=raw)
-        raw = twin
     if is_model(policy):
         from sketch_pe.sources.policies.sb3 import acting
 
@@ -60,6 +59,30 @@ def unnormalised(normaliser: Any, space: Space, observations: Any) -> Any:
     if normaliser is None or not normaliser.norm_obs:
         return copy.deepcopy(observations)
     return Statistics(normaliser, space).restore(copy.deepcopy(observations))
+
+
+def _raw(env: Any) -> Any:
+    normaliser, above = normaliser_of(env), _above_normaliser(env)
+    if normaliser is None or _unknown_wrappers(env) or (above and not normaliser.norm_obs):
+        return env
+    raw = normaliser.venv
+    for wrapper in reversed(above):
+        # Not copy.copy, which a wrapper's __getattr__ sends round in circles.
+        rewired = object.__new__(type(wrapper))
+        vars(rewired).update(vars(wrapper), venv=raw)
+        raw = rewired
+    return raw
+
+
+def _above_normaliser(env: Any) -> list[Any]:
+    normaliser = normaliser_of(env)
+    return [] if normaliser is None else layers(env)[: layers(env).index(normaliser)]
+
+
+def _unknown_wrappers(env: Any) -> list[str]:
+    """The names of those that are given normalised observations, and may depend on that."""
+    unknown = [type(each).__name__ for each in _above_normaliser(env) if not _is_known(each)]
+    return unknown if unknown and normaliser_of(env).norm_obs else []
 
 
 def _is_known(wrapper: Any) -> bool:

@@ -10,6 +10,7 @@ from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import float_array
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.spaces import Space
 from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor, FunctionPolicy
@@ -23,39 +24,58 @@ SUM_TOLERANCE = 1e-4
 
 
 class ActionProbabilities:
-    """How likely one policy was to take the actions that were taken.
-
-    A target that gives no probabilities is asked for its action, and scores 1 where that is the one
-    taken. The mean of that score is π(a|s), so ρ stays unbiased even if the policy is random.
-    """
-
-    def __init__(self, role: str, policy: Any, env: Any, seed: int | None, log: Any = None) -> None:
-        """If the spaces were inferred from `log`, the policy may know of more actions."""
-        self._role, self._observed, self._space = role, single_space(env), _discrete_actions(env)
-        self._open = bool(log and log.inferred)
-        self._labels: Sequence[str] = log.labels if log else ()
-        self.policy = as_actor(policy, env, derive_seed(seed, role), check=not self._open)
-        self._exact = self.policy.gives_probabilities
-        if role == "behaviour" and not self._exact:
-            raise ValueError(
-                f"The behaviour policy, {policy!r}, does not say how likely its actions are. Give "
-                "it a method probabilities(observations) that returns an (n, n_actions) array."
-            )
-        require_unwatched(self.policy)
+    def __init__(self, role: str, policy: Any, env: Any, seed: int | None) -> None:
+        self._role, self._env = role, env
+        self._actor = as_actor(policy, env, derive_seed(seed, role))
+        require_weighable(single_action_space(env), self._actor)
 
     def of(self, experience: Experience, place: Place) -> Vector:
-        steps = experience.steps
-        taken = action_indices("The action", self._space, experience.actions, steps, place)
-        observations = as_given(experience.origins(), self._observed)
-        if self._exact:
-            n = int(self._space.n)
-            table = probability_table(self._role, self.policy, observations, n, place, self._open)
-            return table[np.arange(steps), taken]
-        own = numbered("The target's action", self.policy.actions(observations), self._labels)
-        if self._open and own.size == steps:
-            return np.asarray(own.ravel() - self._space.start == taken, float)
-        chosen = action_indices("The target's action", self._space, own, steps, place)
-        return np.asarray(taken == chosen, float)
+        return probability_of_taken(self._actor, experience, self._env, place, role=self._role)
+
+
+def probability_of_taken(
+    actor: Actor,
+    steps: Experience,
+    env: Any,
+    place: Place,
+    *,
+    role: str = "behaviour",
+    labels: Sequence[str] = (),
+    open_ended: bool = False,
+) -> Vector:
+    """How likely `actor` was to take each Discrete action. If `open_ended`, it may know of more.
+
+    One that gives no probabilities is asked for its action, and scores 1 where that is the one
+    taken. The mean of that score is π(a|s), so ρ stays unbiased even if the policy is random.
+    """
+    n, space = steps.steps, single_action_space(env)
+    assert isinstance(space, Discrete)
+    taken = action_indices("The action", space, steps.actions, n, place)
+    observations = as_given(steps.origins(), single_space(env))
+    if actor.gives_probabilities:
+        table = probability_table(role, actor, observations, int(space.n), place, open_ended)
+        return table[np.arange(n), taken]
+    own = numbered("The target's action", actor.actions(observations), labels)
+    if open_ended and own.size == n:
+        return np.asarray(own.ravel() - space.start == taken, float)
+    return np.asarray(taken == action_indices("The target's action", space, own, n, place), float)
+
+
+def require_weighable(space: Space, behaviour: Actor | None) -> None:
+    """Ratios need Discrete actions, and the behaviour's probabilities unless those were logged."""
+    if not isinstance(space, Discrete):
+        raise ValueError(
+            f"Scoring one policy from another's data needs Discrete actions, not {space}. "
+            "Evaluate the policy on its own data."
+        )
+    if behaviour is None:
+        return
+    if not behaviour.gives_probabilities:
+        raise ValueError(
+            f"The behaviour policy, {behaviour!r}, does not say how likely its actions are. Give "
+            "it a method probabilities(observations) that returns an (n, n_actions) array."
+        )
+    require_unwatched(behaviour)
 
 
 def require_unwatched(policy: Actor) -> None:
@@ -111,15 +131,6 @@ def action_indices(
     return np.asarray(indices, np.int64)
 
 
-def weighted(
-    steps: Experience, place: Place, target: ActionProbabilities, actor: ActionProbabilities | None
-) -> Experience:
-    """With their ratios. With no `actor`, μ is the probability that was logged."""
-    wanted, taken = target.of(steps, place), actor.of(steps, place) if actor else steps.probability
-    steps.rho = wanted / possible(taken, place)
-    return steps
-
-
 def place_in(steps: Experience, name: str | None = None) -> Place:
     def place(row: int) -> str:
         step = f"step {steps.age[row]}" if steps.age[row] >= 0 else "a step"
@@ -151,15 +162,6 @@ def require(valid: Any, name: str, values: Any, place: Place, rule: str) -> None
     if not valid.all():
         row = int(np.argmin(valid))
         raise ValueError(f"{name} at {place(row)} is {values[row]}. {rule}")
-
-
-def _discrete_actions(env: Any) -> "Discrete[Any]":
-    if not isinstance(space := single_action_space(env), Discrete):
-        raise ValueError(
-            f"Scoring one policy from another's data needs Discrete actions, not {space}. "
-            "Evaluate the policy on its own data."
-        )
-    return space
 
 
 def as_given(batch: Any, space: Any) -> Any:

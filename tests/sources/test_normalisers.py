@@ -24,15 +24,16 @@ from stable_baselines3.common.vec_env import (
 import sketch_pe as spe
 from sketch_pe import sb3
 from sketch_pe.core.experience import Experience
-from sketch_pe.sources.live import LiveSource
 from sketch_pe.sources.normalisers import reward_scale
+from sketch_pe.sources.opening import actor_for
 from sketch_pe.sources.policies.normalised import Statistics
+from sketch_pe.sources.source import Source
 from tests.support.models import IMAGE, Noise
 from tests.support.toy_envs import Walk, stay
 
 
 def run(env, policy, steps=30):
-    return Experience.concatenate(list(LiveSource(env, policy, None, steps, 0)))
+    return Experience.concatenate(list(Source(env, actor_for(policy, env), steps=steps, seed=0)))
 
 
 def both(env):

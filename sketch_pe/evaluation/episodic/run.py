@@ -40,7 +40,7 @@ from sketch_pe.sources.following import follow
 from sketch_pe.sources.opening import DEFAULT_STEPS
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor
-from sketch_pe.sources.vec_normalize import below_normaliser
+from sketch_pe.sources.vec_normalize import below_normaliser, raw_env
 
 # A space with at most this many states gets a value for each.
 TABULAR_STATES = 1000
@@ -62,6 +62,7 @@ def evaluate_episodes(
     """As `evaluate`. In a single env, the episodes are those that `compare` plays."""
     rules = Rules(episodic_gamma(gamma), None, derive_seed(None) if seed is None else seed)
     steps = count("steps", DEFAULT_STEPS if steps is None else steps)
+    raw_env(env)
     given, (env, policy) = env, below_normaliser(env, policy)
     valuer = StateValuer(env, rules, **learner)
     actor = as_actor(policy, env, None)

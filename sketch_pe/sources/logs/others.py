@@ -18,7 +18,7 @@ from sketch_pe.sources.following import follow, require_raw_observations
 from sketch_pe.sources.opening import DEFAULT_STEPS, reader_of
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import NEEDS_EPISODES, Actor
-from sketch_pe.sources.vec_normalize import below_normaliser
+from sketch_pe.sources.vec_normalize import below_normaliser, raw_env
 
 
 class OthersSteps:
@@ -40,6 +40,7 @@ class OthersSteps:
             self.steps = log.steps if steps is None else min(self.steps, log.steps)
         else:
             single_space(given)
+            raw_env(given)
             self.env, self._actor = below_normaliser(given, behaviour)
             if hasattr(single := representative_env(self.env), "spec"):
                 self.time_limit = time_limit(single)
