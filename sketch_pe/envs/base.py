@@ -1,12 +1,12 @@
 """The Gymnasium face of a built-in env, around dynamics that are written once, as kernels."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from sketch_pe.core.arrays import Matrix, Vector
 
@@ -17,9 +17,13 @@ Env: TypeAlias = gym.Env[Any, Any]
 Rng: TypeAlias = np.random.Generator
 Presets: TypeAlias = dict[str, dict[str, Any]]
 ValueFunction: TypeAlias = Callable[[Matrix], Vector]
+Start: TypeAlias = Callable[[Vector, Vector, Rng], None]
+Advance: TypeAlias = Callable[[Vector, Vector, Vector, Rng], tuple[float, bool]]
+Behave: TypeAlias = Callable[[Vector, Vector, Vector], None]
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def box(low: Any, high: Any) -> Box:
+def box(low: ArrayLike, high: ArrayLike) -> Box:
     return Box(np.array(low, np.float32), np.array(high, np.float32))
 
 
@@ -37,7 +41,7 @@ class BuiltinEnv(gym.Env[Any, Any]):
     paper_steps: int = 5_000
     # Each is {"kind": ..., **options} for `make_features`. The first is the default.
     feature_presets: ClassVar[Presets]
-    # The chance that the behaviour policy takes a uniform Discrete action instead of `behave`'s.
+    # How often the behaviour policy takes a uniform Discrete action instead of `behave`'s.
     epsilon: float = 0.0
     # What a picture shows: left, right, bottom, top.
     view: tuple[float, float, float, float] = (0.0, 1.0, 0.0, 1.0)
@@ -48,8 +52,8 @@ class BuiltinEnv(gym.Env[Any, Any]):
         action_space: gym.Space[Any],
         render_mode: str | None = None,
         *,
-        parameters: Any = (),
-        policy_parameters: Any = (),
+        parameters: ArrayLike = (),
+        policy_parameters: ArrayLike = (),
     ) -> None:
         """`parameters` go to `start` and `advance`, and `policy_parameters` to `behave`."""
         if render_mode not in (None, "rgb_array"):
@@ -78,7 +82,7 @@ class BuiltinEnv(gym.Env[Any, Any]):
     def draw(self, canvas: "Canvas") -> None:
         raise NotImplementedError
 
-    def exact_values(self, policy: Any, gamma: float) -> ValueFunction | None:
+    def exact_values(self, policy: object, gamma: float) -> ValueFunction | None:
         """The value function of `policy` (None: the behaviour policy), where it is known."""
         return None
 
@@ -93,7 +97,7 @@ class BuiltinEnv(gym.Env[Any, Any]):
             self.state = given
         return self.observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         reward, terminated = interpreted(self.advance)(
             self.state, self._checked_action(action), self.parameters, self.np_random
         )
@@ -108,12 +112,12 @@ class BuiltinEnv(gym.Env[Any, Any]):
         self.draw(canvas)
         return canvas.pixels()
 
-    def observe(self) -> Any:
+    def observe(self) -> NDArray[np.float32] | int:
         if self.observation_space.shape:
             return self.state.astype(np.float32)
         return int(self.state[0])
 
-    def checked_state(self, state: Any) -> Vector:
+    def checked_state(self, state: object) -> Vector:
         """A copy of a user's state that is safe to hand to the kernels."""
         space, vector = self.observation_space, _vector(state)
         valid = vector.shape == self.state.shape and np.abs(vector).max() < 3e38
@@ -125,7 +129,7 @@ class BuiltinEnv(gym.Env[Any, Any]):
             raise ValueError(f"A state of {type(self).__name__} must lie in {space}: {state!r}.")
         return vector
 
-    def _checked_action(self, action: Any) -> Vector:
+    def _checked_action(self, action: object) -> Vector:
         space, vector = self.action_space, _vector(action)
         if isinstance(space, Discrete):
             valid = vector.shape == (1,) and vector.item() in range(space.n)
@@ -142,13 +146,13 @@ def as_members(space: gym.Space[Any], vectors: Matrix) -> NDArray[Any]:
     return vectors.astype(np.float32) if space.shape else vectors[:, 0].astype(np.int64)
 
 
-def _vector(values: Any) -> Vector:
+def _vector(values: object) -> Vector:
     try:
         return np.array(values, np.float64, ndmin=1)
     except (TypeError, ValueError):
         return np.empty(0)
 
 
-def interpreted(function: Any) -> Any:
+def interpreted(function: Function) -> Function:
     """A kernel's Python form. Handing a Generator to compiled code costs more than a step."""
     return getattr(function, "py_func", function)

@@ -78,13 +78,15 @@ class ChainWalk(BuiltinEnv):
         """Never heeded: at ε = 1 every action is random."""
         action[0] = 0
 
-    def _outcomes(self) -> tuple[NDArray[Any], ...]:
-        """Columns of state, action, chance, state reached, reward and whether the episode ends."""
+    def outcomes(self) -> tuple[NDArray[Any], ...]:
+        """Columns of state, action, probability, next state, reward and termination."""
         n = len(self.parameters)
         state, action, rightwards = np.indices((n, 2, 2)).reshape(3, -1)
-        chance = np.where(action == rightwards, SUCCESS, 1 - SUCCESS)
+        probability = np.where(action == rightwards, SUCCESS, 1 - SUCCESS)
         reached = np.clip(state + 2 * rightwards - 1, 0, n - 1)
-        return state, action, chance, reached, self.parameters[state], np.zeros(4 * n, bool)
+        return state, action, probability, reached, self.parameters[state], np.zeros(4 * n, bool)
+
+    _outcomes = outcomes
 
     def draw(self, canvas: Canvas) -> None:
         radius = min(0.4 / (len(self.parameters) + 1), 0.05)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from sketch_pe.core.arrays import Matrix, Vector
@@ -24,12 +25,12 @@ MAX_FLOW, PERIOD = 5, 25
 GROUPS = [group for size in (1, 2, 3) for group in combinations(range(5), size)]
 
 
-def _pseudonormal(sd: float, reach: int) -> Vector:
-    mass = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sd) ** 2)
+def _pseudonormal(sd: float, most: int) -> Vector:
+    mass = np.exp(-0.5 * (np.arange(-most, most + 1) / sd) ** 2)
     return np.asarray(mass / mass.sum())
 
 
-# Each law gives the chances of the changes −m..m. The price jumps now and then.
+# Each law gives the probabilities of the changes −m..m. The price jumps now and then.
 WIND_LAW, DEMAND_LAW = np.full(3, 1 / 3), _pseudonormal(2, 2)
 JUMP_LAW = 0.031 * _pseudonormal(50, 40) + (1 - 0.031) * (np.arange(-40, 41) == 0)
 PRICE_LAW = np.convolve(_pseudonormal(2.5, 8), JUMP_LAW)
@@ -120,13 +121,13 @@ class EnergyAllocation(BuiltinEnv):
     def behave(observation: Vector, action: Vector, parameters: Vector) -> None:
         action[0] = _discharge(observation[WIND], observation[PRICE], observation[DEMAND])
 
-    def checked_state(self, state: Any) -> Vector:
+    def checked_state(self, state: object) -> Vector:
         vector = super().checked_state(state)
         if (vector % 1).any():
             raise ValueError(f"A state of EnergyAllocation holds whole numbers, not {state!r}.")
         return vector
 
-    def exact_values(self, policy: Any, gamma: float) -> ValueFunction | None:
+    def exact_values(self, policy: object, gamma: float) -> ValueFunction | None:
         if policy is not None or gamma == 1:
             return None
         return lambda states: _value_table(gamma)[tuple((states - LOW).astype(int).T)]
@@ -140,8 +141,8 @@ class EnergyAllocation(BuiltinEnv):
             canvas.line([(0.36, y), (0.36 + 0.56 * share, y)], 0.025, colour)
 
 
-def _transition_matrix(variable: int, law: Vector, origins: Any) -> Matrix:
-    """Row i holds the chances of each value of `variable` after a change from `origins[i]`."""
+def _transition_matrix(variable: int, law: Vector, origins: ArrayLike) -> Matrix:
+    """Row i holds the probability of each value of `variable` after a change from `origins[i]`."""
     changes = np.arange(len(law)) - len(law) // 2
     reached = np.clip(np.add.outer(origins, changes), LOW[variable], HIGH[variable])
     return np.asarray(law @ (reached[..., None] == np.arange(LOW[variable], HIGH[variable] + 1)))
@@ -165,7 +166,7 @@ def _value_table(gamma: float) -> Vector:
     demands = _transition_matrix(DEMAND, DEMAND_LAW, USUAL_DEMAND)
     table = np.empty((PERIOD, *sold.shape))
 
-    def back_up(expected: Any, reward: Any) -> Any:
+    def back_up(expected: Vector, reward: Vector | float) -> Vector:
         for phase in reversed(range(PERIOD)):
             table[phase] = reward + gamma * expected.take(after)
             expected = winds @ (table[phase] @ demands[phase]) @ prices.T

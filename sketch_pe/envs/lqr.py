@@ -119,7 +119,7 @@ class LQR(BuiltinEnv):
             # Rounded as the action space would round it, so that both kinds of rollout agree.
             action[i] = np.float32(total)
 
-    def exact_values(self, policy: Any, gamma: float) -> ValueFunction | None:
+    def exact_values(self, policy: object, gamma: float) -> ValueFunction | None:
         """Known for any policy with a `gain`, and for the behaviour policy of any LQR."""
         gain = self.gain if policy is None else gain_of(policy)
         if gain is None:
@@ -130,13 +130,13 @@ class LQR(BuiltinEnv):
         noise = gamma / (1 - gamma) * self.sigma**2 * np.trace(P) if self.sigma else 0.0
         return lambda states: -(np.sum(states @ P * states, axis=1) + noise)
 
-    def cost_matrix(self, gain: Any, gamma: float) -> Matrix:
+    def cost_matrix(self, gain: ArrayLike, gamma: float) -> Matrix:
         """The P that solves P = Q + KᵀRK + γFᵀPF, where F = A + BK."""
         K = self.checked_gain(gain, gamma)
         F = np.sqrt(gamma) * (self.A + self.B @ K)
         return np.asarray(solve_discrete_lyapunov(F.T, self.Q + K.T @ self.R @ K), np.float64)
 
-    def checked_gain(self, gain: Any, gamma: float) -> Matrix:
+    def checked_gain(self, gain: ArrayLike, gamma: float) -> Matrix:
         """A gain whose cost, discounted by γ, is finite. At γ = 1 that is ordinary stability."""
         K = _matrix("gain", gain)
         _require_shape("gain", K, self.B.T.shape, "it takes a state to an action")
@@ -176,7 +176,7 @@ def gain_of(policy: Any) -> Any:
     return getattr(getattr(policy, "core", policy), "gain", None)
 
 
-def _matrix(name: str, values: Any) -> Matrix:
+def _matrix(name: str, values: ArrayLike) -> Matrix:
     matrix = finite_array(name, values).copy()
     if matrix.ndim not in (0, 2) or not matrix.size:
         raise ValueError(
@@ -190,7 +190,7 @@ def _require_shape(name: str, matrix: Matrix, shape: tuple[int, ...], why: str) 
         raise ValueError(f"{name} has shape {matrix.shape}, but must have shape {shape}: {why}.")
 
 
-def _cost(name: str, values: Any, size: int, *, definite: bool) -> Matrix:
+def _cost(name: str, values: ArrayLike, size: int, *, definite: bool) -> Matrix:
     matrix = _matrix(name, values)
     _require_shape(name, matrix, (size, size), f"it weighs the {'action' if definite else 'state'}")
     rounding = TOLERANCE * np.abs(matrix).max()

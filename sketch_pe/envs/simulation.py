@@ -9,14 +9,14 @@ import numpy as np
 from numba import types
 
 from sketch_pe.core.arrays import Mask, Matrix, Vector
-from sketch_pe.core.numerics.jit import compiled, inline
-from sketch_pe.envs.base import Rng
+from sketch_pe.core.numerics.jit import compiled, inline, kernel
+from sketch_pe.envs.base import Advance, Behave, Rng, Start
 
 # A kernel that takes other kernels is cached on disk only if their types are spelled out.
 _VECTOR, _MATRIX, _MASK = types.float64[::1], types.float64[:, ::1], types.boolean[::1]
-_INT, _FLOAT, _RNG = types.int64, types.float64, numba.typeof(np.random.default_rng(0))
-_START = types.FunctionType(types.none(_VECTOR, _VECTOR, _RNG))
-_ADVANCE = types.FunctionType(types.Tuple((_FLOAT, types.boolean))(_VECTOR, _VECTOR, _VECTOR, _RNG))
+_INT, _FLOAT, RNG = types.int64, types.float64, numba.typeof(np.random.default_rng(0))
+_START = types.FunctionType(types.none(_VECTOR, _VECTOR, RNG))
+_ADVANCE = types.FunctionType(types.Tuple((_FLOAT, types.boolean))(_VECTOR, _VECTOR, _VECTOR, RNG))
 _BEHAVE = types.FunctionType(types.none(_VECTOR, _VECTOR, _VECTOR))
 _MODEL = (_ADVANCE, _VECTOR, _BEHAVE, _VECTOR, _FLOAT, _INT)
 
@@ -39,13 +39,13 @@ def explored(choice: float, draw: float, epsilon: float, n_actions: int) -> floa
 
 
 def _walk(
-    advance: Any,
+    advance: Advance,
     parameters: Vector,
-    behave: Any,
+    behave: Behave,
     policy_parameters: Vector,
     epsilon: float,
     n_actions: int,
-    start: Any,
+    start: Start,
     env_rng: Rng,
     policy_rng: Rng,
     state: Vector,
@@ -85,9 +85,9 @@ def _walk(
 
 
 def _roll_out(
-    advance: Any,
+    advance: Advance,
     parameters: Vector,
-    behave: Any,
+    behave: Behave,
     policy_parameters: Vector,
     epsilon: float,
     n_actions: int,
@@ -128,12 +128,29 @@ def _roll_out(
     return done, steps, cut, largest
 
 
+def _choose(behave: Behave, parameters: Vector, observations: Matrix, actions: Matrix) -> None:
+    for i in range(len(actions)):
+        behave(observations[i], actions[i], parameters)
+
+
+@kernel
+def explore(actions: Matrix, draws: Vector, epsilon: float, n_actions: int) -> None:
+    """Make a batch of greedy actions ε-greedy, in place."""
+    for i in range(len(draws)):
+        actions[i, 0] = explored(actions[i, 0], draws[i], epsilon, n_actions)
+
+
+@functools.cache
+def choice_kernel() -> Callable[[Behave, Vector, Matrix, Matrix], None]:
+    return compiled(_choose, (_BEHAVE, _VECTOR, _MATRIX, _MATRIX))
+
+
 @functools.cache
 def walk_kernel() -> Callable[..., tuple[int, int]]:
     outputs = (_MATRIX, _MATRIX, _VECTOR, _MASK, _MASK)
-    return compiled(_walk, (*_MODEL, _START, _RNG, _RNG, _VECTOR, _INT, _INT, *outputs))
+    return compiled(_walk, (*_MODEL, _START, RNG, RNG, _VECTOR, _INT, _INT, *outputs))
 
 
 @functools.cache
 def rollout_kernel() -> Callable[..., tuple[int, int, int, float]]:
-    return compiled(_roll_out, (*_MODEL, _RNG, _MATRIX, _VECTOR, _FLOAT, _INT, _INT, _MATRIX, _INT))
+    return compiled(_roll_out, (*_MODEL, RNG, _MATRIX, _VECTOR, _FLOAT, _INT, _INT, _MATRIX, _INT))

@@ -148,9 +148,9 @@ class RandomMDP(TabularEnv):
         rng = generator(count("seed", seed, least=0), "mdp")
 
         def outcomes(state: int, action: int) -> list[Outcome]:
-            chances, reward = rng.dirichlet(np.ones(branching)), rng.random()
+            shares, reward = rng.dirichlet(np.ones(branching)), rng.random()
             reached = rng.choice(n, branching, replace=False)
-            return [(p, each, reward, False) for p, each in zip(chances, reached, strict=True)]
+            return [(p, each, reward, False) for p, each in zip(shares, reached, strict=True)]
 
         usual = rng.integers(n_actions, size=n)
         target = usual[:, None] == np.arange(n_actions)

@@ -15,25 +15,29 @@ from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.envs.base import BuiltinEnv, Rng, ValueFunction
 from sketch_pe.envs.canvas import PALE, RED, Canvas
 
-# The chance, next state, reward and whether the episode ends, as in Gymnasium's toy-text envs.
+# The probability, next state, reward and whether the episode ends, as in Gymnasium's toy-text envs.
 Outcome = tuple[float, int, float, bool]
-CHANCE, NEXT, REWARD, ENDS = range(4)
-# The kernels' parameters are these three sizes, the start's cumulative chances, and the outcomes.
+PROBABILITY, NEXT, REWARD, ENDS = range(4)
+# The kernels' parameters are these three sizes, the start's CDF, and the outcomes.
 STATES, ACTIONS, BRANCHES, START = range(4)
 
 
 class Flows(NamedTuple):
-    """Every outcome of every state, with its chance under some policy."""
+    """Every outcome of every state, with its probability under some policy."""
 
     state: Indices
-    chance: Vector
+    probability: Vector
     next_state: Indices
     reward: Vector
     continues: Vector
 
+    @property
+    def chance(self) -> Vector:
+        return self.probability
+
 
 class TablePolicy:
-    """Takes action a in state s with the chance `table[s, a]`."""
+    """Takes action a in state s with probability `table[s, a]`."""
 
     def __init__(self, table: ArrayLike) -> None:
         self._table, self._rng = np.array(table, np.float64), np.random.default_rng(0)
@@ -88,7 +92,7 @@ class TabularEnv(BuiltinEnv):
         pair, branches = state[0] * parameters[ACTIONS] + action[0], int(parameters[BRANCHES])
         at, draw = int(START + parameters[STATES] + 4 * branches * pair), rng.random()
         for _ in range(branches - 1):
-            draw -= parameters[at + CHANCE]
+            draw -= parameters[at + PROBABILITY]
             if draw < 0:
                 break
             at += 4
@@ -122,16 +126,16 @@ class TabularEnv(BuiltinEnv):
                 return None
         if table.shape != (n_states, n_actions) or not np.allclose(table.sum(axis=1), 1, atol=1e-4):
             return None
-        chance, reached, reward, ends = self._outcomes.reshape(-1, 4).T
-        chance = chance * table.repeat(self._outcomes.shape[2])
-        state = np.arange(n_states).repeat(len(chance) // n_states)
-        return Flows(state, chance, reached.astype(np.int64), reward, 1 - ends)
+        probability, reached, reward, ends = self._outcomes.reshape(-1, 4).T
+        probability = probability * table.repeat(self._outcomes.shape[2])
+        state = np.arange(n_states).repeat(len(probability) // n_states)
+        return Flows(state, probability, reached.astype(np.int64), reward, 1 - ends)
 
-    def exact_values(self, policy: Any, gamma: float) -> ValueFunction | None:
+    def exact_values(self, policy: object, gamma: float) -> ValueFunction | None:
         flows = self.flows(policy)
         if flows is None or (gamma == 1 and flows.continues.all()):
             return None
-        rewards = np.bincount(flows.state, flows.chance * flows.reward)
+        rewards = np.bincount(flows.state, flows.probability * flows.reward)
         values = splu(self._one_minus(flows, gamma)).solve(rewards)
         return lambda states: values[states[:, 0].astype(np.int64)]
 
@@ -142,9 +146,9 @@ class TabularEnv(BuiltinEnv):
         visits = splu(self._one_minus(flows, staying).T.tocsc()).solve(self.initial_state_distrib)
         return np.asarray(visits.clip(0) / visits.sum())
 
-    def _one_minus(self, flows: Flows, gamma: float) -> Any:
+    def _one_minus(self, flows: Flows, gamma: float) -> "sparse.csc_array[np.float64]":
         """I − γP."""
-        n, carried = len(self._outcomes), gamma * flows.chance * flows.continues
+        n, carried = len(self._outcomes), gamma * flows.probability * flows.continues
         moves = sparse.csc_array((carried, (flows.state, flows.next_state)), shape=(n, n))
         return sparse.eye_array(n, format="csc") - moves
 

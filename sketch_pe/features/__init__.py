@@ -1,10 +1,11 @@
 """Feature maps: a batch of observations in, dense or sparse rows out."""
 
 from collections import ChainMap
-from typing import Any
+from collections.abc import Callable
+from typing import cast
 
 from sketch_pe.core.checks import choose, keyword_options, known_options
-from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved
 from sketch_pe.features.base import Features
 from sketch_pe.features.custom import CustomFeatures
@@ -24,27 +25,31 @@ from sketch_pe.features.tiled_rbf import TiledRBF
 from sketch_pe.features.tiles import TileCoder
 
 _MAPS = (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier, Polynomial, Quadratic)
-FEATURES: dict[str, Any] = {each.kind: each for each in _MAPS}
+FEATURES: dict[str, type[Features]] = {each.kind: each for each in _MAPS}
 # These are made only from data, so a file may name them but a user may not.
-FITTED: dict[str, Any] = {each.kind: each for each in (Landmarks, StateTable)}
+FITTED: dict[str, type[Features]] = {each.kind: each for each in (Landmarks, StateTable)}
 # A table suits only the small envs, whose presets name it.
-BUILDABLE = ChainMap(FEATURES, {Lookup.kind: Lookup})
+BUILDABLE = ChainMap[str, type[Features]](FEATURES, {Lookup.kind: Lookup})
 
 
 def make_features(
-    kind: str, space: Space, *, seed: int | None = None, sample: Any = None, **options: Any
+    kind: str,
+    space: Space,
+    *,
+    seed: int | None = None,
+    sample: Batch | None = None,
+    **options: object,
 ) -> Features:
     """The map called `kind`. A batch in `sample` supplies the bounds or scales that it lacks."""
     build = choose("kind of features", kind, BUILDABLE)
     known_options(build.kind, build, options)
     takes = keyword_options(build)
-    implied: dict[str, Any] = {"seed": seed} if "seed" in takes else {}
+    implied: dict[str, object] = {"seed": seed} if "seed" in takes else {}
     if sample is not None and "scale" in takes:
         implied |= moments(space, sample)
     if sample is not None and "bounds" in takes:
         implied["bounds"] = fitted_bounds(space, points(space, sample))
-    features: Features = build(space, **implied | options)
-    return features
+    return cast(Callable[..., Features], build)(space, **implied | options)
 
 
 def kind_needs_sample(kind: str, space: Space) -> bool:
@@ -52,7 +57,7 @@ def kind_needs_sample(kind: str, space: Space) -> bool:
     return "scale" in takes or ("bounds" in takes and bool(unbounded_dimensions(space)))
 
 
-def as_features(features: Any, space: Space) -> Features:
+def as_features(features: object, space: Space) -> Features:
     """A built-in map, checked against `space`, or any callable on a batch."""
     if isinstance(features, type) or not callable(features):
         raise ValueError(
@@ -71,14 +76,13 @@ def as_features(features: Any, space: Space) -> Features:
     return features
 
 
-def rebuild_features(saved: Saved, function: Any = None) -> Features:
+def rebuild_features(saved: Saved, function: object = None) -> Features:
     """The saved map. A user's own is code, which no file holds, so it comes as `function`."""
     kind = saved.value("kind", str)
     if kind != CustomFeatures.kind:
         if function is not None:
             raise ValueError(f"The file holds its own features ({kind}). Leave features= out.")
-        features: Features = choose("kind of features", kind, BUILDABLE | FITTED).rebuild(saved)
-        return features
+        return choose("kind of features", kind, BUILDABLE | FITTED).rebuild(saved)
     if not callable(function):
         raise ValueError("It was saved with your own features. Pass them again, as features=.")
     custom = CustomFeatures.rebuild(saved)

@@ -11,9 +11,9 @@ import numpy as np
 from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
 from sketch_pe.core.checks import require_memory
 from sketch_pe.core.rows import PublicRows, Rows, SparseRows, public_rows
-from sketch_pe.core.spaces import Space, as_batch, batch_of_one, export_space, rebuild_space
+from sketch_pe.core.spaces import Batch, Space, as_batch, batch_of_one, export_space, rebuild_space
 from sketch_pe.core.state import Saved, State
-from sketch_pe.core.types import Observations
+from sketch_pe.core.types import Observation, Observations
 
 # A block of this many entries spreads Python's overhead. Larger ones leave the cache, and the
 # allocator hands their pages back to the system each time.
@@ -65,7 +65,7 @@ class Features(ABC):
         return f"{type(self).__name__}(n_features={self.n_features})"
 
     @abstractmethod
-    def encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Batch) -> Rows:
         """The features of a batch that has been checked."""
 
     def encoding(self, at: Matrix) -> Encoding | None:
@@ -81,9 +81,9 @@ class Features(ABC):
             return rows, lambda: np.copyto(rows, cast(Matrix, self.encode(batch)))
         if not self.n_active:
             return None
-        return rows, lambda: np.copyto(rows.parts[1], cast(Any, self.encode(batch)).parts[1])
+        return rows, lambda: np.copyto(rows.parts[1], cast(SparseRows, self.encode(batch)).parts[1])
 
-    def active_indices(self, observation: Any) -> Indices:
+    def active_indices(self, observation: Observation) -> Indices:
         """The `n_active` columns of one observation, which is checked here."""
         rows = self.encode(batch_of_one(self.space, observation))
         assert isinstance(rows, SparseRows)
@@ -106,9 +106,13 @@ class Features(ABC):
     @classmethod
     def rebuild(cls, saved: Saved) -> Self:
         features = cls.__new__(cls)
-        features.space = rebuild_space(saved.part("space"))
-        features._restore(saved)
+        features.restore(saved)
         return features
+
+    def restore(self, saved: Saved) -> None:
+        """Become the map that `export` described. It stands in for the constructor."""
+        self.space = rebuild_space(saved.part("space"))
+        self._restore(saved)
 
     @abstractmethod
     def _state(self) -> State:

@@ -2,14 +2,15 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import count
-from sketch_pe.core.rows import Rows, SparseRows, as_rows
-from sketch_pe.core.spaces import ARRAY_SPACES, Space, as_batch
+from sketch_pe.core.rows import Rows, RowsLike, SparseRows, as_rows
+from sketch_pe.core.spaces import ARRAY_SPACES, Batch, Space, as_batch
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
 
@@ -19,7 +20,7 @@ class CustomFeatures(Features):
 
     kind = "custom"
 
-    def __init__(self, space: Space, function: Callable[[Any], Any]) -> None:
+    def __init__(self, space: Space, function: Callable[[Batch], RowsLike]) -> None:
         self.space, self.function = space, function
         self._entries: int | None = None
         if hasattr(function, "n_features"):
@@ -32,7 +33,9 @@ class CustomFeatures(Features):
         space = copy.deepcopy(self.space)
         space.seed(0)
         with np.errstate(all="ignore"):
-            shape = np.shape(self._call(as_batch(space, [space.sample(), space.sample()])))
+            shape = np.shape(
+                cast(ArrayLike, self._call(as_batch(space, [space.sample(), space.sample()])))
+            )
         if len(shape) != 2 or shape[0] != 2 or not shape[1]:
             raise ValueError(
                 f"For a batch of 2 observations the features have shape {shape}, not (2, d). "
@@ -40,7 +43,7 @@ class CustomFeatures(Features):
             )
         return int(shape[1])
 
-    def _call(self, batch: Any) -> Any:
+    def _call(self, batch: Batch) -> RowsLike:
         if isinstance(self.space, ARRAY_SPACES):
             return self.function(np.array(batch, dtype=self.space.dtype))
         return self.function(batch)
@@ -49,7 +52,7 @@ class CustomFeatures(Features):
     def row_entries(self) -> int:
         return self._entries or self.n_features
 
-    def encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Batch) -> Rows:
         if not len(observations):
             return np.empty((0, self.n_features))
         rows = as_rows("The feature map's result", self._call(observations))

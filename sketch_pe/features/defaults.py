@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from sketch_pe.core.spaces import Space, leaves, limits, n_states, points
+from sketch_pe.core.spaces import Batch, Space, leaves, limits, n_states, points
 from sketch_pe.features.base import Features
 from sketch_pe.features.inputs import tamed
 from sketch_pe.features.one_hot import OneHot
@@ -34,14 +34,14 @@ def _is_image(space: Space) -> bool:
     return len(space.shape) >= 3 or (len(space.shape) == 2 and space.dtype == np.uint8)
 
 
-def default_features(space: Space, sample: Any, *, seed: int | None) -> Features:
+def default_features(space: Space, sample: Batch | None, *, seed: int | None) -> Features:
     """One-hot on a small space, else random Fourier features standardised by the batch `sample`."""
     if not needs_sample(space):
         return OneHot(space)
     return RandomFourier(space, seed=seed, **moments(space, sample))
 
 
-def moments(space: Space, sample: Any) -> dict[str, Any]:
+def moments(space: Space, sample: Batch | None) -> dict[str, Any]:
     """The `mean` and `scale` that standardise a batch of observations."""
     if sample is None:
         return {}

@@ -1,12 +1,11 @@
 """Observations as the numbers that a smooth feature map takes, and their robust scales."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium.spaces import Discrete
+from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
-from sketch_pe.core.spaces import Space, leaves, n_dimensions, points
+from sketch_pe.core.spaces import Batch, Space, leaves, n_dimensions, points
 
 MAX_CATEGORIES = 256
 # A reading is wild if it lies this many times the width of the bulk outside the bulk.
@@ -22,12 +21,12 @@ class SmoothInputs:
     """
 
     def __init__(self, space: Space, most_categories: int = MAX_CATEGORIES) -> None:
-        values: list[Any] = []
+        values: list[NDArray[np.int64] | Vector] = []
         for leaf in leaves(space):
             if isinstance(leaf, Discrete) and leaf.n <= most_categories:
                 values.append(leaf.start + np.arange(leaf.n))
             else:
-                values += [[np.nan]] * n_dimensions(leaf)
+                values += [np.array([np.nan])] * n_dimensions(leaf)
         self.dimension: Indices = np.repeat(np.arange(len(values)), [len(v) for v in values])
         self._space, self._category = space, np.concatenate(values, dtype=float)
         self.is_category = ~np.isnan(self._category)
@@ -36,7 +35,7 @@ class SmoothInputs:
     def __len__(self) -> int:
         return len(self.dimension)
 
-    def __call__(self, observations: Any) -> Matrix:
+    def __call__(self, observations: Batch) -> Matrix:
         at = points(self._space, observations)
         if not self._has_categories:
             return at

@@ -1,7 +1,6 @@
 """Kernel features fitted to the states that were seen (Williams and Seeger, 2001)."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.experience import picked
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.seeds import generator
-from sketch_pe.core.spaces import Space
+from sketch_pe.core.spaces import Batch, Space
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
 from sketch_pe.features.inputs import SmoothInputs, tamed
@@ -21,7 +20,7 @@ from sketch_pe.features.inputs import SmoothInputs, tamed
 CANDIDATES = 4096
 MAX_DIRECTIONS = 192
 # No reading counts for more than this many standard deviations.
-REACH = 6.0
+MAX_DEVIATIONS = 6.0
 JITTER = 1e-6
 # The least scale of a direction, beside the largest: a value that seemed flat along it may not be.
 LEAST_SCALE = 0.02
@@ -59,7 +58,7 @@ class Landmarks(Features):
         self._whitening[0, 0] = constant
         self._whitening[1:, 1:] = lapack.dtrtri(cholesky(gram, lower=True), lower=True)[0]
 
-    def _standardised(self, observations: Any) -> Matrix:
+    def _standardised(self, observations: Batch) -> Matrix:
         return _bounded((self._inputs(observations) - self._mean) * self._scale)
 
     def _squared_distances(self, at: Matrix) -> Matrix:
@@ -69,13 +68,13 @@ class Landmarks(Features):
         right = np.column_stack([centres, np.ones(len(centres)), np.vecdot(centres, centres)])
         return np.asarray(left @ np.vstack([np.zeros(right.shape[1]), right]).T)
 
-    def encode(self, observations: Any) -> Matrix:
+    def encode(self, observations: Batch) -> Matrix:
         rows = self._squared_distances(self._standardised(observations) @ self._metric)
         _matern(rows, rows)
         whitened = blas.dtrmm(1.0, self._whitening, rows.T, lower=True, overwrite_b=True)
         return np.asarray(whitened).T
 
-    def encode_roughly(self, observations: Any) -> NDArray[np.float32]:
+    def encode_roughly(self, observations: Batch) -> NDArray[np.float32]:
         """In single precision: twice as fast, and good to about 1e-4."""
         squares = self._squared_distances(self._standardised(observations) @ self._metric)
         rows, whitening = np.empty(squares.shape, np.float32), self._whitening.astype(np.float32)
@@ -86,13 +85,13 @@ class Landmarks(Features):
             rows[:, panel] = rows[:, :end] @ whitening[panel, :end].T
         return rows
 
-    def gradients(self, observations: Any, weights: Vector) -> Matrix:
+    def gradients(self, observations: Batch, weights: Vector) -> Matrix:
         """Of the value that `weights` give, with respect to each standardised observation."""
         at = self._standardised(observations) @ self._metric
         distances = np.sqrt(np.maximum(self._squared_distances(at)[:, 1:], 0))
-        pulls = np.exp(-distances) * (weights @ self._whitening)[1:]
+        slopes = np.exp(-distances) * (weights @ self._whitening)[1:]
         return np.asarray(
-            (pulls @ self._centres - pulls.sum(axis=1)[:, None] * at) @ self._metric.T
+            (slopes @ self._centres - slopes.sum(axis=1)[:, None] * at) @ self._metric.T
         )
 
     def _state(self) -> State:
@@ -112,15 +111,15 @@ class Landmarks(Features):
 class LandmarkSample:
     """Some states that were seen, from which to make `Landmarks` of any size and metric."""
 
-    def __init__(self, space: Space, observations: Any, seed: int | None) -> None:
+    def __init__(self, space: Space, observations: Batch, seed: int | None) -> None:
         rng, read = generator(seed, "landmarks"), SmoothInputs(space)
         order = rng.permutation(len(observations))
         self._observations = picked(observations, order[:CANDIDATES])
         self._space, self._seed, inputs = space, seed, read(self._observations)
-        calm, width = tamed(inputs)
+        clipped, width = tamed(inputs)
         # The floor keeps an input that is seldom on, such as a pixel, from drowning the others.
-        deviation = width * np.maximum((calm / np.where(width > 0, width, 1)).std(axis=0), 0.25)
-        self._mean, self._scale = calm.mean(axis=0), 1 / np.where(width > 0, deviation, np.inf)
+        deviation = width * np.maximum((clipped / np.where(width > 0, width, 1)).std(axis=0), 0.25)
+        self._mean, self._scale = clipped.mean(axis=0), 1 / np.where(width > 0, deviation, np.inf)
         self._points = self._candidates = _bounded((inputs - self._mean) * self._scale)
         probe = rng.normal(size=len(read)) * self._scale
         if len(order) > CANDIDATES > 2 * len(np.unique(np.vecdot(inputs, probe))):
@@ -165,7 +164,7 @@ class LandmarkSample:
 
 def _bounded(readings: Matrix) -> Matrix:
     readings = np.clip(readings, -1e100, 1e100)
-    return np.asarray(readings / np.sqrt(1 + np.square(readings / REACH)))
+    return np.asarray(readings / np.sqrt(1 + np.square(readings / MAX_DEVIATIONS)))
 
 
 def _principal_directions(at: Matrix) -> Matrix:
@@ -201,7 +200,7 @@ def _spread_out(at: Matrix, draws: Vector) -> NDArray[np.int64]:
 
 
 @kernel
-def _matern(squares: Matrix, rows: Any) -> None:
+def _matern(squares: Matrix, rows: Matrix | NDArray[np.float32]) -> None:
     """exp(−r) is taken as a power of a short series: that vectorises, and libm's exp does not."""
     flat, out = squares.reshape(-1), rows.reshape(-1)
     for i in range(len(flat)):

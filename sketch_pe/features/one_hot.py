@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import MAX_FEATURES, SparseRows
-from sketch_pe.core.spaces import Space, limits, n_states, points, require_whole
+from sketch_pe.core.spaces import Batch, Space, limits, n_states, points, require_whole
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, indicator_rows
 
@@ -47,10 +46,12 @@ class OneHot(Features):
         self._low, self._high = limits(self.space)
         self._strides = np.asarray(size // np.cumprod(self._high - self._low + 1), np.float64)
 
-    def _numbers(self, observations: Any) -> Indices:
+    def state_numbers(self, observations: Batch) -> Indices:
         return self.encode(observations).parts[1].astype(np.int64)
 
-    def encode(self, observations: Any) -> SparseRows:
+    _numbers = state_numbers
+
+    def encode(self, observations: Batch) -> SparseRows:
         rows, fill = self.encoding(points(self.space, observations))
         fill()
         return rows

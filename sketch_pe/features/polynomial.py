@@ -1,14 +1,13 @@
 """Monomials of the observation."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import count
-from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, require_room
 from sketch_pe.features.scaling import grid_bounds, saved_bounds
@@ -46,7 +45,7 @@ class Polynomial(Features):
         self.n_features = math.comb(n_dimensions(self.space) + self.degree, self.degree)
         require_room(self.n_features, f"monomials of degree {degree}", "Lower the degree.")
 
-    def encode(self, observations: Any) -> Matrix:
+    def encode(self, observations: Batch) -> Matrix:
         low, high = self._bounds
         scaled = 2 * (points(self.space, observations) - low) / (high - low) - 1
         rows = np.ones((len(scaled), self.n_features))

@@ -1,13 +1,11 @@
 """Features that hold any quadratic form, and so the value of a linear policy in LQR."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import finite_array, positive
-from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, require_room
 
@@ -43,7 +41,7 @@ class Quadratic(Features):
         self._diagonal = self._row == self._column
         self._scale = np.where(self._diagonal, 1.0, np.sqrt(2))
 
-    def encode(self, observations: Any) -> Matrix:
+    def encode(self, observations: Batch) -> Matrix:
         at = points(self.space, observations)
         rows = np.ones((len(at), self.n_features))
         rows[:, : len(self._row)] = at[:, self._row] * at[:, self._column] * self._scale

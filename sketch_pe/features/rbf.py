@@ -1,7 +1,6 @@
 """Radial basis functions on a grid."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +10,7 @@ from sketch_pe.core.checks import count, positive
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import Rows
 from sketch_pe.core.seeds import generator
-from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features, require_room
 from sketch_pe.features.scaling import grid_bounds, one_or_each, saved_bounds
@@ -26,7 +25,9 @@ class RadialGrids(Features):
     value_range = (0, 1)
     _constant = False
 
-    def _hold(self, bounds: Matrix, counts: list[int], centres: Matrix, width: Any) -> None:
+    def _hold(
+        self, bounds: Matrix, counts: list[int], centres: Matrix, width: ArrayLike | None
+    ) -> None:
         """`centres` has a row for each grid: the centres of every dimension, end to end."""
         self._bounds, self._counts, self._centres = bounds, np.array(counts, np.int64), centres
         self.n_features = len(centres) * math.prod(counts) + self._constant
@@ -35,7 +36,7 @@ class RadialGrids(Features):
             width = 0.48 / np.sqrt(self._counts)
         self.width: Vector = np.array(one_or_each("width", width, len(counts), positive))
 
-    def encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Batch) -> Rows:
         return self._bumps(points(self.space, observations))
 
     def _bumps(self, at: Matrix) -> Matrix:
@@ -126,7 +127,7 @@ class RBF(RadialGrids):
             )
         excess(brentq(excess, -14, 7, xtol=1e-4))
 
-    def encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Batch) -> Rows:
         return self._activations(points(self.space, observations))
 
     def _activations(self, at: Matrix) -> Rows:

@@ -1,7 +1,7 @@
 """The box that a grid covers, and options that take one value or one for each dimension."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from sketch_pe.core.state import Saved
 
 Value = TypeVar("Value")
 
-# How far fitted bounds reach past the sample, as a share of its range.
+# How far fitted bounds extend past the sample, as a share of its range.
 MARGIN = 0.1
 
 
 def one_or_each(
-    name: str, values: Any, n: int, check: Callable[[str, Any], Value], of: str = "dimensions"
+    name: str, values: object, n: int, check: Callable[[str, object], Value], of: str = "dimensions"
 ) -> list[Value]:
     given = np.asarray(values, dtype=object)
     if given.ndim and given.shape != (n,):
@@ -33,7 +33,7 @@ def unbounded_dimensions(space: Space) -> list[int]:
     return [int(each) for each in np.flatnonzero(np.isinf(low) | np.isinf(high))]
 
 
-def grid_bounds(space: Space, bounds: Any) -> Matrix:
+def grid_bounds(space: Space, bounds: object) -> Matrix:
     """The rows (low, high) that scale to 0 and 1: the given ones, or else the space's."""
     if bounds is None:
         if unbounded := unbounded_dimensions(space):
@@ -44,7 +44,7 @@ def grid_bounds(space: Space, bounds: Any) -> Matrix:
             )
         low, high = limits(space)
         return np.array([low, np.where(high > low, high, low + 1)])
-    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+    if not isinstance(bounds, Collection) or len(bounds) != 2:
         raise ValueError(f"bounds must be a pair (low, high), but is {bounds!r}.")
     n = n_dimensions(space)
     box = np.array([one_or_each("bounds", side, n, finite_array) for side in bounds])

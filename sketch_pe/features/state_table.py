@@ -1,12 +1,10 @@
 """A table whose entries are differences from a mean."""
 
-from typing import Any
-
 import numpy as np
 
 from sketch_pe.core.arrays import Indices
 from sketch_pe.core.rows import Rows, SparseRows
-from sketch_pe.core.spaces import Space
+from sketch_pe.core.spaces import Batch, Space
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
 from sketch_pe.features.one_hot import OneHot
@@ -29,8 +27,8 @@ class StateTable(Features):
     def row_entries(self) -> int:
         return 2
 
-    def encode(self, observations: Any) -> Rows:
-        state = self._one_hot._numbers(observations)
+    def encode(self, observations: Batch) -> Rows:
+        state = self._one_hot.state_numbers(observations)
         found = np.minimum(np.searchsorted(self._states, state), len(self._states) - 1)
         data, columns = np.empty((len(state), 2)), np.empty((len(state), 2), np.uint32)
         data[:, 0], data[:, 1] = self._states[found] == state, self._constant

@@ -1,15 +1,14 @@
 """Features that are looked up, as the small built-in envs define theirs."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
+from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import count, finite_array, require_memory
-from sketch_pe.core.rows import Rows, SparseRows
+from sketch_pe.core.rows import Rows
 from sketch_pe.core.seeds import generator
-from sketch_pe.core.spaces import Space
+from sketch_pe.core.spaces import Batch, Space
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
 from sketch_pe.features.one_hot import OneHot
@@ -40,7 +39,7 @@ class Lookup(Features):
         self.space = space
         self._hold(finite_array("rows", rows).copy())
 
-    def _hold(self, rows: Any) -> None:
+    def _hold(self, rows: Matrix) -> None:
         self._states = OneHot(self.space)
         if rows.ndim != 2 or len(rows) != self._states.n_features or not rows.size:
             raise ValueError(
@@ -49,10 +48,8 @@ class Lookup(Features):
         self._rows, self.n_features = rows, rows.shape[1]
         self.value_range = rows.min(), rows.max()
 
-    def encode(self, observations: Any) -> Rows:
-        states = self._states.encode(observations)
-        assert isinstance(states, SparseRows)
-        return np.take(self._rows, states.parts[1], axis=0)
+    def encode(self, observations: Batch) -> Rows:
+        return np.take(self._rows, self._states.state_numbers(observations), axis=0)
 
     def _state(self) -> State:
         return {"rows": self._rows}

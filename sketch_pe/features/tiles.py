@@ -14,8 +14,9 @@ from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import MAX_FEATURES, Rows
 from sketch_pe.core.seeds import generator
-from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved, State
+from sketch_pe.core.types import Observation
 from sketch_pe.features.base import Encoding, Features, indicator_rows
 from sketch_pe.features.scaling import grid_bounds, one_or_each, saved_bounds
 
@@ -75,7 +76,7 @@ class TileCoder(Features):
             self._keys = rng.integers(2**64, size=(n + 1, self._tiles.shape[1]), dtype=np.uint64)
         self._prepare(size)
 
-    def encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Batch) -> Rows:
         rows, arguments = self._unfilled(points(self.space, observations))
         _find_tiles(*arguments)
         return rows
@@ -90,10 +91,13 @@ class TileCoder(Features):
         rows = indicator_rows(columns, len(at), self.tilings, self.n_features)
         return rows, (at, self._geometry, self._strides, self._table, self._hash_size, columns)
 
-    def active_indices(self, observation: Any) -> Indices:
+    def active_indices(self, observation: Observation) -> Indices:
         # Going by way of a batch would cost several times what the tiles do.
-        is_point = type(observation) is np.ndarray and observation.shape == self._point_shape
-        if is_point and observation.dtype.kind == "f":
+        if (
+            type(observation) is np.ndarray
+            and observation.shape == self._point_shape
+            and observation.dtype.kind == "f"
+        ):
             at = np.ascontiguousarray(observation, np.float64)
             columns = np.empty(self.tilings, np.int64)
             if _find_one(at, self._geometry, self._strides, self._table, self._hash_size, columns):
@@ -163,7 +167,11 @@ def spread_offsets(rng: np.random.Generator, n: int, tilings: int) -> Matrix:
 
 
 def _tilings(
-    n: int, groups: Any, tilings: Any, tiles: Any, rng: np.random.Generator
+    n: int,
+    groups: Sequence[Sequence[int]] | None,
+    tilings: int | Sequence[int],
+    tiles: int | Sequence[int] | None,
+    rng: np.random.Generator,
 ) -> tuple[Indices, Matrix]:
     """The intervals (0 if unused) and the offset of each dimension in each tiling."""
     groups = [range(n)] if groups is None else groups
@@ -181,7 +189,7 @@ def _tilings(
     return intervals, np.hstack([spread_offsets(rng, n, each) for each in repeats])
 
 
-def _members(name: str, dimensions: Any, n: int) -> Mask:
+def _members(name: str, dimensions: Sequence[int], n: int) -> Mask:
     if not (np.iterable(dimensions) and all(each in range(n) for each in dimensions)):
         raise ValueError(
             f"{name} must list dimensions from 0 to {n - 1}, as the space has {n}, "

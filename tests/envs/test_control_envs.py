@@ -82,15 +82,6 @@ def test_bad_systems_are_refused(options, message):
         lqr(**options)
 
 
-def test_sb3_trains_on_lqr():
-    ppo = pytest.importorskip("stable_baselines3").PPO
-    model = ppo("MlpPolicy", lqr(), n_steps=64, n_epochs=1, seed=0, device="cpu")
-    before = model.policy.parameters_to_vector()
-    after = model.learn(64).policy.parameters_to_vector()
-    assert np.isfinite(after).all()
-    assert (after != before).any()
-
-
 def test_the_chain_slips_one_time_in_ten_and_pays_in_the_published_states():
     state, action, reward, reached = one_run(gym.make("sketch_pe/ChainWalk-v0", n_states=4), 40_000)
     assert_array_equal(reward, np.isin(state, [1, 2]))

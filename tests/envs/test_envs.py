@@ -62,6 +62,13 @@ class TestEveryEnv:
                 assert_allclose(ours, theirs, rtol=1e-6, atol=1e-6)
 
 
+def test_puddle_world_is_drawn_with_the_agent_where_it_is():
+    env = gym.make("PuddleWorld-v0", render_mode="rgb_array")
+    env.reset(options={"state": (0.8, 0.25)})
+    down, across = (env.render() == (0xD9, 0x48, 0x2B)).all(axis=2).nonzero()
+    assert_allclose([across.mean(), down.mean()], [0.8 * 400, 0.75 * 400], atol=1)
+
+
 def transitions(chunks):
     columns = [
         (

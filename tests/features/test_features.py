@@ -209,10 +209,10 @@ def test_a_sequence_and_gymnasiums_batch_give_the_same_rows(space, n):
 @pytest.mark.parametrize("kind", FEATURES)
 def test_every_kind_is_rebuilt_from_its_arrays_and_takes_an_empty_batch(kind, space):
     features, observations = make_features(kind, space), draw(space, 9)
-    twin = rebuild(Saved(features.export()))
+    rebuilt = rebuild(Saved(features.export()))
     rows = dense(features(observations))
-    assert twin.space == space
-    assert_array_equal(dense(twin(observations)), rows)
+    assert rebuilt.space == space
+    assert_array_equal(dense(rebuilt(observations)), rows)
     assert features.value_range[0] <= rows.min() <= rows.max() <= features.value_range[1]
     assert features([]).shape == (0, features.n_features)
 
