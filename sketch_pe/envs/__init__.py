@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from sketch_pe.core.private_names import max_episode_steps
 from sketch_pe.envs.base import BuiltinEnv, Env
+from sketch_pe.envs.vector import BuiltinVectorEnv
 
 
 class Entry(NamedTuple):
@@ -15,13 +16,21 @@ class Entry(NamedTuple):
     time_limit: int
     # Also registered with no namespace. Never for a name that Gymnasium uses itself.
     bare: bool = False
+    # Its class in `vector.py`, if it has one.
+    vector: str | None = None
 
 
 ENVS = {
-    "sketch_pe/MountainCar-v0": Entry("mountain_car:MountainCar", 5_000),
-    "sketch_pe/PuddleWorld-v0": Entry("puddle_world:PuddleWorld", 1_000, bare=True),
-    "sketch_pe/Acrobot-v0": Entry("acrobot:Acrobot", 2_000),
-    "sketch_pe/EnergyAllocation-v0": Entry("energy:EnergyAllocation", 10_000, bare=True),
+    "sketch_pe/MountainCar-v0": Entry(
+        "mountain_car:MountainCar", 5_000, vector="VectorMountainCar"
+    ),
+    "sketch_pe/PuddleWorld-v0": Entry(
+        "puddle_world:PuddleWorld", 1_000, bare=True, vector="VectorPuddleWorld"
+    ),
+    "sketch_pe/Acrobot-v0": Entry("acrobot:Acrobot", 2_000, vector="VectorAcrobot"),
+    "sketch_pe/EnergyAllocation-v0": Entry(
+        "energy:EnergyAllocation", 10_000, bare=True, vector="VectorEnergyAllocation"
+    ),
     "sketch_pe/LQR-v0": Entry("lqr:LQR", 1_000),
     "sketch_pe/ChainWalk-v0": Entry("chain_walk:ChainWalk", 1_000),
     "sketch_pe/InvertedPendulum-v0": Entry("pendulum:InvertedPendulum", 3_000),
@@ -39,7 +48,10 @@ def register_envs() -> None:
             where = f"{__name__}.{entry.where}"
             # On a reload, Gymnasium would warn that we override ourselves.
             if name not in gym.registry or gym.registry[name].entry_point != where:
-                gym.register(name, where, max_episode_steps=entry.time_limit)
+                vector = entry.vector and f"{__name__}.vector:{entry.vector}"
+                gym.register(
+                    name, where, max_episode_steps=entry.time_limit, vector_entry_point=vector
+                )
 
 
 def make_env(env_id: str, **options: Any) -> Env:
@@ -62,8 +74,10 @@ def make_env(env_id: str, **options: Any) -> Env:
 
 
 def builtin(env: object) -> BuiltinEnv | None:
-    """The built-in env under any wrappers, if that is what `env` is."""
+    """The built-in env under any wrappers, if that is what `env` is or is a batch of."""
     core = getattr(env, "unwrapped", None)
+    if isinstance(core, BuiltinVectorEnv):
+        return core.single
     return core if isinstance(core, BuiltinEnv) else None
 
 
@@ -88,7 +102,9 @@ def wrappers_of(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
 
 
 def time_limit(env: Env) -> int | None:
-    """The steps after which a `TimeLimit` wrapper truncates an episode."""
+    """The steps after which a `TimeLimit` wrapper, or a built-in vector env, truncates."""
+    if isinstance(core := getattr(env, "unwrapped", None), BuiltinVectorEnv):
+        return core.max_episode_steps
     limits = [each for each in wrappers_of(env) if isinstance(each, gym.wrappers.TimeLimit)]
     return min(map(max_episode_steps, limits), default=None)
 
@@ -97,7 +113,9 @@ def plain_builtin(env: Env) -> BuiltinEnv | None:
     """The built-in env, if its kernels say all that stepping `env` would do."""
     core = builtin(env)
     inert = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
-    if core is None or any(type(wrapper) not in inert for wrapper in wrappers_of(env)):
+    if core is None or core is not env.unwrapped:
+        return None
+    if any(type(wrapper) not in inert for wrapper in wrappers_of(env)):
         return None
     for name in ("step", "reset", "observe"):
         if name in vars(core) or getattr(type(core), name) is not getattr(BuiltinEnv, name):

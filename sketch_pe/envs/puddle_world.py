@@ -3,15 +3,17 @@
 import math
 from typing import ClassVar
 
+import numpy as np
 from gymnasium.spaces import Discrete
 
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.numerics.jit import kernel
+from sketch_pe.core.numerics.jit import inline, kernel
 from sketch_pe.envs.base import BuiltinEnv, Presets, Rng, box
 from sketch_pe.envs.canvas import BLUE, GREEN, RED, Canvas
 
 STRIDE, NOISE, RADIUS, GOAL = 0.05, 0.01, 0.1, 1.9
-MOVES = ((-STRIDE, 0.0), (STRIDE, 0.0), (0.0, -STRIDE), (0.0, STRIDE))
+# Arrays, as picking from a tuple would be a branch that the processor cannot predict.
+ACROSS, UPWARDS = STRIDE * np.array([[-1.0, 1, 0, 0], [0, 0, -1, 1]])
 RIGHT, UP = 1, 3
 # Each puddle is all within RADIUS of a level or upright segment: left, bottom, right, top.
 PUDDLES = ((0.10, 0.75, 0.45, 0.75), (0.45, 0.40, 0.45, 0.80))
@@ -51,9 +53,9 @@ class PuddleWorld(BuiltinEnv):
                 return
 
     @staticmethod
-    @kernel
+    @inline
     def advance(state: Vector, action: Vector, parameters: Vector, rng: Rng) -> tuple[float, bool]:
-        across, up = MOVES[int(action[0])]
+        across, up = ACROSS[int(action[0])], UPWARDS[int(action[0])]
         x = min(max(state[0] + across + NOISE * rng.standard_normal(), 0.0), 1.0)
         y = min(max(state[1] + up + NOISE * rng.standard_normal(), 0.0), 1.0)
         state[0], state[1] = x, y
