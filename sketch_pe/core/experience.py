@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sketch_pe.core.arrays import Indices, Mask, Vector
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.rows import Rows
 from sketch_pe.core.transitions import Chunk
 
@@ -33,6 +33,12 @@ class Experience:
         rho: Importance ratios, on the steps of another policy than the one that is scored.
         stream: Which sub-environment took each step, on a vector env.
         tick: Which step of the vector env each was part of, counted from 0.
+        weight: How much each step of a log counts, if they do not count alike.
+        duration: How long each step of a log took, if they did not take one unit of time each.
+        outcomes: A log's further rewards, after the one that is scored, with a column for each.
+        row: The place of each step's row in the table that it came from.
+        unlinked: Marks a cut episode's last row, of which the reward is known but not the next
+            observation. A copy of its own stands in for that.
     """
 
     observations: Any
@@ -48,6 +54,11 @@ class Experience:
     rho: Vector | None = None
     stream: Indices | None = None
     tick: Indices | None = None
+    weight: Vector | None = None
+    duration: Vector | None = None
+    outcomes: Matrix | None = None
+    row: Indices | None = None
+    unlinked: Mask | None = None
 
     @staticmethod
     def of_episode(
@@ -105,8 +116,9 @@ class Experience:
         return self.origins(self.age == 0)
 
     def discount(self, gamma: float) -> Vector:
-        """0 on termination and γ otherwise, so that a time-out bootstraps."""
-        return np.where(self.terminated, 0.0, gamma)
+        """0 on termination and γ for each unit of time otherwise, so that a time-out bootstraps."""
+        onward = gamma if self.duration is None else gamma**self.duration
+        return np.where(self.terminated, 0.0, onward)
 
     def chunk(self, rows: Rows, gamma: float) -> Chunk:
         """These steps for a learner, given the features of every one of `observations`."""
