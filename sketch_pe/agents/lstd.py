@@ -80,6 +80,11 @@ class LSTD(LeastSquares):
         super()._restore(saved)
         self._centre = self._centre and self._centre.restored(saved)
 
+    def sums(self) -> tuple[Matrix, Vector]:
+        """A and b, faded as they now count."""
+        state = self._state()
+        return state["matrix"], state["target"]
+
     def add_sums(self, matrix: Matrix, target: Vector, steps: int) -> None:
         """Take in an A and a b that were summed elsewhere, over so many steps, already faded."""
         self.expect_signals(target.size // len(target))

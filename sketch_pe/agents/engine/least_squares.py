@@ -78,7 +78,7 @@ class LeastSquares(Learner):
         Returns:
             This agent. It equals one that saw both shards, if they split at an episode's end.
         """
-        self._check_mergeable(other)
+        self.check_mergeable(other)
         if other.stream.steps:
             with self.lock:
                 self._merge(other)
@@ -98,7 +98,7 @@ class LeastSquares(Learner):
         self.ridge.chosen = self.ridge.chosen or other.ridge.chosen
         self._solution = None
 
-    def _check_mergeable(self, other: Self) -> None:
+    def check_mergeable(self, other: Self) -> None:
         if other is self:
             raise ValueError("Cannot merge an agent with itself. Give each shard its own agent.")
         if type(other) is not type(self):
@@ -125,6 +125,8 @@ class LeastSquares(Learner):
                     f"Cannot merge agents whose {name} differs. "
                     "Give every shard's agent the same k, sketch and seed."
                 )
+
+    _check_mergeable = check_mergeable  # TEMPORARY
 
     def options(self) -> dict[str, object]:
         return super().options() | {"xi": self.ridge.given}
