@@ -1,20 +1,18 @@
 """Checking each step of an env on its way into an `Experience`."""
 
 import copy
-import sys
-from collections.abc import Callable, Iterator
 from math import isfinite
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete, Tuple
+from gymnasium.spaces import Box
 from numpy import ndarray
 
 from sketch_pe.core.experience import UNKNOWN_AGE
-from sketch_pe.core.spaces import ARRAY_SPACES, as_batch, limits
+from sketch_pe.core.spaces import Space
+from sketch_pe.sources.observations import ObservationCheck, steps_that_fit
 from sketch_pe.sources.signals import Signals, Step
-from sketch_pe.sources.steps import Steps, is_short
+from sketch_pe.sources.steps import Steps
 
 # A recorder is worth draining at this many steps, or at the second if its observations are short.
 FULL, FULL_OF_SHORT = 512, 2048
@@ -35,38 +33,26 @@ class Recorder(Steps):
 
     def __init__(
         self,
-        space: gym.Space[Any],
-        episodes: Iterator[int] | None = None,
+        space: Space,
         signals: Signals | None = None,
         keeps_actions: bool = True,
     ) -> None:
-        """The recorders of one vector env share the counter of `episodes`, and `signals`.
-
-        Without `signals`, a reward must be one number.
-        """
+        """Without `signals`, a reward must be one number."""
         super().__init__(space, keeps_actions)
         self._signals, self._function = signals, signals.function if signals else None
         # Whether a step's one signal is known to be its reward.
         self._is_plain = signals is None
         # For the function: the latest observation, in the form that the env gave it.
         self._seen: Any = None
-        self._checked_copy = _copier(space)
-        self._full = FULL_OF_SHORT if self._is_short else FULL
+        self._checked_copy = ObservationCheck(space).copy
+        self._full = min(FULL_OF_SHORT if self._is_short else FULL, steps_that_fit(space))
         self._point_shape = space.shape if self._is_short and isinstance(space, Box) else None
         self._current: Any = None
-        self._episodes = episodes or iter(range(sys.maxsize))
         self._first, self._episode, self._age = True, -1, UNKNOWN_AGE
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A closure cannot be pickled, and envs are sent between processes."""
-        return vars(self) | {"_checked_copy": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _checked_copy=_copier(state["space"]))
 
     def begin(self, observation: Any, after_reset: bool = True) -> None:
         self._current, self._first = None, True
-        self._episode, self._age = next(self._episodes), 0 if after_reset else UNKNOWN_AGE
+        self._episode, self._age = self._episode + 1, 0 if after_reset else UNKNOWN_AGE
         self._current = self._checked_copy(observation)
         if self._function:
             self._seen = copy.deepcopy(observation)
@@ -111,7 +97,7 @@ class Recorder(Steps):
             truncated = as_flag("truncated", truncated)
         if terminated or truncated:
             # An env that resets itself takes one step more to reach its next start state.
-            self._episode, self._age = next(self._episodes), -1
+            self._episode, self._age = self._episode + 1, -1
         else:
             self._current = reached
         if not self._is_plain:
@@ -168,62 +154,3 @@ def _only_entry(value: Any) -> Any:
         return np.asarray(value).item()
     except ValueError:
         return None
-
-
-def _copier(space: gym.Space[Any]) -> Callable[[Any], Any]:
-    """A function that checks and copies one observation.
-
-    The quick tests only ever accept. Anything else goes to `as_batch`, which has the last word.
-    """
-    shape = space.shape or ()
-
-    def any_observation(observation: Any) -> Any:
-        checked = as_batch(space, [observation])[0]
-        # Stacking has already copied the members of an array space.
-        return checked if isinstance(space, ARRAY_SPACES) else copy.deepcopy(checked)
-
-    def short_box(observation: Any) -> Any:
-        if type(observation) is ndarray and observation.shape == shape:
-            entries = observation.tolist()
-            if observation.dtype.kind in "fiu" and isfinite(sum(entries)):
-                return entries
-        return any_observation(observation)
-
-    def short_indices(observation: Any) -> Any:
-        if type(observation) is ndarray and observation.shape == shape:
-            entries = observation.tolist()
-            if observation.dtype.kind in "iu" and least <= min(entries) and max(entries) <= most:
-                return entries
-        return any_observation(observation)
-
-    def index(observation: Any) -> Any:
-        if isinstance(observation, (int, np.integer)) and least <= observation <= most:
-            return observation
-        return any_observation(observation)
-
-    def large_box(observation: Any) -> Any:
-        if type(observation) is ndarray and observation.shape == shape:
-            kind = observation.dtype.kind
-            if kind in "biu" or (kind == "f" and np.isfinite(observation).all()):
-                return observation.copy()
-        return any_observation(observation)
-
-    def indices(observation: Any) -> Any:
-        if type(observation) is tuple and len(observation) == len(ranges):
-            pairs = zip(observation, ranges, strict=True)
-            if all(type(each) is int and each in allowed for each, allowed in pairs):
-                return observation
-        return any_observation(observation)
-
-    if isinstance(space, Tuple) and all(isinstance(part, Discrete) for part in space):
-        ranges = [range(int(low), int(high) + 1) for low, high in zip(*limits(space), strict=True)]
-        return indices
-    if not isinstance(space, ARRAY_SPACES):
-        return any_observation
-    if isinstance(space, Box):
-        return short_box if is_short(space) else large_box
-    low, high = limits(space)
-    least, most = low.max().item(), high.min().item()
-    if isinstance(space, Discrete):
-        return index
-    return short_indices if is_short(space) else any_observation

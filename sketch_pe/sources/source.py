@@ -1,6 +1,5 @@
 """The steps that values are learned from: those of a live env, or those of a log."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -16,16 +15,15 @@ from sketch_pe.envs import time_limit
 from sketch_pe.sources import weighting
 from sketch_pe.sources.collect import collect, require_raw_observations
 from sketch_pe.sources.env_kinds import representative_env, single_action_space, single_space
+from sketch_pe.sources.observations import steps_that_fit
 from sketch_pe.sources.opening import DEFAULT_STEPS, actor_for, is_log, reader_of
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import NEEDS_EPISODES, Actor
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.vec_normalize import raw_env
 
-# Steps come about this many at a time, to spread the cost of each call.
+# Steps come about this many at a time to spread the cost of a call, or fewer if they are large.
 PIECE_STEPS = 1024
-# Fewer, where their observations would hold more numbers than this.
-LIVE_ENTRIES, LOGGED_ENTRIES, FEWEST_STEPS = 2**22, 2**20, 16
 
 
 class Source:
@@ -62,6 +60,7 @@ class Source:
         self.env: Any = log.env if log else raw_env(given)
         self.observation_space = single_space(self.env)
         self.action_space = single_action_space(self.env)
+        self._piece_steps = min(PIECE_STEPS, steps_that_fit(self.observation_space))
         self.labels: Sequence[str] = log.labels if log else ()
         self.inferred, self.repeatable = bool(log and log.inferred), log is not None
         self.steps = DEFAULT_STEPS if steps is None else count("steps", steps)
@@ -145,8 +144,8 @@ class Source:
             probabilities = actions and self._behaviour is None
             logged = self.log.read(actions=actions, probabilities=probabilities, **options)
             return first_steps(logged, self.steps)
-        size = min(max(LIVE_ENTRIES // self._entries, FEWEST_STEPS), PIECE_STEPS)
         steps, seed, signals = self.steps, self._seed, self._signals
+        size = self._piece_steps
         return collect(
             self.env, self._actor, steps=steps, seed=seed, chunk_steps=size, signals=signals
         )
@@ -158,8 +157,7 @@ class Source:
         signals, space = self._signals or Signals(), self.observation_space
         actions = self.off_policy or signals.function is not None
         logged = log.read(actions=actions, probabilities=self.off_policy and not self._behaviour)
-        enough = min(PIECE_STEPS, LOGGED_ENTRIES / self._entries)
-        pieces = _joined(first_steps(logged, self.steps), enough)
+        pieces = _joined(first_steps(logged, self.steps), self._piece_steps)
         pieces = (signals.over(each, space, self.labels) for each in pieces)
         return (self._weighted(each, weighting.place_in(each, log.name)) for each in pieces)
 
@@ -177,10 +175,6 @@ class Source:
         if found is None:
             return None
         return np.log(weighting.possible(found, place, density=isinstance(self.action_space, Box)))
-
-    @property
-    def _entries(self) -> int:
-        return max(math.prod(self.observation_space.shape or ()), 1)
 
     def _weighted(self, steps: Experience, place: weighting.Place) -> Experience:
         if self._target:
@@ -201,7 +195,7 @@ class Source:
         )
 
 
-def _joined(episodes: Iterator[Experience], enough: float) -> Iterator[Experience]:
+def _joined(episodes: Iterator[Experience], enough: int) -> Iterator[Experience]:
     held, n_held = [], 0
     for episode in episodes:
         held.append(episode)

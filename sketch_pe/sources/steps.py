@@ -8,9 +8,8 @@ from gymnasium.spaces import Box
 
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.spaces import ARRAY_SPACES, Space
+from sketch_pe.sources.observations import held_dtype, is_short
 
-# Up to this many entries, an observation is checked and copied fastest as a Python list.
-SHORT = 64
 N_FIELDS = 9
 
 
@@ -25,7 +24,8 @@ class Steps:
     def __init__(self, space: Space, keeps_actions: bool = False) -> None:
         self.space, self._keeps_actions = space, keeps_actions
         self._is_short, self._stacks = is_short(space), isinstance(space, ARRAY_SPACES)
-        self._dtype = np.float64 if isinstance(space, Box) else space.dtype
+        self._dtype = held_dtype(space) if self._stacks else None
+        self._is_bytes = isinstance(space, Box) and self._dtype == np.uint8
         self.waiting: list[tuple[Any, ...]] = []
 
     @property
@@ -69,9 +69,7 @@ class Steps:
             # NumPy takes twice as long over nested lists.
             flat = np.fromiter(chain.from_iterable(observations), self._dtype)
             return flat.reshape(len(observations), -1)
-        return np.array(observations, self._dtype) if self._stacks else observations
-
-
-def is_short(space: Space) -> bool:
-    shape = space.shape or ()
-    return isinstance(space, ARRAY_SPACES) and len(shape) == 1 and 0 < shape[0] <= SHORT
+        if not self._stacks:
+            return observations
+        # Frames stay bytes only where the env has given nothing else.
+        return np.array(observations, None if self._is_bytes else self._dtype)

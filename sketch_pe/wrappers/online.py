@@ -16,7 +16,8 @@ from sketch_pe.core.spaces import Space, limits
 from sketch_pe.core.types import Observation, Values
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.gammas import GammaEstimates
-from sketch_pe.sources.steps import Steps, is_short
+from sketch_pe.sources.observations import is_short
+from sketch_pe.sources.steps import Steps
 
 # More steps than this are learned faster as a block.
 FEW_STEPS = 4

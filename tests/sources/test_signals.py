@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch_pe as spe
 from sketch_pe.core.experience import Experience
-from sketch_pe.sources.following import follow
+from sketch_pe.sources.collect import collect
 from sketch_pe.sources.signals import Signals
 from tests.sources.test_vector_envs import CONVENTIONS, each_convention
 from tests.support.toy_envs import Counter, Drift, counter, drive, stay
@@ -36,7 +36,7 @@ TELLING = [lambda: TimeLimit(Telling(), 3), lambda: Telling(end=2)]
 
 def followed(env, policy, function, steps=40):
     return Experience.concatenate(
-        [*follow(env, policy, steps=steps, seed=0, signals=Signals(function))]
+        [*collect(env, policy, steps=steps, seed=0, signals=Signals(function))]
     )
 
 
@@ -133,4 +133,4 @@ def test_signals_must_be_a_function():
 def test_what_takes_one_signal_says_what_takes_several():
     env = TransformReward(counter(3), lambda reward: np.ones(2))
     with pytest.raises(ValueError, match="This takes one signal"):
-        next(follow(env, stay, steps=3, seed=0))
+        next(collect(env, stay, steps=3, seed=0))

@@ -15,7 +15,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 import sketch_pe as spe
-from sketch_pe.sources.following import follow
+from sketch_pe.sources.collect import collect
 from sketch_pe.sources.vector import SEGMENT_STEPS
 from tests.support.toy_envs import Drift, Spy, counter, stay
 
@@ -107,7 +107,7 @@ def test_a_built_in_env_keeps_its_policy_gamma_and_features(mode):
 def test_an_async_env_keeps_its_options():
     gain = -0.8 * np.eye(3)
     env = gym.make_vec("sketch_pe/LQR-v0", 2, vectorization_mode="async", gain=gain)
-    steps = next(follow(env, None, steps=10, seed=0))
+    steps = next(collect(env, None, steps=10, seed=0))
     env.close()
     assert_allclose(steps.actions, steps.origins() @ gain.T, rtol=1e-5)
 
