@@ -6,7 +6,6 @@ memory. Classes, modules and a function's globals are never entered: every copy 
 
 import copyreg
 import hashlib
-import inspect
 import io
 import pickle
 import random
@@ -15,8 +14,8 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -29,8 +28,6 @@ Reduction = Any
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random)
 LOCKS = (type(threading.Lock()), type(threading.RLock()))
-# NumPy gives an unseeded generator 128 bits of entropy.
-LARGEST_SEED = 2**64
 
 
 class CannotCopy(ValueError):
@@ -63,7 +60,7 @@ class Pickled:
         shared: PartTest | None = None,
         reduce: Callable[[object], Reduction] | None = None,
     ) -> None:
-        pickler = _Pickler(shared, reduce)
+        pickler = _Pickler(shared, reduce=reduce)
         self.data = pickler.dumps(thing)
         self.shared = [part for _, part in pickler.shared.values()]
         self.generators = list(pickler.generators.values())
@@ -87,29 +84,26 @@ def checksum(thing: object, shared: PartTest | None = None) -> bytes:
 
     Generators are left out, and so is a part that cannot be pickled. It holds for this process.
     """
-    return hashlib.sha256(_Reader(shared).dumps(thing)).digest()
+    found = hashlib.sha256()
+    Reader(shared, SimpleNamespace(write=found.update)).dump(thing)
+    return found.digest()
+
+
+def parts_of(thing: object, shared: PartTest) -> list[Any]:
+    """All that an object holds but for numbers, text and code, in a repeatable order.
+
+    Its `shared` parts are listed, and not entered.
+    """
+    found: dict[int, object] = {}
+    checksum(thing, lambda part: shared(found.setdefault(id(part), part)))
+    return list(found.values())
 
 
 def generators_in(thing: object, shared: PartTest | None = None) -> list[Any]:
     """The generators that an object holds, outside its `shared` parts, in a repeatable order."""
-    reader = _Reader(shared)
+    reader = Reader(shared)
     reader.dumps(thing)
     return list(reader.generators.values())
-
-
-class Digest(NamedTuple):
-    """A hash that is the same in every process, and the modules and generators that were met."""
-
-    hash: str
-    modules: frozenset[str]
-    generators: list[Any]
-
-
-def digest(thing: object) -> Digest:
-    """Code counts by its name and its source text. What it finds in its module does not count."""
-    reader = _StableReader()
-    found = hashlib.sha256(reader.dumps(thing)).hexdigest()[:32]
-    return Digest(found, frozenset(reader.modules), list(reader.generators.values()))
 
 
 def is_generator(part: object) -> bool:
@@ -147,9 +141,12 @@ def _is_importable(function: FunctionType) -> bool:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(
-        self, shared: PartTest | None = None, reduce: Callable[[object], Reduction] | None = None
+        self,
+        shared: PartTest | None = None,
+        file: Any = None,
+        reduce: Callable[[object], Reduction] | None = None,
     ) -> None:
-        self._file, self._is_shared, self._reduce = io.BytesIO(), shared, reduce
+        self._file, self._is_shared, self._reduce = file or io.BytesIO(), shared, reduce
         super().__init__(self._file, protocol=5)
         # By id. The objects are held, so that no later one can take an id of theirs.
         self.shared: dict[int, tuple[int, object]] = {}
@@ -160,7 +157,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.dump(thing)
         except Exception as error:
             raise CannotCopy(str(error)) from error
-        return self._file.getvalue()
+        return bytes(self._file.getvalue())
 
     def persistent_id(self, part: object) -> object:
         if type(part) in ATOMS:
@@ -214,11 +211,11 @@ class _Unpickler(pickle.Unpickler):
         return self._shared[index]
 
 
-class _Reader(_Pickler):
+class Reader(_Pickler):
     """Its pickles are only hashed, so equal states must give equal bytes, and nothing may fail."""
 
-    def __init__(self, shared: PartTest | None = None) -> None:
-        super().__init__(shared)
+    def __init__(self, shared: PartTest | None = None, file: Any = None) -> None:
+        super().__init__(shared, file)
         self._texts: dict[object, object] = {}
 
     def persistent_id(self, part: object) -> object:
@@ -245,57 +242,6 @@ class _Reader(_Pickler):
         except Exception:
             return _cell, (type(part),)
         return (_cell, (type(part), found)) if isinstance(found, str) else found
-
-
-class _StableReader(_Reader):
-    def __init__(self) -> None:
-        super().__init__()
-        self.modules: set[str] = set()
-        self._names: dict[int, str] = {}
-
-    def persistent_id(self, part: object) -> object:
-        if isinstance(part, set | frozenset) and all(type(each) in ATOMS for each in part):
-            return repr(sorted(map(repr, part)))  # Strings hash differently in each process.
-        return super().persistent_id(part)
-
-    def _name_generator(self, generator: Any) -> object:
-        """Its seed, where that is known. Its state moves with use."""
-        bits = getattr(generator, "bit_generator", generator)
-        seed = getattr(getattr(bits, "seed_seq", None), "entropy", None)
-        return repr(None if isinstance(seed, int) and seed > LARGEST_SEED else seed)
-
-    def _name(self, part: Any) -> object:
-        if id(part) not in self._names:
-            self._names[id(part)] = self._describe(part)
-        return self._names[id(part)]
-
-    def _describe(self, part: Any) -> str:
-        if isinstance(part, dict):  # A function's globals.
-            self.modules.add(name := str(part.get("__name__")))
-            return name
-        if isinstance(part, ModuleType):
-            self.modules.add(part.__name__)
-            return part.__name__
-        if isinstance(part, type):
-            self.modules.update(each.__module__ for each in part.__mro__)
-            methods = (
-                vars(each).values() for each in part.__mro__ if each.__module__ == "__main__"
-            )
-            texts = [_source(f.__code__) for own in methods for f in own if inspect.isfunction(f)]
-            return repr((part.__module__, part.__qualname__, texts))
-        if isinstance(function := inspect.unwrap(part), FunctionType):
-            self.modules.add(function.__module__)
-            return f"{function.__module__} {_source(function.__code__)}"
-        return _source(part) if isinstance(part, CodeType) else type(part).__qualname__
-
-
-def _source(code: CodeType) -> str:
-    """The text of a function. Its columns tell apart two lambdas on one line."""
-    columns = [place[2:] for place in code.co_positions()] if code.co_name == "<lambda>" else []
-    try:
-        return f"{code.co_qualname} {columns} {inspect.getsource(code)}"
-    except (OSError, SyntaxError):
-        return f"{code.co_qualname} {columns}"
 
 
 def _function(*arguments: Any) -> FunctionType:

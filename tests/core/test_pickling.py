@@ -1,9 +1,6 @@
 import functools
-import os
 import random
 import socket
-import subprocess
-import sys
 import threading
 
 import gymnasium as gym
@@ -16,7 +13,6 @@ from sketch_pe.core.pickling import (
     Pickled,
     checksum,
     copy_of,
-    digest,
     generators_in,
     is_generator,
 )
@@ -118,7 +114,7 @@ def test_a_network_is_copied():
     copied = copy_of(network)
     assert torch.equal(copied(seen), network(seen))
     assert copied.weight_hh is not network.weight_hh
-    assert digest(copied).hash == digest(network).hash
+    assert checksum(copied) == checksum(network)
 
 
 def test_what_cannot_be_copied_can_be_hashed_and_searched():
@@ -131,24 +127,3 @@ def test_what_cannot_be_copied_can_be_hashed_and_searched():
         thing.draw()
         assert checksum(thing) == before
         assert generators_in(thing) == held
-
-
-def test_a_digest_tells_data_seeds_and_code_apart():
-    things = [
-        *(Counter(), Counter(size=1), Counter(size=2), lambda: 1, lambda: 2, np.sin, np.cos),
-        *(np.random.default_rng(0), np.random.default_rng(1), min, max),
-    ]
-    assert len({digest(each).hash for each in things}) == len(things)
-    assert {__name__, "numpy"} <= digest([Counter(), np.zeros(1)]).modules
-
-
-def test_a_digest_is_the_same_in_every_process():
-    program = (
-        "import numpy as np; from sketch_pe.core.pickling import digest\n"
-        "class Own: pass\n"
-        "rng = np.random.default_rng()\n"
-        "print(digest([set('abcdef'), Own(), rng, lambda x=np.ones(3)[1:]: x, object()]).hash)"
-    )
-    command = [sys.executable, "-c", program]
-    runs = [subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": s}) for s in "12"]
-    assert runs[0] == runs[1]
