@@ -18,8 +18,8 @@ import numpy as np
 import sketch_pe as spe
 from benchmarks.episode_bank import ENVS, EPISODES, Bank, bank
 from benchmarks.harness import Figure, best_times
-from sketch_pe.evaluation.comparison.episodes import policy_value
-from sketch_pe.evaluation.comparison.race import Runner, means_of, race, ranking_of
+from sketch_pe.evaluation.comparison.race import Budget, Runner, race, scores_of
+from sketch_pe.evaluation.comparison.ranking import Ranking
 from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Played, Turn
 
 STEPS, SEEDS, MOST_DRAWS = 10_000, 400, 2_000
@@ -59,18 +59,18 @@ def replay(
     def play_all(turns: Mapping[str, Turn]) -> dict[str, Played]:
         return {name: play(int(name), turn) for name, turn in turns.items()}
 
-    return race(play_all, [*map(str, range(len(rows)))], steps, most, early_stop)
+    return race(play_all, [*map(str, range(len(rows)))], Budget(steps, most), early_stop)
 
 
 def accuracy(env_id: str, episodes: Bank) -> Iterator[Figure]:
     truth, held, differences, errors = episodes.returns.mean(axis=1), [], [], []
     for seed in range(SEEDS):
         runners = replay(episodes, EIGHT, drawn(seed))
-        means = list(means_of(runners).values())
-        results = [policy_value(*each) for each in zip(runners.values(), means, strict=True)]
+        results = [each.result for each in scores_of(runners).values()]
+        means = [each.statistic for each in results]
         low, high = np.transpose([each.interval for each in results])
         held.append((low <= truth) & (truth <= high))
-        low, high = np.transpose([b.less(a).interval() for a, b in pairwise(means)])
+        low, high = np.transpose([(b - a).interval() for a, b in pairwise(means)])
         differences.append((low <= np.diff(truth)) & (np.diff(truth) <= high))
         errors.append(
             [[each.value for each in results], [each.monte_carlo for each in results]] - truth
@@ -93,7 +93,7 @@ def false_verdicts(banks: Mapping[str, Bank], n: int, early_stop: bool) -> Figur
         wrong = []
         for seed in range(SEEDS if n > 2 else 4 * SEEDS):
             runners = replay(episodes, [seed % 8] * n, drawn(seed, n), early_stop=early_stop)
-            wrong.append(ranking_of(runners, means_of(runners)).apart.any())
+            wrong.append(Ranking.of(scores_of(runners)).apart.any())
         rates.append(100 * np.mean(wrong))
     work = f"{n} equal policies{', with early stopping' * early_stop}: any called different"
     detail = "the worst env, of " + ", ".join(f"{rate:.1f}" for rate in rates)
@@ -130,8 +130,8 @@ def picking(episodes: Bank, sample: list, **budget: float) -> np.ndarray:
     truth, total = episodes.returns.mean(axis=1), np.zeros(2)
     for draws, weight in sample:
         runners = replay(episodes, EIGHT, draws, early_stop=True, **budget)
-        means = means_of(runners)
-        best = max(means, key=lambda name: (not runners[name].beaten_by, means[name].value))
+        scores = scores_of(runners)
+        best = max(scores, key=lambda name: (not scores[name].beaten_by, scores[name].result.value))
         steps = sum(each.steps for each in runners.values())
         total += weight * np.array([truth.max() - truth[int(best)], steps])
     return total

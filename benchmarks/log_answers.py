@@ -1,5 +1,6 @@
 """How near some policies' values from a log are, and how honest their intervals and problems."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,6 @@ import numpy as np
 
 import sketch_pe as spe
 from benchmarks.harness import Figure
-from sketch_pe.evaluation.ope.run import score_policies
 
 KINDS = ("mixed", "worst", "deterministic")
 
@@ -21,10 +21,18 @@ class Answer(NamedTuple):
     has_problem: bool
 
 
+def log_results(
+    log: spe.Log, policies: Sequence, gamma: float, seed: int = 0
+) -> list[spe.LogEstimate]:
+    """Each policy's result, with no warning of its problem."""
+    named = {str(place): policy for place, policy in enumerate(policies)}
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return [each.estimate for each in spe.compare(log, named, gamma=gamma, seed=seed).values()]
+
+
 def answers(log: spe.Log, policies: Sequence, gamma: float, truths: np.ndarray) -> list[Answer]:
-    results = score_policies(log, dict(enumerate(policies)), gamma=gamma, seed=0)
     found = []
-    for result, truth in zip(results.values(), truths, strict=True):
+    for result, truth in zip(log_results(log, policies, gamma), truths, strict=True):
         value, (low, high) = result.start_value, result.interval
         error = abs(value - truth) / np.ptp(truths[:6])
         found.append(Answer(value, error, low <= truth <= high, bool(result.problem)))

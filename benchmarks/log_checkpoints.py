@@ -16,8 +16,7 @@ import sketch_pe as spe
 from benchmarks import checkpoint_logs as logs
 from benchmarks import fqe
 from benchmarks.harness import Figure
-from benchmarks.log_answers import KINDS, Answer, answers, honesty
-from sketch_pe.evaluation.ope.run import score_policies
+from benchmarks.log_answers import KINDS, Answer, answers, honesty, log_results
 
 # One training run can be far easier than another. Only the first played a part in any choice.
 RUNS = (0, 1, 2)
@@ -57,7 +56,7 @@ def accuracy() -> Iterator[Figure]:
 def alone(task: str, index: int) -> tuple[float, float]:
     """One policy's value, with no work shared with others, and the seconds of CPU that it took."""
     log, policy, started = log_of(task, "mixed"), logs.policy(task, index), time.process_time()
-    result = score_policies(log, {"": policy}, gamma=logs.TASKS[task][0], seed=0)[""]
+    (result,) = log_results(log, [policy], logs.TASKS[task][0])
     return result.start_value, time.process_time() - started
 
 

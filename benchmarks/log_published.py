@@ -14,7 +14,7 @@ from gymnasium.spaces import Discrete
 
 import sketch_pe as spe
 from benchmarks.harness import Figure
-from sketch_pe.evaluation.ope.run import score_policies
+from benchmarks.log_answers import log_results
 from tests.support.lake import Table
 
 SEPSIS_EPISODES, SEPSIS_SEEDS, DEAD = 10_000, range(1, 7), 713
@@ -76,7 +76,8 @@ def sepsis() -> Iterator[Figure]:
     policies = {name: Table(each) for name, each in (tables | {"best": best}).items()}
     errors, held, safe = [], [], []
     for seed in SEPSIS_SEEDS:
-        for name, result in score_policies(world.log(seed), policies, gamma=1, seed=seed).items():
+        results = log_results(world.log(seed), list(policies.values()), 1, seed)
+        for name, result in zip(policies, results, strict=True):
             holds = result.interval[0] <= truths[name] <= result.interval[1]
             if name == "best":
                 safe.append(holds or bool(result.problem))
@@ -113,9 +114,9 @@ def graph() -> Iterator[Figure]:
             (2 * chance - 1) * np.sum(GRAPH_GAMMA ** np.arange(horizon)),
             defaultdict(list),
         )
-        target = {"": Table([[chance, 1 - chance]] * 2 * horizon)}
+        target = Table([[chance, 1 - chance]] * 2 * horizon)
         for seed in GRAPH_SEEDS:
-            result = score_policies(graph_log(horizon, seed), target, gamma=GRAPH_GAMMA, seed=0)[""]
+            (result,) = log_results(graph_log(horizon, seed), [target], GRAPH_GAMMA)
             for name, (value, _, _) in result.estimators.items():
                 errors[name].append((value / truth - 1) ** 2)
         means = {name: np.mean(each) for name, each in errors.items()}

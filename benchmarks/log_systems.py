@@ -25,7 +25,7 @@ def doubts_order(name: str, kind: str, order: str) -> bool:
     del rows["terminations"]  # An episode that began with one would be refused.
     if order == "observed after acting":
         rows["observations"] = reached
-    return bool(spe.Log(**{role: each[::step] for role, each in rows.items()})._reader.doubt)
+    return bool(spe.Log(**{role: each[::step] for role, each in rows.items()}).reader.problems)
 
 
 def figures() -> Iterator[Figure]:

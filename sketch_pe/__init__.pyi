@@ -19,8 +19,8 @@ from .control.run import lspi as lspi
 from .core.checks import DivergenceError as DivergenceError
 from .core.transitions import Transitions as Transitions
 from .evaluation.comparison.results import Comparison as Comparison
-from .evaluation.comparison.results import PolicyValue as PolicyValue
 from .evaluation.comparison.run import compare as compare
+from .evaluation.comparison.scores import PolicyValue as PolicyValue
 from .evaluation.episodic.estimate import EpisodicEstimate as EpisodicEstimate
 from .evaluation.estimate import Estimate as Estimate
 from .evaluation.ope.result import LogEstimate as LogEstimate

@@ -72,7 +72,7 @@ def compare(
     In an env, a built-in one's own policy comes first, or else a uniformly random one.
     """
     from sketch_pe.core.checks import count
-    from sketch_pe.evaluation.comparison.run import Contest
+    from sketch_pe.evaluation.comparison.run import ComparisonPlan
 
     options: dict[str, Any] = {"agent": agent, "features": features, "steps": steps, "seed": seed}
     options |= {"n_states": n_states, "n_rollouts": n_rollouts, "horizon": horizon}
@@ -85,24 +85,23 @@ def compare(
         raise ValueError("On a log, name the policies to score with --model or --policy.")
     with make_env() if log is None else _spaces_of(log) as env:
         source = env if log is None else log
-        contest = Contest(source, gamma=gamma, progress=True, make_env=make_env, **options)
+        plan = ComparisonPlan(source, gamma=gamma, progress=True, make_env=make_env, **options)
         named = loading.named_policies(env, model, vec_normalize, policy, deterministic)
         policies = _baseline(env, alone=not (named or train)) if log is None else {}
         for name, each in named.items():
             loading.add_policy(policies, name, each)
-        contest.checked(policies)
+        plan.actors(policies)
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
         if train:
             from sketch_pe import sb3
 
-            task = env_id, contest.gamma, seed
+            task = env_id, plan.gamma, seed
             for name, each in _trained(train, task, count("--train-steps", train_steps), out):
                 loading.add_policy(policies, name, sb3.policy(each, deterministic=deterministic))
-        results = contest.run(policies)
+        results = plan.run(policies)
     if as_json:
-        used = {name: getattr(contest, name) for name in options}
-        about = {"env": env_id, "gamma": results.gamma, **used, "best": results.best}
+        about = {"env": env_id, "gamma": results.gamma, **plan.options, "best": results.best}
         print_json(about | {"results": results.records()})
     else:
         print(results)

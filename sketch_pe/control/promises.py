@@ -11,7 +11,9 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import Rows
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.ope.run import evaluate_actions
+from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.logs.log import log_of_arrays
+from sketch_pe.sources.opening import actor_for
 from sketch_pe.sources.policies.fitted import GreedyPolicy
 
 # A promise is broken if it is off by this share of the values' size, and beyond chance.
@@ -82,6 +84,7 @@ def _samples_bear_out(promise: Promise, env: Env, run: Experience, gamma: float)
     steps |= {"terminations": run.terminated, "truncations": run.truncated}
     steps["next_observations"] = run.observations[run.source + 1]
     log = log_of_arrays(steps, env.observation_space, env.action_space)
-    found = evaluate_actions(log, lambda state: actions[int(state)], gamma=gamma, seed=0)
+    actor = actor_for(lambda state: actions[int(state)], log)
+    found = evaluate_actions(log, actor, Request(log, gamma=gamma, seed=0))
     ends = np.array(found.interval or [math.inf])
     return not found.problem and bool(abs(ends - promised).max() <= SHARE * abs(promised))

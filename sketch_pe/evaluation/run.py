@@ -2,23 +2,27 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
+from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.base import Agent
+from sketch_pe.core.checks import canonical_name
 from sketch_pe.core.types import EnvLike, FeaturesLike, Observations, Options, PolicyLike
 from sketch_pe.evaluation.curve import learn_with_curve
 from sketch_pe.evaluation.episodic.run import evaluate_episodes
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.off_policy import off_policy_options
-from sketch_pe.evaluation.ope.run import evaluate_actions, needs_action_values
+from sketch_pe.evaluation.ope.run import evaluate_actions
 from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe, is_list
+from sketch_pe.evaluation.request import AGENT_NAMES, AUTO, Request
 from sketch_pe.evaluation.warm_up import learn_from
 from sketch_pe.oracle.truth import TrueValues
-from sketch_pe.sources.env_kinds import single_space
+from sketch_pe.sources.encoded import encoder_of
+from sketch_pe.sources.env_kinds import representative_env, single_action_space, single_space
 from sketch_pe.sources.logs.log import Log
-from sketch_pe.sources.opening import is_log, open_source
+from sketch_pe.sources.opening import actor_for, is_log, open_source, reader_of
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
 from sketch_pe.sources.signals import Signals, SignalsLike
 
@@ -93,10 +97,10 @@ def evaluate(
     if by_actions or episodic:
         _refuse_online_options(gamma, signals, half_life, episodic)
     if by_actions:
-        run = {"gamma": gamma, "steps": steps, "seed": seed, "progress": progress}
-        return _warned(
-            evaluate_actions(env, policy, behaviour=behaviour, episodic=episodic, **run, **learner)
-        )
+        run: Any = {"gamma": gamma, "steps": steps, "seed": seed, "progress": progress}
+        request = Request(env, episodic=episodic, **run | learner)
+        logger = None if behaviour is None else actor_for(behaviour, env)
+        return _warned(evaluate_actions(env, actor_for(policy, env), request, logger))
     if episodic:
         if is_log(env):
             raise ValueError("On a log, episodic=True needs a policy to score.")
@@ -130,6 +134,33 @@ def evaluate(
         for part in estimate._parts:
             part._caveat = caveat
     return _warned(estimate)
+
+
+def needs_action_values(
+    env: Any, policy: Any, behaviour: Any, agent: Any, options: Any, episodic: bool
+) -> bool:
+    """Whether one policy is scored from another's steps, and not by a learner weighted by ρ."""
+    if policy is None if is_log(env) else behaviour is None:
+        return False
+    if episodic:
+        return True
+    if not is_log(env) and encoder_of(representative_env(env), single_space(env)):
+        return False
+    if _is_left_to_us(agent, options):
+        return True
+    log = reader_of(env)
+    spaces = log.env if log else env
+    if not isinstance(single_action_space(spaces), Discrete):
+        return True
+    if behaviour is None:
+        return not (log and log.has_probabilities)
+    return not actor_for(behaviour, env).gives_probabilities
+
+
+def _is_left_to_us(agent: Any, options: Any) -> bool:
+    if agent is None:
+        return not options
+    return isinstance(agent, str) and canonical_name("agent", agent, AGENT_NAMES) == AUTO
 
 
 def _refuse_online_options(

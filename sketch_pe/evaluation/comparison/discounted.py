@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
@@ -15,15 +14,15 @@ from gymnasium.wrappers import TimeLimit
 from scipy.special import ndtri
 
 from sketch_pe.core.checks import DivergenceError
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.report import Interval
+from sketch_pe.core.statistics import RISK, Statistic, hull
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.comparison.ranking import Ranking, rank_means
-from sketch_pe.evaluation.comparison.results import PolicyValue
+from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
 from sketch_pe.evaluation.comparison.workers import Workers
-from sketch_pe.evaluation.episodic.means import RISK, Mean, mean_of
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.intervals import hull
+from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.run import evaluate
 from sketch_pe.oracle.routing import EPISODE_STARTS, true_values
 from sketch_pe.oracle.truth import NeverEnded, TrueValues
@@ -32,126 +31,157 @@ from sketch_pe.sources.signals import require_one_signal
 
 # A learner's episode is cut once γ has shrunk its steps' weight to this, but never this soon.
 TAIL, SHORTEST_EPISODE = 0.01, 10
-# Intervals can be as narrow as a point, so a gap between them counts only above this share.
+# Intervals can be very narrow, so a gap between them counts only above this share.
 TOLERANCE = 0.05
 # Roughly what a step costs with the learning and rollouts that go with it.
 SECONDS_A_STEP = 5e-4
-DISAGREEMENT = (
-    "The sketched value is far from the rollouts', so do not trust it. Use more steps, or other "
-    "features."
+DISAGREEMENT = Problem(
+    "disagreement",
+    "The learned value is far from the rollouts', so do not trust it. Use more steps, or other "
+    "features.",
 )
 
 
-def compare_discounted(
-    workers: Workers,
-    policies: Mapping[str, Actor],
-    learning: Mapping[str, Any],
-    rolling: Mapping[str, Any],
-    progress: bool,
-) -> tuple[dict[str, PolicyValue], Ranking]:
-    """`learning` has the options of `evaluate`, and `rolling` those of `true_values`."""
-    spread = workers.spreads(len(policies), SECONDS_A_STEP * learning["steps"] * len(policies))
-    shown = {"progress": progress and not spread}
-    options: dict[str, Any] = {"learning": {**learning, **shown}, "rolling": {**rolling, **shown}}
-    jobs = {name: partial(_value, policy=policy, **options) for name, policy in policies.items()}
-    done = {}
-    with progress_bar("Comparing", len(jobs), progress and spread) as advance:
-        for name, outcome in workers.run(jobs, spread):
-            done[name] = outcome
+def score_discounted(
+    workers: Workers, actors: Mapping[str, Actor], request: Request, n_states: int, n_rollouts: int
+) -> dict[str, Score]:
+    """The ranking goes by the rollouts, which are paired by start state."""
+    spread = workers.spreads(len(actors), SECONDS_A_STEP * (request.steps or 0) * len(actors))
+    own = request.changed(workers.env, progress=False) if spread else request
+    jobs = {name: partial(_score, each, own, n_states, n_rollouts) for name, each in actors.items()}
+    scores = {}
+    with progress_bar("Comparing", len(jobs), request.progress and spread) as advance:
+        for name, score in workers.run(jobs, spread):
+            scores[name] = score
             advance(1)
-    means = {name: mean for name in policies if (mean := done[name][1])}
-    return {name: done[name][0] for name in policies}, rank_means(means)
+    return {name: scores[name] for name in actors}
 
 
-def _value(env: Env, policy: Actor, learning: Any, rolling: Any) -> tuple[PolicyValue, Mean | None]:
+def _score(actor: Actor, request: Request, n_states: int, n_rollouts: int, env: Env) -> Score:
     began = time.perf_counter()
-    estimate, problem = _learned(env, policy, learning)
+    estimate, problems = _learned(env, actor, request)
     learned = time.perf_counter()
     try:
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always", RuntimeWarning)
-            truth = true_values(env, policy, states=EPISODE_STARTS, **rolling)
+            truth = true_values(
+                env,
+                actor,
+                states=EPISODE_STARTS,
+                gamma=request.gamma,
+                seed=request.seed,
+                n_states=n_states,
+                n_rollouts=n_rollouts,
+                horizon=request.horizon,
+                progress=request.progress,
+            )
     except NeverEnded as error:
-        return PolicyValue(problem=str(error)), None
+        return Score(PolicyValue(), [Problem("endless", str(error))])
     require_one_signal(truth.values.shape[1:], "compare")
-    doubts = (str(each.message) for each in warned if each.category is RuntimeWarning)
-    problem = " ".join(filter(None, [problem, *dict.fromkeys(doubts)])) or None
+    problems += [
+        Problem("rollouts", str(each.message)) for each in warned if each.category is RuntimeWarning
+    ]
     rolled = rolled_mean(truth)
     result = PolicyValue(
         monte_carlo=float(truth.values.mean()),
-        monte_carlo_interval=rolled and rolled.interval(),
+        monte_carlo_interval=rolled.interval() if rolled else None,
         monte_carlo_steps=int(truth.steps),
         monte_carlo_seconds=time.perf_counter() - learned,
         truth=truth,
-        problem=problem,
+        statistic=rolled,
     )
     if estimate is None:
-        return result, rolled
-    values, own = estimate.predict(truth.observations), estimate.interval
-    value = float(values.mean())
-    # The estimate's own interval is for the mean over all starts, of which these are a sample.
-    sampled = mean_of(values, certain=True).interval() if len(values) > 1 else [value]
-    interval = own and hull(*own, *sampled)
-    if (check := _at_these_states(truth) or rolled) and _disagree(value, own, check, truth):
-        problem = " ".join(filter(None, [DISAGREEMENT, problem]))
-    sketched: Any = {"value": value, "interval": interval}
-    if interval and not problem:
-        sketched["matching_steps"] = matching_steps(truth, interval)
-    sketched |= {"steps": estimate.steps, "seconds": learned - began, "estimate": estimate}
-    return replace(result, **sketched, problem=problem), rolled
+        return Score(result, problems)
+    value, interval = _at_these_starts(estimate, truth)
+    check = _rollout_noise(truth) or rolled
+    if check and _disagree(value, estimate.interval, check, truth):
+        problems = [DISAGREEMENT, *problems]
+    result = replace(
+        result,
+        value=value,
+        interval=interval,
+        steps=estimate.steps,
+        seconds=learned - began,
+        estimate=estimate,
+        matching_steps=matching_steps(truth, interval) if interval and not problems else None,
+    )
+    return Score(result, problems)
 
 
-def _learned(env: Env, policy: Actor, options: Any) -> tuple[Estimate | None, str | None]:
-    """The estimate, and what is wrong with it. The caller warns of that, with the policy's name."""
-    if policy.has_memory:
-        return None, NO_STATE_VALUES
-    if (gamma := options["gamma"]) < 1:
+def _learned(env: Env, actor: Actor, request: Request) -> tuple[Estimate | None, list[Problem]]:
+    if actor.has_memory:
+        return None, [Problem("memory", NO_STATE_VALUES)]
+    if (gamma := request.gamma) < 1:
         # A long episode spends its steps where the start states' values do not depend on them.
         env = TimeLimit(env, max(SHORTEST_EPISODE, math.ceil(math.log(TAIL, gamma or TAIL))))
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", category=RuntimeWarning, module=__name__)
-            estimate = evaluate(env, policy, **options | {"agent": copy.deepcopy(options["agent"])})
+            estimate = evaluate(
+                env,
+                actor,
+                gamma=gamma,
+                steps=request.steps,
+                agent=copy.deepcopy(request.agent),
+                agent_kwargs=request.agent_kwargs,
+                features=request.features,
+                seed=request.seed,
+                progress=request.progress,
+            )
     except DivergenceError as error:
-        return None, str(error)
+        return None, [Problem("diverged", str(error))]
     require_one_signal(estimate.signal_shape, "compare")
-    return estimate, estimate.problem
+    return estimate, [Problem("values", estimate.problem)] if estimate.problem else []
 
 
-def rolled_mean(truth: TrueValues) -> Mean | None:
+def _at_these_starts(estimate: Estimate, truth: TrueValues) -> tuple[float, Interval | None]:
+    """The estimate's own interval is for the mean over all starts, of which these are a sample."""
+    values, own = estimate.predict(truth.observations), estimate.interval
+    value = float(values.mean())
+    sampled = Statistic(value)
+    if len(values) > 1:
+        # Its own interval allows for what has not come up.
+        sampled = replace(Statistic.of_samples(values), unseen=0.0)
+    return value, hull(*own, *sampled.interval()) if own else None
+
+
+def rolled_mean(truth: TrueValues) -> Statistic | None:
     """The start states are a sample too, so each one's mean return counts as one unit."""
     if len(truth.values) == 1:
-        return _at_these_states(truth)
-    mean, first = mean_of(truth.values), truth.observations[0]
+        noise = _rollout_noise(truth)
+        if noise is None or noise.stderr:
+            return noise
+        return Statistic.of_samples(np.repeat(truth.values, truth.n_rollouts))
+    mean, first = Statistic.of_samples(truth.values), truth.observations[0]
     if all(data_equivalence(first, each) for each in truth.observations):
-        # From one start, every rollout is another chance to meet a rare outcome.
-        return mean._replace(unseen=mean.unseen / truth.n_rollouts, samples=None)
+        # From one start, every rollout is another opportunity for a rare outcome.
+        return replace(mean, unseen=mean.unseen / truth.n_rollouts, samples=None)
     return mean
 
 
-def _at_these_states(truth: TrueValues) -> Mean | None:
-    """With the rollouts' own noise alone, as Welch pools it. None if that is not known."""
+def _rollout_noise(truth: TrueValues) -> Statistic | None:
+    """The mean at these very states, with the error that Welch pools. None if that is not known."""
     if not np.isfinite(truth.stderr).all():
         return None
     errors = truth.stderr / len(truth.stderr)
     shares = (errors / errors.max()) ** 2 if errors.max() else np.ones(1)
-    freedom = (truth.n_rollouts - 1) * shares.sum() ** 2 / (shares @ shares)
-    # Two equal and opposite halves, since only the size of the error is known.
-    halves = np.linalg.norm(errors) * np.array([1, -1]) / math.sqrt(2)
-    return Mean(float(truth.values.mean()), halves, freedom)
+    dof = (truth.n_rollouts - 1) * shares.sum() ** 2 / (shares @ shares)
+    return Statistic.of_stderr(float(np.linalg.norm(errors)), dof, float(truth.values.mean()))
 
 
 def matching_steps(truth: TrueValues, interval: Interval) -> int | None:
     """Several rollouts from one start would make Monte Carlo look dearer than it need be."""
-    n, reach = len(truth.values), (interval[1] - interval[0]) / 2
-    if n < 2 or not reach:
+    n, half_width = len(truth.values), (interval[1] - interval[0]) / 2
+    if n < 2 or not half_width:
         return None
     variance = truth.values.var(ddof=1) + (truth.n_rollouts - 1) * np.mean(truth.stderr**2)
-    rollouts = max(variance * (ndtri(RISK / 2) / reach) ** 2, 2)
+    rollouts = max(variance * (ndtri(RISK / 2) / half_width) ** 2, 2)
     return math.ceil(rollouts * truth.steps / (n * truth.n_rollouts))
 
 
-def _disagree(value: float, interval: Interval | None, rolled: Mean, truth: TrueValues) -> bool:
+def _disagree(
+    value: float, interval: Interval | None, rolled: Statistic, truth: TrueValues
+) -> bool:
     """Both are of the same states, so the rollouts' spread between states is no excuse."""
     low, high = rolled.interval()
     noise = (interval[1] - interval[0]) / 2 if interval else 0

@@ -4,12 +4,17 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from sketch_pe.core.arrays import Vector
-from sketch_pe.evaluation.comparison.ranking import Ranking, among_pairs, rank_means
-from sketch_pe.evaluation.episodic.means import RISK, Mean, paired_means
+from sketch_pe.core.problems import Problem
+from sketch_pe.core.statistics import RISK, Statistic, padded_sum
+from sketch_pe.evaluation.comparison.means import paired_means
+from sketch_pe.evaluation.comparison.ranking import among_pairs
+from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
 from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Played, Turn
 
 # Returns are looked at after so many episodes, and then each time that they have grown this much.
@@ -22,6 +27,16 @@ LEAST_TO_BE_BEATEN = 7
 Play = Callable[[Mapping[str, Turn]], Mapping[str, Played]]
 
 
+class Budget(NamedTuple):
+    """A policy plays until it has used either. One may be infinite."""
+
+    steps: float
+    episodes: float
+
+    def share(self, steps: float, episodes: int) -> float:
+        return max(steps / self.steps, episodes / self.episodes)
+
+
 @dataclass
 class Runner:
     """One policy's part in a race.
@@ -30,7 +45,7 @@ class Runner:
         turns: How many turns it has had.
         finished: Whether it has used its budget, or can go no further.
         beaten_by: Those that were shown to be better while it had steps left.
-        risk: The chance that its intervals are given to miss, which depends on where it stopped.
+        risk: The probability that its intervals may miss, which depends on where it stopped.
     """
 
     returns: Vector = field(default_factory=lambda: np.empty(0))
@@ -40,21 +55,40 @@ class Runner:
     finished: bool = False
     beaten_by: Sequence[str] = ()
     risk: float = RISK
-    problem: str | None = None
+    problem: Problem | None = None
 
-    def add(self, played: Played, steps: float, episodes: float) -> None:
+    def add(self, played: Played, budget: Budget) -> None:
         self.returns = np.append(self.returns, played.returns)
         self.steps += played.steps
         self.seconds += played.seconds
         self.turns += 1
-        self.problem = played.problem
-        self.finished = bool(self.problem) or self.steps >= steps or len(self.returns) >= episodes
+        self.problem = Problem("endless", played.problem) if played.problem else None
+        self.finished = bool(self.problem) or budget.share(self.steps, len(self.returns)) >= 1
+
+    def score(self, mean: Statistic | None) -> Score:
+        if mean is None:
+            unvalued = PolicyValue(steps=self.steps, seconds=self.seconds)
+            return Score(unvalued, [self.problem] if self.problem else [])
+        plain = Statistic.of_samples(self.returns)
+        result = PolicyValue(
+            value=mean.value,
+            interval=mean.interval(self.risk),
+            steps=self.steps,
+            monte_carlo=plain.value,
+            monte_carlo_interval=plain.interval(self.risk),
+            monte_carlo_steps=self.steps,
+            episodes=len(self.returns),
+            stopped=not self.finished,
+            seconds=self.seconds,
+            monte_carlo_seconds=self.seconds,
+            statistic=mean,
+        )
+        is_conclusive = self.finished or len(self.returns) >= LEAST_TO_BE_BEATEN
+        return Score(result, (), is_conclusive, self.risk, self.beaten_by)
 
 
-def race(
-    play: Play, names: Sequence[str], steps: float, episodes: float, early_stop: bool
-) -> dict[str, Runner]:
-    """Each policy plays until it has used its `steps` or its `episodes`, or is stopped early.
+def race(play: Play, names: Sequence[str], budget: Budget, early_stop: bool) -> dict[str, Runner]:
+    """Each policy plays until it has used its budget, or is stopped early.
 
     Each look at the returns has its own share of the risk, and the shares sum to the whole. So an
     interval holds at whichever look a policy stops: these are repeated confidence intervals.
@@ -65,11 +99,11 @@ def race(
         turns = {}
         for name in playing:
             runner = runners[name]
-            stop = min(_next_stop(runner.turns, early_stop), episodes)
-            turns[name] = Turn(len(runner.returns), stop, steps - runner.steps)
+            stop = min(_next_stop(runner.turns, early_stop), budget.episodes)
+            turns[name] = Turn(len(runner.returns), stop, budget.steps - runner.steps)
         for name, played in play(turns).items():
             runner = runners[name]
-            runner.add(played, steps, episodes)
+            runner.add(played, budget)
             if early_stop:
                 last = RISK * (1 - LOOKS_SHARE)
                 runner.risk = last if runner.finished else _risk_at(runner.turns - 1)
@@ -81,17 +115,14 @@ def race(
     return runners
 
 
-def means_of(runners: Mapping[str, Runner]) -> dict[str, Mean]:
+def scores_of(runners: Mapping[str, Runner]) -> dict[str, Score]:
+    means = _means(runners)
+    return {name: each.score(means.get(name)) for name, each in runners.items()}
+
+
+def _means(runners: Mapping[str, Runner]) -> dict[str, Statistic]:
     returns = {name: each.returns for name, each in runners.items() if not each.problem}
     return paired_means(returns, [name for name in returns if runners[name].beaten_by])
-
-
-def ranking_of(runners: Mapping[str, Runner], means: Mapping[str, Mean]) -> Ranking:
-    beaten = {name: each.beaten_by for name, each in runners.items() if each.beaten_by}
-    risks = {name: each.risk for name, each in runners.items()}
-    unfinished = {name: len(each.returns) for name, each in runners.items() if not each.finished}
-    too_few = [name for name, episodes in unfinished.items() if episodes < LEAST_TO_BE_BEATEN]
-    return rank_means(means, risks=risks, beaten=beaten, doubtful=too_few)
 
 
 def _next_stop(turns: int, early_stop: bool) -> float:
@@ -112,15 +143,25 @@ def _worth_playing(runners: Mapping[str, Runner], names: list[str], risk: float)
     One waits while it is plainly below the leader's value, and that value is too uncertain for
     any number of its own episodes to prove it. It plays on when either ceases to be so.
     """
-    means, share = means_of(runners), among_pairs(risk, len(runners))
+    means, share = _means(runners), among_pairs(risk, len(runners))
     for name in (name for name in names if len(runners[name].returns) >= LEAST_TO_BE_BEATEN):
-        if winners := [other for other, mean in means.items() if mean.beats(means[name], share)]:
+        if winners := [other for other, mean in means.items() if _beats(mean, means[name], share)]:
             runners[name].beaten_by, runners[name].risk = winners, risk
     unbeaten = [mean for name, mean in means.items() if not runners[name].beaten_by]
     leader = max(unbeaten or means.values(), key=lambda mean: mean.value)
     least = leader.interval(share)[0]
 
-    def waits(own: Mean) -> bool:
+    def waits(own: Statistic) -> bool:
         return own.value > least and own.interval()[1] < leader.value - leader.stderr
 
     return [name for name in names if not (runners[name].beaten_by or waits(means[name]))]
+
+
+def _beats(one: Statistic, other: Statistic, risk: float) -> bool:
+    """Whether the interval for the difference lies above 0."""
+    # Most pairs fail this quick test, which the interval can only make stricter.
+    error = padded_sum(one.influence, -other.influence)
+    t = stdtrit(min(one.effective_dof, other.effective_dof), 1 - risk / 2)
+    if one.value - other.value <= t * math.sqrt(error @ error):
+        return False
+    return (one - other).interval(risk)[0] > 0

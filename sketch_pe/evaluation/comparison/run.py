@@ -3,31 +3,31 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium as gym
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.checks import count
-from sketch_pe.core.problems import joined
-from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.types import FeaturesLike, Options, PolicyLike
 from sketch_pe.envs import time_limit
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.comparison.discounted import compare_discounted
-from sketch_pe.evaluation.comparison.episodes import compare_episodes
-from sketch_pe.evaluation.comparison.logged import compare_on_log
+from sketch_pe.evaluation.comparison.discounted import score_discounted
+from sketch_pe.evaluation.comparison.episodes import score_episodes
+from sketch_pe.evaluation.comparison.logged import score_on_log
+from sketch_pe.evaluation.comparison.race import Budget
 from sketch_pe.evaluation.comparison.results import Comparison
+from sketch_pe.evaluation.comparison.scores import Score
+from sketch_pe.evaluation.comparison.table import Mode
 from sketch_pe.evaluation.comparison.workers import Workers, about
 from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Rules
-from sketch_pe.evaluation.episodic.run import StateValuer, episodic_gamma
-from sketch_pe.evaluation.recipe import AUTO, Recipe
+from sketch_pe.evaluation.episodic.run import StateValuer
+from sketch_pe.evaluation.recipe import Recipe
+from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.warm_up import WarmUp
 from sketch_pe.sources.env_kinds import is_vec_env
 from sketch_pe.sources.logs.log import Log
-from sketch_pe.sources.opening import DEFAULT_STEPS, is_log
-from sketch_pe.sources.policies.adapting import as_actor, is_model
+from sketch_pe.sources.opening import DEFAULT_STEPS, actor_for, is_log
 from sketch_pe.sources.policies.base import Actor
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def compare(
     """Value several policies from the same starts, and say which can be told apart.
 
     In an env, a discounted value is both learned and rolled out. A policy whose value is missing
-    or in doubt gets a warning and a `problem`, and the others are still valued.
+    or unsound gets a warning and a `problem`, and the others are still valued.
 
     Args:
         env: One Gymnasium env, which is reset and never closed. Or a `Log` or Minari dataset.
@@ -89,148 +89,132 @@ def compare(
     """
     options = dict(locals())
     del options["env"], options["policies"]
-    return Contest(env, **options).run(policies)
+    return ComparisonPlan(env, **options).run(policies)
 
 
-@dataclass
-class Contest:
-    """The options of `compare`, which are checked before any long work.
+class ComparisonPlan:
+    """A `Request` with the options that only `compare` has, all checked before any long work."""
 
-    With `make_env`, which builds another env like `env`, long work runs on all cores.
-    """
-
-    env: Any
-    episodic: bool
-    early_stop: bool
-    gamma: Any
-    steps: int | None
-    agent: Any
-    features: Any
-    n_states: int | None
-    n_rollouts: int | None
-    horizon: int | None
-    seed: Any
-    progress: bool
-    agent_kwargs: Any = None
-    make_env: Callable[[], Env] | None = None
-
-    def __post_init__(self) -> None:
-        for name in "episodic", "early_stop":
-            if getattr(self, name) not in (True, False):
-                raise ValueError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
-        for name in "steps", "n_states", "n_rollouts", "horizon":
-            if (given := getattr(self, name)) is not None:
-                paired = name == "n_rollouts" and not (self.episodic and self.n_states)
-                setattr(self, name, count(name, given, least=2 if paired else 1))
-        # Without a seed there must still be one, for the policies to share their starts.
-        self.seed = derive_seed(None) if self.seed is None else count("seed", self.seed, least=0)
-        if is_log(self.env):
-            self._check_for_log()
-        elif not isinstance(self.env, gym.Env):
+    def __init__(
+        self,
+        env: object,
+        *,
+        early_stop: bool = False,
+        n_states: int | None = None,
+        n_rollouts: int | None = None,
+        make_env: Callable[[], Env] | None = None,
+        **options: Any,
+    ) -> None:
+        """With `make_env`, which builds another env like `env`, long work runs on all cores."""
+        if not (is_log(env) or isinstance(env, gym.Env)):
             raise ValueError(
                 "compare needs one Gymnasium env, such as gym.make gives, or a log, "
-                f"not {self.env!r}.{STATISTICS_HINT * is_vec_env(self.env)}"
+                f"not {env!r}.{STATISTICS_HINT * is_vec_env(env)}"
             )
-        elif self.episodic:
-            self.gamma = episodic_gamma(self.gamma)
-            StateValuer(self.env, self._rules, **self._learner)
-        else:
-            self._check_for_values()
+        if early_stop not in (True, False):
+            raise ValueError(f"early_stop must be True or False, but is {early_stop!r}.")
+        self._env, self._make_env, self.request = env, make_env, Request(env, **options)
+        self.early_stop, episodic = early_stop, self.request.episodic
+        self.n_states = None if n_states is None else count("n_states", n_states)
+        fewest = 1 if episodic and n_states else 2
+        self.n_rollouts = (
+            None if n_rollouts is None else count("n_rollouts", n_rollouts, least=fewest)
+        )
+        self._mode: Mode = "log" if is_log(env) else "episodic" if episodic else "discounted"
+        self._check()
 
-    def _check_for_log(self) -> None:
-        for name in "early_stop", "n_states", "n_rollouts", "horizon":
-            if getattr(self, name):
-                raise ValueError(f"{name} is about rollouts, and a log has none. Leave it out.")
-
-    def _check_for_values(self) -> None:
-        if self.early_stop:
+    def _check(self) -> None:
+        request = self.request
+        learner = {"agent_kwargs": request.agent_kwargs or None, "features": request.features}
+        if self._mode == "log":
+            for name in "early_stop", "n_states", "n_rollouts", "horizon":
+                if self.options[name]:
+                    raise ValueError(f"{name} is about rollouts, and a log has none. Leave it out.")
+        elif self._mode == "episodic":
+            rules = Rules(request.gamma, request.horizon, request.seed)
+            StateValuer(
+                self._env, rules, request.agent if request.names_learner else None, **learner
+            )
+        elif self.early_stop:
             raise ValueError("early_stop stops episodes, so it needs episodic=True (--episodic).")
-        self.agent = AUTO if self.agent is None else self.agent
-        self.steps, self.n_states = self.steps or DEFAULT_STEPS, self.n_states or N_STATES
-        self.n_rollouts = self.n_rollouts or N_ROLLOUTS
-        recipe = Recipe(self.env, gamma=self.gamma, seed=self.seed, **self._learner)
-        # This builds a learner, which checks its own options.
-        WarmUp(recipe)
-        self.gamma = recipe.gamma
+        else:
+            self.request = request.changed(self._env, steps=request.steps or DEFAULT_STEPS)
+            self.n_states, self.n_rollouts = (
+                self.n_states or N_STATES,
+                self.n_rollouts or N_ROLLOUTS,
+            )
+            # This builds a learner, which checks its own options.
+            WarmUp(Recipe(self._env, gamma=request.gamma, agent=request.agent, **learner))  # type: ignore[arg-type]
 
     @property
-    def _learner(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("agent", "agent_kwargs", "features")}
+    def gamma(self) -> float:
+        return self.request.gamma
 
     @property
-    def _rules(self) -> Rules:
-        return Rules(self.gamma, self.horizon, self.seed)
+    def options(self) -> dict[str, object]:
+        """What the comparison runs with. None is an option that plays no part."""
+        request = self.request
+        return {
+            "agent": request.agent if request.names_learner or self._mode == "discounted" else None,
+            "features": request.features,
+            "steps": request.steps,
+            "seed": request.seed,
+            "n_states": self.n_states,
+            "n_rollouts": self.n_rollouts,
+            "horizon": request.horizon,
+            "episodic": request.episodic,
+            "early_stop": self.early_stop,
+        }
 
-    def checked(self, policies: Any) -> dict[str, Actor]:
+    def actors(self, policies: object) -> dict[str, Actor]:
+        """Each policy as an Actor that is known to suit the env or the log."""
         if not (isinstance(policies, Mapping) and policies):
             raise ValueError(
                 f"policies must be a dict from names to policies, such as {{'ppo': model}}, "
                 f"but is {policies!r}."
             )
-        checked, has_env = dict(policies), not is_log(self.env)
+        actors = {}
         for name, policy in policies.items():
             if not isinstance(name, str):
                 raise ValueError(
                     f"A policy's name must be text, but one is {name!r}. Use {str(name)!r}."
                 )
-            if has_env or is_model(policy):
-                with about(name):
-                    checked[name] = as_actor(policy, self.env, None, check=has_env)
-        return checked
+            with about(name):
+                actors[name] = actor_for(policy, self._env)
+        return actors
 
-    def run(self, policies: Any) -> Comparison:
-        way = self._by_episodes if self.episodic else self._by_values
-        way = self._on_log if is_log(self.env) else way
-        checked = self.checked(policies)
-        comparison = way(checked)
-        for name, policy in checked.items():
-            if isinstance(policy, Actor) and (doubt := joined(policy.problems_in(self.env))):
-                comparison._doubt(name, doubt)
-        for name, result in comparison.items():
+    def run(self, policies: object) -> Comparison:
+        actors = self.actors(policies)
+        scores = {
+            name: score.spoiled_by(actors[name].problems_in(self._env))
+            for name, score in self._scores(actors).items()
+        }
+        results = Comparison.of(scores, self.gamma, self._title(), self._mode)
+        for name, result in results.items():
             if result.problem:
                 warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)
-        return comparison
+        return results
 
-    def _on_log(self, policies: dict[str, Actor]) -> Comparison:
-        names = "gamma", "steps", "episodic", "seed", "progress"
-        options = {name: getattr(self, name) for name in names} | self._learner
-        results, ranking, gamma = compare_on_log(self.env, policies, **options)
-        measure = "episode return" if self.episodic else "value of the start states"
-        title = f"From a log: mean {measure}, gamma = {gamma:g}"
-        return Comparison(results, gamma, title, ranking, "log")
+    def _scores(self, actors: Mapping[str, Actor]) -> dict[str, Score]:
+        request, n_states, n_rollouts = self.request, self.n_states or 1, self.n_rollouts or 1
+        if self._mode == "log":
+            return score_on_log(self._env, actors, request)
+        workers = Workers(cast(Env, self._env), self._make_env)
+        if self._mode == "discounted":
+            return score_discounted(workers, actors, request, n_states, n_rollouts)
+        budget = Budget(request.steps or DEFAULT_STEPS, math.inf)
+        if self.n_states or self.n_rollouts:
+            budget = Budget(request.steps or math.inf, max(n_states * n_rollouts, LEAST_EPISODES))
+        return score_episodes(workers, actors, request, budget, self.early_stop)
 
-    def _by_episodes(self, policies: dict[str, Actor]) -> Comparison:
-        counted = self.n_states or self.n_rollouts
-        episodes = max((self.n_states or 1) * (self.n_rollouts or 1), LEAST_EPISODES)
-        steps = self.steps or (math.inf if counted else DEFAULT_STEPS)
-        budget = steps, episodes if counted else math.inf
-        workers, rules = Workers(self.env, self.make_env), self._rules
-        results, ranking = compare_episodes(
-            workers,
-            policies,
-            rules,
-            budget,
-            self.early_stop,
-            self._learner,
-            self.progress,
-        )
-        title = f"{self._label}: mean episode return"
-        if limit := time_limit(rules.limited(self.env)):
-            title += f", time limit {limit:,}"
-        if self.gamma < 1:
-            title += f", gamma = {self.gamma:g}"
-        return Comparison(results, self.gamma, title, ranking, "episodic")
-
-    def _by_values(self, policies: dict[str, Actor]) -> Comparison:
-        shared, n_states = {"gamma": self.gamma, "seed": self.seed}, self.n_states
-        learning = shared | self._learner | {"steps": self.steps}
-        rolling = shared | {"n_states": n_states, "n_rollouts": self.n_rollouts}
-        rolling["horizon"] = self.horizon
-        workers = Workers(self.env, self.make_env)
-        results, ranking = compare_discounted(workers, policies, learning, rolling, self.progress)
-        title = f"{self._label}: mean value of {n_states:,} start states, gamma = {self.gamma:g}"
-        return Comparison(results, self.gamma, title, ranking)
-
-    @property
-    def _label(self) -> str:
-        return str(self.env.spec.id if self.env.spec else type(self.env.unwrapped).__name__)
+    def _title(self) -> str:
+        env, discount = cast(Env, self._env), f", gamma = {self.gamma:g}"
+        if self._mode == "log":
+            measure = "episode return" if self.request.episodic else "value of the start states"
+            return f"From a log: mean {measure}{discount}"
+        label = env.spec.id if env.spec else type(env.unwrapped).__name__
+        if self._mode == "discounted":
+            return f"{label}: mean value of {self.n_states:,} start states{discount}"
+        limit = time_limit(self.request.limited(env))
+        cut = f", time limit {limit:,}" if limit else ""
+        return f"{label}: mean episode return{cut}{discount if self.gamma < 1 else ''}"

@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, contextmanager
+from functools import partial
 from pickle import PicklingError
 from typing import TypeVar
 
-import joblib
-
+from sketch_pe.core.parallel import Processes
 from sketch_pe.envs.base import Env
 
 Result = TypeVar("Result")
@@ -24,11 +23,12 @@ class Workers:
     """
 
     def __init__(self, env: Env, make_env: Callable[[], Env] | None = None) -> None:
-        self.env, self._make_env, self._started = env, make_env, False
+        self.env, self._make_env = env, make_env
+        self._processes, self._started = Processes(), False
 
     def spreads(self, n_jobs: int, seconds: float) -> bool:
         """Whether work that would take this long here is to go to other processes."""
-        able = self._make_env is not None and min(n_jobs, joblib.cpu_count()) > 1
+        able = self._make_env is not None and min(n_jobs, self._processes.workers) > 1
         worth = WORTH_SECONDS_WITH_TORCH if "torch" in sys.modules else WORTH_SECONDS
         return able and (self._started or seconds > worth)
 
@@ -36,19 +36,14 @@ class Workers:
         self, jobs: Mapping[str, Callable[[Env], Result]], spread: bool
     ) -> Iterator[tuple[str, Result]]:
         waiting = dict(jobs)
-        if spread:
+        if spread and self._make_env:
             self._started = True
-            # Always as many, since joblib starts afresh when the number changes.
-            with joblib.parallel_config("loky", inner_max_num_threads=1):
-                parallel = joblib.Parallel(-1, return_as="generator_unordered", max_nbytes=None)
+            sent = [partial(_in_new_env, self._make_env, name, job) for name, job in jobs.items()]
             try:
-                tasks = (
-                    joblib.delayed(_in_new_env)(self._make_env, *each) for each in jobs.items()
-                )
-                for name, result in parallel(tasks):
+                for name, result in self._processes.map(sent):
                     del waiting[name]
                     yield name, result
-            except (PicklingError, BrokenProcessPool):
+            except (PicklingError, ChildProcessError):
                 # A policy that cannot be sent to another process can still run in this one.
                 self._make_env = None
         for name, job in waiting.items():

@@ -1,46 +1,43 @@
-"""φ(s, a) = [x(s), ψ(a) ⊗ the first of x(s)], and its choice from the log alone.
+"""φ(s, a) = [x(s), ψ(a) ⊗ the first of x(s)], and the action values that it gives.
 
 All actions share the first part, so one that was never tried falls back on its state's value.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from gymnasium.spaces import Discrete
 from scipy import sparse
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import count
-from sketch_pe.core.experience import Experience, picked
+from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import public_rows
-from sketch_pe.core.spaces import Space, n_states, points
 from sketch_pe.core.state import Saved, State
+from sketch_pe.core.types import Action
+from sketch_pe.evaluation.ope.parts import actions_of
 from sketch_pe.evaluation.ope.terms import ActionTerms
 from sketch_pe.features.base import Features
-from sketch_pe.features.defaults import MAX_TABLE_STATES
-from sketch_pe.features.landmarks import Landmarks, LandmarkSample
+from sketch_pe.features.landmarks import Landmarks
 from sketch_pe.features.one_hot import OneHot
+from sketch_pe.sources.weighting import numbered
 
-MOST_CENTRES, FEWEST_CENTRES, STEPS_A_CENTRE = 384, 24, 16
-# The columns for the main and for the fine terms of the action, for each centre.
-MAIN_COLUMNS, FINE_COLUMNS = 1.5, 0.25
+# A NumPy matrix, or one of SciPy's sparse ones where the state's features are sparse. The same
+# expressions serve both, and no static type describes what they share.
+DenseOrSparse: TypeAlias = Any
+Batch: TypeAlias = Any
+
 # A smaller scale is a stronger ridge: an action's effect is expected to be less than a state's.
 MAIN_SCALE, FINE_SCALE = 0.4, 0.2
-# A table is used for vectors of whole numbers only if its states have this many steps each.
-STEPS_A_STATE = 5
-PILOT_CENTRES, PILOT_ROUNDS, PILOT_RIDGE = 160, 2, 0.03
-# A learned metric must leave at most this share of the even one's held-out squared TD error.
-METRIC_GAIN = 0.6
 
 
-def is_sparse(rows: object) -> bool:
+def is_sparse(rows: DenseOrSparse) -> bool:
     return not isinstance(rows, np.ndarray)
 
 
 @dataclass(frozen=True)
 class PairBasis:
-    """Rows are arrays, or SciPy's sparse arrays where the state's features are sparse.
+    """The features of a state and an action.
 
     Attributes:
         main, fine: How many of the state's features each term of that kind multiplies.
@@ -82,15 +79,15 @@ class PairBasis:
         """Of each term of the action."""
         return np.repeat([MAIN_SCALE, FINE_SCALE], [self.terms.n_main, self.terms.n_fine])
 
-    def states(self, observations: Any, *, exactly: bool = False) -> Any:
+    def states(self, observations: Batch, *, exactly: bool = False) -> DenseOrSparse:
         if isinstance(self.features, Landmarks) and self.is_approximate and not exactly:
             return self.features.encode_roughly(observations)
-        rows: Any = public_rows(self.features.encode(observations))
+        rows: DenseOrSparse = public_rows(self.features.encode(observations))
         if self.is_table:
             return sparse.hstack([sparse.csr_array(np.ones((rows.shape[0], 1))), rows], "csr")
         return rows
 
-    def pairs(self, x: Any, terms: Matrix) -> Any:
+    def pairs(self, x: DenseOrSparse, terms: Matrix) -> DenseOrSparse:
         """φ from rows of `states`, and for each the terms of an action, or their mean."""
         n_main, n, m = self.terms.n_main, x.shape[0], self.n_shared
         scaled = (terms * self.scales).astype(x.dtype)
@@ -107,7 +104,12 @@ class PairBasis:
             np.multiply(part[:, :, None], x[:, None, :width], out=block)
         return rows
 
-    def within(self, size: int, observations: Any) -> Self | None:
+    def encode(self, steps: Experience) -> tuple[DenseOrSparse, DenseOrSparse, Matrix]:
+        """x for each observation, and φ(s, a) and ψ(a) for each step."""
+        x, terms = self.states(steps.observations), self.terms(actions_of(steps))
+        return x, self.pairs(x[steps.source], terms), terms
+
+    def within(self, size: int, observations: Batch) -> Self | None:
         """This basis, or one with fewer products, in which about `size` columns are in use."""
         x = self.states(
             observations[:2048] if self.features.row_entries < 4096 else observations[:2]
@@ -115,7 +117,7 @@ class PairBasis:
         if is_sparse(x):
             fits = len(np.unique(x.indices)) * self.n_features <= size * self.n_shared
             return self if fits or self.is_table else None
-        width = (size - self.n_shared) // (self.terms.n_main + self.terms.n_fine)
+        width = (size - self.n_shared) // len(self.terms)
         if width >= self.n_shared:
             return self
         return (
@@ -146,42 +148,28 @@ class PairBasis:
         return basis
 
 
-def default_basis(
-    space: Space, terms: ActionTerms, sample: Experience, steps: int, gamma: float, seed: int | None
-) -> PairBasis:
-    """A table where states recur, and else kernel features, as many as `steps` can support."""
-    seen = sample.origins()
-    if isinstance(space, Discrete) or (
-        n_states(space) <= MAX_TABLE_STATES
-        and STEPS_A_STATE * len(np.unique(points(space, seen), axis=0)) <= steps
-    ):
-        return PairBasis.crossing(OneHot(space), terms)
-    states = LandmarkSample(space, seen, seed)
-    size = int(np.clip(steps // STEPS_A_CENTRE, FEWEST_CENTRES, MOST_CENTRES))
-    features = states.features(size, _metric(states, sample, gamma, min(size, PILOT_CENTRES)))
-    # Where every state is a centre, the features are a table, and each action needs all of it.
-    is_approximate = features.n_features > size
-    most = features.n_features // 3 if is_approximate else features.n_features
-    main = int(np.clip(MAIN_COLUMNS * max(size, 64) / terms.n_main, 1, most))
-    fine = int(np.clip(FINE_COLUMNS * max(size, 64) / max(terms.n_fine, 1), 1, main))
-    return PairBasis(features, terms, main, fine, is_approximate)
+class ActionValues(NamedTuple):
+    """Q(s, a) = φ(s, a)ᵀθ. `labels` name the actions, if the log's are text."""
 
+    basis: PairBasis
+    theta: Vector
+    labels: list[str]
 
-def _metric(states: LandmarkSample, sample: Experience, gamma: float, size: int) -> Matrix | None:
-    """Long where the logger's value changes, if that foretells steps that were held out."""
-    if states.even_metric.shape[1] < 2 or sample.steps < 8 * size:
-        return None
-    held = np.arange(sample.steps) % 4 == 0
-    left, reached = sample.origins(), picked(sample.observations, sample.source + 1)
-    metrics: list[Matrix | None] = [None]
-    errors = []
-    for _ in range(PILOT_ROUNDS + 1):
-        pilot = states.features(size, metrics[-1])
-        x = pilot.encode_roughly(left).astype(float)
-        change = x - sample.discount(gamma)[:, None] * pilot.encode_roughly(reached)
-        matrix = x[~held].T @ change[~held] + PILOT_RIDGE * np.eye(pilot.n_features)
-        weights = np.linalg.solve(matrix, sample.reward[~held] @ x[~held])
-        errors.append(np.mean((sample.reward[held] - change[held] @ weights) ** 2))
-        metrics.append(states.metric_along(pilot, weights, 0.25))
-    best = int(np.argmin(errors))
-    return metrics[best] if errors[best] < METRIC_GAIN * errors[0] else None
+    def __call__(self, state: Batch, action: Action) -> float:
+        """The value of an action as the user writes it, at a batch of one state."""
+        terms, numbers = self.basis.terms, numbered("action", action, self.labels).reshape(1, -1)
+        if numbers.size != len(terms.low) or not terms.holds(numbers).all():
+            raise ValueError(f"action must be one of {self.labels or terms.space}, not {action!r}.")
+        x = self.basis.states(state, exactly=True)
+        return float((self.basis.pairs(x, terms(numbers)) @ self.theta).item())
+
+    def export(self) -> State:
+        return {"basis": self.basis.export(), "theta": self.theta, "labels": self.labels}
+
+    @classmethod
+    def rebuild(cls, saved: Saved, features: Features) -> Self:
+        basis = PairBasis.rebuild(saved.part("basis"), features)
+        labels = [str(label) for label in saved.value("labels", list)]
+        if labels and len(labels) != basis.terms.n_main:
+            raise saved.error("labels", f"has {len(labels)} for the actions of {basis.terms.space}")
+        return cls(basis, saved.array("theta", (basis.n_features,)), labels)

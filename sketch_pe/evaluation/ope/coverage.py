@@ -7,7 +7,7 @@ import numpy as np
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.spaces import Space, leaves, points
 from sketch_pe.core.state import Saved, State
-from sketch_pe.evaluation.ope.residuals import Glimpses
+from sketch_pe.evaluation.ope.residuals import StepSample
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,14 +31,16 @@ class Coverage(NamedTuple):
     support: Vector
 
     @classmethod
-    def of(cls, space: Space, glimpses: list[Glimpses], candidate: int) -> Self:
-        weight = abs(np.concatenate([each.weight[:, candidate] for each in glimpses]))
+    def of(cls, space: Space, samples: list[StepSample], candidate: int) -> Self:
+        weight = abs(np.concatenate([each.weight[:, candidate] for each in samples]))
         weight /= weight.mean() or 1
-        support = np.concatenate([each.support for each in glimpses])
+        support = np.concatenate([each.support for each in samples])
         support = np.clip(np.nan_to_num(support), LEAST_SHOWN, MOST_SHOWN)
         try:
             leaves(space)
-            at = np.vstack([points(space, g.observations) for g in glimpses if len(g.support)])
+            at = np.vstack(
+                [points(space, each.observations) for each in samples if len(each.support)]
+            )
         except ValueError:
             # Observations that are not numbers are shown in the log's order.
             at = np.arange(len(weight), dtype=float)[:, None]
@@ -67,7 +69,8 @@ class Coverage(NamedTuple):
         panel.set_title("Coverage: the answer leans on large dots; dark is thin", fontsize=9)
 
     def export(self) -> State:
-        return self._asdict()
+        where = {"dimensions": self.dimensions, "places": self.places}
+        return where | {"weight": self.weight, "support": self.support}
 
     @classmethod
     def rebuild(cls, saved: Saved) -> Self:

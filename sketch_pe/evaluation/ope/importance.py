@@ -7,29 +7,57 @@ These are from Precup et al. (2000), and Thomas and Brunskill (2016). An episode
 stays in every later denominator, with the W that it ended on.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
-from sketch_pe.evaluation.ope.uncertainty import Uncertainty
+from sketch_pe.core.statistics import Statistic
+from sketch_pe.evaluation.ope.actions import AskedParts
+from sketch_pe.evaluation.ope.parts import from_groups
+from sketch_pe.evaluation.ratios import Ratios
+from sketch_pe.sources.source import Source
+
+# These estimators hold a few numbers for each step, so they read only about this many.
+WEIGHTED_STEPS = 2**20
+
+
+class WeightedEstimates(NamedTuple):
+    """One policy's estimates by name, and Kish's effective sizes."""
+
+    estimators: dict[str, Statistic]
+    effective_steps: float
+    effective_episodes: float = 0.0
 
 
 def weighted_estimates(
-    timeline: list[Any], log_ratio: Vector, crossed: list[Matrix], gamma: float
-) -> tuple[dict[str, Uncertainty], float]:
-    """The estimates by name, and the effective number of episodes.
-
-    `timeline` has pieces of (episode, age, reward), and `crossed` pieces of rows (δ, V(s)).
-    """
+    parts: AskedParts, source: Source, held_out: Sequence[Matrix | None], gamma: float
+) -> dict[int, WeightedEstimates]:
+    """For each policy whose probabilities are known. `held_out` has its rows (δ, V(s))."""
+    ratios = [Ratios() for _ in parts.policies]
+    timeline, log_ratios = [], [list[Vector]() for _ in parts.policies]
+    for part in parts:
+        steps, is_kept = part.steps, part.first < WEIGHTED_STEPS
+        logged = source.behaviour_log_prob(steps)
+        timeline += [(steps.episode, steps.age, steps.reward)] * is_kept
+        for at, policy in enumerate(parts.policies):
+            if (own := policy.log_prob(steps, part.means[at])) is not None and logged is not None:
+                ratios[at].note(np.exp(np.minimum(own - logged, 300)))
+                log_ratios[at] += [own - logged] * is_kept
     episode, age, reward = map(np.concatenate, zip(*timeline, strict=True))
-    weights = EpisodeWeights(episode, age, log_ratio, gamma)
-    if weights.n_episodes < 2 or not weights.has_weight:
-        return {}, 0.0
-    found = {"importance-sampling": weights.estimate(reward)}
-    if crossed and np.isfinite(rows := np.vstack(crossed)).all():
-        found["doubly-robust"] = weights.estimate(*rows.T)
-    return found, weights.effective_episodes
+
+    def estimates(at: int) -> WeightedEstimates:
+        weights = EpisodeWeights(episode, age, np.concatenate(log_ratios[at]), gamma)
+        effective_steps = ratios[at].effective_size(parts.log.steps)
+        if weights.n_episodes < 2 or not weights.has_weight:
+            return WeightedEstimates({}, effective_steps)
+        found = {"importance-sampling": weights.estimate(reward)}
+        if (rows := held_out[at]) is not None and np.isfinite(rows).all():
+            found["doubly-robust"] = weights.estimate(*rows.T)
+        return WeightedEstimates(found, effective_steps, weights.effective_episodes)
+
+    return {at: estimates(at) for at, pieces in enumerate(log_ratios) if pieces}
 
 
 class EpisodeWeights:
@@ -77,7 +105,7 @@ class EpisodeWeights:
         np.logaddexp.at(finished, self._age[self._last] + 1, logs[self._last])
         return np.asarray(np.logaddexp(running, np.logaddexp.accumulate(finished)[:-1]))
 
-    def estimate(self, terms: Vector, values: Vector | None = None) -> Uncertainty:
+    def estimate(self, terms: Vector, values: Vector | None = None) -> Statistic:
         """The weighted, discounted sum of `terms`, plus the mean of `values` at the starts."""
         age, last, terms = self._age, self._last, terms[self._order]
         means = np.bincount(age, self._share * terms)
@@ -96,5 +124,5 @@ class EpisodeWeights:
             value, influence = value + begun.mean(), influence + (begun - begun.mean()) / len(begun)
         # Where one episode has all the weight its influence is 0, though its noise is the whole.
         alone = np.bincount(self._episode, self._discount[age] * self._share**1.5)
-        unseen = float(np.std(terms) * np.linalg.norm(alone))
-        return Uncertainty(float(value), np.asarray(influence, float), unseen=unseen)
+        hidden = float(np.std(terms) * np.linalg.norm(alone))
+        return from_groups(float(value), np.asarray(influence, float), np.zeros(0), hidden)

@@ -1,30 +1,26 @@
-"""A log in parts of bounded size, and passes over them as joblib tasks."""
+"""A log in parts of bounded size, over which sums add."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, TypeVar
 
-import joblib
 import numpy as np
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
-from sketch_pe.core.arrays import Indices, Matrix
+from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.experience import Experience, picked, step_columns
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spill_list import SpillList
+from sketch_pe.core.statistics import Statistic
 
-Result = TypeVar("Result")
+Summed = TypeVar("Summed")
 
 # These do not depend on the number of workers, so neither does the result.
 PART_STEPS, PART_ENTRIES, BLOCK_STEPS = 2**14, 2**21, 2048
 SAMPLE_STEPS = 8192
-MOST_THREADS, PARTS_A_WORKER = 8, 4
 # Episodes are the independent units if there are this many. Otherwise blocks of steps are.
 FEWEST_EPISODES, BLOCKS, MOST_GROUPS = 20, 40, 2048
 
@@ -72,17 +68,17 @@ class Parts:
         self,
         stream: Iterable[Experience],
         expected: int,
-        seed: int | None,
+        seed: int,
         advance: Callable[[float], None] = lambda _: None,
     ) -> None:
-        self._shelf: SpillList[Experience] = SpillList()
+        self._parts: SpillList[Experience] = SpillList()
         self.steps = self.n_starts = self.n_ended = self.longest = 0
         self.rewards = (math.inf, -math.inf)
         self.cuts: Counter[int] = Counter()
         self.ends: Counter[int] = Counter()
         rng, drawn = generator(seed, "sample"), []
         for steps in _joined(stream):
-            self._shelf.append(steps)
+            self._parts.append(steps)
             self._note(steps)
             advance(steps.steps)
             room = min(SAMPLE_STEPS, max(4 * PART_ENTRIES // _entries(steps), 256))
@@ -108,11 +104,11 @@ class Parts:
         self.ends.update(lengths[steps.terminated & known].tolist())
 
     def __len__(self) -> int:
-        return len(self._shelf)
+        return len(self._parts)
 
     def __iter__(self) -> Iterator[Part]:
         first = 0
-        for steps in self._shelf:
+        for steps in self._parts:
             if not self.knows_starts:
                 steps.age = np.zeros_like(steps.age)
             blocks = (first + np.arange(steps.steps)) * BLOCKS // self.steps
@@ -121,7 +117,7 @@ class Parts:
 
 
 def _entries(steps: Experience) -> int:
-    return max(int(np.prod(getattr(steps.observations, "shape", ())[1:])), 1)
+    return max(steps.observations[0].size, 1) if isinstance(steps.observations, np.ndarray) else 1
 
 
 def _joined(stream: Iterable[Experience]) -> Iterator[Experience]:
@@ -146,48 +142,28 @@ def _apart(steps: Experience, at: Indices) -> Experience:
     return Experience(picked(steps.observations, both), 2 * np.arange(len(at)), *columns)
 
 
-def spread(
-    task: Callable[[Part], Result], parts: Iterable[Part], *, threads: bool
-) -> Iterator[Result]:
-    """The results, in order. Under `joblib.parallel_config`, its backend and n_jobs are used.
-
-    Parts are made in the caller's thread, as a policy may expect, while the workers are busy.
-    """
-    backend, n_jobs = joblib.parallel.get_active_backend()
-    n_jobs = n_jobs or (min(joblib.cpu_count(), MOST_THREADS) if threads else 1)
-    options = {
-        "prefer": "threads",
-        "return_as": "generator",
-        "pre_dispatch": "all",
-        "batch_size": 1,
-    }
-    workers, waiting = joblib.effective_n_jobs(n_jobs), iter(parts)
-    with threadpool_limits(1) if workers > 1 else nullcontext():
-        wave = list(islice(waiting, workers))
-        while wave:
-            if client := getattr(backend, "client", None):
-                # joblib's Dask backend can lose results if one call follows closely on another.
-                options["backend"] = type(backend)(client=client)
-            results = joblib.Parallel(n_jobs, **options)(
-                [joblib.delayed(partial(task))(p) for p in wave]
-            )
-            wave = list(islice(waiting, PARTS_A_WORKER * workers))
-            yield from results
+def actions_of(steps: Experience) -> Matrix:
+    """A row of numbers for each step."""
+    return np.asarray(steps.actions, float).reshape(steps.steps, -1)
 
 
-def added(total: Any, more: Any) -> Any:
-    """Sums add: numbers and arrays, or lists or named tuples of them. None adds nothing."""
-    if total is None or more is None:
-        return more if total is None else total
-    if isinstance(total, list):
-        return [added(*pair) for pair in zip(total, more, strict=True)]
-    if isinstance(total, tuple):
-        return type(total)(*map(added, total, more))
-    if isinstance(total, np.ndarray):
-        total = total.astype(float, copy=False)
-        total += more
-        return total
-    return total + more
+def total(sums: Iterable[Summed]) -> Summed:
+    return reduce(added, sums)
+
+
+def added(first: Any, more: Any) -> Any:
+    """Numbers, arrays, and lists or named tuples of them add. `first` is used up. None is 0."""
+    if first is None or more is None:
+        return more if first is None else first
+    if isinstance(first, list):
+        return [added(*pair) for pair in zip(first, more, strict=True)]
+    if isinstance(first, tuple):
+        return type(first)(*map(added, first, more))
+    if isinstance(first, np.ndarray):
+        first = first.astype(float, copy=False)
+        first += more
+        return first
+    return first + more
 
 
 def by_group(group: Indices, n_groups: int, values: Matrix) -> Matrix:
@@ -195,3 +171,9 @@ def by_group(group: Indices, n_groups: int, values: Matrix) -> Matrix:
     rows = np.arange(len(group) + 1)
     members = sparse.csc_array((np.ones(len(group)), group, rows), (n_groups, len(group)))
     return np.asarray(members @ values)
+
+
+def from_groups(value: float, terms: Vector, bias: Vector, hidden: float) -> Statistic:
+    """An estimate with each group's term of its error. One group alone says nothing of it."""
+    hidden = float(hidden) if len(terms) > 1 else math.inf
+    return replace(Statistic.of_terms(terms, value), bias=bias, hidden=hidden)

@@ -1,14 +1,15 @@
-"""The reasons why a log may not answer for a policy, each as a sentence or None."""
+"""The reasons why a log may not answer for a policy."""
 
 import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from sketch_pe.core.problems import Problem
+from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.diagnostics import NEVER_ENDS
-from sketch_pe.evaluation.ope.judging import Judgement
+from sketch_pe.evaluation.ope.diagnostics import Diagnostics
 from sketch_pe.evaluation.ope.parts import Parts
-from sketch_pe.evaluation.ope.uncertainty import Uncertainty
 
 # Shares of the policy's steps: with an action that the logger avoids; thinly covered; in a table,
 # with one that it may have missed by chance; and at the log's edge.
@@ -25,10 +26,10 @@ APART = 1.5
 MORE_DATA = "Log steps of a policy closer to this one. Its estimate's `plot()` shows where."
 
 
-def episode_limit(parts: Parts, stated: int | None, gamma: float) -> int | None:
+def episode_limit(log: Parts, stated: int | None, gamma: float) -> int | None:
     """The time limit of an episodic return: the env's, or the length at which episodes were cut."""
-    limit = stated or (parts.longest if parts.cuts[parts.longest] > 1 else None)
-    if limit and not parts.n_ended and gamma**limit > NEGLIGIBLE:
+    limit = stated or (log.longest if log.cuts[log.longest] > 1 else None)
+    if limit and not log.n_ended and gamma**limit > NEGLIGIBLE:
         raise ValueError(
             "episodic=True asks for the return up to the time limit, but no episode here "
             f"terminates: all are cut, within {limit:,} steps. From a log, only a return that goes "
@@ -37,56 +38,67 @@ def episode_limit(parts: Parts, stated: int | None, gamma: float) -> int | None:
     return limit
 
 
-def of_log(parts: Parts, gamma: float) -> Iterator[str]:
-    if gamma == 1 and not parts.n_ended:
-        yield NEVER_ENDS
-    if not parts.knows_starts:
-        yield "The log holds no episode's start, so the start value is a mean over all its states."
-
-
-def of_solution(found: Judgement, parts: Parts, gamma: float, limit: int | None) -> Iterator[str]:
-    if reason := _coverage(found, parts):
-        yield f"{reason} {MORE_DATA}"
-    elif abs(found.blur) > max(APART * found.sharp.reach, abs(found.value) / 100):
-        yield (
-            "The features blur the policy's actions with others: the logged steps that are most "
-            f"like its own point to about {found.value + found.blur:.3g}. If the actions can be "
-            "put into a few classes, log those instead."
+def of_log(log: Parts, gamma: float) -> Iterator[Problem]:
+    if gamma == 1 and not log.n_ended:
+        yield Problem("never-ends", NEVER_ENDS)
+    if not log.knows_starts:
+        yield Problem(
+            "no-starts",
+            "The log holds no episode's start, so the start value is a mean over all its states.",
         )
-    if _mistimed(found, parts, gamma) > max(found.uncertainty.reach / 2, abs(found.value) / 100):
-        yield (
-            f"{parts.ends[parts.longest]:,} episodes terminate after exactly {parts.longest:,} "
+
+
+def of_solution(
+    found: Diagnostics, log: Parts, gamma: float, limit: int | None
+) -> Iterator[Problem]:
+    if reason := _coverage(found, log):
+        yield Problem("coverage", f"{reason} {MORE_DATA}")
+    elif abs(found.smoothing_bias) > _allowed(found.value, found.without_smoothing.half_width):
+        yield Problem(
+            "smoothing",
+            "The features blur the policy's actions with others: the logged steps that are most "
+            f"like its own point to about {found.value + found.smoothing_bias:.3g}. If the "
+            "actions can be put into a few classes, log those instead.",
+        )
+    if _mistimed(found, log, gamma) > max(found.statistic.half_width / 2, abs(found.value) / 100):
+        yield Problem(
+            "time-outs",
+            f"{log.ends[log.longest]:,} episodes terminate after exactly {log.longest:,} "
             "steps, which their observations do not foretell. If that is a time limit, mark those "
-            "ends as truncations, or add the time to the observation."
+            "ends as truncations, or add the time to the observation.",
         )
     horizon = min(max(found.horizon, 1), 1 / (1 - gamma) if gamma < 1 else math.inf)
-    least, most = parts.rewards
-    longest = 1 / (1 - gamma) if gamma < 1 else max(parts.longest, 2 * horizon)
+    least, most = log.rewards
+    longest = 1 / (1 - gamma) if gamma < 1 else max(log.longest, 2 * horizon)
     low, high = min(least, least * longest), max(most, most * longest)
     slack = (high - low) / 20 + abs(high) / 1000
     if not low - slack <= found.value <= high + slack:
-        yield (
+        yield Problem(
+            "unstable",
             f"The solution is unstable: it gives {found.value:.4g}, but the log's rewards allow "
-            f"only {low:.4g} to {high:.4g}. The policy may leave the states that the log holds."
+            f"only {low:.4g} to {high:.4g}. The policy may leave the states that the log holds.",
         )
     elif found.is_unstable:
-        yield (
+        yield Problem(
+            "unstable",
             "The solution is unstable: in the model that the features fit, the policy's visits "
-            "grow with time, where they should fade. It may leave the states that the log holds."
+            "grow with time, where they should fade. It may leave the states that the log holds.",
         )
     if found.is_approximate and horizon > LONGEST_HORIZON:
-        yield (
+        yield Problem(
+            "long-return",
             f"The return spans about {horizon:,.0f} steps, over which the features' errors add up "
-            "beyond what the interval shows. Use a gamma of 0.99 or less."
+            "beyond what the interval shows. Use a gamma of 0.99 or less.",
         )
     if limit and (1 - 1 / horizon) ** limit > NEGLIGIBLE:
-        yield (
+        yield Problem(
+            "time-limit",
             f"This return goes on past the time limit of {limit:,} steps, which the policy may "
-            "often reach, so it is not that of an episode as the env ends it."
+            "often reach, so it is not that of an episode as the env ends it.",
         )
 
 
-def _coverage(found: Judgement, parts: Parts) -> str | None:
+def _coverage(found: Diagnostics, log: Parts) -> str | None:
     if found.untried_share > MOST_UNTRIED:
         return f"{_share(found.untried_share)} take an action that the log never does."
     if found.thin_share > (MOST_MISSING if found.has_gaps else MOST_THIN):
@@ -94,7 +106,7 @@ def _coverage(found: Judgement, parts: Parts) -> str | None:
     if found.avoided_share > MOST_UNTRIED:
         return f"{_share(found.avoided_share)} take an action that the log avoids at that state."
     if (size := found.effective_steps) < FEWEST_EFFECTIVE_STEPS:
-        return f"The effective sample size is only {size:,.0f}, from {parts.steps:,} steps."
+        return f"The effective sample size is only {size:,.0f}, from {log.steps:,} steps."
     if found.is_approximate and found.negative_share > MOST_NEGATIVE:
         return "The policy goes where the log hardly does, so its value is an extrapolation."
     if found.is_approximate and found.edge_share > MOST_ON_EDGE:
@@ -102,16 +114,16 @@ def _coverage(found: Judgement, parts: Parts) -> str | None:
     return None
 
 
-def _mistimed(found: Judgement, parts: Parts, gamma: float) -> float:
+def _mistimed(found: Diagnostics, log: Parts, gamma: float) -> float:
     """About how far time-outs that are marked as terminations move the value.
 
     If the observation does not tell the time, the fit takes them for a risk that every step runs.
     """
-    length, late = parts.longest, parts.ends[parts.longest]
+    length, late = log.longest, log.ends[log.longest]
     if late < 2 or found.last_weight <= 0:
         return 0.0
     share = max(1 - gamma ** (length - 1) / found.last_weight, 0)
-    if late == parts.n_ended:
+    if late == log.n_ended:
         share = max(share, abs(found.horizon / (gamma ** np.arange(length)).sum() - 1))
     return float(share * abs(found.last_error))
 
@@ -120,39 +132,42 @@ def _share(share: float) -> str:
     return f"About {min(share, 1):.{0 if share >= 0.01 else 1}%} of the policy's steps"
 
 
-def of_learner(name: str, value: float, exact: Judgement) -> str | None:
-    allowed = max(APART * exact.uncertainty.reach, abs(exact.value) / 100)
-    if abs(value - exact.value) <= allowed:
-        return None
-    return (
-        f"{name} gives {value:.4g}, but the exact solution is {exact.value:.4g}. Leave the agent "
-        "out, or give it other options or more steps."
-    )
+def of_learner(name: str, value: float, exact: Statistic) -> Iterator[Problem]:
+    if not abs(value - exact.value) <= _allowed(exact.value, exact.half_width):
+        yield Problem(
+            "learner",
+            f"{name} gives {value:.4g}, but the exact solution is {exact.value:.4g}. Leave the "
+            "agent out, or give it other options or more steps.",
+        )
 
 
-def of_features(own: Uncertainty, default: Uncertainty) -> str | None:
-    if not _are_apart(own, default):
-        return None
-    return (
-        f"These features give {own.value:.4g}, but the default ones give {default.value:.4g}, "
-        "so they may not hold this policy's action values. Leave features out."
-    )
+def of_features(own: Statistic, default: Statistic) -> Iterator[Problem]:
+    if _are_apart(own, default):
+        yield Problem(
+            "features",
+            f"These features give {own.value:.4g}, but the default ones give {default.value:.4g}, "
+            "so they may not hold this policy's action values. Leave features out.",
+        )
 
 
-def _are_apart(one: Uncertainty, other: Uncertainty) -> bool:
-    allowed = max(APART * math.hypot(one.reach, other.reach), abs(one.value) / 100)
-    return abs(one.value - other.value) > allowed
-
-
-def of_estimators(methods: Mapping[str, Uncertainty], effective_episodes: float) -> str | None:
+def of_estimators(methods: Mapping[str, Statistic], effective_episodes: float) -> Iterator[Problem]:
     """The doubly robust estimate needs no good features, but does need many similar episodes."""
     direct, robust = methods["lstd-q"], methods.get("doubly-robust")
-    if robust is None or effective_episodes < FEWEST_EFFECTIVE_EPISODES:
-        return None
-    if not _are_apart(direct, robust):
-        return None
-    return (
-        f"The estimators disagree: LSTD-Q gives {direct.value:.4g}, and the doubly robust one "
-        f"{robust.value:.4g}. The observations may hide part of the state, or the probabilities "
-        "may be wrong. If those are right, the doubly robust estimate is the safer."
-    )
+    if robust and effective_episodes >= FEWEST_EFFECTIVE_EPISODES and _are_apart(direct, robust):
+        yield Problem(
+            "disagreement",
+            f"The estimators disagree: LSTD-Q gives {direct.value:.4g}, and the doubly robust one "
+            f"{robust.value:.4g}. The observations may hide part of the state, or the "
+            "probabilities may be wrong. If those are right, the doubly robust estimate is the "
+            "safer.",
+        )
+
+
+def _are_apart(one: Statistic, other: Statistic) -> bool:
+    noise = math.hypot(one.half_width, other.half_width)
+    return abs(one.value - other.value) > _allowed(one.value, noise)
+
+
+def _allowed(value: float, half_width: float) -> float:
+    """How far from `value` a second estimate may be. A hundredth is never worth a warning."""
+    return max(APART * half_width, abs(value) / 100)

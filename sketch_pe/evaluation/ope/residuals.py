@@ -1,18 +1,21 @@
 """The second pass: how each step bears on each start value, and how well it is covered."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
-from sketch_pe.evaluation.ope.basis import PairBasis, is_sparse
-from sketch_pe.evaluation.ope.fitting import Candidates
-from sketch_pe.evaluation.ope.parts import Part, added, by_group
-from sketch_pe.evaluation.ope.sums import taken_pairs
+from sketch_pe.evaluation.ope.basis import Batch, DenseOrSparse, PairBasis, is_sparse
+from sketch_pe.evaluation.ope.importance import WEIGHTED_STEPS
+from sketch_pe.evaluation.ope.parts import Part, Parts, added, by_group
+from sketch_pe.evaluation.ope.solving import Candidates, Solver
 
+# The picture of coverage has about this many steps.
+SHOWN_STEPS = 1500
 # A choice is thin if fewer logged steps than this are like it.
 THIN_STEPS = 1.0
 # States are ranked by leverage, from 1 down, in this many ranks, and so many to a factor of e.
@@ -49,33 +52,38 @@ class Residuals(NamedTuple):
     projected: Matrix
 
 
-class Glimpses(NamedTuple):
+class StepSample(NamedTuple):
     """What is kept of single steps.
 
     Attributes:
         weight, support: At some steps, w for each candidate, and 1/h at the policy's choice.
-        crossed: For every step, δ and V(s) by a θ that was fitted on other episodes.
+        held_out: For every step, δ and V(s) by a θ that was fitted on other episodes.
     """
 
-    observations: Any
+    observations: Batch
     weight: Matrix
     support: Vector
-    crossed: Matrix | None
+    held_out: Matrix | None
 
 
-class Encoded(NamedTuple):
+class EncodedBlock(NamedTuple):
     """What all the policies share of a block. All but x have a row for each step."""
 
-    x: Any
-    f: Any
+    x: DenseOrSparse
+    f: DenseOrSparse
     terms: Matrix
     leverage: Vector
     rank: Indices
 
 
 @dataclass(frozen=True)
-class Checker:
-    """`tried` marks the action's first-order terms that are in use somewhere in the log."""
+class ResidualPass:
+    """The job for one part. It holds no more than a worker needs.
+
+    Attributes:
+        tried: Which of the action's first-order terms are in use somewhere in the log.
+        stride: One step in so many is sampled.
+    """
 
     basis: PairBasis
     gamma: float
@@ -86,40 +94,47 @@ class Checker:
     n_groups: int
     n_starts: int
     stride: int
-    crossed_steps: int
     longest: int
 
-    def __call__(self, part: Part) -> tuple[list[Residuals], list[list[Glimpses]]]:
-        totals, glimpses = None, []
+    @classmethod
+    def of(cls, solver: Solver, candidates: list[Candidates], log: Parts, gamma: float) -> Self:
+        probes, tried = (solver.probes, solver.state_probes), solver.sums.tried > 0
+        sizes = log.n_groups, log.n_starts, math.ceil(log.steps / SHOWN_STEPS), log.longest
+        return cls(solver.basis, gamma, candidates, *probes, tried, *sizes)
+
+    def __call__(self, part: Part) -> tuple[list[Residuals], list[list[StepSample]]]:
+        totals, samples, holds_out = None, [], part.first < WEIGHTED_STEPS
         for block in part.blocks():
-            x, f, terms = taken_pairs(self.basis, block)
+            x, f, terms = self.basis.encode(block.steps)
             rarity = -np.log(_leverage(x, self.state_probes)[block.steps.source] + 1e-300)
             rank = np.clip(RANKS_A_FOLD * rarity, 0, RANKS - 1).astype(np.int64)
-            encoded = Encoded(x, f, terms, _leverage(f, self.probes), rank)
+            encoded = EncodedBlock(x, f, terms, _leverage(f, self.probes), rank)
             with np.errstate(all="ignore"):
                 found = [
-                    self._block(block, encoded, *each)
+                    self._block(block, encoded, *each, holds_out)
                     for each in zip(self.candidates, block.means, strict=True)
                 ]
             totals = added(totals, [sums for sums, _ in found])
-            glimpses.append([seen for _, seen in found])
+            samples.append([seen for _, seen in found])
         assert totals is not None
-        return totals, glimpses
+        return totals, samples
 
     def _block(
-        self, block: Part, encoded: Encoded, own: Candidates, means: Matrix
-    ) -> tuple[Residuals, Glimpses]:
+        self, block: Part, encoded: EncodedBlock, own: Candidates, means: Matrix, holds_out: bool
+    ) -> tuple[Residuals, StepSample]:
         steps, n, (x, f, terms, leverage, rank) = block.steps, own.theta.shape[1], encoded
         left, discount, begins = steps.source, steps.discount(self.gamma)[:, None], steps.age == 0
-        thetas = own.theta if own.crossed is None else np.hstack([own.theta, own.crossed])
+        thetas = own.theta if own.by_half is None else np.hstack([own.theta, own.by_half])
         q, w = _products(f, thetas, own.dual)
         v, probed = _products(self.basis.pairs(x, means), thetas, self.probes)
         errors = steps.reward[:, None] + discount * v[left + 1] - q
         error, value, positive = errors[:, :n], v[left, :n], np.maximum(w, 0)
         novelty, onward = _mean_square(probed), discount * positive
 
-        def over_visits(values: Any) -> Any:
-            return values[left + 1] @ onward + values[left[begins]].sum() / self.n_starts
+        def over_visits(values: Vector | Mask) -> Vector:
+            return np.asarray(
+                values[left + 1] @ onward + values[left[begins]].sum() / self.n_starts
+            )
 
         surprise = (value[begins] - own.start @ own.theta) / self.n_starts
         last = steps.terminated & (steps.age == self.longest - 1)
@@ -142,17 +157,17 @@ class Checker:
             projected=x[left].T @ value,
         )
         shown = np.arange(-block.first % self.stride, steps.steps, self.stride)
-        crossed = None
-        if own.crossed is not None and block.first < self.crossed_steps:
+        held_out = None
+        if own.by_half is not None and holds_out:
             at, fold = np.arange(steps.steps), n + block.half
-            crossed = np.column_stack([errors[at, fold], v[left, fold]])
+            held_out = np.column_stack([errors[at, fold], v[left, fold]])
         seen = picked(steps.observations, left[shown])
-        return sums, Glimpses(seen, w[shown], 1 / novelty[left[shown]], crossed)
+        return sums, StepSample(seen, w[shown], 1 / novelty[left[shown]], held_out)
 
     def _alike(self, means: Matrix, taken: Matrix, positive: Matrix, error: Matrix) -> Matrix:
         terms = self.basis.terms
         if isinstance(terms.space, Discrete):
-            # Each action has a term of its own, so none is blurred with another.
+            # Each action has a term of its own, so none is smoothed over with another.
             return np.zeros((4, error.shape[1]))
         c, k, weighted = (
             terms.likeness(means, means),
@@ -162,14 +177,14 @@ class Checker:
         return np.array([c @ positive, k @ positive, k @ weighted, k**2 @ weighted**2])
 
 
-def _products(rows: Any, first: Matrix, second: Matrix) -> tuple[Matrix, Matrix]:
+def _products(rows: DenseOrSparse, first: Matrix, second: Matrix) -> tuple[Matrix, Matrix]:
     if is_sparse(rows):
         return rows @ first, rows @ second
     both = (rows @ np.hstack([first, second], dtype=rows.dtype)).astype(float)
     return both[:, : first.shape[1]], both[:, first.shape[1] :]
 
 
-def _leverage(rows: Any, probes: Matrix) -> Vector:
+def _leverage(rows: DenseOrSparse, probes: Matrix) -> Vector:
     return np.asarray(np.fmin(_mean_square(rows @ probes.astype(rows.dtype, copy=False)), 1))
 
 

@@ -1,21 +1,28 @@
 """What `evaluate` returns for a policy that is scored from another's steps."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+import math
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from sketch_pe.agents import rebuild_agent
+from sketch_pe.agents.base import Agent
+from sketch_pe.agents.td import TD
 from sketch_pe.core.arrays import Vector
+from sketch_pe.core.checks import count, unit_interval
+from sketch_pe.core.problems import Problem, joined
 from sketch_pe.core.report import Interval
 from sketch_pe.core.spaces import batch_of_one
 from sketch_pe.core.state import Saved, State
-from sketch_pe.core.types import Action, Observation
+from sketch_pe.core.statistics import Statistic
+from sketch_pe.core.types import Action, FeaturesLike, Observation
 from sketch_pe.evaluation.assessment import Assessment
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.ope.basis import PairBasis
+from sketch_pe.evaluation.ope.basis import ActionValues
 from sketch_pe.evaluation.ope.coverage import Coverage
-from sketch_pe.evaluation.ope.uncertainty import Uncertainty
-from sketch_pe.sources.weighting import numbered
+from sketch_pe.evaluation.ope.parts import from_groups
+from sketch_pe.features import rebuild_features
+from sketch_pe.features.base import Features
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,17 +31,69 @@ if TYPE_CHECKING:
 VERSION = 1
 
 
-class Findings(NamedTuple):
-    """The first of `estimators` is the answer. `uncertainty` is its own."""
+class LogFindings(NamedTuple):
+    """What a result from a log has beyond any other.
 
-    basis: PairBasis
-    theta: Vector
-    labels: list[str]
-    uncertainty: Uncertainty
+    Attributes:
+        statistic: That of the answer, which is the first of `estimators`.
+        estimators: By method, the start value and the ends of its interval.
+    """
+
+    action_values: ActionValues
+    statistic: Statistic
     estimators: dict[str, tuple[float, float, float]]
-    problem: str | None
+    problems: list[Problem]
     effective_steps: float
     coverage: Coverage
+
+    def export(self) -> State:
+        # An interval may be endless, and no saved number is.
+        estimates = np.nan_to_num(list(self.estimators.values()))
+        return self.action_values.export() | {
+            "version": VERSION,
+            "uncertainty": _export_statistic(self.statistic),
+            "methods": list(self.estimators),
+            "estimates": estimates,
+            "problem": joined(self.problems),
+            "effective_steps": self.effective_steps,
+            "coverage": self.coverage.export(),
+        }
+
+    @classmethod
+    def rebuild(cls, saved: Saved, features: Features) -> Self:
+        if (version := saved.value("version", int)) != VERSION:
+            raise saved.error(
+                "version", f"is {version}, but this release reads {VERSION}. Upgrade it"
+            )
+        methods = [str(name) for name in saved.value("methods", list)]
+        table = saved.array("estimates", (max(len(methods), 1), 3))
+        table = np.where(abs(table) == np.finfo(float).max, np.copysign(np.inf, table), table)
+        if (table[:, 1] > table[:, 2]).any():
+            raise saved.error("estimates", "holds an interval whose ends are out of order")
+        problem = saved.value("problem", (str, type(None)))
+        return cls(
+            ActionValues.rebuild(saved, features),
+            _rebuild_statistic(saved.part("uncertainty")),
+            dict(zip(methods, map(tuple, table.tolist()), strict=True)),
+            [Problem("saved", problem)] if problem else [],
+            saved.number("effective_steps", least=0),
+            Coverage.rebuild(saved.part("coverage")),
+        )
+
+
+def _export_statistic(statistic: Statistic) -> State:
+    """A file holds each group's term of the error as it is, without the factor √(n/(n − 1))."""
+    n = len(statistic.influence)
+    terms = statistic.influence * math.sqrt(1 - 1 / n) if n else np.zeros(1)
+    errors = {"shifts": statistic.bias, "unseen": statistic.hidden if n else 0.0}
+    return {"value": statistic.value, "influence": terms, **errors}
+
+
+def _rebuild_statistic(saved: Saved) -> Statistic:
+    terms, bias = (saved.array(name, (None,)) for name in ("influence", "shifts"))
+    if not len(terms):
+        raise saved.error("influence", "is empty")
+    return from_groups(saved.number("value"), terms, bias, saved.number("unseen", least=0))
 
 
 class LogEstimate(Estimate):
@@ -50,11 +109,18 @@ class LogEstimate(Estimate):
         (5.0, 2.0)
     """
 
-    _found: Findings
+    def __init__(
+        self, found: LogFindings, weights: Vector, gamma: float, steps: int, agent: Agent | None
+    ) -> None:
+        """`weights` are on the state's features. `agent` is the learner that was named, if any."""
+        of_states = TD(len(weights), initial_weights=weights)
+        super().__init__(found.action_values.basis.features, of_states, gamma)
+        self._found, self.steps, self.agent = found, steps, agent or of_states
+        self.statistic, self.problems = found.statistic, found.problems
 
     def _assess(self) -> Assessment:
         value, interval = next(iter(self._estimates().values()))
-        return Assessment(self.steps, value, interval, self._found.problem)
+        return Assessment(self.steps, value, interval, joined(self.problems))
 
     @property
     def estimators(self) -> dict[str, tuple[float, float, float]]:
@@ -94,14 +160,7 @@ class LogEstimate(Estimate):
             >>> round(spe.evaluate(log, lambda _: "b", gamma=0.5).action_value(0, "a"), 2)
             7.0
         """
-        basis, labels = self._found.basis, self._found.labels
-        numbers = numbered("action", action, labels).reshape(1, -1)
-        if numbers.size != len(basis.terms.low) or not basis.terms.holds(numbers).all():
-            raise ValueError(
-                f"action must be one of {labels or basis.terms.space}, not {action!r}."
-            )
-        x = basis.states(batch_of_one(basis.features.space, observation), exactly=True)
-        return float((basis.pairs(x, basis.terms(numbers)) @ self._found.theta).item())
+        return self._found.action_values(batch_of_one(self._features.space, observation), action)
 
     def merge(self, other: Self) -> Self:
         """Refused: a log's own passes are spread over workers, by `joblib.parallel_config`."""
@@ -109,10 +168,6 @@ class LogEstimate(Estimate):
             "Results from action values cannot be merged. Score the whole log, under "
             "joblib.parallel_config if it is large; or name a learner, on a log with probabilities."
         )
-
-    def _difference(self, other: "LogEstimate") -> tuple[float, float, float]:
-        """This start value less the other's, with its 95% interval, paired by episode."""
-        return (self._found.uncertainty - other._found.uncertainty).bounds()
 
     def _title(self) -> str:
         method = next(iter(self._found.estimators))
@@ -134,47 +189,16 @@ class LogEstimate(Estimate):
         self._found.coverage.draw(panels[-1])
 
     def export(self) -> State:
-        found, state = self._found, super().export()
-        own = {"version": VERSION, "theta": found.theta, "labels": found.labels}
-        own |= {
-            name: getattr(found, name).export() for name in ("basis", "uncertainty", "coverage")
-        }
-        own |= {"problem": found.problem, "effective_steps": found.effective_steps}
-        # An interval may be endless, and no saved number is.
-        table = np.nan_to_num(list(found.estimators.values()))
-        own |= {"methods": list(found.estimators), "estimates": table}
+        state, own = super().export(), self._found.export()
         if self.agent is not self._learner:
             own["agent"], state["agent"] = state["agent"], self._learner.export()
         return state | {"log": own}
 
     @classmethod
-    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: FeaturesLike | None = None) -> Self:
         own = saved.part("log")
-        if (version := own.value("version", int)) != VERSION:
-            raise own.error(
-                "version", f"is {version}, but this release reads {VERSION}. Upgrade it"
-            )
-        estimate = super().rebuild(saved, features)
-        basis = PairBasis.rebuild(own.part("basis"), estimate._features)
-        methods = [str(name) for name in own.value("methods", list)]
-        table = own.array("estimates", (max(len(methods), 1), 3))
-        table = np.where(abs(table) == np.finfo(float).max, np.copysign(np.inf, table), table)
-        if (table[:, 1] > table[:, 2]).any():
-            raise own.error("estimates", "holds an interval whose ends are out of order")
-        labels = [str(label) for label in own.value("labels", list)]
-        if labels and len(labels) != basis.terms.n_main:
-            raise own.error("labels", f"has {len(labels)} for the actions of {basis.terms.space}")
-        estimate._found = Findings(
-            basis,
-            own.array("theta", (basis.n_features,)),
-            labels,
-            Uncertainty.rebuild(own.part("uncertainty")),
-            dict(zip(methods, map(tuple, table.tolist()), strict=True)),
-            own.value("problem", (str, type(None))),
-            own.number("effective_steps", least=0),
-            Coverage.rebuild(own.part("coverage")),
-        )
-        estimate._assessed = estimate._assess()
-        if own.has("agent"):
-            estimate.agent = rebuild_agent(own.part("agent"))
-        return estimate
+        found = LogFindings.rebuild(own, rebuild_features(saved.part("features"), features))
+        gamma = unit_interval("gamma", saved.value("gamma"))
+        steps = count("steps", saved.value("steps"), least=0)
+        agent = rebuild_agent(own.part("agent")) if own.has("agent") else None
+        return cls(found, rebuild_agent(saved.part("agent")).weights, gamma, steps, agent)

@@ -1,10 +1,11 @@
 """ψ(a): the functions of an action by which a state's features are multiplied."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from gymnasium.spaces import Box
+from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Mask, Matrix, Vector
 from sketch_pe.core.spaces import ARRAY_SPACES, Space, export_space, limits, rebuild_space
@@ -40,7 +41,7 @@ class ActionTerms:
         self.n_fine = len(self._pairs[0]) + len(self._orders) * len(mean)
 
     @classmethod
-    def fitted(cls, space: Space, actions: Any) -> Self:
+    def fitted(cls, space: Space, actions: NDArray[np.generic] | None) -> Self:
         if not isinstance(space, ARRAY_SPACES) or actions is None:
             raise ValueError(
                 "Scoring one policy from another's steps needs Discrete, MultiDiscrete or Box "
@@ -50,6 +51,9 @@ class ActionTerms:
         mean, deviation = taken.mean(axis=0), taken.std(axis=0)
         size = np.where(mean != 0, abs(mean), 1.0)
         return cls(space, mean, np.where(deviation > 1e-6 * abs(mean), deviation, size))
+
+    def __len__(self) -> int:
+        return self.n_main + self.n_fine
 
     def __call__(self, actions: Matrix) -> Matrix:
         """A row of terms for each row of numbers. A discrete action that is unknown has none."""
@@ -66,13 +70,13 @@ class ActionTerms:
         return np.asarray(abs(terms[:, : len(self.dimension)]) > SAME)
 
     def untried(self, means: Matrix, tried: Mask) -> Vector:
-        """The chance of an action with a term that was never in use, from the terms' means."""
+        """The probability of an action with a term that was never in use, from the terms' means."""
         if self.is_continuous:
             return np.asarray((self.in_use(means) & ~tried).any(axis=1), float)
         return np.asarray(1 - self._by_dimension(means[:, : self.n_main] * tried).min(axis=1))
 
     def likeness(self, means: Matrix, others: Matrix) -> Vector:
-        """About the chance that two actions are alike, each drawn with its row of mean terms."""
+        """About the probability that two actions are alike, from their rows of mean terms."""
         if not self.is_continuous:
             return np.asarray(self._by_dimension((means * others)[:, : self.n_main]).prod(axis=1))
         n = len(self.dimension)

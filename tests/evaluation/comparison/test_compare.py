@@ -79,7 +79,7 @@ def test_values_that_disagree_are_flagged():
     def blind(observations):
         return np.ones((len(observations), 1))
 
-    with pytest.warns(RuntimeWarning, match="walk: The sketched value is far"):
+    with pytest.warns(RuntimeWarning, match="walk: The learned value is far"):
         result = compare(Optional(5), {"walk": walk}, gamma=1, steps=2000, features=blind)["walk"]
     assert (result.value, result.monte_carlo) == (pytest.approx(-3, abs=1.5), -5)
 
@@ -109,6 +109,24 @@ def test_identical_rollouts_leave_room_for_a_rare_outcome(env, policy):
     assert result.monte_carlo_interval == pytest.approx((-1.75 * 1.03, -1.75 * 0.97), rel=1e-3)
 
 
+def test_from_one_start_the_rollouts_own_noise_is_not_taken_to_cancel():
+    class Noisy(Optional):
+        def step(self, action):
+            return self.length, 5 + self.np_random.normal(size=2)[action], True, False, {}
+
+    options = SMALL | {"n_states": 1, "n_rollouts": 200, "agent": "lstd"}
+    _, low, high = compare(Noisy(3), {"a": wait, "b": walk}, gamma=0.5, **options).difference(
+        "a", "b"
+    )
+    assert (high - low) / 2 == pytest.approx(1.96 * np.sqrt(2 / 200), rel=0.15)
+
+
+def test_the_table_says_nothing_of_a_sketch():
+    results = compare(Luck(), {"one": always(1)}, gamma=0.5, **SMALL | {"agent": "lstd"})
+    assert "Learned" in str(results)
+    assert "sketch" not in str(results).lower()
+
+
 def test_rollouts_are_paired_by_start_state():
     options = SMALL | {"n_states": 20, "agent": "lstd"}
     results = compare(Luck(), {"none": always(0), "two": always(2)}, gamma=0.5, **options)
@@ -128,7 +146,7 @@ def test_the_cost_at_equal_precision_is_that_of_single_rollouts():
 
 def test_a_named_learner_is_checked_against_the_rollouts():
     options = SMALL | {"agent": "td", "agent_kwargs": {"alpha": 1e-4}}
-    with pytest.warns(RuntimeWarning, match="walk: The sketched value is far"):
+    with pytest.warns(RuntimeWarning, match="walk: The learned value is far"):
         result = compare(Optional(3), {"walk": walk}, gamma=0.9, **options | {"n_states": 50})[
             "walk"
         ]

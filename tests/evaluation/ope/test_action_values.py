@@ -1,5 +1,6 @@
 """Scoring policies from a log, against values that are known exactly."""
 
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import sketch_pe as spe
 from sketch_pe.evaluation.ope import parts
-from sketch_pe.evaluation.ope.run import score_policies
+from tests.evaluation.ope.support import bandit, scored
 from tests.support.lake import GAMMA, STATES, Table, exact_values, lake, nearly_best
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -76,8 +77,9 @@ def test_on_a_table_the_values_are_those_of_the_logs_own_model():
 def test_intervals_hold_the_truth_and_are_no_wider_than_they_must_be():
     policies, found = {"a": MDP.target, "b": MDP.logger}, []
     for seed in range(60):
-        a, b = score_policies(spe.Log(**MDP.columns(100, seed)), policies, gamma=GAMMA).values()
-        found.append([a.estimators["lstd-q"], a._difference(b)])
+        with warnings.catch_warnings(action="ignore"):
+            results = spe.compare(spe.Log(**MDP.columns(100, seed)), policies, gamma=GAMMA, seed=0)
+        found.append([(results["a"].value, *results["a"].interval), results.difference("a", "b")])
     truth = MDP.value(MDP.target) - np.array([0, MDP.value(MDP.logger)])
     value, low, high = np.moveaxis(found, 2, 0)
     assert (((low < truth) & (truth < high)).mean(axis=0) >= 0.88).all()
@@ -161,13 +163,6 @@ def test_given_features_that_cannot_hold_q_have_a_problem():
         spe.evaluate(linear_log(), lambda x: -0.7 * x, gamma=GAMMA, features=np.tanh, seed=0)
 
 
-def bandit(actions, rewards, **more):
-    zeros = np.zeros(len(rewards), int)
-    return spe.Log(
-        observations=zeros, actions=actions, rewards=rewards, terminations=zeros + 1, **more
-    )
-
-
 def test_the_dimensions_of_a_multi_discrete_action_may_interact():
     actions = np.random.default_rng(0).integers(2, size=(400, 2))
     log = bandit(actions, actions[:, 0] ^ actions[:, 1])
@@ -225,23 +220,33 @@ def test_where_states_look_alike_the_estimators_disagree():
 
 
 def test_an_episodic_return_is_given_only_where_the_time_limit_does_not_matter():
-    options = {"episodic": True}
-    assert score_policies(bandit([0] * 99, [2] * 99), {"a": lambda _: 0}, **options)["a"].gamma == 1
+    options = {"episodic": True, "gamma": None}
+    assert scored(bandit([0] * 99, [2] * 99), lambda _: 0, **options).gamma == 1
     with pytest.raises(ValueError, match="all are cut, within 8 steps"):
-        score_policies(spe.Log(**MDP.columns(9, 0)), {"a": MDP.target}, **options)
+        scored(spe.Log(**MDP.columns(9, 0)), MDP.target, **options)
     run = {"behaviour": nearly_best(0.5), "steps": 3000, "seed": 0} | options
-    (result,) = score_policies(lake(max_episode_steps=20), {"a": nearly_best(0)}, **run).values()
+    result = scored(lake(max_episode_steps=20), nearly_best(0), **run)
     assert "past the time limit of 20 steps" in result.problem
 
 
 @pytest.mark.parametrize("agent", ["lstd", "lstd-l", "atd-l"])
 def test_a_named_learner_runs_on_states_and_actions(agent):
     log = spe.Log(**without(MDP.columns(3000, 0), "probabilities"))
-    result = score_policies(log, {"a": MDP.target}, gamma=GAMMA, agent=agent, seed=0)["a"]
+    result = scored(log, MDP.target, GAMMA, agent=agent)
     assert (result.agent.name, list(result.estimators)) == (agent, [agent, "lstd-q"])
     assert result.start_value == pytest.approx(MDP.value(MDP.target), rel=0.15)
     assert result.interval[0] < MDP.value(MDP.target) < result.interval[1]
     assert result.value(0) == pytest.approx(result.start_value, abs=1e-4)
+
+
+def test_an_instance_must_take_the_features_of_states_and_actions():
+    log = bandit([0, 1] * 50, [1, 3] * 50)
+    with pytest.raises(ValueError, match="takes 1 features, but states and actions have 6"):
+        spe.evaluate(log, lambda _: 1, gamma=1, agent=spe.LSTD(1))
+    result = spe.evaluate(
+        log, lambda _: 1, gamma=1, agent=(agent := spe.LSTD(6, xi=1000, lambda_=0))
+    )
+    assert (result.agent, result.start_value) == (agent, pytest.approx(3, abs=0.01))
 
 
 def test_a_learner_that_is_far_from_the_exact_solution_has_a_problem():
@@ -252,21 +257,21 @@ def test_a_learner_that_is_far_from_the_exact_solution_has_a_problem():
 
 @pytest.mark.parametrize("backend", ["threading", "dask"])
 def test_workers_give_the_result_of_one_pass(backend, monkeypatch):
-    def scored():
+    def result():
         return spe.evaluate(linear_log(1000), lambda x: -0.6 * x, gamma=GAMMA, seed=0)
 
-    whole = scored()
+    whole = result()
     monkeypatch.setattr(parts, "PART_STEPS", 100)
     if backend == "threading":
         with joblib.parallel_config(backend, n_jobs=2):
-            spread = scored()
+            spread = result()
     else:
         from distributed import Client, get_task_stream
 
         cluster = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
         with Client(host="127.0.0.1", **cluster), get_task_stream() as tasks:  # noqa: SIM117
             with joblib.parallel_config(backend):
-                spread = scored()
+                spread = result()
         assert len(tasks.data) >= 20
         assert len({task["worker"] for task in tasks.data}) == 2
     assert spread.start_value == pytest.approx(whole.start_value, rel=1e-3)

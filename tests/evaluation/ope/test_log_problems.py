@@ -4,17 +4,8 @@ import numpy as np
 import pytest
 
 import sketch_pe as spe
-from sketch_pe.evaluation.ope.run import score_policies
-from tests.evaluation.ope.test_action_values import bandit
+from tests.evaluation.ope.support import bandit, is_sound, scored
 from tests.support.lake import Table
-
-
-def scored(log, policy, gamma=1.0):
-    return score_policies(log, {"": policy}, gamma=gamma, seed=0)[""]
-
-
-def is_sound(result, truth):
-    return result.problem is None and result.interval[0] <= truth <= result.interval[1]
 
 
 @pytest.mark.parametrize(("logged", "other"), [(0.001, 0.0011), (0.0, 0.05), (500.5, 501)])

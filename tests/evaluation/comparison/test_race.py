@@ -1,4 +1,4 @@
-"""The intervals of mean returns and of their differences, and the race that may stop early."""
+"""Paired mean returns, and the race that may stop early."""
 
 import math
 
@@ -6,44 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sketch_pe.evaluation.comparison.race import means_of, race, ranking_of
-from sketch_pe.evaluation.episodic.means import mean_of, paired_means
+from sketch_pe.evaluation.comparison.means import paired_means
+from sketch_pe.evaluation.comparison.race import Budget, race, scores_of
+from sketch_pe.evaluation.comparison.ranking import Ranking
 from sketch_pe.evaluation.episodic.playing import Played
-
-
-def test_symmetric_samples_get_students_intervals_alone_and_paired():
-    half = np.random.default_rng(0).normal(size=(2, 6))
-    a, b = np.hstack([half, -half]) + np.array([[1], [3]])
-    assert mean_of(a).interval() == pytest.approx(stats.ttest_1samp(a, 0).confidence_interval())
-    paired = stats.ttest_rel(b, a).confidence_interval(0.99)
-    assert mean_of(b).less(mean_of(a)).interval(0.01) == pytest.approx(paired)
-
-
-@pytest.mark.parametrize(("value", "size"), [(0.0, 1), (500.0, 500), (-0.1, 0.1)])
-def test_identical_returns_get_the_rule_of_three(value, size):
-    low, high = mean_of(np.full(100, value)).interval()
-    assert (value - low, high - value) == pytest.approx([3 * size / 100] * 2, rel=0.01)
-
-
-@pytest.mark.parametrize(
-    ("draw", "truth"),
-    [
-        (lambda rng, n: rng.exponential(size=n), 1),
-        (lambda rng, n: 1.0 * (rng.random(n) < 0.04), 0.04),
-        (lambda rng, n: 500 - (rng.random(n) < 0.1) * rng.uniform(0, 400, n), 480),
-    ],
-    ids=["skewed", "rare success", "rare fall"],
-)
-def test_intervals_hold_for_awkward_returns(draw, truth):
-    rng = np.random.default_rng(0)
-    low, high = np.transpose([mean_of(draw(rng, 20)).interval() for _ in range(1000)])
-    assert np.mean((low <= truth) & (truth <= high)) > 0.93
-
-
-def test_a_constant_advantage_is_seen_through_any_spread_of_the_starts():
-    starts = np.random.default_rng(0).normal(scale=1000, size=20)
-    low, high = mean_of(starts + 1).less(mean_of(starts)).interval()
-    assert 0.5 < low < 1 < high < 1.5
 
 
 def test_unequal_numbers_of_episodes_keep_the_pairing_and_the_coverage():
@@ -68,8 +34,8 @@ def raced(returns, early_stop):
         }
 
     names = [*map(str, range(len(returns)))]
-    runners = race(play, names, math.inf, returns.shape[1], early_stop)
-    return runners, ranking_of(runners, means_of(runners))
+    runners = race(play, names, Budget(math.inf, returns.shape[1]), early_stop)
+    return runners, Ranking.of(scores_of(runners))
 
 
 def test_two_policies_differ_no_more_often_than_the_paired_t_test_says():

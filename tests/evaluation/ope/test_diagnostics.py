@@ -4,25 +4,28 @@ import numpy as np
 import pytest
 
 import sketch_pe as spe
-from sketch_pe.evaluation.ope import run
-from sketch_pe.evaluation.ope.judging import MISFIT, Judgement
+from sketch_pe.evaluation.ope import lstd
+from sketch_pe.evaluation.ope.diagnostics import UNCANCELLED, Diagnostics
+from tests.evaluation.ope.support import scored
 
 
 def test_coarser_features_with_other_errors_of_the_same_size_widen_the_interval(monkeypatch):
     seen, rng, steps = [], np.random.default_rng(0), 2000
-    monkeypatch.setattr(run, "Judgement", lambda *given: seen.append(given) or Judgement(*given))
+    monkeypatch.setattr(
+        lstd, "Diagnostics", lambda *given: seen.append(given) or Diagnostics(*given)
+    )
     states, actions = rng.normal(size=(steps + 1, 3)), rng.integers(2, size=steps + 1)
     log = spe.Log(observations=states, actions=actions, rewards=np.sin(3 * states[:, 0]))
-    run.score_policies(log, {"": lambda _: 1}, gamma=0.9, seed=0)
-    ((fitting, parts, own, sums),) = seen
+    scored(log, lambda _: 1, 0.9)
+    ((solver, parts, own, sums),) = seen
 
     def judged(fine, coarse):
-        n = len(fitting.ridges)
+        n = len(solver.ridges)
         errors = np.repeat(np.column_stack([fine, fine, coarse]), n, axis=1)
-        return Judgement(fitting, parts, own, sums._replace(error_products=errors.T @ errors))
+        return Diagnostics(solver, parts, own, sums._replace(error_products=errors.T @ errors))
 
     errors = rng.choice([-100.0, 100.0], steps)
     # One in eight changes its sign, so the two differ by 200/√8 in root mean square.
     alike, apart = judged(errors, errors), judged(errors, errors * np.resize([-1] + [1] * 7, steps))
-    added = np.sqrt(apart.sharp.unseen**2 - alike.sharp.unseen**2)
-    assert added == pytest.approx(MISFIT * apart.horizon * 200 / np.sqrt(8))
+    added = np.sqrt(apart.statistic.hidden**2 - alike.statistic.hidden**2)
+    assert added == pytest.approx(UNCANCELLED * apart.horizon * 200 / np.sqrt(8))

@@ -1,0 +1,151 @@
+"""What the policies that are scored would do at the log's states."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.experience import Experience, picked
+from sketch_pe.core.problems import Problem
+from sketch_pe.core.spill_list import SpillList
+from sketch_pe.evaluation.ope.parts import Part, Parts, actions_of
+from sketch_pe.evaluation.ope.terms import ActionTerms
+from sketch_pe.sources.policies.base import Actor
+from sketch_pe.sources.source import Source
+from sketch_pe.sources.weighting import Place, as_given, numbered, probability_table, require
+
+# A random policy with no probabilities is asked for about this many actions over the log, and for
+# this many over its start states; but within these bounds at each state.
+DRAWS, START_DRAWS = 200_000, 8_000
+FEWEST_DRAWS, MOST_DRAWS, MOST_START_DRAWS = 4, 16, 1024
+# It is taken to be deterministic if it repeats this many actions. Were it not, one draw at each
+# state would still be unbiased.
+REPEATS = 256
+
+
+class ExpectedTerms:
+    """The mean of ψ(a) under one policy: from its probabilities, or else from some of its actions.
+
+    Attributes:
+        problems: Why its actions may have been misread.
+    """
+
+    def __init__(self, name: str, actor: Actor, source: Source, terms: ActionTerms) -> None:
+        self._name, self._actor, self._source, self._terms = name, actor, source, terms
+        self.problems: list[Problem] = []
+        self._is_random: bool | None = None
+
+    def at(self, steps: Experience, log: Parts) -> Matrix:
+        """A row for each observation of these steps of the log."""
+        try:
+            return self._means(steps, log)
+        except Exception as error:
+            whose = repr(self._name) if self._name else "the policy"
+            space = self._source.observation_space
+            error.add_note(f"While valuing {whose}, on observations from {space}.")
+            raise
+
+    def _means(self, steps: Experience, log: Parts) -> Matrix:
+        # The policy is never shown a terminal state, which it may know nothing about.
+        asked = np.union1d(steps.source, steps.source[~steps.terminated] + 1)
+        space = self._terms.space
+        means: Matrix = np.zeros((len(steps.observations), len(self._terms)), "f")
+        if isinstance(space, Discrete) and self._actor.gives_probabilities:
+            means[asked] = self._probabilities(steps, asked)[:, : space.n]
+            return means
+        if self._is_random is None:
+            some = np.resize(asked, REPEATS)
+            self._is_random = not np.array_equal(self._drawn(steps, some), self._drawn(steps, some))
+        means[asked] = self._mean(steps, asked, min(DRAWS / log.steps, MOST_DRAWS))
+        if self._is_random and len(starts := steps.source[steps.age == 0]):
+            means[starts] = self._mean(steps, starts, START_DRAWS / log.n_starts)
+        return means
+
+    def log_prob(self, steps: Experience, means: Matrix) -> Vector | None:
+        """log π(a|s) of the logged actions, or for discrete ones that of an unbiased estimate."""
+        taken = actions_of(steps)
+        if isinstance(space := self._terms.space, Discrete):
+            columns = taken.ravel().astype(int) - int(space.start)
+            with np.errstate(divide="ignore"):
+                return np.asarray(np.log(means[steps.source, columns].astype(float)))
+        seen = as_given(steps.origins(), self._source.observation_space)
+        known = self._actor.log_prob(seen, steps.actions)
+        if known is not None or self._terms.is_continuous:
+            return known
+        return np.where((self._drawn(steps, steps.source) == taken).all(axis=1), 0.0, -np.inf)
+
+    def _mean(self, steps: Experience, rows: Indices, draws: float) -> Matrix:
+        times = int(np.clip(draws, FEWEST_DRAWS, MOST_START_DRAWS)) if self._is_random else 1
+        return np.asarray(sum(self._terms(self._drawn(steps, rows)) for _ in range(times)) / times)
+
+    def _drawn(self, steps: Experience, rows: Indices) -> Matrix:
+        source, terms, place = self._source, self._terms, _place(steps, rows)
+        seen = as_given(picked(steps.observations, rows), source.observation_space)
+        self._note_labels(given := self._actor.actions(seen))
+        actions = numbered("The policy's actions", given, source.labels)
+        if actions.size != len(seen) * len(terms.low):
+            raise ValueError(
+                f"The policy gave {actions.size / len(seen):g} numbers for each observation, but "
+                f"an action of {terms.space} has {len(terms.low)}."
+            )
+        name, actions = "The target's action", actions.reshape(len(seen), -1)
+        shown = actions.squeeze(1) if actions.shape[1] == 1 else actions
+        require(np.isfinite(actions).all(axis=1), name, shown, place, "It must be finite.")
+        if not source.inferred:
+            require(terms.holds(actions), name, shown, place, f"It must lie in {terms.space}.")
+        return actions
+
+    def _probabilities(self, steps: Experience, rows: Indices) -> Matrix:
+        source, n = self._source, self._terms.n_main
+        seen = as_given(picked(steps.observations, rows), source.observation_space)
+        self._note_labels(0)
+        return probability_table(
+            "target", self._actor, seen, n, _place(steps, rows), source.inferred
+        )
+
+    def _note_labels(self, actions: object) -> None:
+        if not (labels := self._source.labels) or self.problems:
+            return
+        known, said = f"{list(labels)!r:.200}", None
+        for action in dict.fromkeys(np.ravel(np.asarray(actions, object)).tolist()):
+            if isinstance(action, str) and action.strip() not in labels:
+                said = f"The policy gave {action!r}, but the log's actions are {known}."
+            elif not isinstance(action, str) and len(labels) > 1:
+                said = (
+                    f"The policy numbers its actions, which were read as places in {known}. That "
+                    "order may not be its own: return the labels, or put numbers in the log."
+                )
+        if said:
+            self.problems.append(Problem("labels", said))
+
+
+def _place(steps: Experience, rows: Indices) -> Place:
+    """Says where in the log each of these observations is."""
+
+    def place(at: int) -> str:
+        step = np.searchsorted(steps.source, rows[at], "right") - 1
+        age = steps.age[step] + rows[at] - steps.source[step]
+        return f"{f'step {age}' if age >= 0 else 'a step'} of episode {steps.episode[step]}"
+
+    return place
+
+
+class AskedParts:
+    """A log's parts with their `means`. The first pass asks the policies, and keeps the answers."""
+
+    def __init__(self, log: Parts, policies: Sequence[ExpectedTerms]) -> None:
+        self.log, self.policies = log, policies
+        self._means: SpillList[list[Matrix]] = SpillList()
+
+    def __iter__(self) -> Iterator[Part]:
+        for index, part in enumerate(self.log):
+            if index < len(self._means):
+                part.means = self._means[index]
+            else:
+                part.means = [each.at(part.steps, self.log) for each in self.policies]
+                self._means.append(part.means)
+            yield part
+
+    def blocks(self) -> Iterator[Part]:
+        return (block for part in self for block in part.blocks())

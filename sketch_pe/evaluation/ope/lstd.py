@@ -1,0 +1,86 @@
+"""LSTD-Q for several policies at once, in two passes over a log.
+
+With f = φ(s, a), p(s) the mean of φ(s, ·) under the policy, and f₀ the mean of p at the starts:
+
+    A = Σ f(f − γ′p(s′))ᵀ + κI      θ = A⁻¹Σ f r      J = f₀ᵀθ      u = A⁻ᵀf₀
+
+Then J = Σ w r with w = fᵀu, which estimates how often the policy takes steps like each logged one.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.parallel import AsConfigured
+from sketch_pe.core.seeds import derive_seed
+from sketch_pe.evaluation.ope.actions import AskedParts
+from sketch_pe.evaluation.ope.basis import PairBasis
+from sketch_pe.evaluation.ope.diagnostics import Diagnostics
+from sketch_pe.evaluation.ope.parts import Part, added, total
+from sketch_pe.evaluation.ope.residuals import ResidualPass, StepSample
+from sketch_pe.evaluation.ope.solving import Solver
+from sketch_pe.evaluation.ope.sums import sums_of
+from sketch_pe.features.custom import CustomFeatures
+
+Result = TypeVar("Result")
+
+
+class Solution(NamedTuple):
+    """One policy's action values, by the ridge that `diagnostics` chose.
+
+    Attributes:
+        state_weights: On the state's features, the closest to p(s)ᵀθ.
+    """
+
+    theta: Vector
+    state_weights: Vector
+    diagnostics: Diagnostics
+    samples: list[StepSample]
+
+    @property
+    def held_out(self) -> Matrix | None:
+        """δ and V(s) at the log's first steps, by a θ that was fitted on other episodes."""
+        pieces = [each.held_out for each in self.samples if each.held_out is not None]
+        return np.vstack(pieces) if pieces else None
+
+
+def lstd_q(
+    parts: AskedParts,
+    basis: PairBasis,
+    gamma: float,
+    seed: int,
+    n_folds: int = 1,
+    advance: Callable[[float], None] = lambda steps: None,
+) -> list[Solution]:
+    """Each policy's solution. With two folds, each half of the episodes is also solved alone."""
+    log, policies = parts.log, range(len(parts.policies))
+    # A user's own features may not be safe to call from several threads.
+    pool = AsConfigured(threads=len(log) > 1 and not isinstance(basis.features, CustomFeatures))
+
+    def over_log(task: Callable[[Part], Result], share_of_time: float) -> Iterator[Result]:
+        for result in pool.map(partial(task, part) for part in parts):
+            advance(share_of_time * log.steps / len(log))
+            yield result
+
+    folds = total(
+        over_log(partial(sums_of, basis, gamma, n_folds, derive_seed(seed, "noise")), 0.8)
+    )
+    solver = Solver(basis, folds, log.steps, seed)
+    candidates = [solver.candidates(policy, log.n_starts) for policy in policies]
+
+    residuals, samples = None, []
+    for sums, sampled in over_log(ResidualPass.of(solver, candidates, log, gamma), 0.2):
+        residuals = added(residuals, sums)
+        samples += sampled
+    assert residuals is not None
+
+    def solution(policy: int) -> Solution:
+        found = Diagnostics(solver, log, candidates[policy], residuals[policy])
+        theta = candidates[policy].theta[:, found.index].copy()
+        weights = solver.state_weights(theta, residuals[policy].projected[:, found.index])
+        return Solution(theta, weights, found, [each[policy] for each in samples])
+
+    return [solution(policy) for policy in policies]
