@@ -1,1 +1,1 @@
-"""Whatever chooses actions, behind one face."""
+"""Whatever chooses actions, as an `Actor`. `adapting.as_actor` makes one of a user's policy."""

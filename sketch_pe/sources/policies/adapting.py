@@ -1,4 +1,4 @@
-"""From whatever a user gives as a policy to a `Actor`."""
+"""From whatever a user gives as a policy to an `Actor`."""
 
 from types import MethodType
 from typing import Any
@@ -10,14 +10,15 @@ from sketch_pe.sources.env_kinds import (
     single_action_space,
     single_space,
 )
-from sketch_pe.sources.policies.base import Actor, FunctionPolicy
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, behaviour_policy
 from sketch_pe.sources.policies.calling import is_module
-from sketch_pe.sources.policies.copying import out_of_training
-from sketch_pe.sources.policies.predicting import predicting, predicts_with_state
+from sketch_pe.sources.policies.function import FunctionActor
+from sketch_pe.sources.policies.holdings import is_model as is_model
+from sketch_pe.sources.policies.predicting import PredictorActor, predicts_with_state
 
 
-def as_actor(policy: Any, env: Any, seed: int | None, *, check: bool = True) -> Actor:
+def as_actor(policy: object, env: Any, seed: int | None, *, check: bool = True) -> Actor:
     """Whatever a user may give as a policy, for any kind of env.
 
     Given a seed, it draws nothing from the original's generators, unless they are the user's own.
@@ -29,14 +30,9 @@ def as_actor(policy: Any, env: Any, seed: int | None, *, check: bool = True) -> 
         policy = policy.acting_in(representative_env(env))
     elif not isinstance(policy, Actor):
         policy = _adapted(policy, env)
-    assert isinstance(policy, Actor)
     if check:
         policy.check_fits(env)
     return policy if seed is None else policy.seeded(derive_seed(seed, "policy"))
-
-
-def is_model(policy: object) -> bool:
-    return is_instance(policy, "stable_baselines3.common.base_class", "BaseAlgorithm")
 
 
 def _adapted(given: Any, env: Any) -> Actor:
@@ -53,11 +49,10 @@ def _adapted(given: Any, env: Any) -> Actor:
             "knows its exploration, its masks and the statistics that it was trained under."
         )
     if predicts_with_state(given) and (is_module(given) or not callable(given)):
-        return predicting(given, single_space(env), single_action_space(env))
+        return PredictorActor(given, single_space(env), single_action_space(env))
     if not callable(given):
         raise ValueError(
             "A policy is a function from observation to action, a torch module, an SB3 model, or "
             f"an object with SB3's predict(observation, state, episode_start), not {given!r}."
         )
-    function = out_of_training(given) if is_module(given) else given
-    return FunctionPolicy(function, single_action_space(env))
+    return FunctionActor(given, single_space(env), single_action_space(env))

@@ -1,22 +1,25 @@
-"""What every policy offers, and how it is run in episodes."""
+"""The one face of every policy."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
-import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
+from gymnasium.spaces import Discrete
+from gymnasium.vector import VectorEnv
+from numpy.typing import ArrayLike, NDArray
 
 from sketch_pe.core.arrays import Matrix, Vector
-from sketch_pe.core.checks import finite_array
-from sketch_pe.core.global_streams import GlobalStreams
 from sketch_pe.core.problems import Problem
-from sketch_pe.core.types import Action, Observation, Observations
+from sketch_pe.core import seeds
+from sketch_pe.core.spaces import Space
+from sketch_pe.core.types import Action, EnvLike, Observation
 from sketch_pe.envs.base import Env
-from sketch_pe.sources.policies.calling import Caller, forgetter
-from sketch_pe.sources.policies.copying import separate_copy
+from sketch_pe.sources.policies import checking
+from sketch_pe.sources.policies.checking import Place
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecEnv
 
 NO_STATE_VALUES = (
     "This policy has memory, so what it earns from a state depends on how it came there, and a "
@@ -27,72 +30,53 @@ NEEDS_EPISODES = (
     "be run through whole episodes of an env, and not be scored on another policy's steps."
 )
 
-Slots = Sequence[int] | None
+Envs: TypeAlias = Union[Sequence[Env], VectorEnv, "VecEnv"]
+# Members of a user's spaces: an array with a row for each, or a list of them.
+Batch: TypeAlias = Any
 
 
 class Actor:
-    """`policy(observation) -> action`. A batch is laid out as `Experience.observations` is."""
+    """A policy, as the rest of the package sees it.
 
-    # Whether its actions depend on the episode so far.
+    On another policy's steps, ask it for `actions`, `probabilities` or `log_prob`. To run it, take
+    `playing_in(envs)`, which has a slot for each env, and call that one's `begin` and `act`.
+
+    Attributes:
+        has_memory: Whether its actions depend on the episode so far.
+        first_action: The lowest of its actions, if they are Discrete.
+    """
+
     has_memory = False
-    # The first of its Discrete actions.
-    _start = 0
+    first_action = 0
     # Unseeded, for a policy that has generators of its own.
-    _streams = GlobalStreams(None)
+    _streams = seeds.seeded(None)
 
     def __call__(self, observation: Observation) -> Action:
         """The action at one raw observation."""
         raise NotImplementedError
 
-    def actions(self, observations: Iterable[Observation]) -> Sequence[Action] | NDArray[Any]:
+    def actions(self, observations: Batch) -> Sequence[Action] | NDArray[Any]:
         """One action for each of a sequence of observations."""
         return [self(observation) for observation in observations]
 
-    def probabilities(self, observations: Observations) -> Matrix:
-        """The chance of each Discrete action at each observation, as (n, n_actions)."""
+    def probabilities(self, observations: Batch) -> Matrix:
+        """The probability of each Discrete action at each observation, as (n, n_actions)."""
         raise ValueError(
             "This policy does not say how likely its actions are. Give it a method "
             "probabilities(observations) that returns an (n, n_actions) array."
         )
 
-    def log_prob(self, observations: Any, actions: Any) -> Vector | None:
+    def log_prob(self, observations: Batch, actions: Batch) -> Vector | None:
         """Of each action at its observation, or None if the policy cannot say.
 
         In a Box this is a density, times the mass of each coordinate that lies on a bound.
         """
         if not self.gives_probabilities:
             return None
-        table, taken = self.probabilities(observations), np.ravel(actions).astype(int) - self._start
+        table = self.probabilities(observations)
+        taken = np.ravel(actions).astype(int) - self.first_action
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(table[np.arange(len(table)), taken]))
-
-    def playing_in(self, envs: Any) -> "Players":
-        """This policy at work in a list of single envs, or in a vector env."""
-        return Players(self, envs)
-
-    def drawing(self) -> GlobalStreams:
-        """The context in which the policy's seed covers what it draws from global generators."""
-        return self._streams
-
-    def seeded(self, seed: int) -> Self:
-        """A copy with its own random stream."""
-        twin = copy.copy(self)
-        twin._seed(seed)
-        return twin
-
-    def _seed(self, seed: int | None) -> None:
-        """Start a new random stream, in objects that no copy shares."""
-
-    def check_fits(self, env: Env) -> None:
-        """Raise ValueError if this policy is known not to suit `env`."""
-
-    def problems_in(self, env: Any) -> list[Problem]:
-        """Why it may not act in this env or log as it was trained to, if there is a reason."""
-        return []
-
-    def as_trained(self) -> "Actor | None":
-        """This policy less its statistics, on what a VecNormalize returns. None if it needs raw."""
-        return None
 
     @property
     def batched(self) -> bool:
@@ -103,101 +87,125 @@ class Actor:
     def gives_probabilities(self) -> bool:
         return type(self).probabilities is not Actor.probabilities
 
+    def checked_actions(
+        self,
+        observations: Batch,
+        space: Space,
+        place: Place,
+        *,
+        labels: Sequence[str] = (),
+        open_ended: bool = False,
+        problems: list[Problem] | None = None,
+    ) -> Matrix:
+        """Its actions as rows of numbers, which lie in `space` unless that is `open_ended`.
 
-class Players:
-    """A policy at work in several envs, with a slot for whatever it must keep for each.
+        A label becomes its place in `labels`, or −1. If the actions may have been misread in that
+        way, the reason is added to `problems`. An error gives the `place` of the first bad row.
+        """
+        given = self.actions(observations)
+        checking.note_labels(given, labels, problems)
+        return checking.action_rows(given, len(observations), space, place, labels, open_ended)
 
-    Call `begin(slot)` whenever that env is reset, or is put into another state.
-    """
+    def checked_probabilities(
+        self,
+        observations: Batch,
+        space: "Discrete[Any]",
+        place: Place,
+        *,
+        role: str = "target",
+        labels: Sequence[str] = (),
+        open_ended: bool = False,
+        problems: list[Problem] | None = None,
+    ) -> Matrix:
+        """A row for each observation that sums to 1, with more columns only if `open_ended`."""
+        given, shape = self._unchecked_probabilities(observations), (len(observations), space.n)
+        checking.note_labels([0], labels, problems)
+        return checking.probability_rows(given, shape, place, role, open_ended)
 
-    def __init__(self, policy: Any, envs: Any) -> None:
-        self.policy, self.size = policy, len(envs) if isinstance(envs, Sequence) else envs.num_envs
-        # The action in slot 0. It is the policy's own method where it can be, to spare a call.
-        self.act_one: Callable[[Any], Any] = policy.__call__ if type(self) is Players else self._act
+    def _unchecked_probabilities(self, observations: Batch) -> ArrayLike:
+        return self.probabilities(observations)
+
+    def playing_in(self, envs: Envs) -> Self:
+        """This policy, with whatever it must keep for each of some envs, or of a vector env."""
+        if not self._uses_slots:
+            return self
+        playing = copy.copy(self)
+        playing.open_slots(envs)
+        return playing
 
     def begin(self, slot: int = 0) -> None:
-        """A new episode starts in this slot."""
+        """Call this whenever that slot's env is reset, or is put into another state."""
 
-    def act(self, observations: Any, slots: Slots = None) -> Any:
+    def act(self, observations: Batch, slots: Sequence[int] | None = None) -> Batch:
         """An action for each observation. They come from `slots`, by default all in order."""
-        return self._actions(observations, range(self.size) if slots is None else slots)
+        if not self._uses_slots:
+            return self.actions(observations)
+        return self._act(observations, range(len(observations)) if slots is None else slots)
 
-    def _actions(self, observations: Any, slots: Sequence[int]) -> Any:
-        return self.policy.actions(observations)
+    @property
+    def act_one(self) -> Callable[[Any], Any]:
+        """From an observation to the action in slot 0. Look it up once, before a loop."""
+        return self._act_one if self._uses_slots else self.__call__
 
-    def _act(self, observation: Any) -> Any:
-        action = self._actions([observation], [0])[0]
+    @property
+    def _uses_slots(self) -> bool:
+        """Whether it keeps or reads something for each env. If so, it defines the next two."""
+        return self.has_memory
+
+    def open_slots(self, envs: Envs) -> None:
+        """Take up these envs, in objects that no copy shares."""
+        raise NotImplementedError
+
+    def _act(self, observations: Batch, slots: Sequence[int]) -> Batch:
+        raise NotImplementedError
+
+    def _act_one(self, observation: Observation) -> Action:
+        action: Action = self._act([observation], [0])[0]
         # Envs that look their actions up in a dict cannot take an array.
         return action.item() if isinstance(action, np.generic) else action
 
+    def seeded(self, seed: int) -> Self:
+        """A copy with its own random stream."""
+        other = copy.copy(self)
+        other.reseed(seed)
+        return other
 
-class FunctionPolicy(Actor):
-    """A user's callable, with its own `actions` and `probabilities` methods if it has them.
+    def reseed(self, seed: int | None) -> None:
+        """Start a new random stream, in objects that no copy shares."""
 
-    One that has a `reset()` method has memory.
-    """
+    def drawing(self) -> seeds.seeded:
+        """The context in which the policy's seed covers what it draws from global generators."""
+        return self._streams
 
-    def __init__(self, function: Callable[[Any], Any], action_space: gym.Space[Any]) -> None:
-        self.function, self._caller = function, Caller(action_space)
-        self.has_memory = forgetter(function) is not None
-        self._start = int(np.min(getattr(action_space, "start", 0)))
+    def check_fits(self, env: EnvLike) -> None:
+        """Raise ValueError if this policy is known not to suit `env`."""
 
-    def __call__(self, observation: Any) -> Any:
-        return self._caller.action(self.function, observation)
+    def problems_in(self, env: object) -> list[Problem]:
+        """Why it may not act in this env or log as it was trained to, if there is a reason."""
+        return []
 
-    def actions(self, observations: Any) -> Any:
-        if self.has_memory:
-            raise ValueError(NEEDS_EPISODES)
-        with self._streams:
-            if method := self._offered("actions"):
-                return self._caller.without_tensors(method(observations))
-            return self._caller.actions(self.function, observations)
+    def as_trained(self) -> "Actor | None":
+        """This policy less its statistics, on what a VecNormalize returns. None if it needs raw."""
+        return None
 
-    def probabilities(self, observations: Any) -> Matrix:
-        if self.has_memory:
-            raise ValueError(NEEDS_EPISODES)
-        method = self._offered("probabilities") or super().probabilities
-        table = self._caller.without_tensors(method(observations))
-        return finite_array("The policy's probabilities", table)
+    @property
+    def reads_env(self) -> bool:
+        """Whether it looks beneath its env's wrappers, and so cannot act on stored observations."""
+        return False
 
-    def playing_in(self, envs: Any) -> Players:
-        if self.has_memory:
-            return Copies(self, envs)
-        players = Players(self, envs)
-        players.act_one = partial(self._caller.action, self.function)
-        return players
-
-    def _seed(self, seed: int | None) -> None:
-        self._streams = GlobalStreams(seed)
-
-    def as_trained(self) -> Actor:
+    @property
+    def unwrapped(self) -> Callable[..., Any]:
+        """The user's own callable, if that is all that this is. Otherwise itself."""
         return self
 
-    @property
-    def batched(self) -> bool:
-        return not self.has_memory and (self._caller.batched or bool(self._offered("actions")))
 
-    @property
-    def gives_probabilities(self) -> bool:
-        return not self.has_memory and self._offered("probabilities") is not None
-
-    def _offered(self, name: str) -> Any:
-        method = getattr(self.function, name, None)
-        return method if callable(method) else None
+def count_envs(envs: Envs) -> int:
+    return len(envs) if isinstance(envs, Sequence) else envs.num_envs
 
 
-class Copies(Players):
-    """A callable with memory. Slot 0 has the user's own, and each other slot a copy."""
+def __getattr__(name: str) -> Any:
+    if name != "FunctionPolicy":
+        raise AttributeError(name)
+    from sketch_pe.sources.policies.function import FunctionActor
 
-    def __init__(self, policy: FunctionPolicy, envs: Any) -> None:
-        super().__init__(policy, envs)
-        self._functions: dict[int, Any] = {0: policy.function}
-
-    def begin(self, slot: int = 0) -> None:
-        if slot not in self._functions:
-            self._functions[slot] = separate_copy(self.policy.function)
-        self._functions[slot].reset()
-
-    def _actions(self, observations: Any, slots: Sequence[int]) -> Any:
-        action, pairs = self.policy._caller.action, zip(slots, observations, strict=True)
-        return [action(self._functions[slot], observation) for slot, observation in pairs]
+    return FunctionActor

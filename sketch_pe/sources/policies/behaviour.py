@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import gymnasium as gym
@@ -16,11 +16,11 @@ from sketch_pe.core.types import Action, Observation, Observations
 from sketch_pe.envs import builtin, plain_builtin, wrappers_of
 from sketch_pe.envs.base import BuiltinEnv, Env, as_members
 from sketch_pe.envs.simulation import Model, explored
-from sketch_pe.sources.policies.base import Actor, Players
+from sketch_pe.sources.policies.base import Actor, Batch, Envs
 
 
 class BehaviourPolicy(Actor):
-    """A built-in env's own policy: its `behave` rule, or with chance ε a uniform action.
+    """A built-in env's own policy: its `behave` rule, or with probability ε a uniform action.
 
     Where wrappers change the observations, a call ignores its argument and reads the env beneath.
     Batches are always of the env's raw observations.
@@ -29,6 +29,7 @@ class BehaviourPolicy(Actor):
     def __init__(self, core: BuiltinEnv, seed: int | None) -> None:
         self.core, self.rng = core, generator(seed, "behaviour")
         self.watched: BuiltinEnv | None = None
+        self._in_each: list[Self] = []
         self._n_actions = int(getattr(core.action_space, "n", 0))
         self._action_shape = core.action_space.shape or (1,)
 
@@ -56,24 +57,41 @@ class BehaviourPolicy(Actor):
         if not self._n_actions:
             raise ValueError(f"Probabilities need Discrete actions, not {self.core.action_space}.")
         chosen = self._choices(observations) == np.arange(self._n_actions)
-        chances: Matrix = (1 - self.core.epsilon) * chosen + self.core.epsilon / self._n_actions
-        return chances
+        table: Matrix = (1 - self.core.epsilon) * chosen + self.core.epsilon / self._n_actions
+        return table
 
     @property
     def gives_probabilities(self) -> bool:
         return bool(self._n_actions)
 
-    def playing_in(self, envs: Any) -> Players:
-        return Watchers(self, envs) if self.watched else Players(self, envs)
+    @property
+    def reads_env(self) -> bool:
+        return self.watched is not None
 
-    def _seed(self, seed: int | None) -> None:
+    @property
+    def _uses_slots(self) -> bool:
+        return self.reads_env
+
+    def open_slots(self, envs: Envs) -> None:
+        assert isinstance(envs, Sequence)
+        self._in_each = [self.acting_in(env) for env in envs]
+
+    def _act(self, observations: Batch, slots: Sequence[int]) -> Batch:
+        return [self._in_each[slot](each) for slot, each in zip(slots, observations, strict=True)]
+
+    @property
+    def act_one(self) -> Callable[[Any], Any]:
+        return self._in_each[0].__call__ if self._in_each else self.__call__
+
+    def reseed(self, seed: int | None) -> None:
         self.rng = generator(seed, "behaviour")
 
     def acting_in(self, env: Env) -> Self:
         """This policy and its random stream, looking beneath `env`'s wrappers if it must."""
-        twin = copy.copy(self)
-        twin.watched = builtin(env) if self.suits(env) and _changes_observations(env) else None
-        return twin
+        other = copy.copy(self)
+        other.watched = builtin(env) if self.suits(env) and _changes_observations(env) else None
+        other.open_slots([])
+        return other
 
     def suits(self, env: Env) -> bool:
         core = builtin(env)
@@ -97,18 +115,6 @@ class BehaviourPolicy(Actor):
             f"The policy of {type(self.core).__name__} takes finite observations from "
             f"{self.core.observation_space}, not {given}."
         )
-
-
-class Watchers(Players):
-    """Where wrappers change the observations, each slot reads its own env."""
-
-    def __init__(self, policy: BehaviourPolicy, envs: Sequence[Env]) -> None:
-        super().__init__(policy, envs)
-        self._twins = [policy.acting_in(env) for env in envs]
-        self.act_one = self._twins[0].__call__
-
-    def _actions(self, observations: Any, slots: Sequence[int]) -> Any:
-        return [self._twins[slot](each) for slot, each in zip(slots, observations, strict=True)]
 
 
 def behaviour_policy(env: Env, *, seed: int | None = None) -> BehaviourPolicy:

@@ -1,19 +1,22 @@
 """Calling a user's policy as it wants: on one observation or a batch, on arrays or tensors."""
 
-import inspect
+import copy
 import math
 import sys
 from collections.abc import Callable, Mapping
 from itertools import chain, product
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from sketch_pe.core.global_streams import GlobalStreams
-from sketch_pe.core.spaces import ARRAY_SPACES
+from sketch_pe.core.seeds import seeded
+from sketch_pe.core.spaces import ARRAY_SPACES, Space
 from sketch_pe.sources.env_kinds import is_instance
+from sketch_pe.sources.policies.base import Batch
+
+if TYPE_CHECKING:
+    from torch.nn import Module
 
 # What a function raises when it is given its input in the wrong form.
 MISUSE = (TypeError, ValueError, LookupError, AttributeError, RuntimeError, AssertionError)
@@ -21,6 +24,8 @@ MISUSE = (TypeError, ValueError, LookupError, AttributeError, RuntimeError, Asse
 NUMBERS = (int, np.generic, float)
 # How many observations a module is tried on, before it is trusted with batches.
 BATCH_TRIALS = 32
+
+Function = Callable[..., Any]
 
 
 class Form(NamedTuple):
@@ -40,53 +45,62 @@ class Caller:
     """The first call finds the form: the first that gives one action of the space.
 
     Single observations come before batches. A function for batches fails on one observation or
-    is right, but a function for one observation can misread a batch and not fail.
+    is right, but a function for one observation can misread a batch and not fail. The function is
+    only ever given a copy of its input.
+
+    For a function that may have memory, `find_reset` gives its `reset()` if it has one. That is
+    called after each form that fails, and the function is not tried on more than it is given.
     """
 
-    def __init__(self, space: gym.Space[Any]) -> None:
+    def __init__(
+        self, space: Space, find_reset: Callable[[object], Callable[[], object] | None] | None
+    ) -> None:
         self._space, self._discrete = space, isinstance(space, Discrete)
+        self._find_reset = find_reset
         self._form: Form | None = None
+        self._is_plain = False
 
     @property
     def batched(self) -> bool:
         return self._form is not None and self._form.batch
 
-    def action(self, function: Any, observation: Any) -> Any:
-        if self._form is PLAIN:
+    def action(self, function: Function, observation: Any) -> Any:
+        if self._is_plain:
+            kind = type(observation)
+            if kind is np.ndarray:
+                observation = observation.copy()
+            elif kind is not int:
+                observation = private_copy(observation)
             action = function(observation)
             return action if isinstance(action, NUMBERS) else self._for_env(action)
         if self._form is None:
-            return self._first_action(function, observation)
+            action = self._first_action(function, observation)
+            self._is_plain = self._form == PLAIN
+            return action
         return self._for_env(_output(function, self._form, observation), self._form.batch)
 
-    def actions(self, function: Any, observations: Any) -> Any:
+    def actions(self, function: Function, observations: Batch) -> Batch:
         if self._form is None and len(observations):
-            first = self.action(function, observations[0])
+            first = private_copy(self.action(function, observations[0]))
             return [first, *self.actions(function, observations[1:])]
+        if self._is_plain:
+            # One copy of the batch is quicker than one of each row. It may reuse its output.
+            return [
+                action if isinstance(action, NUMBERS) else private_copy(self._for_env(action))
+                for action in map(function, private_copy(observations))
+            ]
         if self._form is None or not self._form.batch or not len(observations):
-            return [self.action(function, observation) for observation in observations]
-        actions = np.asarray(
-            self.without_tensors(_call(function, self._form, stacked(observations)))
-        )
-        return actions.reshape(len(observations), *self._space.shape or ()).astype(
-            self._space.dtype
-        )
+            return [private_copy(self.action(function, each)) for each in observations]
+        actions = np.asarray(without_tensors(_call(function, self._form, stacked(observations))))
+        shape = len(observations), *(self._space.shape or ())
+        return actions.reshape(shape).astype(self._space.dtype)
 
     @staticmethod
     def without_tensors(output: Any) -> Any:
-        """A torch distribution is sampled."""
-        if "torch" not in sys.modules:
-            return output
-        if is_instance(output, "torch.distributions", "Distribution"):
-            output = output.sample()
-        if isinstance(output, Mapping) and any(map(_is_torch, output.values())):
-            return {key: Caller.without_tensors(part) for key, part in output.items()}
-        if type(output) in (tuple, list) and any(map(_is_torch, output)):
-            return type(output)(map(Caller.without_tensors, output))
-        return output.numpy(force=True) if _is_torch(output) else output
+        return without_tensors(output)
 
     def _for_env(self, output: Any, is_batch: bool = False) -> Any:
-        action = output if type(output) is np.ndarray else self.without_tensors(output)
+        action = output if type(output) is np.ndarray else without_tensors(output)
         if (is_batch or action is not output) and isinstance(self._space, ARRAY_SPACES):
             action = np.asarray(action, self._space.dtype).reshape(self._space.shape or ())
         # Envs that look their actions up in a dict cannot take an array.
@@ -94,14 +108,14 @@ class Caller:
             return action.item()
         return action
 
-    def _first_action(self, function: Any, observation: Any) -> Any:
+    def _first_action(self, function: Function, observation: Any) -> Any:
         errors: dict[Form, Exception] = {}
-        misfits: dict[Form, Any] = {}
+        wrong: dict[Form, Any] = {}
         for form in map(
             Form._make, product(sorted({False, "torch" in sys.modules}), (False, True))
         ):
-            if (errors or misfits) and (forget := forgetter(function)):
-                forget()
+            if (errors or wrong) and self._find_reset and (reset := self._find_reset(function)):
+                reset()
             try:
                 output = _output(function, form, observation)
             except MISUSE as error:
@@ -110,17 +124,17 @@ class Caller:
             if _is_torch(output) and not hasattr(output, "numpy"):
                 output = output.sample()
             if self._fits(output, form):
-                self._form = PLAIN if form == PLAIN else form
+                self._form = form
                 if not form.batch and self._takes_batches_too(function, form, observation):
                     self._form = Form(form.tensors, True)
                 return self._for_env(output, form.batch)
-            misfits[form] = output
-        if PLAIN in misfits and not (self._discrete or _is_torch(misfits[PLAIN])):
+            wrong[form] = output
+        if PLAIN in wrong and not (self._discrete or _is_torch(wrong[PLAIN])):
             # The env has the last word on what it accepts.
             self._form = PLAIN
-            return misfits[PLAIN]
-        if misfits:
-            raise self._not_an_action(next(iter(misfits.values())))
+            return wrong[PLAIN]
+        if wrong:
+            raise self._not_an_action(next(iter(wrong.values())))
         first = errors.pop(Form(is_module(function), False))
         for form, other in errors.items():
             first.add_note(f"Given {form}, the policy raised {other!r}.")
@@ -130,10 +144,10 @@ class Caller:
         if not isinstance(self._space, ARRAY_SPACES):
             return not form.batch
         try:
-            action = np.asarray(self.without_tensors(output))
+            action = np.asarray(without_tensors(output))
         except ValueError:
             return False
-        # A network's scores and chances would pass for actions once they were cut to integers.
+        # A network's scores and probabilities would pass for actions once they were cut to integers.
         whole = action.dtype.kind != "f" or isinstance(self._space, Box) or not (action % 1).any()
         return (
             action.size == math.prod(self._space.shape or ())
@@ -141,13 +155,9 @@ class Caller:
             and (not form.batch or action.shape[:1] == (1,))
         )
 
-    def _takes_batches_too(self, function: Any, form: Form, observation: Any) -> bool:
+    def _takes_batches_too(self, function: Function, form: Form, observation: Any) -> bool:
         """Asked only of torch modules, where a call costs far more than a row does."""
-        if (
-            not is_module(function)
-            or forgetter(function)
-            or not isinstance(self._space, ARRAY_SPACES)
-        ):
+        if self._find_reset or not is_module(function) or not isinstance(self._space, ARRAY_SPACES):
             return False
         rng, batch = np.random.default_rng(0), Form(form.tensors, True)
         trials = [_varied(observation, rng) for _ in range(BATCH_TRIALS)]
@@ -156,8 +166,8 @@ class Caller:
         ]
 
         def outputs(given_as: Form, inputs: list[Any]) -> Any:
-            with GlobalStreams(0):
-                found = [self.without_tensors(_call(function, given_as, each)) for each in inputs]
+            with seeded(0):
+                found = [without_tensors(_call(function, given_as, each)) for each in inputs]
             return np.reshape(found, (BATCH_TRIALS, *(self._space.shape or ()))).astype(float)
 
         # On the same draws, a batch of one acts as its row does, and no row depends on another.
@@ -183,14 +193,39 @@ class Caller:
         )
 
 
-def stacked(observations: Any) -> Any:
-    """A sequence of observations in Gymnasium's batch layout."""
+def private_copy(value: Any) -> Any:
+    """A deep copy of an observation, an action or a batch, which is quick for the usual kinds."""
+    kind = type(value)
+    if kind is np.ndarray and not value.dtype.hasobject:
+        return value.copy()
+    if isinstance(value, (*NUMBERS, str)):
+        return value
+    if kind is dict:
+        return {key: private_copy(part) for key, part in value.items()}
+    return kind(map(private_copy, value)) if kind in (tuple, list) else copy.deepcopy(value)
+
+
+def without_tensors(output: Any) -> Any:
+    """A torch distribution is sampled."""
+    if "torch" not in sys.modules:
+        return output
+    if is_instance(output, "torch.distributions", "Distribution"):
+        output = output.sample()
+    if isinstance(output, Mapping) and any(map(_is_torch, output.values())):
+        return {key: without_tensors(part) for key, part in output.items()}
+    if type(output) in (tuple, list) and any(map(_is_torch, output)):
+        return type(output)(map(without_tensors, output))
+    return output.numpy(force=True) if _is_torch(output) else output
+
+
+def stacked(observations: Batch) -> Any:
+    """A copy of a sequence of observations, in Gymnasium's batch layout."""
     first = observations[0]
     if isinstance(first, Mapping):
         return {key: stacked([each[key] for each in observations]) for key in first}
     if isinstance(first, tuple):
         return tuple(map(stacked, zip(*observations, strict=True)))
-    return np.asarray(observations)
+    return np.array(observations)
 
 
 def _varied(observation: Any, rng: np.random.Generator) -> Any:
@@ -201,13 +236,13 @@ def _varied(observation: Any, rng: np.random.Generator) -> Any:
     return (observation + rng.normal(size=observation.shape)).astype(observation.dtype)
 
 
-def _output(function: Any, form: Form, observation: Any) -> Any:
+def _output(function: Function, form: Form, observation: Any) -> Any:
     return _call(function, form, stacked([observation]) if form.batch else observation)
 
 
-def _call(function: Any, form: Form, given: Any) -> Any:
+def _call(function: Function, form: Form, given: Any) -> Any:
     if not form.tensors:
-        return function(given)
+        return function(private_copy(given))
     torch = sys.modules["torch"]
     held = chain(function.parameters(), function.buffers()) if is_module(function) else ()
     like = next((each for each in held if each.is_floating_point()), torch.empty(0))
@@ -226,7 +261,7 @@ def _call(function: Any, form: Form, given: Any) -> Any:
         return function(tensors(given))
 
 
-def is_module(function: object) -> bool:
+def is_module(function: object) -> "TypeGuard[Module]":
     return is_instance(function, "torch.nn", "Module")
 
 
@@ -234,13 +269,3 @@ def _is_torch(output: object) -> bool:
     return is_instance(output, "torch", "Tensor") or is_instance(
         output, "torch.distributions", "Distribution"
     )
-
-
-def forgetter(function: object) -> Callable[[], object] | None:
-    """The `reset()` of a policy with memory."""
-    reset: Any = getattr(function, "reset", None)
-    try:
-        inspect.signature(reset).bind()
-    except (TypeError, ValueError):
-        return None
-    return reset  # type: ignore[no-any-return]

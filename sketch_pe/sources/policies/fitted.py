@@ -10,11 +10,10 @@ from sketch_pe.core.arrays import Indices, Mask, Matrix
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.spaces import Space, as_batch, batch_of_one, leaves
 from sketch_pe.core.state import Saved, State
-from sketch_pe.core.types import Observation, Observations
-from sketch_pe.envs.base import Env
+from sketch_pe.core.types import EnvLike, Observation, Observations
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
-from sketch_pe.sources.env_kinds import single_space
+from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.policies.base import Actor
 
 
@@ -33,7 +32,7 @@ class GreedyPolicy(Actor):
 
     def __init__(self, features: Features, weights: Matrix, tried: Mask, start: int) -> None:
         """`tried` marks the actions that the samples held, and `start` is the first action."""
-        self.features, self.weights, self._tried, self._start = features, weights, tried, start
+        self.features, self.weights, self._tried, self.first_action = features, weights, tried, start
         # Nothing is known of an untried action, and its Q of 0 would beat any negative value.
         self._barred = np.where(tried, 0.0, -np.inf)
 
@@ -42,7 +41,7 @@ class GreedyPolicy(Actor):
 
     def __call__(self, observation: Observation) -> int:
         rows = self.features.encode(batch_of_one(self.features.space, observation))
-        return self._start + int((rows @ self.weights + self._barred).argmax())
+        return self.first_action + int((rows @ self.weights + self._barred).argmax())
 
     def q_values(self, observations: Observations) -> Matrix:
         """Q for each of n `observations`, as (n, n_actions): −∞ for an action never tried."""
@@ -55,25 +54,25 @@ class GreedyPolicy(Actor):
 
     def actions(self, observations: Observations) -> Indices:
         """The best action for each of `observations`."""
-        return np.asarray(self._start + self.q_values(observations).argmax(axis=1))
+        return np.asarray(self.first_action + self.q_values(observations).argmax(axis=1))
 
     def probabilities(self, observations: Observations) -> Matrix:
         """A row for each of `observations`, with 1 for the best action and 0 for the others."""
-        return np.eye(len(self._tried))[self.actions(observations) - self._start]
+        return np.eye(len(self._tried))[self.actions(observations) - self.first_action]
 
-    def check_fits(self, env: Env) -> None:
-        own = Discrete(len(self._tried), start=self._start)
-        actions = action_space_of(env)
+    def check_fits(self, env: EnvLike) -> None:
+        own = Discrete(len(self._tried), start=self.first_action)
+        actions = single_action_space(env)
         alike = isinstance(actions, Discrete) and (actions.n, actions.start) == (own.n, own.start)
         if not (alike and _layout(single_space(env)) == _layout(self.features.space)):
-            raise _misfit(self.features.space, own, env)
+            raise _mismatch(self.features.space, own, env)
 
     def export(self) -> State:
         parts = {"features": self.features.export(), "weights": self.weights}
-        return parts | {"tried": self._tried, "start": self._start}
+        return parts | {"tried": self._tried, "start": self.first_action}
 
     @classmethod
-    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: object = None) -> Self:
         encoder = rebuild_features(saved.part("features"), features)
         tried = saved.array("tried", (None,), np.bool_)
         if not tried.any():
@@ -111,24 +110,19 @@ class LinearPolicy(Actor):
         """An action for each of n `observations`, as (n, m)."""
         return np.asarray(as_batch(self._space, observations) @ self.gain.T, np.float32)
 
-    def check_fits(self, env: Env) -> None:
-        (m, n), actions = self.gain.shape, action_space_of(env)
+    def check_fits(self, env: EnvLike) -> None:
+        (m, n), actions = self.gain.shape, single_action_space(env)
         if not isinstance(actions, Box) or (actions.shape, single_space(env).shape) != ((m,), (n,)):
-            raise _misfit(f"vectors of {n}", f"vectors of {m}", env)
+            raise _mismatch(f"vectors of {n}", f"vectors of {m}", env)
 
     def export(self) -> State:
         return {"gain": self.gain}
 
     @classmethod
-    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: object = None) -> Self:
         if features is not None:
             raise ValueError("The file holds a linear policy, with no features. Leave them out.")
         return cls(saved.array("gain", (None, None)))
-
-
-def action_space_of(env: Env) -> Space:
-    space: Space = getattr(env, "single_action_space", env.action_space)
-    return space
 
 
 def _layout(space: Space) -> list[Any]:
@@ -140,8 +134,8 @@ def _layout(space: Space) -> list[Any]:
         return []
 
 
-def _misfit(observations: object, actions: object, env: Env) -> ValueError:
+def _mismatch(observations: object, actions: object, env: EnvLike) -> ValueError:
     return ValueError(
         f"This policy takes observations from {observations} to actions from {actions}, but the "
-        f"env has {single_space(env)} and {action_space_of(env)}. Use the env that it was made for."
+        f"env has {single_space(env)} and {single_action_space(env)}. Use the env that it was made for."
     )

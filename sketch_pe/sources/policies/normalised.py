@@ -1,17 +1,20 @@
 """A policy that was trained under VecNormalize, on raw observations."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Dict
 
-from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import Space
-from sketch_pe.envs.base import Env
-from sketch_pe.sources.policies.base import Actor, Players
+from sketch_pe.core.types import Action, EnvLike, Observation
+from sketch_pe.sources.policies.base import Actor, Batch, Envs, count_envs
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecNormalize
 
 
 class Statistics:
@@ -22,7 +25,7 @@ class Statistics:
         lags: For a part that is stacked: how many steps old each of its entries is.
     """
 
-    def __init__(self, normaliser: Any, space: Space) -> None:
+    def __init__(self, normaliser: "VecNormalize", space: Space) -> None:
         """`space` is what the policy observes."""
         self.clip = normaliser.clip_obs
         self.moments: dict[str | None, tuple[Any, Any]] = {}
@@ -44,7 +47,7 @@ class Statistics:
                 lags = [np.full(each.mean.shape, lag) for lag in reversed(range(frames))]
                 self.lags[key] = np.concatenate(lags, axis)
 
-    def normalise(self, observations: Any, ages: Any = 0) -> Any:
+    def normalise(self, observations: Batch, ages: Indices | int = 0) -> Any:
         """A batch. `ages` counts the steps since each one's reset, and may be too low."""
         if None in self.moments:
             return self.normalise_part(None, observations, ages)
@@ -55,7 +58,7 @@ class Statistics:
         rows = enumerate(observations)
         return [each | {key: columns[key][row] for key in columns} for row, each in rows]
 
-    def normalise_part(self, key: str | None, observations: Any, ages: Any = 0) -> Any:
+    def normalise_part(self, key: str | None, observations: Batch, ages: Indices | int = 0) -> Any:
         (mean, deviation), raw = self.moments[key], finite_array("observations", observations)
         if raw.shape[1:] != mean.shape:
             raise ValueError(f"The model observes arrays of {mean.shape}, not {raw.shape[1:]}.")
@@ -70,7 +73,7 @@ class Statistics:
             parts[key] = np.where(padding, 0, parts[key] * deviation + mean)
         return parts.get(None, parts)
 
-    def _padding(self, key: str | None, batch: Any, ages: Any) -> Any:
+    def _padding(self, key: str | None, batch: Any, ages: Indices | int) -> Any:
         """VecFrameStack fills the time before a reset with zeros, which nothing normalises."""
         lags = self.lags[key]
         oldest = ((batch != 0) * lags).max(axis=tuple(range(-lags.ndim, 0)), keepdims=True)
@@ -99,37 +102,51 @@ class Normalised(Actor):
 
     def __init__(self, policy: Actor, statistics: Statistics) -> None:
         self._policy, self._statistics = policy, statistics
-        self.has_memory, self._start = policy.has_memory, policy._start
-        self._streams = policy._streams
+        self.has_memory, self.first_action = policy.has_memory, policy.first_action
+        self._streams = policy.drawing()
 
     def reset(self) -> None:
         """Forget the episode so far, where the policy is called directly."""
         getattr(self._policy, "reset", lambda: None)()
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Observation) -> Action:
         return self._policy(self._statistics.normalise([observation])[0])
 
-    def actions(self, observations: Any) -> Any:
+    def actions(self, observations: Batch) -> Batch:
         return self._policy.actions(self._statistics.normalise(observations))
 
-    def probabilities(self, observations: Any) -> Matrix:
+    def probabilities(self, observations: Batch) -> Matrix:
         return self._policy.probabilities(self._statistics.normalise(observations))
 
-    def log_prob(self, observations: Any, actions: Any) -> Vector | None:
+    def log_prob(self, observations: Batch, actions: Batch) -> Vector | None:
         return self._policy.log_prob(self._statistics.normalise(observations), actions)
 
-    def playing_in(self, envs: Any) -> Players:
-        return Normalising(self, envs)
+    @property
+    def _uses_slots(self) -> bool:
+        return True
 
-    def _seed(self, seed: int | None) -> None:
+    def open_slots(self, envs: Envs) -> None:
+        # The steps of each episode so far tell a frame that is zero from a stack's padding.
+        self._policy, self._ages = self._policy.playing_in(envs), np.zeros(count_envs(envs), int)
+
+    def begin(self, slot: int = 0) -> None:
+        self._ages[slot] = 0
+        self._policy.begin(slot)
+
+    def _act(self, observations: Batch, slots: Sequence[int]) -> Batch:
+        seen = self._statistics.normalise(observations, self._ages[list(slots)])
+        self._ages[list(slots)] += 1
+        return self._policy.act(seen, slots)
+
+    def reseed(self, seed: int | None) -> None:
         assert seed is not None
         self._policy = self._policy.seeded(seed)
-        self._streams = self._policy._streams
+        self._streams = self._policy.drawing()
 
-    def check_fits(self, env: Env) -> None:
+    def check_fits(self, env: EnvLike) -> None:
         self._policy.check_fits(env)
 
-    def problems_in(self, env: Any) -> list[Problem]:
+    def problems_in(self, env: object) -> list[Problem]:
         return self._policy.problems_in(env)
 
     def as_trained(self) -> Actor:
@@ -142,20 +159,3 @@ class Normalised(Actor):
     @property
     def gives_probabilities(self) -> bool:
         return self._policy.gives_probabilities
-
-
-class Normalising(Players):
-    """Counts each episode's steps, to tell a frame that is zero from a stack's padding."""
-
-    def __init__(self, policy: Normalised, envs: Any) -> None:
-        super().__init__(policy, envs)
-        self._inner, self._ages = policy._policy.playing_in(envs), np.zeros(self.size, int)
-
-    def begin(self, slot: int = 0) -> None:
-        self._ages[slot] = 0
-        self._inner.begin(slot)
-
-    def _actions(self, observations: Any, slots: Sequence[int]) -> Any:
-        seen = self.policy._statistics.normalise(observations, self._ages[list(slots)])
-        self._ages[list(slots)] += 1
-        return self._inner.act(seen, slots)

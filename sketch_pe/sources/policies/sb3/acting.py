@@ -1,6 +1,7 @@
-"""An SB3 model as a `Actor`."""
+"""An SB3 model as an `Actor`."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,38 +10,41 @@ from numpy.typing import NDArray
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Mask, Matrix, Vector
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import generator
-from sketch_pe.core.types import Action, Observation, Observations
-from sketch_pe.sources.policies.base import Actor, Players
+from sketch_pe.core.types import Action, EnvLike, Observation, Observations
+from sketch_pe.sources.policies.base import Actor, Batch, Envs
+from sketch_pe.sources.policies.probes import probes
 from sketch_pe.sources.policies.normalised import Normalised
 from sketch_pe.sources.policies.sb3.families import family_of, find_family, has_standard
 from sketch_pe.sources.policies.sb3.heads import Categorical, Gaussian
 from sketch_pe.sources.policies.sb3.inputs import Inputs
-from sketch_pe.sources.policies.sb3.masks import MASKED_OUT, NEEDS_MASKS, WithMasks, takes_masks
+from sketch_pe.sources.policies.sb3.masks import MASKED_OUT, NEEDS_MASKS, MaskReader, takes_masks
 from sketch_pe.sources.policies.sb3.mlp import NOT_FINITE, best_output, forward
 from sketch_pe.sources.policies.sb3.networks import network
-from sketch_pe.sources.policies.sb3.through_model import ThroughModel, modes, probes
+from sketch_pe.sources.policies.sb3.through_model import ThroughModel, modes
 
 # Drawing costs by the call, so single actions take their noise from a block of this many rows.
 NOISE_ROWS = 256
+# The most observations on which the copy is tried against the model.
+PROBES = 128
 KERNEL_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class ModelPolicy(Actor):
     """A model's policy as it was when this was made. Later training does not change it."""
 
-    def __init__(self, model: Any, deterministic: bool, inputs: Inputs, seed: int | None) -> None:
+    def __init__(self, model: BaseAlgorithm, deterministic: bool, inputs: Inputs, seed: int | None) -> None:
         family = family_of(model)
         self.deterministic = deterministic
         self._network, self._head = network(family, inputs), family.head(model)
         self._masked, self._chooses = takes_masks(model), isinstance(self._head, Categorical)
         self._direct = None if self._masked else self._network.direct
-        self._seed(seed)
+        self.reseed(seed)
 
-    def _seed(self, seed: int | None) -> None:
+    def reseed(self, seed: int | None) -> None:
         self._rng = generator(seed, "sb3")
         self._block, self._used = np.empty((0, 0)), NOISE_ROWS
 
@@ -82,11 +86,18 @@ class ModelPolicy(Actor):
         outputs = self._outputs(observations)
         return head.greedy(outputs) if self.deterministic else head.probabilities(outputs)
 
-    def _masked_actions(self, observations: Any, masks: Any) -> Any:
-        outputs = self._outputs(observations, masks)
+    @property
+    def _uses_slots(self) -> bool:
+        return self._masked
+
+    def open_slots(self, envs: Envs) -> None:
+        self._masks = MaskReader(envs)
+
+    def _act(self, observations: Batch, slots: Sequence[int]) -> Batch:
+        outputs = self._outputs(observations, self._masks(slots))
         return self._head.act(outputs, self._noise(len(outputs)))
 
-    def log_prob(self, observations: Any, actions: Any) -> Vector | None:
+    def log_prob(self, observations: Batch, actions: Batch) -> Vector | None:
         head = self._head
         is_point = isinstance(head.space, Box) and (
             self.deterministic or type(head) is not Gaussian
@@ -99,56 +110,52 @@ class ModelPolicy(Actor):
             return np.where((head.mode(outputs).reshape(rows.shape) == rows).all(1), 0.0, -np.inf)
         return head.log_probabilities(outputs, rows)
 
-    def _outputs(self, observations: Any, masks: Any = None) -> Matrix:
+    def _outputs(self, observations: Batch, masks: Mask | None = None) -> Matrix:
         if self._masked and masks is None:
             raise ValueError(NEEDS_MASKS)
         outputs = finite_array("The model's output", self._network(observations))
         return outputs if masks is None else np.where(masks, outputs, MASKED_OUT)
 
-    def _acts_as(self, model: Any) -> bool:
+    def acts_as(self, model: BaseAlgorithm) -> bool:
         """Whether it chooses as `model.predict` does, on probes. It must have no statistics."""
-        batch = probes(self._network.inputs.space)
+        batch = probes(self._network.inputs.space, PROBES)
         expected = modes(model, self._network.inputs.prepare(batch))
         return self._head.has_modes(self._network(batch), expected)
-
-    def playing_in(self, envs: Any) -> Players:
-        return WithMasks(self, envs) if self._masked else Players(self, envs)
 
     def as_trained(self) -> Self:
         if self._network.inputs.statistics is None:
             return self
-        twin = copy.copy(self)
-        twin._network, twin._direct = copy.copy(self._network), None
-        twin._network.inputs = self._network.inputs.without_statistics()
-        return twin
+        other = copy.copy(self)
+        other.drop_statistics()
+        return other
 
-    def check_fits(self, env: Any) -> None:
+    def drop_statistics(self) -> None:
+        self._network, self._direct = copy.copy(self._network), None
+        self._network.inputs = self._network.inputs.without_statistics()
+
+    def check_fits(self, env: EnvLike) -> None:
         self._network.inputs.require_fit(env)
 
-    def problems_in(self, env: Any) -> list[Problem]:
-        message = self._network.inputs.doubt_in(env)
-        return [Problem("unnormalised", message)] if message else []
+    def problems_in(self, env: object) -> list[Problem]:
+        return self._network.inputs.problems_in(env)
 
     @property
     def gives_probabilities(self) -> bool:
         return self._chooses and not self._masked
 
 
-def policy_of(model: Any, deterministic: bool, inputs: Inputs, seed: int | None) -> Actor:
+def policy_of(model: BaseAlgorithm, deterministic: bool, inputs: Inputs, seed: int | None) -> Actor:
     """Our fast copy of the model's policy if it is a true one, and otherwise the model's own."""
-    family, statistics, fast = find_family(model), inputs.statistics, None
-    if family and family.acts_as_usual():
+    family, statistics = find_family(model), inputs.statistics
+    plain: Actor | None = None
+    # An algorithm's own `predict` may differ just where no probe falls.
+    if family and family.acts_as_usual() and has_standard(model, "predict"):
         fast = ModelPolicy(model, deterministic, inputs, seed)
-        if not fast.as_trained()._acts_as(model):
-            fast = None
-    plain: Actor
-    if fast is None or not has_standard(model, "predict"):
-        # An algorithm's own `predict` may differ just where no probe falls.
-        plain = ThroughModel(model, deterministic, inputs, seed, fast and fast.as_trained())
-    elif statistics and statistics.lags:
-        plain = fast.as_trained()
-    else:
-        return fast
+        if fast.as_trained().acts_as(model):
+            if not (statistics and statistics.lags):
+                return fast
+            plain = fast.as_trained()
+    plain = plain or ThroughModel(model, deterministic, inputs, seed)
     return Normalised(plain, statistics) if statistics else plain
 
 

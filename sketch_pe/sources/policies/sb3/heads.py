@@ -67,7 +67,7 @@ class Categorical(Head):
 
 
 class EpsilonGreedy(Categorical):
-    """With chance ε, the noise is infinite on a uniformly chosen action."""
+    """With probability ε, the noise is infinite on a uniformly chosen action."""
 
     def __init__(self, space: Any, epsilon: float) -> None:
         super().__init__(space, int(space.n))
@@ -107,7 +107,7 @@ class MultiCategorical(Head):
 
 
 class Bits(Head):
-    """Each bit is set with chance sigmoid(output)."""
+    """Each bit is set with probability sigmoid(output)."""
 
     distribution = "logistic"
 

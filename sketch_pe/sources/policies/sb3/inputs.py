@@ -12,6 +12,10 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.core.private_names import last_observations, raw_observations
+from sketch_pe.core.problems import Problem
+from sketch_pe.core.types import EnvLike
+from sketch_pe.sources.policies.base import Batch
+from numpy.typing import NDArray
 from sketch_pe.core.spaces import Space, as_batch
 from sketch_pe.sources.env_kinds import normaliser_of, single_action_space, single_space
 from sketch_pe.sources.normalisers import normalises_observations
@@ -29,6 +33,9 @@ WRAPPER_MISSING = (
 # For `vec_normalize`, where the observations that will be given are normalised already.
 NO_STATISTICS = object()
 
+# A batch as SB3 lays it out.
+Prepared = NDArray[Any] | dict[str, NDArray[Any]]
+
 
 class Inputs:
     """A model's observation space, and a frozen copy of the statistics it was trained under.
@@ -38,7 +45,7 @@ class Inputs:
         reward_scale: What one of the critic's units is worth in raw reward.
     """
 
-    def __init__(self, model: Any, vec_normalize: Any) -> None:
+    def __init__(self, model: BaseAlgorithm, vec_normalize: object) -> None:
         if not isinstance(model, BaseAlgorithm):
             raise ValueError(
                 f"model must be a Stable-Baselines3 model, such as PPO.load(path), not {model!r}."
@@ -63,7 +70,7 @@ class Inputs:
         if normaliser.norm_obs:
             self.statistics = Statistics(normaliser, self.space)
 
-    def require_fit(self, env: Any) -> None:
+    def require_fit(self, env: EnvLike) -> None:
         """Arrays are checked as they come, since a vector env's wrappers may reshape them."""
         observes, acts = self.space, self._action_space
         shown, takes = single_space(env), single_action_space(env)
@@ -74,22 +81,23 @@ class Inputs:
                 f"The model observes {observes} and acts in {acts}, but the env has {shown} and "
                 f"{takes}. Use the env, and the wrappers, that it was trained with."
             )
-        if self.doubt_in(env) == WRAPPER_MISSING:
+        if self._needs_wrapper and self.problems_in(env):
             warnings.warn(WRAPPER_MISSING, UserWarning, stacklevel=1)
 
-    def doubt_in(self, env: Any) -> str | None:
+    def problems_in(self, env: object) -> list[Problem]:
         """Why this env or log may show the model observations on another scale than its own."""
         wanted = self._needs_wrapper or self._lacks_statistics
         if not wanted or normaliser_of(env) or normalises_observations(env) is not False:
-            return None
-        return WRAPPER_MISSING if self._needs_wrapper else STATISTICS_MISSING
+            return []
+        message = WRAPPER_MISSING if self._needs_wrapper else STATISTICS_MISSING
+        return [Problem("unnormalised", message)]
 
     def without_statistics(self) -> Self:
-        twin = copy.copy(self)
-        twin.statistics = None
-        return twin
+        other = copy.copy(self)
+        other.statistics = None
+        return other
 
-    def prepare(self, observations: Any) -> Any:
+    def prepare(self, observations: Batch) -> Prepared:
         """Check and normalise a batch, and stack it as SB3 does: an array, or a dict of them."""
         if not isinstance(self.space, Dict):
             return self._part(None, observations)
@@ -100,7 +108,7 @@ class Inputs:
         except (TypeError, LookupError) as error:
             raise ValueError(f"The model observes {self.space}: {error!r}.") from error
 
-    def _part(self, key: str | None, observations: Any) -> Any:
+    def _part(self, key: str | None, observations: Batch) -> Any:
         space = self.space if key is None else self.space[key]
         if is_image(space) and np.shape(observations)[1:] == _channels_last(space) != space.shape:
             observations = np.transpose(observations, (0, 3, 1, 2))

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sketch_pe.sources.env_kinds import ask_each, is_vector
-from sketch_pe.sources.policies.base import Players
+from sketch_pe.core.arrays import Mask
+from sketch_pe.sources.env_kinds import ask_each
+from sketch_pe.sources.policies.base import Envs, count_envs
 
 # The logit that MaskablePPO gives an action that is not allowed.
 MASKED_OUT = -1e8
@@ -18,26 +19,25 @@ NEEDS_MASKS = (
 )
 
 
-def takes_masks(model: Any) -> bool:
+def takes_masks(model: BaseAlgorithm) -> bool:
     return "action_masks" in inspect.signature(model.policy.predict).parameters
 
 
-class WithMasks(Players):
-    def __init__(self, policy: Any, envs: Any) -> None:
-        super().__init__(policy, envs)
+class MaskReader:
+    def __init__(self, envs: Envs) -> None:
         self._envs = envs
-        if not all(self._ask(range(self.size), "has_wrapper_attr", "action_masks")):
+        if not all(self._ask(range(count_envs(envs)), "has_wrapper_attr", "action_masks")):
             raise ValueError(
                 "The model takes action masks, but the env has no action_masks() method. Wrap it "
                 "as in training: sb3_contrib.common.wrappers.ActionMasker(env, function)."
             )
 
-    def _actions(self, observations: Any, slots: Sequence[int]) -> Any:
-        masks = np.array(self._ask(slots, "action_masks"), bool).reshape(len(slots), -1)
-        return self.policy._masked_actions(observations, masks)
+    def __call__(self, slots: Sequence[int]) -> Mask:
+        """A row for each of these envs."""
+        return np.array(self._ask(slots, "action_masks"), bool).reshape(len(slots), -1)
 
-    def _ask(self, slots: Sequence[int], method: str, *arguments: Any) -> list[Any]:
-        if not is_vector(self._envs):
+    def _ask(self, slots: Sequence[int], method: str, *arguments: str) -> list[object]:
+        if isinstance(self._envs, Sequence):
             return [self._envs[slot].get_wrapper_attr(method)(*arguments) for slot in slots]
         answers = ask_each(self._envs, method, *arguments)
         return [answers[slot] for slot in slots]

@@ -14,9 +14,10 @@ from torch import nn
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.private_names import has_forward_hooks
 from sketch_pe.core.spaces import Space, leaves
+from sketch_pe.sources.policies.base import Batch
 from sketch_pe.sources.policies.sb3 import mlp
 from sketch_pe.sources.policies.sb3.families import Family, is_standard
-from sketch_pe.sources.policies.sb3.inputs import Inputs, is_image
+from sketch_pe.sources.policies.sb3.inputs import Inputs, Prepared, is_image
 from sketch_pe.sources.policies.sb3.mlp import Layer
 
 ACTIVATIONS = {nn.Tanh: mlp.TANH, nn.ReLU: mlp.RELU}
@@ -36,7 +37,7 @@ class Compiled:
             if statistics := inputs.statistics:
                 self.direct = mlp.pack(layers, *statistics.moments[None], statistics.clip)
 
-    def __call__(self, observations: Any) -> Matrix:
+    def __call__(self, observations: Batch) -> Matrix:
         rows = _flat(self.inputs.space, self.inputs.prepare(observations))
         out = np.full((len(rows), self._width), np.nan)
         for start in range(0, len(rows), BLOCK_ROWS):
@@ -52,7 +53,7 @@ class InTorch:
         self._family = type(family)(frozen_copy(family.policy, {}))
         self.inputs, self._hidden = inputs, hidden
 
-    def __call__(self, observations: Any) -> Matrix:
+    def __call__(self, observations: Batch) -> Matrix:
         function = self._last_hidden if self._hidden else self._family.outputs
         batch = self.inputs.prepare(observations)
         return in_blocks(lambda tensors, _: function(tensors), self._family.policy, batch)
@@ -83,7 +84,7 @@ def last_linear(family: Family) -> nn.Linear:
     return [each for each in family.modules()[-1].modules() if isinstance(each, nn.Linear)][-1]
 
 
-def in_blocks(function: Callable[[Any, slice], torch.Tensor], policy: Any, batch: Any) -> Matrix:
+def in_blocks(function: Callable[[Any, slice], torch.Tensor], policy: Any, batch: Prepared) -> Matrix:
     """`function(tensors, rows)` over a prepared batch, without gradients."""
     columns = batch if isinstance(batch, dict) else {None: batch}
     n, results = len(next(iter(columns.values()))), []
@@ -133,7 +134,7 @@ def _layers(family: Family, space: Space) -> list[Layer] | None:
     return layers
 
 
-def _layer(linear: Any) -> Layer:
+def _layer(linear: nn.Linear) -> Layer:
     weights = _array(linear.weight).T
     return Layer(weights, 0 * weights[0] if linear.bias is None else _array(linear.bias))
 
@@ -153,7 +154,7 @@ def _flat(space: Space, batch: Any) -> Matrix:
     return np.ascontiguousarray(rows, np.float64)
 
 
-def frozen_copy(policy: Any, memo: dict[int, Any]) -> Any:
+def frozen_copy(policy: Any, memo: dict[int, object]) -> Any:
     """A deep copy, less the optimisers and the last step's graph, which cannot be copied."""
     values = [value for module in policy.modules() for value in vars(module).values()]
     for each in [value for value in values if isinstance(value, Distribution)]:
@@ -165,6 +166,6 @@ def frozen_copy(policy: Any, memo: dict[int, Any]) -> Any:
             memo[id(value)] = None
         elif isinstance(value, torch.Tensor) and not value.is_leaf:
             memo[id(value)] = value.detach()
-    twin = copy.deepcopy(policy, memo)
-    twin.set_training_mode(False)
-    return twin
+    frozen = copy.deepcopy(policy, memo)
+    frozen.set_training_mode(False)
+    return frozen

@@ -1,0 +1,340 @@
+"""What a user's callable holds: torch modules to put in eval mode, and state to copy."""
+
+import copy
+import dis
+import functools
+import inspect
+import io
+import sys
+import sysconfig
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from sketch_pe.core.pickling import CannotCopy, Pickled, generators_in, is_generator
+from sketch_pe.core.seeds import seeded
+from sketch_pe.sources.env_kinds import is_instance, is_vector
+from sketch_pe.sources.policies.base import Actor
+from sketch_pe.sources.policies.calling import is_module
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+# A container or an array beyond these sizes, such as a replay buffer, is not looked into.
+LARGE_LENGTH, LARGE_BYTES = 1_000, 2**20
+# Objects of these modules lead to another thread or process, which a copy would not reach.
+CONNECTIONS = frozenset(
+    "_queue asyncio concurrent multiprocessing queue socket ssl subprocess threading".split()  # noqa: SIM905
+)
+LIBRARIES = (
+    *(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[2]) + "/",
+    "<frozen",
+)
+UNSET = object()
+
+
+class Variable(NamedTuple):
+    """State that a pickle leaves out: a global of a function, or an attribute of shared code."""
+
+    owner: Any
+    name: str
+    is_global: bool = False
+
+    def get(self) -> object:
+        if self.is_global:
+            return self.owner.__globals__.get(self.name, UNSET)
+        return getattr(self.owner, self.name)
+
+    def swap(self, value: object) -> object:
+        old = self.get()
+        if not self.is_global:
+            setattr(self.owner, self.name, value)
+        elif value is UNSET:
+            self.owner.__globals__.pop(self.name, None)
+        else:
+            self.owner.__globals__[self.name] = value
+        return old
+
+
+class Holdings:
+    """What can be reached from a callable, through its state and the names that its code uses.
+
+    Attributes:
+        modules: Its torch modules.
+        generators: Those that it can draw from, but for the global ones.
+        variables: Where it can keep state outside itself.
+        is_isolated: Whether a copy can be called with no effect on the original.
+    """
+
+    def __init__(self, function: object) -> None:
+        self.modules: list[Module] = []
+        self.generators: list[object] = []
+        self.variables: list[Variable] = []
+        self.is_isolated = True
+        self._seen: dict[object, object] = {}
+        self._names: set[str] = set()
+        parts = [function]
+        while parts:
+            parts = [further for part in self._new(parts) for further in self._note(part)]
+
+    def _new(self, parts: list[object]) -> list[object]:
+        met = list(parts)
+
+        def is_left_out(part: object) -> bool:
+            met.append(part)
+            return is_shared(part) or isinstance(part, Actor)
+
+        try:
+            shared = pickled(parts, is_left_out).shared
+        except CannotCopy:
+            self.is_isolated, shared = False, []
+        self._shared = {id(part) for part in shared}
+        new = {id(part): part for part in met + shared if id(part) not in self._seen}
+        self._seen |= new.items()
+        return list(new.values())
+
+    def _note(self, part: Any) -> Iterator[object]:
+        """Yields what the pickler does not reach from this part."""
+        if is_module(part):
+            self.modules.append(part)
+        if id(part) not in self._shared and not isinstance(part, FunctionType):
+            return
+        if is_generator(part):
+            self.generators.append(part)
+        elif isinstance(part, FunctionType):
+            yield from self._note_function(part)
+        elif isinstance(part, gym.Space):
+            yield from (part.np_random, *generators_in(part))
+        elif isinstance(part, gym.Env):
+            spaces = (getattr(part, name, None) for name in ("action_space", "observation_space"))
+            yield from (part.np_random, *spaces)
+        elif is_vector(part):
+            yield from (part.action_space, getattr(part, "single_action_space", None))
+        elif is_model(part):
+            yield from (part.policy, part.action_space)
+        elif isinstance(part, type):
+            own = (each for each in part.__mro__ if _is_users(sys.modules.get(each.__module__)))
+            yield from (value for each in own for value in vars(each).values())
+        elif isinstance(part, ModuleType):
+            for name in sorted(self._names & vars(part).keys()) if _is_users(part) else ():
+                yield self._keep(Variable(part, name))
+        elif isinstance(part, property):
+            yield part.fget
+        elif isinstance(part, staticmethod | classmethod) or (
+            callable(part) and "__wrapped__" in getattr(part, "__dict__", ())
+        ):
+            yield part.__wrapped__
+        elif _is_connection(part) or (isinstance(part, Iterator) and not _is_output(part)):
+            self.is_isolated = False
+
+    def _note_function(self, function: FunctionType) -> Iterator[object]:
+        is_users = not function.__code__.co_filename.startswith(LIBRARIES)
+        if is_users:
+            used, assigned, attributes = _names_in(function.__code__)
+            self._names |= attributes
+            for name in sorted(assigned | (used & function.__globals__.keys())):
+                yield self._keep(Variable(function, name, is_global=True))
+        if id(function) not in self._shared:
+            return
+        if not is_users:
+            # A library's decorator, such as torch.no_grad().
+            yield vars(function).get("__wrapped__")
+            return
+        for name in "__defaults__", "__kwdefaults__", "__dict__":
+            if getattr(function, name):
+                yield self._keep(Variable(function, name))
+        for cell in function.__closure__ or ():
+            if cell != CellType():
+                yield self._keep(Variable(cell, "cell_contents"))
+
+    def _keep(self, variable: Variable) -> object:
+        owner, name, is_global = variable
+        value, key = variable.get(), (id(owner.__globals__ if is_global else owner), name)
+        if key not in self._seen and not isinstance(value, ModuleType | type):
+            self._seen[key] = variable
+            self.variables.append(variable)
+        return value
+
+
+class UserCallable:
+    """A user's callable, or a copy of one. Call `function` only inside this context.
+
+    There its torch modules are in eval mode, and a copy has its own values of the variables.
+    """
+
+    # The modes and variables that are switched belong to every thread.
+    _lock = threading.RLock()
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        modules: "list[Module] | None" = None,
+        values: list[tuple[Variable, object]] | None = None,
+    ) -> None:
+        self.function, self.values = function, values or []
+        if modules is None:
+            modules = Holdings(function).modules if "torch" in sys.modules else []
+        layers = {id(layer): layer for module in modules for layer in module.modules()}
+        self._training = [each for each in layers.values() if getattr(each, "training", False)]
+        self._switches = [_mode_switch(layer) for layer in self._training]
+        self._modules = modules
+        self.needs_context = bool(self._training or self.values)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Where it is loaded, its globals may be other objects, so the modules are sought again.
+        return UserCallable, (self.function, None if self._training else [], self.values)
+
+    def __enter__(self) -> Callable[..., Any]:
+        self._lock.acquire()
+        self._switch(training=False)
+        return self.function
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            self._switch(training=True)
+        finally:
+            self._lock.release()
+
+    def _switch(self, training: bool) -> None:
+        for switch in self._switches:
+            switch(training)
+        if self.values:
+            self.values = [(variable, variable.swap(value)) for variable, value in self.values]
+
+
+class Copier:
+    """Makes copies of a callable that have their own state, and share its weights and generators.
+
+    A `trial` copy writes to no open file, and has its own copies of our policies.
+
+    Raises:
+        CannotCopy: If it cannot be pickled.
+    """
+
+    def __init__(self, function: Callable[..., Any], holdings: Holdings, *, trial: bool) -> None:
+        self._holdings, self._trial = holdings, trial
+        values = [variable.get() for variable in holdings.variables]
+        self._pickled = pickled((function, holdings.modules, values), self.shares)
+
+    def shares(self, part: object) -> bool:
+        if isinstance(part, Actor):
+            return self._trial or not part.has_memory
+        return is_shared(part)
+
+    def __call__(self) -> tuple[UserCallable, list[object]]:
+        """A copy, and the parts that it has in place of those that were not pickled."""
+        parts = ((part, self._stand_in(part)) for part in self._pickled.shared)
+        stand_ins = {id(part): own for part, own in parts if own is not part}
+        function, modules, values = self._pickled.load(stand_ins)
+        variables = list(zip(self._holdings.variables, values, strict=True))
+        # It may still reach some of the original's modules, as through its class.
+        duplicate = UserCallable(function, modules + self._holdings.modules, variables)
+        return duplicate, list(stand_ins.values())
+
+    def _stand_in(self, part: object) -> object:
+        if _is_large(part):
+            return copy.copy(part)
+        if is_instance(part, "torch.jit", "ScriptModule"):
+            return copy.deepcopy(part)
+        if self._trial and isinstance(part, Actor):
+            return part.seeded(0)
+        if self._trial and _is_output(part):
+            return io.StringIO() if isinstance(part, io.TextIOBase) else io.BytesIO()
+        return part
+
+
+def pickled(thing: object, shared: Callable[[object], bool]) -> Pickled:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return Pickled(thing, shared)
+
+
+def is_model(thing: object) -> bool:
+    return is_instance(thing, "stable_baselines3.common.base_class", "BaseAlgorithm")
+
+
+def is_constant(part: object) -> bool:
+    """Whether it is weights or a whole model, which acting does not change."""
+    return (
+        is_instance(part, "torch.nn", "Parameter")
+        or is_instance(part, "stable_baselines3.common.policies", "BasePolicy")
+        or is_model(part)
+    )
+
+
+def is_shared(part: Any) -> bool:
+    """Whether a pickle leaves it out. Generators are shared, since copies would draw alike."""
+    if type(part) in (dict, list, tuple, set, deque, np.ndarray):
+        return _is_large(part)
+    if isinstance(part, FunctionType | CellType):
+        return False
+    if is_generator(part) or isinstance(part, seeded | gym.Env | gym.Space) or is_vector(part):
+        return True
+    # A copy of what closes itself when it is collected would close the original's resource.
+    if is_constant(part) or hasattr(type(part), "__del__") or _is_connection(part):
+        return True
+    try:
+        part.__reduce_ex__(5)
+    except Exception:
+        return True
+    return _is_large(part)
+
+
+def _is_large(part: object) -> bool:
+    if isinstance(part, np.ndarray):
+        return part.nbytes > LARGE_BYTES and part.flags.writeable
+    return isinstance(part, dict | list | set | deque) and len(part) > LARGE_LENGTH
+
+
+def _is_connection(part: object) -> bool:
+    return str(type(part).__module__).partition(".")[0] in CONNECTIONS
+
+
+def _is_output(part: object) -> bool:
+    return isinstance(part, io.IOBase) and not part.closed and part.writable()
+
+
+def _is_users(module: ModuleType | None) -> bool:
+    path = getattr(module, "__file__", None)
+    return not path.startswith(LIBRARIES) if path else module is sys.modules.get("__main__")
+
+
+@functools.lru_cache(1024)
+def _names_in(code: CodeType) -> tuple[set[str], set[str], set[str]]:
+    """The globals that it reads, those that it assigns, and every name that it looks up."""
+    steps = list(dis.get_instructions(code))
+    used = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    assigned = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+    found = used, assigned, set(code.co_names)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            for names, more in zip(found, _names_in(inner), strict=True):
+                names |= more
+    return found
+
+
+def _mode_switch(layer: "Module") -> Callable[[bool], object]:
+    """`layer.train`, less its walk through the children, which would cost more than a step."""
+    if "training" not in vars(layer):
+        return functools.partial(setattr, layer, "training")
+    train = type(layer).train
+    overrides = train is not sys.modules["torch.nn"].Module.train
+    if overrides and list(inspect.signature(train).parameters)[1:] == ["mode"]:
+        return functools.partial(_own_switch, layer)
+    return functools.partial(vars(layer).__setitem__, "training")
+
+
+def _own_switch(layer: "Module", training: bool) -> None:
+    """Its children are switched one by one, so that one that was in eval mode stays in it."""
+    children = [(each, each.training) for each in layer.modules() if each is not layer]
+    layer.train(training)
+    for child, mode in children:
+        child.training = mode

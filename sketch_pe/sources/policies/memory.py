@@ -1,0 +1,215 @@
+"""Finding out from what a callable does whether it has memory.
+
+It has memory if, on the same random draws, its action at an observation depends on the calls
+before it. Counters, caches and logs change its state too, but not its actions. Only copies are
+called, and every generator is put back.
+"""
+
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager, suppress
+from functools import partial
+from inspect import signature
+from types import MethodType
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sketch_pe.core.arrays import Indices, Vector
+from sketch_pe.core.pickling import checksum
+from sketch_pe.core.seeds import seeded
+from sketch_pe.core.spaces import Space
+from sketch_pe.sources.env_kinds import is_vector
+from sketch_pe.sources.policies.base import Actor, Batch
+from sketch_pe.sources.policies.calling import Caller
+from sketch_pe.sources.policies.holdings import Copier, Holdings
+
+# The lengths of the runs that are compared. Each has other draws, and the last finds slow memory.
+RUN_LENGTHS = (16,) * 12 + (300,)
+# A difference counts if it comes back this many times. Noise that no seed reaches does not.
+REPEATS = 12
+# The calls at one observation, and the shuffles of their actions, that tell noise from a pattern.
+SERIES_LENGTH, SHUFFLES = 512, 1_000
+
+
+class Trials:
+    """Runs copies of a callable on some observations.
+
+    Raises:
+        CannotCopy: If it cannot be pickled.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], holdings: Holdings, space: Space, observations: Batch
+    ) -> None:
+        self._copier = Copier(function, holdings, trial=True)
+        self._caller, self._observations = Caller(space, own_reset), observations
+        self._streams = seeded(0, generators=holdings.generators)
+        self._rng = np.random.default_rng(0)
+
+    def show_memory(self) -> bool:
+        with self._quietly():
+            if not len(self._observations) or self._is_stateless():
+                return False
+            varying: dict[int, int] = {}
+            for seed, length in enumerate(RUN_LENGTHS):
+                one, other = self._rng.integers(len(self._observations), size=(2, length))
+                # The two runs meet at some of their steps, and have other histories there.
+                meet = (self._rng.random(length) < 0.5) & (np.arange(length) > 0)
+                other[meet] = one[meet]
+                runs = [partial(self._run, order, seed) for order in (one, other)]
+                first, second = runs[0](), runs[1]()
+                if _keep_differing(runs[0], runs[1], first, second, meet):
+                    return True
+                varying |= dict.fromkeys(_varying(np.r_[one, other], np.r_[first, second]), seed)
+            return any(self._follows_a_pattern(*each) for each in list(varying.items())[:2])
+
+    def show_shared_memory(self) -> bool:
+        """Whether calls of one copy change the actions of another."""
+        if not len(self._observations):
+            return False
+        with self._quietly():
+            own, others = self._rng.integers(len(self._observations), size=(2, 16))
+
+            def run(disturbed: bool) -> Vector:
+                copy, neighbour = self._new_copy(), self._new_copy()
+                copy.forget()
+                neighbour.forget()
+                actions = []
+                for index, other in zip(own, others, strict=True):
+                    if disturbed:
+                        neighbour.act(other, 0)
+                    actions.append(copy.act(index, 0))
+                return np.array(actions)
+
+            alone, beside = partial(run, False), partial(run, True)
+            return _keep_differing(alone, beside, alone(), beside(), np.ones(len(own), bool))
+
+    def _is_stateless(self) -> bool:
+        """The quick test that most policies pass: calls change nothing that a copy holds."""
+        copy, n = self._new_copy(), len(self._observations)
+        order = np.r_[np.arange(n), np.arange(min(n, 8))[::-1]]
+        before, actions = copy.checksum(), []
+        for count, index in enumerate(order, 1):
+            actions.append(copy.act(index, 0))
+            if count in (1, len(order)) and copy.checksum() != before:
+                return False
+        return not _varying(order, np.array(actions))
+
+    def _follows_a_pattern(self, index: int, seed: int) -> bool:
+        """Whether its actions at one observation follow a clock, and are not just stored noise."""
+        order = np.full(SERIES_LENGTH, index)
+        series = self._run(order, seed)
+        varies, late = _differ(series, series[-1]), slice(SERIES_LENGTH // 2, None)
+        if varies.any() and not varies[late].any():
+            return all(not _differ(series, self._run(order, seed)).any() for _ in range(3))
+        return all(_is_correlated(self._run(order, None), self._rng) for _ in range(2))
+
+    def _run(self, order: Indices, seed: int | None) -> Vector:
+        """The actions of a new copy, with the same draws at each call unless `seed` is None."""
+        copy = self._new_copy()
+        return np.array([copy.act(index, seed) for index in order])
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        with self._streams, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+
+    def _new_copy(self) -> "_TrialCopy":
+        return _TrialCopy(self._copier, self._caller, self._observations, self._streams)
+
+
+class _TrialCopy:
+    def __init__(self, copier: Copier, caller: Caller, observations: Batch, streams: seeded):
+        (self._own, stand_ins), self._shares = copier(), copier.shares
+        self._actors = [part for part in stand_ins if isinstance(part, Actor)]
+        self._large = [part for part in stand_ins if isinstance(part, Sized)]
+        self._caller, self._observations, self._streams = caller, observations, streams
+
+    def act(self, index: int, seed: int | None) -> float:
+        """One number that stands for its action, or NaN if it has none at that observation."""
+        if seed is not None:
+            self._streams.reseed(seed)
+            for actor in self._actors:
+                actor.reseed(seed)
+        try:
+            with self._own as function:
+                action = self._caller.action(function, self._observations[index])
+        except Exception:
+            return np.nan
+        try:
+            numbers = np.asarray(action, float).ravel()
+        except (TypeError, ValueError):
+            return float(zlib.crc32(repr(action).encode()))
+        return float(numbers @ np.sqrt(np.arange(1, len(numbers) + 1)))
+
+    def forget(self) -> None:
+        with self._own as function, suppress(Exception):
+            if reset := resetter(function):
+                reset()
+
+    def checksum(self) -> bytes:
+        values, lengths = [value for _, value in self._own.values], list(map(len, self._large))
+        return checksum((self._own.function, values, lengths), self._shares)
+
+
+def own_reset(thing: object) -> Callable[[], object] | None:
+    """The `reset()` by which a policy says that it has memory."""
+    reset: Any = getattr(thing, "reset", None)
+    try:
+        signature(reset).bind()
+    except (TypeError, ValueError):
+        return None
+    return reset  # type: ignore[no-any-return]
+
+
+def resetter(function: object) -> Callable[[], object] | None:
+    """Its own `reset()`, or that of the object behind a partial function or a bound method."""
+    if isinstance(function, gym.Env) or is_vector(function):
+        return None
+    if reset := own_reset(function):
+        return reset
+    if isinstance(function, partial):
+        return resetter(function.func)
+    return resetter(function.__self__) if isinstance(function, MethodType) else None
+
+
+def _differ(one: Vector, other: Vector | float) -> Any:
+    """By more than rounding. A call that failed is no evidence."""
+    return abs(one - other) > 1e-6 + 1e-5 * abs(one)
+
+
+def _keep_differing(
+    one: Callable[[], Vector], other: Callable[[], Vector], first: Vector, second: Vector, at: Any
+) -> bool:
+    """Whether two runs, which gave `first` and `second`, differ alike every time at some step."""
+    at = at & _differ(first, second)
+    for _ in range(REPEATS):
+        if not at.any():
+            return False
+        at &= (abs(one() - first) < abs(first - second) * 1e-3) & (
+            abs(other() - second) < abs(first - second) * 1e-3
+        )
+    return bool(at.any())
+
+
+def _varying(order: Indices, actions: Vector) -> list[int]:
+    """The observations that got more than one action."""
+    _, firsts, inverse = np.unique(order, return_index=True, return_inverse=True)
+    return list(dict.fromkeys(order[_differ(actions, actions[firsts][inverse])].tolist()))
+
+
+def _is_correlated(series: Vector, rng: np.random.Generator) -> bool:
+    """Whether its greatest autocorrelation is above that of every shuffle of it."""
+    series = series[np.isfinite(series)]
+    if len(series) < 8:
+        return False
+    ranks = np.unique(series, return_inverse=True)[1].astype(float)
+    rows = np.tile(ranks - ranks.mean(), (1 + SHUFFLES, 1))
+    rows[1:] = rng.permuted(rows[1:], axis=1)
+    sums = np.fft.irfft(abs(np.fft.rfft(rows, 2 * len(series))) ** 2)[:, 1 : len(series) // 2]
+    greatest = abs(sums).max(axis=1)
+    return bool(greatest[0] > greatest[1:].max())
