@@ -9,9 +9,9 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorEnv
 from numpy.typing import ArrayLike, NDArray
 
+from sketch_pe.core import seeds
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.problems import Problem
-from sketch_pe.core import seeds
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.types import Action, EnvLike, Observation
 from sketch_pe.envs.base import Env
@@ -20,6 +20,18 @@ from sketch_pe.sources.policies.checking import Place
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
+
+    from sketch_pe.sources.policies.function import FunctionActor as FunctionPolicy
+
+    __all__ = [
+        "NEEDS_EPISODES",
+        "NO_STATE_VALUES",
+        "Actor",
+        "Batch",
+        "Envs",
+        "FunctionPolicy",
+        "count_envs",
+    ]
 
 NO_STATE_VALUES = (
     "This policy has memory, so what it earns from a state depends on how it came there, and a "

@@ -29,7 +29,7 @@ class BehaviourPolicy(Actor):
     def __init__(self, core: BuiltinEnv, seed: int | None) -> None:
         self.core, self.rng = core, generator(seed, "behaviour")
         self.watched: BuiltinEnv | None = None
-        self._in_each: list[Self] = []
+        self._in_each: list[BehaviourPolicy] = []
         self._n_actions = int(getattr(core.action_space, "n", 0))
         self._action_shape = core.action_space.shape or (1,)
 

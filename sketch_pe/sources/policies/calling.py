@@ -147,7 +147,7 @@ class Caller:
             action = np.asarray(without_tensors(output))
         except ValueError:
             return False
-        # A network's scores and probabilities would pass for actions once they were cut to integers.
+        # A network's scores would pass for actions once they were cut to integers.
         whole = action.dtype.kind != "f" or isinstance(self._space, Box) or not (action % 1).any()
         return (
             action.size == math.prod(self._space.shape or ())

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix
 from sketch_pe.core.checks import finite_array
+from sketch_pe.core.rows import Rows
 from sketch_pe.core.spaces import Space, as_batch, batch_of_one, leaves
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import EnvLike, Observation, Observations
@@ -32,7 +33,8 @@ class GreedyPolicy(Actor):
 
     def __init__(self, features: Features, weights: Matrix, tried: Mask, start: int) -> None:
         """`tried` marks the actions that the samples held, and `start` is the first action."""
-        self.features, self.weights, self._tried, self.first_action = features, weights, tried, start
+        self.features, self.weights, self._tried = features, weights, tried
+        self.first_action = self._start = start
         # Nothing is known of an untried action, and its Q of 0 would beat any negative value.
         self._barred = np.where(tried, 0.0, -np.inf)
 
@@ -42,6 +44,10 @@ class GreedyPolicy(Actor):
     def __call__(self, observation: Observation) -> int:
         rows = self.features.encode(batch_of_one(self.features.space, observation))
         return self.first_action + int((rows @ self.weights + self._barred).argmax())
+
+    def best_actions(self, rows: Rows) -> Indices:
+        """As `actions`, from the observations' features."""
+        return np.asarray(self.first_action + (rows @ self.weights + self._barred).argmax(axis=1))
 
     def q_values(self, observations: Observations) -> Matrix:
         """Q for each of n `observations`, as (n, n_actions): −∞ for an action never tried."""
@@ -137,5 +143,6 @@ def _layout(space: Space) -> list[Any]:
 def _mismatch(observations: object, actions: object, env: EnvLike) -> ValueError:
     return ValueError(
         f"This policy takes observations from {observations} to actions from {actions}, but the "
-        f"env has {single_space(env)} and {single_action_space(env)}. Use the env that it was made for."
+        f"env has {single_space(env)} and {single_action_space(env)}. "
+        "Use the env that it was made for."
     )

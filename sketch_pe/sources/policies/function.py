@@ -13,7 +13,7 @@ from sketch_pe.core.checks import finite_array
 from sketch_pe.core.pickling import CannotCopy
 from sketch_pe.core.seeds import seeded
 from sketch_pe.core.spaces import Space
-from sketch_pe.core.types import Action, Observation
+from sketch_pe.core.types import Observation
 from sketch_pe.sources.policies.base import NEEDS_EPISODES, Actor, Batch, Envs, count_envs
 from sketch_pe.sources.policies.calling import Caller, private_copy, without_tensors
 from sketch_pe.sources.policies.holdings import Copier, Holdings, UserCallable
@@ -53,6 +53,7 @@ class FunctionActor(Actor):
             holdings.is_isolated and self._shows_memory(holdings, self._probes())
         )
         self.function = function
+        self._resets = [resetter(function) if self.has_memory else None]
         self._caller = Caller(action_space, resetter if self.has_memory else None)
         # Real observations for a second trial. Seeded copies share the list, and so the trial.
         self._seen: list[Observation] = []
@@ -65,7 +66,7 @@ class FunctionActor(Actor):
     def unwrapped(self) -> Callable[..., Any]:
         return self._own.function
 
-    def __call__(self, observation: Observation) -> Action:
+    def __call__(self, observation: Observation) -> Any:
         return self._action(self._own, observation)
 
     def _action(self, own: UserCallable, observation: Observation) -> Any:
@@ -111,7 +112,7 @@ class FunctionActor(Actor):
         return method if callable(method) else None
 
     def open_slots(self, envs: Envs) -> None:
-        self._slots = [self._own]
+        self._slots, self._resets = [self._own], self._resets[:1]
         if count_envs(envs) == 1:
             return
         function, holdings = self.unwrapped, Holdings(self.unwrapped)
@@ -120,6 +121,7 @@ class FunctionActor(Actor):
                 raise CannotCopy("its copies share their memory")
             copier = Copier(function, holdings, trial=False)
             self._slots += [copier()[0] for _ in range(1, count_envs(envs))]
+            self._resets += [resetter(each.function) for each in self._slots[1:]]
         except CannotCopy as error:
             raise ValueError(
                 f"Each env needs its own copy of the policy, and {function!r} cannot be copied: "
@@ -128,10 +130,9 @@ class FunctionActor(Actor):
             ) from error
 
     def begin(self, slot: int = 0) -> None:
-        if self.has_memory:
-            with self._slots[slot] as function:
-                if reset := resetter(function):
-                    reset()
+        if self.has_memory and (reset := self._resets[slot]):
+            with self._slots[slot]:
+                reset()
 
     def _act(self, observations: Batch, slots: Sequence[int]) -> Batch:
         pairs = zip(slots, observations, strict=True)

@@ -34,7 +34,8 @@ class PredictorActor(FunctionActor):
             predicting.reset()
             for _ in range(3):
                 predicting(space.sample())
-        declares_memory = predicting.state is not None or own_reset(predictor) is not None
+            declares_memory = predicting.state is not None or own_reset(predictor) is not None
+            predicting.reset()
         super().__init__(predicting, observation_space, action_space, declares_memory)
 
     def _action(self, own: UserCallable, observation: Observation) -> Any:
@@ -70,7 +71,9 @@ class Predicting:
     def actions(self, observations: Batch) -> NDArray[Any]:
         return self._predict(observations, None, False)[0]
 
-    def _predict(self, observations: Batch, state: object, starting: bool) -> tuple[Any, object]:
+    def _predict(
+        self, observations: Batch, state: object, starting: bool
+    ) -> tuple[NDArray[Any], object]:
         batch, starts = stacked(observations), np.full(len(observations), starting)
         actions, state = self._predictor.predict(batch, state=state, episode_start=starts)
         return np.asarray(without_tensors(actions)).reshape(len(starts), *self._shape), state

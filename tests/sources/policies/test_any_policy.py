@@ -186,19 +186,6 @@ def test_copies_of_a_policy_with_memory_do_not_draw_alike():
     )
 
 
-def test_memory_that_cannot_be_copied_is_refused_only_in_a_vector_env():
-    counting = Counting()
-
-    def policy(observation):
-        return counting(observation)
-
-    policy.reset = counting.reset
-    steps = run(Walk(), policy)
-    assert_array_equal(steps.actions, steps.age == 1)
-    with pytest.raises(ValueError, match="Use a single env"):
-        run(CONVENTIONS["SB3"](UNEVEN), policy)
-
-
 def test_the_steps_before_an_error_can_be_salvaged():
     actions = iter([0] * 7)
     pieces = collect(

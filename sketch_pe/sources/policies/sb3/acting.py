@@ -16,8 +16,8 @@ from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.types import Action, EnvLike, Observation, Observations
 from sketch_pe.sources.policies.base import Actor, Batch, Envs
-from sketch_pe.sources.policies.probes import probes
 from sketch_pe.sources.policies.normalised import Normalised
+from sketch_pe.sources.policies.probes import probes
 from sketch_pe.sources.policies.sb3.families import family_of, find_family, has_standard
 from sketch_pe.sources.policies.sb3.heads import Categorical, Gaussian
 from sketch_pe.sources.policies.sb3.inputs import Inputs
@@ -36,7 +36,9 @@ KERNEL_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 class ModelPolicy(Actor):
     """A model's policy as it was when this was made. Later training does not change it."""
 
-    def __init__(self, model: BaseAlgorithm, deterministic: bool, inputs: Inputs, seed: int | None) -> None:
+    def __init__(
+        self, model: BaseAlgorithm, deterministic: bool, inputs: Inputs, seed: int | None
+    ) -> None:
         family = family_of(model)
         self.deterministic = deterministic
         self._network, self._head = network(family, inputs), family.head(model)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Dict
+from numpy.typing import NDArray
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
@@ -13,12 +14,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.core.private_names import last_observations, raw_observations
 from sketch_pe.core.problems import Problem
-from sketch_pe.core.types import EnvLike
-from sketch_pe.sources.policies.base import Batch
-from numpy.typing import NDArray
 from sketch_pe.core.spaces import Space, as_batch
+from sketch_pe.core.types import EnvLike
 from sketch_pe.sources.env_kinds import normaliser_of, single_action_space, single_space
 from sketch_pe.sources.normalisers import normalises_observations
+from sketch_pe.sources.policies.base import Batch
 from sketch_pe.sources.policies.normalised import Statistics
 
 STATISTICS_MISSING = (
@@ -108,7 +108,7 @@ class Inputs:
         except (TypeError, LookupError) as error:
             raise ValueError(f"The model observes {self.space}: {error!r}.") from error
 
-    def _part(self, key: str | None, observations: Batch) -> Any:
+    def _part(self, key: str | None, observations: Batch) -> NDArray[Any]:
         space = self.space if key is None else self.space[key]
         if is_image(space) and np.shape(observations)[1:] == _channels_last(space) != space.shape:
             observations = np.transpose(observations, (0, 3, 1, 2))
@@ -117,8 +117,8 @@ class Inputs:
         except ValueError as error:
             raise ValueError(f"The model observes {space}. {error}") from error
         if self.statistics and key in self.statistics.moments:
-            return self.statistics.normalise_part(key, batch)
-        return batch
+            batch = self.statistics.normalise_part(key, batch)
+        return np.asarray(batch)
 
 
 def was_normalised(model: BaseAlgorithm) -> bool | None:

@@ -84,7 +84,9 @@ def last_linear(family: Family) -> nn.Linear:
     return [each for each in family.modules()[-1].modules() if isinstance(each, nn.Linear)][-1]
 
 
-def in_blocks(function: Callable[[Any, slice], torch.Tensor], policy: Any, batch: Prepared) -> Matrix:
+def in_blocks(
+    function: Callable[[Any, slice], torch.Tensor], policy: Any, batch: Prepared
+) -> Matrix:
     """`function(tensors, rows)` over a prepared batch, without gradients."""
     columns = batch if isinstance(batch, dict) else {None: batch}
     n, results = len(next(iter(columns.values()))), []

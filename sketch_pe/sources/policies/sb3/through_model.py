@@ -130,7 +130,9 @@ class ThroughModel(Actor):
         if model.use_sde and not self.deterministic:
             getattr(model.policy, "actor", model.policy).reset_noise(len(starts))
         options = {} if masks is None else {"action_masks": masks}
-        actions, state = model.predict(batch, state, np.array(starts), self.deterministic, **options)
+        actions, state = model.predict(
+            batch, state, np.array(starts), self.deterministic, **options
+        )
         return actions, state
 
     def as_trained(self) -> Actor:
