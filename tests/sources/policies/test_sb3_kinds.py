@@ -219,13 +219,14 @@ def test_a_model_with_a_way_of_its_own_is_followed_in_it(name):
     assert model.policy.training
 
 
-def test_probabilities_are_given_only_where_an_algorithms_own_predict_changes_nothing():
+def test_a_model_with_its_own_predict_gives_probabilities_only_if_it_is_deterministic():
     model = OWN_WAYS["algorithm's predict"]()
-    policy, observations = sb3.policy(model), points(model)
+    observations = points(model)
+    observations[0, 0] = 0.5
     greedy = np.eye(2)[model.predict(observations, deterministic=True)[0]]
-    assert_array_equal(policy.probabilities(observations), greedy)
-    with pytest.raises(ValueError, match="changes the policy's actions"):
-        policy.probabilities([[0.5, 0, 0, 0]])
+    assert_array_equal(sb3.policy(model, deterministic=True).probabilities(observations), greedy)
+    with pytest.raises(ValueError, match="no table of their probabilities"):
+        sb3.policy(model).probabilities(observations)
 
 
 def test_a_float_image_goes_through_its_convolutions():
