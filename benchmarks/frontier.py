@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.tuned import fitted, timed, truth_of
 from benchmarks.workloads import domain, preset
 from sketch_pe.core.plotting import new_figure, save_figure
-from sketch_pe.evaluation.recipe import AGENT_NAMES
+from sketch_pe.evaluation.request import AGENT_NAMES
 from sketch_pe.experiments.reports.styles import style_of
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "frontier.png"

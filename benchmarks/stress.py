@@ -59,7 +59,7 @@ def figures():
     yield from growth("10,240 RBFs over 1,024", *(partial(run, features=each) for each in grids))
     # A dense step is 6dk + 8k² flops.
     work = (6 * 1024 * 500 + 8 * 500**2) / (6 * 1024 * 50 + 8 * 50**2)
-    sizes = (partial(run, agent_kwargs={"k": k}) for k in (50, 500))
+    sizes = (partial(run, agent="atd-l", agent_kwargs={"k": k}) for k in (50, 500))
     yield from growth("k = 500 over 50, RBFs", *sizes, work=work)
     yield from growth("80 sub-environments over 8", in_vector_env(8), in_vector_env(80))
 

@@ -122,7 +122,7 @@ def _result(entry: "Entry") -> dict[str, Any]:
     if estimate and hasattr(estimate, "choice"):
         tuned: Any = estimate
         result |= {"choice": tuned.choice._asdict(), "held_out_error": tuned.held_out_error}
-        result |= {"features": tuned._features.kind, "n_features": tuned._features.n_features}
+        result |= {"features": tuned.features.kind, "n_features": tuned.features.n_features}
     return result
 
 

@@ -67,7 +67,7 @@ class LSPIResult(Reported):
         """How many iterations gave a policy."""
         return len(self.policies)
 
-    def _saved_as(self) -> Any:
+    def saved_as(self) -> Any:
         return self.policy
 
     @property

@@ -9,12 +9,13 @@ import numpy as np
 
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.experience import Experience
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.recipe import Recipe
-from sketch_pe.evaluation.warm_up import WarmUp
+from sketch_pe.evaluation.request import Request
+from sketch_pe.evaluation.trainer import Trainer
 from sketch_pe.oracle.truth import TrueValues
-from sketch_pe.sources.base import Source
+from sketch_pe.sources.source import Source
 
 CURVE_POINTS = 20
 
@@ -56,46 +57,53 @@ class Curve:
     seconds: float = 0.0
 
     def follow(
-        self, recipe: Recipe, source: Source, checkpoints: Sequence[int], label: str | None
+        self,
+        request: Request,
+        source: Source,
+        checkpoints: Sequence[int],
+        label: str | None,
+        problems: Sequence[Problem] = (),
     ) -> Estimate:
         """Learn from `source`, with a progress bar if there is a `label`."""
-        warm_up, done = WarmUp(recipe), 0
+        trainer, done = Trainer(request, problems), 0
         # So that states which do not suit the env fail before any step is taken.
         # Only a step can show how many signals there are.
         check = self.truth.rmse if self.truth.values.ndim == 1 else self._predict
-        check(warm_up.current())
+        check(trainer.estimate())
 
         def learn(piece: Experience) -> None:
             nonlocal done
             start = time.perf_counter()
-            warm_up.learn(piece)
+            trainer.learn(piece)
             if (done := done + piece.steps) == checkpoints[-1]:
-                warm_up.finish()
-                _ = [part.agent.weights for part in warm_up.current()._parts]
+                trainer.finish()
+                _ = [feed.fit.agent.weights for feed in trainer.feeds]
             self.seconds += time.perf_counter() - start
             advance(piece.steps)
 
         with progress_bar(label or "", source.steps, label is not None) as advance:
             for steps in pauses(source, checkpoints, learn):
-                self.errors.append(self.truth.rmse(warm_up.current()))
+                self.errors.append(self.truth.rmse(trainer.estimate()))
                 self.steps.append(steps)
-        return warm_up.current()
+        return trainer.estimate()
 
-    def _predict(self, estimate: Any) -> object:
+    def _predict(self, estimate: Estimate) -> object:
         return estimate.predict(self.truth.observations)
 
 
-def learn_with_curve(recipe: Recipe, source: Source, truth: object, progress: bool) -> Estimate:
+def learn_with_curve(
+    request: Request, source: Source, truth: object, problems: Sequence[Problem]
+) -> Estimate:
     if isinstance(truth, tuple) and len(truth) == 2:
         values = finite_array("The true values", truth[1])
-        if not recipe.is_listed and (values.ndim == 0 or values.size == len(truth[0])):
+        if not request.is_listed and (values.ndim == 0 or values.size == len(truth[0])):
             values = values.reshape(-1)
         truth = TrueValues(truth[0], values, np.zeros(values.shape), method="given")
     if not isinstance(truth, TrueValues):
         raise ValueError(
             f"truth must be what true_values returns, or (observations, values), not {truth!r}."
         )
-    curve, label = Curve(truth), "Learning" if progress else None
-    estimate = curve.follow(recipe, source, curve_steps(source.steps), label)
+    curve, label = Curve(truth), "Learning" if request.progress else None
+    estimate = curve.follow(request, source, curve_steps(source.steps), label, problems)
     estimate.curve = list(zip(curve.steps, curve.errors, strict=True))
     return estimate

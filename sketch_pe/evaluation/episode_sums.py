@@ -8,6 +8,7 @@ import numpy as np
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.state import Saved, State
+from sketch_pe.core.types import Values
 
 # The rewards of older episodes are summed in this many groups, whose spread shows rare outcomes.
 GROUPS = 64
@@ -23,7 +24,7 @@ class Episode:
     start: Any
     began: int
     last: Any = None
-    reward: Any = 0.0
+    reward: Values = 0.0
     weight: float = 1.0
     steps: int = 0
 
@@ -39,11 +40,11 @@ class EpisodeSums(NamedTuple):
     n_episodes: int = 0
     mass: float = 0.0
     squares: float = 0.0
-    start_row: Any = 0.0
-    last_row: Any = 0.0
-    reward: Any = 0.0
+    start_row: Values = 0.0
+    last_row: Values = 0.0
+    reward: Values = 0.0
     weight: float = 0.0
-    groups: Any = 0.0
+    groups: Matrix = np.zeros((1, GROUPS))
 
     @property
     def effective_number(self) -> float:
@@ -64,7 +65,11 @@ class EpisodeSums(NamedTuple):
 
     def export(self, shape: tuple[int, ...]) -> State:
         """`shape` is that of one step's signals."""
-        return self._asdict() | {
+        return {
+            "n_episodes": self.n_episodes,
+            "mass": self.mass,
+            "squares": self.squares,
+            "weight": self.weight,
             "start_row": np.ravel(self.start_row),
             "last_row": np.ravel(self.last_row),
             "reward": self.reward + np.zeros(shape),
@@ -77,11 +82,8 @@ class EpisodeSums(NamedTuple):
         if any(len(row) not in (1, n_features) for row in rows):
             raise saved.error("start_row", f"does not have {n_features} features")
         n = int(saved.number("n_episodes", least=0))
-        # Before version 3 every share was 1. The newest episode's still is.
-        mass, squares = (
-            saved.number(name, least=min(n, 1)) if saved.has(name) else n
-            for name in ("mass", "squares")
-        )
+        # The newest episode has a share of 1.
+        mass, squares = (saved.number(name, least=min(n, 1)) for name in ("mass", "squares"))
         if max(squares, mass) > n:
             raise saved.error("mass", f"does not fit {n:,} episodes: {mass}")
         reward, weight = per_signal(saved, "reward", shape), saved.number("weight", least=0)
@@ -90,7 +92,7 @@ class EpisodeSums(NamedTuple):
 
 
 def summed(
-    episodes: list[Episode], shares: Vector, row_sum: Callable[[list[Any], Vector], Any]
+    episodes: list[Episode], shares: Vector, row_sum: Callable[[list[Any], Vector], Values]
 ) -> EpisodeSums:
     """`row_sum` weights the features of observations: first of the starts, then of the cut ends."""
     if not episodes:
@@ -112,5 +114,5 @@ def _dealt(rows: Matrix) -> Matrix:
     return groups.T
 
 
-def per_signal(saved: Saved, name: str, shape: tuple[int, ...]) -> Any:
+def per_signal(saved: Saved, name: str, shape: tuple[int, ...]) -> Values:
     return saved.array(name, shape) if shape else saved.number(name)

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sketch_pe.core.arrays import Vector
 from sketch_pe.core.rows import Rows, dense_rows, public_rows
+from sketch_pe.core.types import Values
 
 # In half-lives: the steps that the values are judged by, those that show whether the values lag,
 # and the age at which a step has no weight left to speak of.
@@ -26,7 +28,7 @@ class Fading(NamedTuple):
     def forgets(self) -> bool:
         return self.half_life < math.inf
 
-    def kept(self, age: Any) -> Any:
+    def kept(self, age: Values) -> Values:
         """The weight of what happened `age` steps ago."""
         return 0.5 ** (age / self.half_life)
 
@@ -39,7 +41,7 @@ class Fading(NamedTuple):
         return int(min(max(half_lives * self.half_life, FEWEST_STEPS), most))
 
 
-def have_shifted(rewards: Any) -> list[bool]:
+def have_shifted(rewards: Vector) -> list[bool]:
     """For each signal, whether its mean has lately moved. That shows well before any return does.
 
     The noise is read from successive differences, which one jump hardly raises.

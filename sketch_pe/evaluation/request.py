@@ -295,7 +295,7 @@ def _require_half_life(agent: object, options: Options, half_life: float | None)
 
 
 def half_life_of(agent: object) -> float | None:
-    return agent._half_life if isinstance(agent, Learner) else None
+    return agent.half_life if isinstance(agent, Learner) else None
 
 
 def _budget(options: Options) -> float:

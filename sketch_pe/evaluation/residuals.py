@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,25 +12,30 @@ from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import Rows, as_rows
+from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.episode_sums import summed
-from sketch_pe.evaluation.intervals import Spread
 from sketch_pe.evaluation.returns import ObservedReturns
 
-STRETCHES = 32
+# The recent steps are cut into this many folds, whose errors are taken to be independent.
+N_FOLDS = 32
 # Fewer episodes than this cannot show their own spread.
 FEW_EPISODES = 5
 # Returns that are nearly all bootstrap say nothing of the values.
 LEAST_LEVERAGE = 1e-6
-UNKNOWN = Spread(math.inf)
+# From this many episodes on, if they are mostly rewards, their returns can judge a start value.
+ENOUGH_EPISODES, ENOUGH_LEVERAGE = 10, 0.5
+# The degrees of freedom of an error whose size is borrowed from the returns of other states.
+ROUGH_DOF = 8
+UNKNOWN = Statistic.of_stderr(math.inf)
 
 
-class Misfit(NamedTuple):
+class Calibration(NamedTuple):
     """The shift and stretch of the values that would fit the returns best, on recent steps.
 
     Attributes:
         steps: How many those are.
         lowest, highest: Of the values at the states that they left.
-        shift_reach: The longer side of a 95% interval for the values' mean.
+        shift_half_width: The longer side of a 95% interval for the values' mean.
         error: The RMS of what the fit changes. The values' RMSE is at least this, but for noise.
         size, spread: The RMS and the standard deviation of the values, once fitted.
         noise: The RMS of return minus fitted value.
@@ -39,7 +44,7 @@ class Misfit(NamedTuple):
     steps: int
     lowest: float
     highest: float
-    shift_reach: float
+    shift_half_width: float
     error: float
     error_stderr: float
     size: float
@@ -47,7 +52,7 @@ class Misfit(NamedTuple):
     noise: float
 
 
-def misfits(run: Experience, values: Any, gamma: float) -> list[Misfit | None]:
+def calibrations(run: Experience, values: Vector, gamma: float) -> list[Calibration | None]:
     """For each signal, LSTD(1) on two features, 1 and V, with V's TD errors as the rewards.
 
     `values` has an entry for each of the run's observations. Off-policy the traces are Retrace's.
@@ -60,9 +65,9 @@ def misfits(run: Experience, values: Any, gamma: float) -> list[Misfit | None]:
     constant_trace = sum_behind(np.ones(run.steps), carry) * rho
     if constant_trace @ (1 - discount) < LEAST_LEVERAGE * run.steps:
         return [None] * run.n_signals
-    cuts = np.unique(np.arange(STRETCHES) * run.steps // STRETCHES)
+    cuts = np.unique(np.arange(N_FOLDS) * run.steps // N_FOLDS)
 
-    def misfit(reward: Vector, left: Vector, reached: Vector) -> Misfit:
+    def calibration(reward: Vector, left: Vector, reached: Vector) -> Calibration:
         mean, deviation = float(left.mean()), float(left.std())
         trace_rows, difference_rows = [constant_trace], [1 - discount]
         if deviation > 1e-9 * abs(mean):
@@ -76,17 +81,19 @@ def misfits(run: Experience, values: Any, gamma: float) -> list[Misfit | None]:
         errors -= change @ differences
         terms = np.add.reduceat(gain * errors, cuts, axis=1)
         error, spread = float(np.linalg.norm(change)), abs(deviation + change[1:].sum())
-        shift_reach = float(np.abs(Spread.of_terms(terms[0]).around(0.0)).max())
+        shift_half_width = float(np.abs(Statistic.of_terms(terms[0]).interval()).max())
         error_stderr = float(np.linalg.norm(change / (error or 1) @ terms))
         noise = math.sqrt(np.mean(sum_ahead(rho * errors, carry) ** 2))
         size, extent = math.hypot(mean + change[0], spread), (left.min(), left.max())
-        return Misfit(run.steps, *extent, shift_reach, error, error_stderr, size, spread, noise)
+        return Calibration(
+            run.steps, *extent, shift_half_width, error, error_stderr, size, spread, noise
+        )
 
     signals = zip(by_signal(run.reward), by_signal(values), strict=True)
-    return [misfit(reward[order], own[source], own[source + 1]) for reward, own in signals]
+    return [calibration(reward[order], own[source], own[source + 1]) for reward, own in signals]
 
 
-def by_signal(array: Any) -> Matrix:
+def by_signal(array: Vector) -> Matrix:
     """A row for each signal, from an array with a column for each of several."""
     return np.atleast_2d(np.transpose(array))
 
@@ -98,11 +105,9 @@ class Starts(NamedTuple):
         n_episodes: How many episodes began, or under a half-life, how many they are worth.
         row: The mean of their features.
         difference: That, less the mean weighted features of the states where returns were cut.
-        value: The mean of their learned values.
-        sampling: The error in that from the starts being a sample.
-        gap: The mean return less `value`. A cut return is completed as if V were off by this too.
-        gap_error: The error in that.
-        return_error: The error in `value + gap`.
+        learned: The mean of their learned values, whose error is that the starts are a sample.
+        returned: Their mean return. A cut return is completed as if V were off by `gap` too.
+        gap: `returned` less `learned`.
         leverage: The share of the returns that is rewards, and not V where they were cut.
     """
 
@@ -110,16 +115,18 @@ class Starts(NamedTuple):
     n_episodes: float
     row: Vector
     difference: Vector
-    value: float
-    sampling: Spread
-    gap: float = 0.0
-    gap_error: Spread = UNKNOWN
-    return_error: Spread = UNKNOWN
+    learned: Statistic
+    returned: Statistic
+    gap: Statistic = UNKNOWN
     leverage: float = 0.0
+
+    @property
+    def can_judge(self) -> bool:
+        return self.n_episodes >= ENOUGH_EPISODES and self.leverage >= ENOUGH_LEVERAGE
 
 
 def starts(
-    returns: ObservedReturns, values_of: Callable[[Rows], Any], noises: Sequence[float]
+    returns: ObservedReturns, values_of: Callable[[Rows], Vector], noises: Sequence[float]
 ) -> list[Starts]:
     """For each signal, or none if no episode began.
 
@@ -147,34 +154,35 @@ def starts(
     def start(signal: int) -> Starts:
         (value, tail), first, noise = means[signal].tolist(), firsts[signal], noises[signal]
         if leverage < LEAST_LEVERAGE:
-            return Starts(signal, n, rows[0], difference, value, Spread())
+            return Starts(signal, n, rows[0], difference, Statistic(value), UNKNOWN.at(value))
         gap = float(np.ravel(totals.reward)[signal] / mass + tail - value) / leverage
         gaps = (seen[signal] - first - gap * (1 - weights)) / leverage
         sampling, gap_error, return_error = (
             _of_mean(each, shares, n) for each in (first, gaps, first + gaps)
         )
         if n < FEW_EPISODES and noise:
-            gap_error = Spread.of_variance(max((noise / leverage) ** 2 / n, gap_error.variance), 8)
+            stderr = max(noise / leverage / math.sqrt(n), gap_error.stderr)
+            gap_error = Statistic.of_stderr(stderr, ROUGH_DOF)
             return_error = gap_error.plus(sampling)
         if returns.older.mass:
             # What is rare may be missing from the latest episodes.
             counts, rewards = returns.older.groups[[0, 1 + signal]]
             terms = (rewards - counts * rewards.sum() / counts.sum())[counts > 0]
-            older = Spread.of_terms(terms / math.sqrt(older_squares) / leverage)
+            older = Statistic.of_terms(terms / math.sqrt(older_squares) / leverage)
             if older.variance > 2 * return_error.variance:
                 gap_error = return_error = older
-        errors = gap_error, return_error
-        return Starts(signal, n, rows[0], difference, value, sampling, gap, *errors, leverage)
+        found = sampling.at(value), return_error.at(value + gap), gap_error.at(gap)
+        return Starts(signal, n, rows[0], difference, *found, leverage)
 
     return [start(signal) for signal in range(len(noises))]
 
 
-def _of_mean(sample: Vector, shares: Vector, n: float) -> Spread:
+def _of_mean(sample: Vector, shares: Vector, n: float) -> Statistic:
     """The error in a mean that is worth n episodes, of which `sample` holds some."""
     if len(sample) < 2 or not shares @ shares:
-        return Spread()
+        return Statistic()
     deviations = sample - shares @ sample / shares.sum()
-    return Spread.of_terms(shares * deviations / math.sqrt(n * (shares @ shares)))
+    return Statistic.of_terms(shares * deviations / math.sqrt(n * (shares @ shares)))
 
 
 @kernel

@@ -13,6 +13,7 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import Rows, SparseRows, public_rows
 from sketch_pe.core.state import Saved, State
+from sketch_pe.core.types import Values
 from sketch_pe.evaluation.episode_sums import Episode, EpisodeSums, per_signal, summed
 from sketch_pe.evaluation.fading import FORGOTTEN, RECENT, Fading
 from sketch_pe.sources.steps import Steps
@@ -44,12 +45,19 @@ class Seen(NamedTuple):
     horizons: float
     ends: bool
 
+    @property
+    def never_ends(self) -> bool:
+        return self.gamma == 1 and not self.ends and self.least < self.most
+
 
 class ObservedReturns:
     """Takes a run's steps in any pieces, from any number of sub-environments.
 
     Attributes:
         endings: How many episodes have terminated, each weighted as `fading` says.
+        least, most: Each signal's range, weighted so too, and taking in 0.
+        newest: How many of the `steps` came before the newest episode began.
+        pieces: The latest steps, kept whole.
         older: The sums of the episodes that are no longer kept whole.
         unnoted: Where whoever learns a step at a time leaves them, to be noted together.
     """
@@ -60,16 +68,16 @@ class ObservedReturns:
         self.encode, self.block_rows, self.gamma = encode, block_rows, gamma
         self.fading, self.older, self.is_sparse = fading, EpisodeSums(), False
         self.endings: float = 0
-        self._least: Any = 0.0
-        self._most: Any = 0.0
+        self.least: Values = 0.0
+        self.most: Values = 0.0
         self.unnoted: Steps | None = None
         self._waiting: list[Experience] = []
-        self._recent: deque[Experience] = deque()
+        self.pieces: deque[Experience] = deque()
         self._open: dict[int, Episode] = {}
         self._closed: list[Episode] = []
-        self._n_waiting = self._n_recent = self._steps = 0
+        self._n_waiting = self._n_recent = self.steps = 0
         # Episodes' shares are reckoned from when the newest began, so that they never all vanish.
-        self._newest = 0
+        self.newest = 0
 
     def note(self, experience: Experience) -> None:
         self._take_unnoted()
@@ -98,34 +106,34 @@ class ObservedReturns:
         room = max(room, FEWEST_KEPT)
         self._keep_recent(run, self.fading.steps_in(RECENT, min(room, RECENT_STEPS)))
         self._follow_episodes(run)
-        self._steps += run.steps
+        self.steps += run.steps
         self._retire_episodes(min(room // 4, RECENT_EPISODES))
 
     def _note_range(self, run: Experience) -> None:
-        reward, ended = run.reward.T, run.terminated
+        reward, ended = run.reward.T, run.terminated.astype(float)
         if self.fading.forgets:
             kept = self.fading.kept(np.arange(run.steps)[::-1])
             reward, ended = reward * kept, ended * kept
         self._extend_range(run.steps, reward.min(axis=-1), reward.max(axis=-1), ended.sum().item())
 
-    def _extend_range(self, steps: int, least: Any, most: Any, endings: float) -> None:
+    def _extend_range(self, steps: int, least: Values, most: Values, endings: float) -> None:
         kept = self.fading.kept(steps)
-        self._least = np.minimum(kept * self._least, least)
-        self._most = np.maximum(kept * self._most, most)
+        self.least = np.minimum(kept * self.least, least)
+        self.most = np.maximum(kept * self.most, most)
         self.endings = kept * self.endings + endings
 
     def _keep_recent(self, run: Experience, most: int) -> None:
         if run.steps > most:
             run = Experience.concatenate([run.last(most)])
-        self._recent.append(run)
+        self.pieces.append(run)
         self._n_recent += run.steps
-        while self._n_recent - self._recent[0].steps >= most:
-            self._n_recent -= self._recent.popleft().steps
+        while self._n_recent - self.pieces[0].steps >= most:
+            self._n_recent -= self.pieces.popleft().steps
 
     def _follow_episodes(self, run: Experience) -> None:
         discount, rho = run.discount(self.gamma), np.ones(run.steps) if run.rho is None else run.rho
         breaks = np.flatnonzero((np.diff(run.episode) != 0) | (np.diff(run.age) != 1)) + 1
-        factors, newest = np.empty(run.steps), self._newest
+        factors, newest = np.empty(run.steps), self.newest
         for start, stop in pairwise([0, *breaks.tolist(), run.steps]):
             number, age = run.episode.item(start), run.age.item(start)
             episode = self._open.pop(number, None)
@@ -133,7 +141,7 @@ class ObservedReturns:
                 self._closed.append(episode)
                 episode = None
             if age == 0:
-                newest = self._steps + start
+                newest = self.steps + start
                 episode = Episode(_own(run.observations[run.source[start]]), newest)
             if episode is None:
                 continue
@@ -150,8 +158,8 @@ class ObservedReturns:
         self._reckon_from(newest)
 
     def _reckon_from(self, newest: int) -> None:
-        self.older = self.older.faded(self.fading.kept(newest - self._newest))
-        self._newest = newest
+        self.older = self.older.faded(self.fading.kept(newest - self.newest))
+        self.newest = newest
 
     def _retire_episodes(self, most: int) -> None:
         # An episode that its env was reset out of never closes by itself.
@@ -164,13 +172,13 @@ class ObservedReturns:
     def seen(self, recent: Experience | None = None) -> list[Seen]:
         """For each signal. Its range takes in the `recent` steps at their full size."""
         self.catch_up()
-        least, most, fading = self._least, self._most, self.fading
+        least, most, fading = self.least, self.most, self.fading
         if recent is not None and fading.forgets:
             least = np.minimum(least, recent.reward.min(axis=0))
             most = np.maximum(most, recent.reward.max(axis=0))
-        steps = fading.remembered(self._steps)
+        steps = fading.remembered(self.steps)
         # The weights sum to less than the steps that they are worth, by this factor.
-        endings = min(self.endings * 2 / (1 + fading.kept(self._steps)), steps)
+        endings = min(self.endings * 2 / (1 + fading.kept(self.steps)), steps)
         horizons = endings + (1 - self.gamma) * (steps - endings)
         ranges = zip(np.ravel(least).tolist(), np.ravel(most).tolist(), strict=True)
         return [
@@ -179,9 +187,9 @@ class ObservedReturns:
 
     def recent(self) -> Experience | None:
         self.catch_up()
-        if not self._recent:
+        if not self.pieces:
             return None
-        run = Experience.concatenate(self._recent)
+        run = Experience.concatenate(self.pieces)
         return run.last(self.fading.steps_in(RECENT, run.steps))
 
     def episodes(self) -> list[Episode]:
@@ -190,11 +198,11 @@ class ObservedReturns:
         return [*self._closed, *self._open.values()]
 
     def shares(self, episodes: list[Episode]) -> Vector:
-        ages = self._newest - np.array([each.began for each in episodes])
+        ages = self.newest - np.array([each.began for each in episodes])
         return np.asarray(self.fading.kept(ages))
 
     def half_lives_since_a_start(self) -> float:
-        return (self._steps - self._newest) / self.fading.half_life
+        return (self.steps - self.newest) / self.fading.half_life
 
     def row_sum(
         self, observations: list[Any], weights: Vector, show: Callable[[Rows], None] | None = None
@@ -211,29 +219,33 @@ class ObservedReturns:
 
     def merge(self, other: "ObservedReturns") -> None:
         mine, theirs = self.episodes(), other.episodes()
-        theirs = [replace(each, began=each.began + self._steps) for each in theirs]
+        theirs = [replace(each, began=each.began + self.steps) for each in theirs]
         if theirs or other.older.n_episodes:
-            self._reckon_from(self._steps + other._newest)
+            self._reckon_from(self.steps + other.newest)
         self._closed, self._open, self.older = mine + theirs, {}, self.older.plus(other.older)
-        self._extend_range(other._steps, other._least, other._most, other.endings)
-        self._steps += other._steps
-        if other._recent:
-            self._recent, self._n_recent = other._recent.copy(), other._n_recent
+        self._extend_range(other.steps, other.least, other.most, other.endings)
+        self.steps += other.steps
+        if other.pieces:
+            self.pieces = other.pieces.copy()
+            self._n_recent = sum(each.steps for each in self.pieces)
 
     def export(self, shape: tuple[int, ...]) -> State:
         """Sums alone, and no observation. `shape` is that of one step's signals."""
         episodes, zeros = self.episodes(), np.zeros(shape)
         totals = self.older.plus(summed(episodes, self.shares(episodes), self.row_sum))
-        facts = {"least": self._least + zeros, "most": self._most + zeros}
-        return totals.export(shape) | facts | {"endings": self.endings, "newest": self._newest}
+        facts = {"least": self.least + zeros, "most": self.most + zeros}
+        return totals.export(shape) | facts | {"endings": self.endings, "newest": self.newest}
 
     def restore(self, saved: Saved, steps: int, n_features: int, shape: tuple[int, ...]) -> None:
-        self._least, self._most = (per_signal(saved, name, shape) for name in ("least", "most"))
-        self.endings, self._steps = saved.number("endings", least=0), steps
-        self._newest = (
-            min(int(saved.number("newest", least=0)), steps) if saved.has("newest") else 0
-        )
+        self.least, self.most = (per_signal(saved, name, shape) for name in ("least", "most"))
+        self.endings, self.steps = saved.number("endings", least=0), steps
+        self.newest = min(int(saved.number("newest", least=0)), steps)
         self.older = EpisodeSums.rebuild(saved, n_features, shape)
+
+
+def no_returns() -> State:
+    """What `ObservedReturns.export` gives for one signal, before any step."""
+    return EpisodeSums().export(()) | {"least": 0.0, "most": 0.0, "endings": 0, "newest": 0}
 
 
 def batch_of(observations: list[Any]) -> Any:

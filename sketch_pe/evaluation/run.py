@@ -2,29 +2,28 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.base import Agent
-from sketch_pe.core.checks import canonical_name
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.types import EnvLike, FeaturesLike, Observations, Options, PolicyLike
 from sketch_pe.evaluation.curve import learn_with_curve
 from sketch_pe.evaluation.episodic.run import evaluate_episodes
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.off_policy import off_policy_options
 from sketch_pe.evaluation.ope.run import evaluate_actions
-from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe, is_list
-from sketch_pe.evaluation.request import AGENT_NAMES, AUTO, Request
-from sketch_pe.evaluation.warm_up import learn_from
+from sketch_pe.evaluation.request import Request
+from sketch_pe.evaluation.trainer import train
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import representative_env, single_action_space, single_space
 from sketch_pe.sources.logs.log import Log
-from sketch_pe.sources.opening import actor_for, is_log, open_source, reader_of
-from sketch_pe.sources.policies.base import NO_STATE_VALUES
+from sketch_pe.sources.opening import actor_for, is_log, reader_of
+from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor
 from sketch_pe.sources.signals import Signals, SignalsLike
+from sketch_pe.sources.source import Source
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -70,7 +69,7 @@ def evaluate(
             whole of a log.
         agent: A learner's name, or an instance, which is updated in place. By default, or with
             "auto", the learner and its settings are chosen from the data.
-        agent_kwargs: Options for a learner given by name. With no name they are ATD-L's.
+        agent_kwargs: Options for the learner that `agent` names.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
             By default a named learner gets the env's preset, and otherwise they too are chosen.
         truth: What `true_values` gave, or (observations, values), to get the result's `curve`.
@@ -85,104 +84,98 @@ def evaluate(
         >>> round(spe.evaluate(env, lambda state: 2, gamma=0.9, steps=500).value(0), 1)
         1.0
     """
-    if not is_log(env):
-        single_space(env)  # This refuses what is no env, before anything is asked of it.
-    learner = {"agent": agent, "agent_kwargs": agent_kwargs, "features": features}
-    by_actions = needs_action_values(env, policy, behaviour, agent, agent_kwargs, episodic)
-    if truth is not None and (by_actions or episodic):
-        raise ValueError(
-            "truth= gives no curve with episodic=True, or where action values are fitted to "
-            "another policy's steps. Leave it out, and score the result with TrueValues.rmse."
-        )
-    if by_actions or episodic:
-        _refuse_online_options(gamma, signals, half_life, episodic)
-    if by_actions:
-        run: Any = {"gamma": gamma, "steps": steps, "seed": seed, "progress": progress}
-        request = Request(env, episodic=episodic, **run | learner)
-        logger = None if behaviour is None else actor_for(behaviour, env)
-        return _warned(evaluate_actions(env, actor_for(policy, env), request, logger))
-    if episodic:
-        if is_log(env):
-            raise ValueError("On a log, episodic=True needs a policy to score.")
-        gamma = cast(float | None, gamma)
-        return _warned(evaluate_episodes(env, policy, gamma, steps, seed, progress, learner))
-    source = open_source(env, policy, behaviour, steps, seed, Signals(signals))
-    for each in features if is_list(features) else [features]:
-        source.check_features(each)
-    if source.off_policy:
-        agent = DEFAULT_AGENT if agent is None else agent
-        agent_kwargs = off_policy_options(agent, agent_kwargs)
-    recipe = Recipe(
-        source.env,
-        several=True,
+    request = Request(
+        env,
         gamma=gamma,
+        episodic=episodic,
+        steps=steps,
+        signals=signals,
         half_life=half_life,
         agent=agent,
         agent_kwargs=agent_kwargs,
         features=features,
         seed=seed,
+        progress=progress,
+        several=True,
     )
-    if source.repeatable and not isinstance(agent, str | None):
+    actor = None if policy is None and is_log(env) else actor_for(policy, env)
+    followed = None if behaviour is None else actor_for(behaviour, env)
+    estimate = estimate_policy(env, actor, request, followed, truth)
+    if problem := estimate.problem:
+        warnings.warn(problem, RuntimeWarning, stacklevel=2)
+    return estimate
+
+
+def estimate_policy(
+    env: object,
+    actor: Actor | None,
+    request: Request,
+    behaviour: Actor | None = None,
+    truth: object = None,
+) -> Estimate:
+    """Pick the estimator, and run it. It warns of none of the estimate's `problems`.
+
+    On a log, an `actor` of None stands for the policy that made it.
+    """
+    by_actions = _needs_action_values(env, actor, behaviour, request)
+    if truth is not None and (by_actions or request.episodic):
+        raise ValueError(
+            "truth= gives no curve with episodic=True, or where action values are fitted to "
+            "another policy's steps. Leave it out, and score the result with TrueValues.rmse."
+        )
+    if by_actions:
+        if request.online_options:
+            raise ValueError(
+                "Action values, by which a policy is scored from another's steps, do not take "
+                f"{request.online_options}. Where the actions are discrete and have probabilities, "
+                "name a learner such as agent='lstd', which weights the steps by them."
+            )
+        assert actor is not None
+        return evaluate_actions(env, actor, request, behaviour)
+    if request.episodic:
+        if is_log(env):
+            raise ValueError("On a log, episodic=True needs a policy to score.")
+        learner = {name: getattr(request, name) for name in ("agent", "agent_kwargs", "features")}
+        learner = learner if request.names_learner else {}
+        return evaluate_episodes(
+            env, actor, request.gamma, request.steps, request.seed, request.progress, learner
+        )
+    return _learn_state_values(env, actor, behaviour, request, truth)
+
+
+def _needs_action_values(
+    env: object, actor: Actor | None, behaviour: Actor | None, request: Request
+) -> bool:
+    """Whether one policy is scored from another's steps, and not by a learner weighted by ρ."""
+    log = reader_of(env)
+    if (actor if log else behaviour) is None:
+        return False
+    if request.episodic:
+        return True
+    if not log and encoder_of(representative_env(env), single_space(env)):
+        return False
+    if request.is_auto or not isinstance(single_action_space(log.env if log else env), Discrete):
+        return True
+    return not (behaviour.gives_probabilities if behaviour else log and log.has_probabilities)
+
+
+def _learn_state_values(
+    env: object, actor: Actor | None, behaviour: Actor | None, request: Request, truth: object
+) -> Estimate:
+    signals = Signals(request.signals)
+    source = Source.scoring(
+        env, actor, behaviour, steps=request.steps, seed=request.seed, signals=signals
+    )
+    if source.off_policy:
+        request = request.off_policy(source.env)
+    elif not source.log and source.env is not env:
+        # The steps are taken beneath a normaliser, whose space may be another.
+        request = request.changed(source.env)
+    if source.repeatable and not isinstance(request.agent, str):
         # The caller keeps this agent, so a bad row must be found before it learns anything.
         for _ in source:
             pass
+    problems = source.problems + [Problem("has_memory", NO_STATE_VALUES)] * source.has_memory
     if truth is None:
-        estimate = learn_from(recipe, source, source.steps, progress)
-    else:
-        estimate = learn_with_curve(recipe, source, truth, progress)
-    if caveat := " ".join(filter(None, [source.doubt, NO_STATE_VALUES * source.remembers])):
-        for part in estimate._parts:
-            part._caveat = caveat
-    return _warned(estimate)
-
-
-def needs_action_values(
-    env: Any, policy: Any, behaviour: Any, agent: Any, options: Any, episodic: bool
-) -> bool:
-    """Whether one policy is scored from another's steps, and not by a learner weighted by ρ."""
-    if policy is None if is_log(env) else behaviour is None:
-        return False
-    if episodic:
-        return True
-    if not is_log(env) and encoder_of(representative_env(env), single_space(env)):
-        return False
-    if _is_left_to_us(agent, options):
-        return True
-    log = reader_of(env)
-    spaces = log.env if log else env
-    if not isinstance(single_action_space(spaces), Discrete):
-        return True
-    if behaviour is None:
-        return not (log and log.has_probabilities)
-    return not actor_for(behaviour, env).gives_probabilities
-
-
-def _is_left_to_us(agent: Any, options: Any) -> bool:
-    if agent is None:
-        return not options
-    return isinstance(agent, str) and canonical_name("agent", agent, AGENT_NAMES) == AUTO
-
-
-def _refuse_online_options(
-    gamma: object, signals: object, half_life: object, episodic: bool
-) -> None:
-    given = {
-        "a list of gammas": is_list(gamma),
-        "signals=": signals is not None,
-        "half_life=": half_life is not None,
-    }
-    if not (names := " or ".join(name for name, is_given in given.items() if is_given)):
-        return
-    if episodic:
-        raise ValueError(f"episodic=True does not take {names}. Leave one of them out.")
-    raise ValueError(
-        f"Action values, by which a policy is scored from another's steps, do not take {names}. "
-        "Where the actions are discrete and have probabilities, name a learner such as "
-        "agent='lstd', which weights the steps by them."
-    )
-
-
-def _warned(estimate: Estimate) -> Estimate:
-    if problem := estimate.problem:
-        warnings.warn(problem, RuntimeWarning, stacklevel=3)
-    return estimate
+        return train(request, source, source.steps, problems)
+    return learn_with_curve(request, source, truth, problems)

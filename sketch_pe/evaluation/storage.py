@@ -18,9 +18,10 @@ from sketch_pe.core.types import FeaturesLike
 from sketch_pe.evaluation.comparison.results import Comparison
 from sketch_pe.evaluation.episodic.estimate import EpisodicEstimate
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.gammas import GammaEstimates
+from sketch_pe.evaluation.fit import Fit, LearnedFit, same_features
+from sketch_pe.evaluation.old_files import upgraded
 from sketch_pe.evaluation.ope.result import LogEstimate
-from sketch_pe.evaluation.tuning.result import TunedEstimate
+from sketch_pe.evaluation.tuning.result import TunedEstimate, TunedFit
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
@@ -32,24 +33,44 @@ ARRAY = "$array"
 Loaded: TypeAlias = "Estimate | Learner | Features | GreedyPolicy | LinearPolicy | Any"
 
 
-class Kind(NamedTuple):
+class SavedKind(NamedTuple):
     """A class with an `export` method, and how to rebuild one given a user's own features."""
 
     holds: type
     rebuild: Callable[[Saved, Any], Any]
 
 
+def _rebuild_gammas(saved: Saved, features: Any) -> Estimate:
+    listed = saved.part("parts")
+    fits: list[Fit] = []
+    for at in range(max(len(saved.value("parts", dict)), 1)):
+        state = listed.part(str(at))
+        own = features[at] if isinstance(features, list | tuple) else features
+        fits.append((TunedFit if state.has("choice") else LearnedFit).rebuild(state, own))
+        first, values = fits[0].values, fits[at].values
+        if fits[at].signal_shape != fits[0].signal_shape or (
+            values.features.space != first.features.space
+        ):
+            raise listed.error(str(at), "has other signals or observations than the first")
+        if own is features and same_features(first, values):
+            values.features = first.features
+    return Estimate(fits)
+
+
+# A subclass is listed after its parent.
 KINDS = {
-    "estimate": Kind(Estimate, Estimate.rebuild),
-    "tuned-estimate": Kind(TunedEstimate, TunedEstimate.rebuild),
-    "gamma-estimates": Kind(GammaEstimates, GammaEstimates.rebuild),
-    "episodic-estimate": Kind(EpisodicEstimate, EpisodicEstimate.rebuild),
-    "comparison": Kind(Comparison, Comparison.rebuild),
-    "log-estimate": Kind(LogEstimate, LogEstimate.rebuild),
-    "agent": Kind(Learner, lambda saved, features: rebuild_agent(saved)),
-    "features": Kind(Features, rebuild_features),
-    "greedy-policy": Kind(GreedyPolicy, GreedyPolicy.rebuild),
-    "linear-policy": Kind(LinearPolicy, LinearPolicy.rebuild),
+    "gamma-estimates": SavedKind(Estimate, _rebuild_gammas),
+    "estimate": SavedKind(Estimate, lambda *saved: Estimate(LearnedFit.rebuild(*saved))),
+    "tuned-estimate": SavedKind(
+        TunedEstimate, lambda *saved: TunedEstimate(TunedFit.rebuild(*saved))
+    ),
+    "episodic-estimate": SavedKind(EpisodicEstimate, EpisodicEstimate.rebuild),
+    "comparison": SavedKind(Comparison, Comparison.rebuild),
+    "log-estimate": SavedKind(LogEstimate, LogEstimate.rebuild),
+    "agent": SavedKind(Learner, lambda saved, features: rebuild_agent(saved)),
+    "features": SavedKind(Features, rebuild_features),
+    "greedy-policy": SavedKind(GreedyPolicy, GreedyPolicy.rebuild),
+    "linear-policy": SavedKind(LinearPolicy, LinearPolicy.rebuild),
 }
 
 
@@ -63,10 +84,11 @@ def save(path: str | os.PathLike[str], item: object, /) -> None:
     Example:
         >>> spe.save("learner.npz", spe.TD(3))
     """
-    if hasattr(item, "_saved_as"):
-        item = item._saved_as()
-    # The last match, so that a subclass may be listed after its parent.
+    if hasattr(item, "saved_as"):
+        item = item.saved_as()
     kinds = [name for name, kind in KINDS.items() if isinstance(item, kind.holds)]
+    if isinstance(item, Estimate) and isinstance(item.gamma, list):
+        kinds = ["gamma-estimates"]
     if not kinds:
         raise ValueError(
             "save(path, item) takes a result, an evaluator, a built-in learner, a feature map or "
@@ -101,7 +123,8 @@ def load(path: str | os.PathLike[str], /, *, features: FeaturesLike | None = Non
             arrays = _read_arrays(file)
             header = _header(arrays)
             kind = choose("kind of saved object", header.get("kind"), KINDS)
-            return kind.rebuild(Saved(_with_arrays(header, arrays)).part("state"), features)
+            state = Saved(_with_arrays(header, arrays)).value("state", dict)
+            return kind.rebuild(Saved(upgraded(state, header["version"]), "state."), features)
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise ValueError(f"Cannot load {os.fspath(path)!r}. {error}") from error
 

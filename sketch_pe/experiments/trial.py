@@ -71,7 +71,9 @@ class Trial:
             curve = Curve(self.truth)
             self._load_kernels(recipe)
             try:
-                estimate = curve.follow(recipe, self._source(self.steps), checkpoints, recipe.agent)
+                estimate = curve.follow(
+                    recipe.request, self._source(self.steps), checkpoints, recipe.agent
+                )
                 self.entries.append(Entry(recipe.agent, curve, estimate, estimate.problem))
             except DivergenceError as error:
                 self.entries.append(Entry(recipe.agent, curve, None, str(error)))

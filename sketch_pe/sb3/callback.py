@@ -113,7 +113,10 @@ class SketchedValueCallback(BaseCallback):
         window, self.estimate = Experience.concatenate(self._recorder.segments()), None
         try:
             estimate = self._learned_from(window)
-            problem, impossible = estimate.problem, estimate._assessment().impossible
+            problem, impossible = (
+                estimate.problem,
+                any(each.code == "impossible" for each in estimate.problems),
+            )
         except DivergenceError as error:
             problem, impossible = str(error), True
         if impossible:

@@ -14,7 +14,7 @@ from sketch_pe.core.private_names import record_arguments
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.types import Action, EnvLike, FeaturesLike, Observation, Options
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.recipe import DEFAULT_AGENT, Recipe
+from sketch_pe.evaluation.request import SKETCHED, Request
 from sketch_pe.sources.env_kinds import is_vec_env, is_vector
 from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.signals import SignalsLike
@@ -56,7 +56,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
     """
 
     # The oracle may leave this wrapper out of its copies.
-    _only_watches = True
+    only_watches = _only_watches = True
 
     def __new__(cls, env: EnvLike | None = None, **options: object) -> Self:
         if not is_vector(env):
@@ -66,7 +66,8 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
             from sketch_pe.wrappers.vec_env import VecEnvEvaluator
 
             kind = VecEnvEvaluator
-        return cast(Self, kind(env, Recipe(env, several=True, **cast(Any, options))))
+        given: dict[str, Any] = {"agent": SKETCHED} | options
+        return cast(Self, kind(env, Request(env, several=True, **given)))
 
     def __init__(
         self,
@@ -75,7 +76,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         gamma: float | Sequence[float] | None = None,
         signals: SignalsLike | None = None,
         half_life: float | None = None,
-        agent: str | Agent = DEFAULT_AGENT,
+        agent: str | Agent = SKETCHED,
         agent_kwargs: Options | None = None,
         features: FeaturesLike | None = None,
         seed: int | None = None,
@@ -91,11 +92,11 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
             # Drawn now, so that a wrapper rebuilt from the spec has these features and this sketch.
             "seed": derive_seed(None) if seed is None else seed,
         }
-        recipe = Recipe(env, several=True, agent=agent, **options)
+        request = Request(env, several=True, agent=agent, **options)
         kept = agent if isinstance(agent, str) else Pristine(copy.deepcopy(agent))
         record_arguments(self, agent=kept, **options)
         gym.Wrapper.__init__(self, cast(Env, env))
-        self._set_up(recipe, Recorder)
+        self._set_up(request, Recorder)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -112,9 +113,9 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
 
 
 class VectorEvaluator(Evaluator, VectorWrapper):
-    def __init__(self, env: Any, recipe: Recipe) -> None:
+    def __init__(self, env: Any, request: Request) -> None:
         VectorWrapper.__init__(self, env)
-        self._set_up(recipe, partial(VectorRecorder, env))
+        self._set_up(request, partial(VectorRecorder, env))
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         # Read first, as the env takes the mask out of the options.

@@ -15,7 +15,8 @@ from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.spaces import Space, limits
 from sketch_pe.core.types import Observation, Values
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.gammas import GammaEstimates
+from sketch_pe.evaluation.feed import Feed
+from sketch_pe.evaluation.trainer import Trainer
 from sketch_pe.sources.observations import is_short
 from sketch_pe.sources.steps import Steps
 
@@ -33,28 +34,30 @@ class OnlineReader:
     Any thread may call it.
     """
 
-    def __init__(self, estimate: Estimate, recorder: Steps) -> None:
-        """The estimate must have learned a step already."""
-        self.estimate, self._waiting, self._room = estimate, recorder.waiting, 0
-        space, encoding = recorder.space, None
+    def __init__(self, trainer: Trainer, estimate: Estimate, recorder: Steps) -> None:
+        """`estimate` is the trainer's current one, and must have learned a step already."""
+        self.estimate, self._feeds = estimate, trainer.feeds
+        self._waiting, self._room = recorder.waiting, 0
+        space, encoding, fits = recorder.space, None, [feed.fit for feed in self._feeds]
+        features, is_listed = fits[0].values.features, isinstance(estimate.gamma, list)
         if _is_few_numbers(space) and all(
-            isinstance(part._learner, Learner) and part._features is estimate._features
-            for part in estimate._parts
+            isinstance(fit.learner, Learner) and fit.values.features is features for fit in fits
         ):
             point = np.clip(0.0, *limits(space))[None]
-            encoding = estimate._features.encoding(point)
+            encoding = features.encoding(point)
         self._is_able = encoding is not None
         # A second lock would be a twentieth of a step, so the learner's serves where there is one.
-        self._lock = estimate._lock
-        if self._is_able and not isinstance(estimate, GammaEstimates):
-            self._lock = cast(Learner, estimate._learner)._lock
+        self._lock = trainer.lock
+        if self._is_able and not is_listed:
+            self._lock = cast(Learner, fits[0].learner).lock
         if encoding is None:
             return
         x_next, self.encode = encoding
-        x, self._x, self._x_next = _twin(x_next)
+        x, self._x, self._x_next = _copied(x_next)
         self._place = partial(Struct(f"{point.size}d").pack_into, point.data, 0)
         self._is_scalar, self._reached = isinstance(space, Discrete), None
-        self._learn = _learning(estimate, x, x_next, space)
+        learn_by = {feed: _learning(feed, x, x_next, space) for feed in self._feeds}
+        self._learn = _for_each_gamma(trainer, learn_by) if is_listed else learn_by[self._feeds[0]]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the wrapper makes its own."""
@@ -62,7 +65,7 @@ class OnlineReader:
 
     def allow(self, steps: int, drafted: Steps | None = None) -> None:
         """It may take so many more steps. It leaves them in `drafted` too, if that is given."""
-        is_able = self._is_able and not any(part._after_gap for part in self.estimate._parts)
+        is_able = self._is_able and not any(feed.after_gap for feed in self._feeds)
         with self._lock:
             self._room, self._drafted = steps if is_able else 0, drafted
 
@@ -105,25 +108,23 @@ class OnlineReader:
     def _stop_at_gap(self) -> None:
         """A step may be lost, and no trace may cross where it was."""
         self._room, self._reached = 0, None
-        for part in self.estimate._parts:
-            part._after_gap = True
+        for feed in self._feeds:
+            feed.after_gap = True
 
 
-def _twin(row: Rows) -> tuple[Rows, memoryview, memoryview]:
+def _copied(row: Rows) -> tuple[Rows, memoryview, memoryview]:
     """A copy of a row, and the bytes of the copy and of the row that encoding changes."""
     if isinstance(row, SparseRows):
         ones, columns, start, stop = row.parts
         own = columns.copy()
         return SparseRows(ones, own, start, stop, row.shape[1]), own.data, columns.data
-    twin = row.copy()
-    return twin, twin.data.cast("B"), row.data.cast("B")
+    dense = row.copy()
+    return dense, dense.data.cast("B"), row.data.cast("B")
 
 
-def _learning(estimate: Estimate, x: Rows, x_next: Rows, space: Space) -> Learn:
-    if isinstance(estimate, GammaEstimates):
-        return _learning_each_gamma(estimate, x, x_next, space)
-    returns, gamma = estimate._returns, estimate.gamma
-    stepper = cast(Learner, estimate._learner)._stepper(x, x_next)
+def _learning(feed: Feed, x: Rows, x_next: Rows, space: Space) -> Learn:
+    fit = feed.fit
+    returns, gamma, stepper = fit.returns, fit.gamma, cast(Learner, fit.learner).stepper(x, x_next)
     returns.unnoted = returns.unnoted or Steps(space)
     unnoted = returns.unnoted.waiting
 
@@ -133,25 +134,23 @@ def _learning(estimate: Estimate, x: Rows, x_next: Rows, space: Space) -> Learn:
         try:
             value = stepper.advance(reward, 0.0 if terminated else gamma, first)
         except DivergenceError as error:
-            estimate._explain(error)
+            feed.explain(error)
             raise
-        estimate.steps += 1
+        fit.steps += 1
         return value
 
     return learn
 
 
-def _learning_each_gamma(estimate: GammaEstimates, x: Rows, x_next: Rows, space: Space) -> Learn:
-    learn_by = {part: _learning(part, x, x_next, space) for part in estimate._parts}
-
+def _for_each_gamma(trainer: Trainer, learn_by: dict[Feed, Learn]) -> Learn:
     def learn(step: tuple[Any, ...]) -> Values:
         values: list[Values] = []
 
-        def learn_one(part: Estimate) -> None:
-            with cast(Learner, part._learner)._lock:
-                values.append(learn_by[part](step))
+        def learn_one(feed: Feed) -> None:
+            with cast(Learner, feed.fit.learner).lock:
+                values.append(learn_by[feed](step))
 
-        estimate._for_each(learn_one)
+        trainer.for_each_gamma(learn_one)
         return np.array(values)
 
     return learn

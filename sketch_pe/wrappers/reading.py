@@ -7,11 +7,10 @@ from typing import Any, cast
 
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.locks import Lock
 from sketch_pe.core.types import Observation, Observations, Values
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.recipe import Recipe
-from sketch_pe.evaluation.warm_up import WarmUp
+from sketch_pe.evaluation.request import Request
+from sketch_pe.evaluation.trainer import Trainer
 from sketch_pe.features.base import FeatureMap
 from sketch_pe.sources.normalisers import moving_normalisers
 from sketch_pe.sources.recorder import Recorder
@@ -26,15 +25,15 @@ FIRST_CHECK_STEPS = 1000
 class Evaluator:
     """Steps wait in a buffer, and every read learns from them first. Any thread may read."""
 
-    def _set_up(self, recipe: Recipe, make_recorder: Callable[..., Any]) -> None:
-        self._warm_up, self._next_check = WarmUp(recipe), FIRST_CHECK_STEPS
-        signals = Signals(recipe.signals, self._warm_up.expect_signals)
-        self._recorder = make_recorder(recipe.space, signals=signals, keeps_actions=False)
-        self.gamma, self._is_encoded = recipe.gamma, recipe.decode is not None
+    def _set_up(self, request: Request, make_recorder: Callable[..., Any]) -> None:
+        self._trainer, self._next_check = Trainer(request), FIRST_CHECK_STEPS
+        signals = Signals(request.signals, self._trainer.expect_signals)
+        self._recorder = make_recorder(request.space, signals=signals, keeps_actions=False)
+        self.gamma, self._is_encoded = self._trainer.estimate().gamma, request.decode is not None
         self._online: OnlineReader | None = None
-        self._drafted = Steps(recipe.space)
+        self._drafted = Steps(request.space)
         # A step takes it only when the buffer is full.
-        self._lock = Lock()
+        self._lock = self._trainer.lock
         if names := " and ".join(moving_normalisers(self)):
             warnings.warn(
                 f"SketchedEvaluator is above {names}, so it learns from a scale that may keep "
@@ -55,20 +54,20 @@ class Evaluator:
             if self._online:
                 self._online.allow(0)
             for experience in self._drafted.segments():
-                self._warm_up.hold_drafted(experience)
+                self._trainer.hold_drafted(experience)
             for experience in self._recorder.segments():
-                self._warm_up.learn(experience)
+                self._trainer.learn(experience)
 
     def close(self, **options: object) -> None:
         """Leave nothing unlearned in an agent that the user holds, and close the env."""
         try:
             with self._lock:
                 self._flush()
-                self._warm_up.finish()
+                self._trainer.finish()
         finally:
             cast(Any, super()).close(**options)
 
-    def _saved_as(self) -> Estimate:
+    def saved_as(self) -> Estimate:
         return self.estimate
 
     @property
@@ -78,7 +77,7 @@ class Evaluator:
             if self._online and self._online.has_caught_up():
                 return self._online.estimate
             self._flush()
-            estimate = self._warm_up.current()
+            estimate = self._trainer.estimate()
             if estimate.steps >= self._next_check:
                 # Only as the steps double, so that reading after each one stays cheap.
                 self._next_check = 2 * estimate.steps
@@ -92,11 +91,11 @@ class Evaluator:
         if not estimate.steps or self._is_encoded or not isinstance(self._recorder, Recorder):
             return
         if self._online is None or self._online.estimate is not estimate:
-            self._online = OnlineReader(estimate, self._recorder)
+            self._online = OnlineReader(self._trainer, estimate, self._recorder)
         room = min(
-            self._warm_up.room, self._next_check - estimate.steps - 1, self._recorder.capacity
+            self._trainer.room, self._next_check - estimate.steps - 1, self._recorder.capacity
         )
-        self._online.allow(int(room), self._drafted if self._warm_up.room < math.inf else None)
+        self._online.allow(int(room), self._drafted if self._trainer.room < math.inf else None)
 
     @property
     def agent(self) -> Agent:

@@ -5,14 +5,14 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
-from sketch_pe.evaluation.recipe import Recipe
+from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.env_kinds import normaliser_of
 from sketch_pe.sources.vector import VectorRecorder
 from sketch_pe.wrappers.reading import Evaluator
 
 
 class VecEnvEvaluator(Evaluator, VecEnvWrapper):
-    def __init__(self, env: Any, recipe: Recipe) -> None:
+    def __init__(self, env: Any, request: Request) -> None:
         if normaliser_of(env) is not None:
             raise ValueError(
                 "VecNormalize keeps changing the scale of rewards and observations, so values "
@@ -20,7 +20,7 @@ class VecEnvEvaluator(Evaluator, VecEnvWrapper):
                 "VecNormalize(SketchedEvaluator(venv, gamma=...))."
             )
         VecEnvWrapper.__init__(self, env)
-        self._set_up(recipe, partial(VectorRecorder, env))
+        self._set_up(request, partial(VectorRecorder, env))
         self._actions = None
 
     def reset(self) -> Any:

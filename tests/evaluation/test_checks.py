@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import sketch_pe as spe
+from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation import returns
-from sketch_pe.evaluation.intervals import Spread
 from sketch_pe.sources.collect import collect
 from tests.support.ring import Ring
 from tests.support.toy_envs import drive, stay
@@ -56,15 +56,15 @@ def test_the_interval_is_that_of_the_episodes_returns(kept, monkeypatch):
     (run,) = collect(env, stay, steps=4000, seed=0)
     steps = 1 + np.flatnonzero(run.terminated)[-1]
     seen = np.bincount(np.cumsum(run.first[:steps]) - 1, run.reward[:steps])
-    reach = stats.t.ppf(0.975, len(seen) - 1) * stats.sem(seen)
+    half_width = stats.t.ppf(0.975, len(seen) - 1) * stats.sem(seen)
     low, high = told(env, env.values(1), 1, steps=steps).interval
-    assert (low + high) / 2 == pytest.approx(seen.mean(), abs=reach / (10 if kept > 8 else 1))
-    assert (high - low) / 2 == pytest.approx(reach, rel=0.06 if kept > 8 else 0.8)
+    assert (low + high) / 2 == pytest.approx(seen.mean(), abs=half_width / (10 if kept > 8 else 1))
+    assert (high - low) / 2 == pytest.approx(half_width, rel=0.06 if kept > 8 else 0.8)
 
 
 def test_intervals_for_a_rare_outcome_hold_it():
     draws = np.random.default_rng(0).random((2000, 400)) < 0.01
-    ends = [Spread.of_terms((row - row.mean()) / 400).around(row.mean()) for row in draws]
+    ends = [Statistic.of_terms((row - row.mean()) / 400, row.mean()).interval() for row in draws]
     assert 0.94 < np.mean([low < 0.01 < high for low, high in ends]) < 0.99
 
 

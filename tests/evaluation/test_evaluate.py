@@ -12,8 +12,8 @@ from scipy import sparse
 
 import sketch_pe as spe
 from sketch_pe.agents import AGENTS
-from sketch_pe.evaluation.recipe import Recipe
-from sketch_pe.evaluation.warm_up import WARM_UP_STEPS, WarmUp
+from sketch_pe.evaluation.request import Request
+from sketch_pe.evaluation.trainer import WARM_UP_STEPS, Trainer
 from sketch_pe.sources.collect import collect
 from tests.support.toy_envs import Drift, counter, drive, stay
 
@@ -145,12 +145,12 @@ def test_images_and_text_ask_for_features_and_take_any_callable(space, observe, 
 @pytest.mark.parametrize("features", [None, "tiles"])
 def test_chunking_does_not_change_the_weights(features):
     def weights(size):
-        warm_up = WarmUp(Recipe(Drift(), gamma=0.9, features=features, seed=0))
+        trainer = Trainer(Request(Drift(), gamma=0.9, agent="atd-l", features=features, seed=0))
         for experience in collect(
             Drift(), stay, steps=WARM_UP_STEPS + 99, seed=0, chunk_steps=size
         ):
-            warm_up.learn(experience)
-        return warm_up.current().agent.weights
+            trainer.learn(experience)
+        return trainer.estimate().agent.weights
 
     assert_allclose(weights(37), weights(10_000), atol=1e-6)
 

@@ -88,7 +88,7 @@ def _items():
         if not (path := FOLDER / f"features-{name}.csv").exists():
             np.savetxt(path, dense(features(probes)), fmt="%.15g", delimiter=",")
     for name, features in (("estimate", None), ("estimate-own-features", own_features)):
-        options = {"agent_kwargs": ESTIMATE_OPTIONS, "features": features}
+        options = {"agent": "atd-l", "agent_kwargs": ESTIMATE_OPTIONS, "features": features}
         yield name, spe.evaluate(counter(9, end=6), stay, gamma=0.9, steps=16, **options)
 
 

@@ -16,8 +16,8 @@ import sketch_pe as spe
 from sketch_pe.agents import AGENTS, make_agent
 from sketch_pe.agents.engine import curvature
 from sketch_pe.agents.engine.stepper import Stepper
-from sketch_pe.evaluation import warm_up
-from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation import trainer
+from sketch_pe.evaluation.feed import Feed
 from sketch_pe.sources import recorder, vector
 from tests.support.reading import COSINES, GAMMA, TILES, Logged, drift, reader, teach
 from tests.support.toy_envs import Drift, counter, drive
@@ -47,7 +47,7 @@ def assert_reads_follow(agent, features, logged, steps, every=1):
 def ordinary_steps(monkeypatch):
     """Counts the steps that reach a learner as blocks, and as single rows that are not fused."""
     counts = {"blocks": 0, "rows": 0}
-    learn, advance = Estimate.learn, Stepper.advance
+    learn, advance = Feed.learn, Stepper.advance
 
     def counted_learn(self, experience):
         counts["blocks"] += experience.steps
@@ -57,7 +57,7 @@ def ordinary_steps(monkeypatch):
         counts["rows"] += 1
         return advance(*arguments)
 
-    monkeypatch.setattr(Estimate, "learn", counted_learn)
+    monkeypatch.setattr(Feed, "learn", counted_learn)
     monkeypatch.setattr(Stepper, "advance", counted_advance)
     return counts
 
@@ -103,7 +103,7 @@ def test_lone_sparse_rows_teach_and_predict_as_a_block_does(active):
         alone.update(spe.Transitions(x[now], reward[now], discount[now], x[[t + 1]], rho=rho[now]))
         alone = pickle.loads(pickle.dumps(alone)) if t == 40 else alone
     assert_allclose([alone.predict(x[[t]])[0] for t in range(steps)], x @ together.weights)
-    weights = weakref.ref(alone._system.transposed)
+    weights = weakref.ref(alone.system.transposed)
     del alone
     assert weights() is None, "it must not wait for the garbage collector"
 
@@ -152,7 +152,7 @@ def test_reads_of_other_states_and_steps_from_elsewhere_can_come_between():
 
 
 def test_drafts_read_as_if_nobody_had_read_before(monkeypatch, ordinary_steps):
-    monkeypatch.setattr(warm_up, "WARM_UP_STEPS", 100)
+    monkeypatch.setattr(trainer, "WARM_UP_STEPS", 100)
     env, read = spe.SketchedEvaluator(drift(), gamma=GAMMA, seed=0), []
     drive(env, 130, after_step=lambda t, seen: read.append((seen, env.value(seen))))
     # Each draft learns from all the steps so far, and no other step comes in a block.

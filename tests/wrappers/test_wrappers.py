@@ -15,7 +15,7 @@ from stable_baselines3.common.env_checker import check_env as check_sb3_env
 
 import sketch_pe as spe
 from sketch_pe import FeatureObservation, SketchedEvaluator
-from sketch_pe.evaluation.warm_up import WARM_UP_STEPS
+from sketch_pe.evaluation.trainer import WARM_UP_STEPS
 from tests.support.toy_envs import Drift, Spy, counter, drive
 
 EXACT = {"agent": "lstd", "agent_kwargs": {"xi": 1e10}}

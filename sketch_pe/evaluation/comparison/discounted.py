@@ -23,7 +23,7 @@ from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
 from sketch_pe.evaluation.comparison.workers import Workers
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.request import Request
-from sketch_pe.evaluation.run import evaluate
+from sketch_pe.evaluation.run import estimate_policy
 from sketch_pe.oracle.routing import EPISODE_STARTS, true_values
 from sketch_pe.oracle.truth import NeverEnded, TrueValues
 from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor
@@ -114,24 +114,14 @@ def _learned(env: Env, actor: Actor, request: Request) -> tuple[Estimate | None,
     if (gamma := request.gamma) < 1:
         # A long episode spends its steps where the start states' values do not depend on them.
         env = TimeLimit(env, max(SHORTEST_EPISODE, math.ceil(math.log(TAIL, gamma or TAIL))))
+    if not isinstance(request.agent, str):
+        request = request.changed(env, agent=copy.deepcopy(request.agent))
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", category=RuntimeWarning, module=__name__)
-            estimate = evaluate(
-                env,
-                actor,
-                gamma=gamma,
-                steps=request.steps,
-                agent=copy.deepcopy(request.agent),
-                agent_kwargs=request.agent_kwargs,
-                features=request.features,
-                seed=request.seed,
-                progress=request.progress,
-            )
+        estimate = estimate_policy(env, actor, request)
     except DivergenceError as error:
         return None, [Problem("diverged", str(error))]
     require_one_signal(estimate.signal_shape, "compare")
-    return estimate, [Problem("values", estimate.problem)] if estimate.problem else []
+    return estimate, estimate.problems
 
 
 def _at_these_starts(estimate: Estimate, truth: TrueValues) -> tuple[float, Interval | None]:

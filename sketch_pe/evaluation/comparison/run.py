@@ -22,9 +22,8 @@ from sketch_pe.evaluation.comparison.table import Mode
 from sketch_pe.evaluation.comparison.workers import Workers, about
 from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Rules
 from sketch_pe.evaluation.episodic.run import StateValuer
-from sketch_pe.evaluation.recipe import Recipe
 from sketch_pe.evaluation.request import Request
-from sketch_pe.evaluation.warm_up import WarmUp
+from sketch_pe.evaluation.trainer import Trainer
 from sketch_pe.sources.env_kinds import is_vec_env
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import DEFAULT_STEPS, actor_for, is_log
@@ -144,7 +143,7 @@ class ComparisonPlan:
                 self.n_rollouts or N_ROLLOUTS,
             )
             # This builds a learner, which checks its own options.
-            WarmUp(Recipe(self._env, gamma=request.gamma, agent=request.agent, **learner))  # type: ignore[arg-type]
+            Trainer(request)
 
     @property
     def gamma(self) -> float:

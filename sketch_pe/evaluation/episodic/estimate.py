@@ -8,15 +8,17 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import count, unit_interval
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.report import Interval
 from sketch_pe.core.spaces import as_batch, export_space, rebuild_space
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import Observation, Observations
+from sketch_pe.evaluation.assessment import Assessment
 from sketch_pe.evaluation.episodic.timed import AtKnots, Timed
 from sketch_pe.evaluation.episodic.values import StateValues
 from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.fit import Fit, LearnedFit
 from sketch_pe.features import rebuild_features
-from sketch_pe.features.base import FeatureMap
 
 
 class EpisodicEstimate(Estimate):
@@ -44,34 +46,10 @@ class EpisodicEstimate(Estimate):
         values: StateValues | None,
         problem: str | None,
     ) -> None:
-        self._mean, self._by_state, self._doubt = mean, values, problem
-        self.episodes, self.steps, self.gamma = episodes, steps, gamma
-        self.agent = values and values.estimate.agent
-
-    @property
-    def start_value(self) -> float:
-        """The mean return of the episodes."""
-        return self._mean[0]
-
-    @property
-    def interval(self) -> Interval:
-        """A 95% interval for `start_value`."""
-        return self._mean[1]
-
-    @property
-    def problem(self) -> str | None:
-        """Why states have no values, or why not to trust them or the policy's inputs."""
-        return self._doubt
-
-    @property
-    def features(self) -> FeatureMap:
-        """The feature map, on observations with their step."""
-        return self._learned().estimate.features
-
-    @property
-    def effective_sample_size(self) -> float:
-        """`steps`, since they are all the policy's own."""
-        return self.steps
+        found = Assessment(*mean, [Problem("state_values", problem)] if problem else [])
+        learned = values.estimate.fits[0].values if values else None
+        super().__init__(Fit(learned, gamma, steps, found))
+        self._mean, self._by_state, self.episodes = mean, values, episodes
 
     def value(self, observation: Observation, *, step: int = 0) -> float:
         """The return still to come from one observation.
@@ -114,7 +92,7 @@ class EpisodicEstimate(Estimate):
 
     def _learned(self) -> StateValues:
         if self._by_state is None:
-            raise ValueError(self._doubt)
+            raise ValueError(self.problem)
         return self._by_state
 
     @property
@@ -131,7 +109,7 @@ class EpisodicEstimate(Estimate):
 
     def export(self) -> State:
         value, (low, high) = self._mean
-        episodic: State = {"value": value, "low": low, "high": high, "problem": self._doubt}
+        episodic: State = {"value": value, "low": low, "high": high, "problem": self.problem}
         episodic |= {"episodes": self.episodes, "steps": self.steps}
         if self._by_state is None:
             return {"gamma": self.gamma, "episodic": episodic}
@@ -139,7 +117,7 @@ class EpisodicEstimate(Estimate):
         episodic |= {"space": export_space(space), "limit": limit}
         if knots:
             episodic |= {"knots": knots.knots, "features": knots.features.export()}
-        return Estimate.export(estimate) | {"episodic": episodic}
+        return estimate.export() | {"episodic": episodic}
 
     @classmethod
     def rebuild(cls, saved: Saved, features: Any = None) -> Self:
@@ -153,7 +131,7 @@ class EpisodicEstimate(Estimate):
                     raise part.error("knots", "must be times in their order")
                 features = knots = AtKnots(inner, times)
             timed = Timed(rebuild_space(part.part("space")), limit, knots)
-            values = StateValues(estimate := Estimate.rebuild(saved, features), timed)
+            values = StateValues(estimate := Estimate(LearnedFit.rebuild(saved, features)), timed)
             if knots and knots.n_features != estimate.agent.n_features:
                 raise part.error("features", "does not match the weights")
         mean = part.number("value"), (low := part.number("low"), part.number("high", least=low))

@@ -74,10 +74,8 @@ def evaluate_episodes(
     if played.problem:
         raise ValueError(played.problem)
     mean = mean_of(played.returns)
-    estimate = valuer.estimate(actor, mean, len(played.returns), played.steps)
-    # If the policy itself is in doubt, the episode return must not be called sound.
-    estimate._doubt = joined(actor.problems_in(given)) or estimate._doubt
-    return estimate
+    known = joined(actor.problems_in(given))
+    return valuer.estimate(actor, mean, len(played.returns), played.steps, known)
 
 
 def episodic_gamma(gamma: float | None) -> float:
@@ -109,8 +107,12 @@ class StateValuer:
             WarmUp(Recipe(env, features=features, **self._options))
         self.kept = Kept(self._space)
 
-    def estimate(self, policy: Actor, mean: Mean, episodes: int, steps: int) -> EpisodicEstimate:
+    def estimate(
+        self, policy: Actor, mean: Mean, episodes: int, steps: int, known: str | None = None
+    ) -> EpisodicEstimate:
         values, problem = (None, HAS_MEMORY) if policy.has_memory else self._values()
+        # If the policy itself is in doubt, the episode return must not be called sound.
+        problem = known or problem
         summary = mean.value, mean.interval()
         return EpisodicEstimate(summary, episodes, steps, self._rules.gamma, values, problem)
 

@@ -5,23 +5,22 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from sketch_pe.agents import rebuild_agent
+from sketch_pe.agents import as_learner, rebuild_agent
 from sketch_pe.agents.base import Agent
-from sketch_pe.agents.td import TD
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import count, unit_interval
 from sketch_pe.core.problems import Problem, joined
 from sketch_pe.core.report import Interval
-from sketch_pe.core.spaces import batch_of_one
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.statistics import Statistic
 from sketch_pe.core.types import Action, FeaturesLike, Observation
 from sketch_pe.evaluation.assessment import Assessment
 from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.fit import Fit
 from sketch_pe.evaluation.ope.basis import ActionValues
 from sketch_pe.evaluation.ope.coverage import Coverage
 from sketch_pe.evaluation.ope.parts import from_groups
-from sketch_pe.features import rebuild_features
+from sketch_pe.evaluation.values import FixedWeights, ValueFunction, rebuild_values
 from sketch_pe.features.base import Features
 
 if TYPE_CHECKING:
@@ -113,14 +112,11 @@ class LogEstimate(Estimate):
         self, found: LogFindings, weights: Vector, gamma: float, steps: int, agent: Agent | None
     ) -> None:
         """`weights` are on the state's features. `agent` is the learner that was named, if any."""
-        of_states = TD(len(weights), initial_weights=weights)
-        super().__init__(found.action_values.basis.features, of_states, gamma)
-        self._found, self.steps, self.agent = found, steps, agent or of_states
-        self.statistic, self.problems = found.statistic, found.problems
-
-    def _assess(self) -> Assessment:
+        self._found, self.statistic = found, found.statistic
+        values = ValueFunction(found.action_values.basis.features, FixedWeights(weights))
         value, interval = next(iter(self._estimates().values()))
-        return Assessment(self.steps, value, interval, joined(self.problems))
+        assessment = Assessment(value, interval, found.problems)
+        super().__init__(Fit(values, gamma, steps, assessment, agent))
 
     @property
     def estimators(self) -> dict[str, tuple[float, float, float]]:
@@ -160,7 +156,7 @@ class LogEstimate(Estimate):
             >>> round(spe.evaluate(log, lambda _: "b", gamma=0.5).action_value(0, "a"), 2)
             7.0
         """
-        return self._found.action_values(batch_of_one(self._features.space, observation), action)
+        return self._found.action_values(self._batch_of_one(observation), action)
 
     def merge(self, other: Self) -> Self:
         """Refused: a log's own passes are spread over workers, by `joblib.parallel_config`."""
@@ -171,7 +167,8 @@ class LogEstimate(Estimate):
 
     def _title(self) -> str:
         method = next(iter(self._found.estimators))
-        return f"LogEstimate({method} on {self._features}, gamma={self.gamma}, steps={self.steps})"
+        features = self.fits[0].values.features
+        return f"LogEstimate({method} on {features}, gamma={self.gamma}, steps={self.steps})"
 
     def _estimates(self) -> dict[str, tuple[float | None, Interval | None]]:
         return {
@@ -190,15 +187,16 @@ class LogEstimate(Estimate):
 
     def export(self) -> State:
         state, own = super().export(), self._found.export()
-        if self.agent is not self._learner:
-            own["agent"], state["agent"] = state["agent"], self._learner.export()
+        if not isinstance(self.agent, FixedWeights):
+            own["agent"] = as_learner(self.agent).export()
         return state | {"log": own}
 
     @classmethod
     def rebuild(cls, saved: Saved, features: FeaturesLike | None = None) -> Self:
         own = saved.part("log")
-        found = LogFindings.rebuild(own, rebuild_features(saved.part("features"), features))
+        feature_map, weights = rebuild_values(saved, features)
+        found = LogFindings.rebuild(own, feature_map)
         gamma = unit_interval("gamma", saved.value("gamma"))
         steps = count("steps", saved.value("steps"), least=0)
         agent = rebuild_agent(own.part("agent")) if own.has("agent") else None
-        return cls(found, rebuild_agent(saved.part("agent")).weights, gamma, steps, agent)
+        return cls(found, weights, gamma, steps, agent)

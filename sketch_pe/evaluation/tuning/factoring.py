@@ -13,7 +13,7 @@ from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import dense_rows, public_rows, take_columns
 from sketch_pe.evaluation.residuals import by_signal
 from sketch_pe.evaluation.tuning.folds import Folds
-from sketch_pe.evaluation.tuning.table import Table, pieces
+from sketch_pe.evaluation.tuning.table import RunRows, pieces
 
 ROUGH_STEPS = 2048
 
@@ -50,8 +50,8 @@ class Factoring:
         for chunk in folds.chunks(fold):
             x, x_next = (take_columns(rows, self._visited) for rows in (chunk.x, chunk.x_next))
             learner.learn(chunk._replace(x=x, x_next=x_next))
-        state = learner._state()
-        return np.ascontiguousarray(state["matrix"]), state["target"]
+        matrix, target = learner.sums()
+        return np.ascontiguousarray(matrix), target
 
 
 class SparseFactoring(Factoring):
@@ -118,7 +118,7 @@ def _traces_and_differences(
     return exact
 
 
-def strong_directions(table: Table, source: Indices, most: int, floor: float) -> Matrix:
+def strong_directions(table: RunRows, source: Indices, most: int, floor: float) -> Matrix:
     """Up to `most` orthonormal columns v, the largest in Σ(xᵀv)², where that is above `floor`.
 
     Smooth features have few such directions, and a ridge leaves next to no weight on the others.

@@ -13,10 +13,10 @@ from sketch_pe.core.rows import MAX_FEATURES
 from sketch_pe.core.spaces import Space, n_states
 from sketch_pe.evaluation.tuning.factoring import Factoring, SparseFactoring
 from sketch_pe.evaluation.tuning.plan import Plan, rounded
-from sketch_pe.evaluation.tuning.search import LAMBDAS, N_REPLICATES, Search, Trial, descend
-from sketch_pe.evaluation.tuning.table import Table
+from sketch_pe.evaluation.tuning.search import LAMBDAS, N_REPLICATES, Attempt, Search, descend
+from sketch_pe.evaluation.tuning.table import RunRows
 from sketch_pe.features.defaults import MAX_TABLE_STATES
-from sketch_pe.features.landmarks import LandmarkSample
+from sketch_pe.features.landmarks import Landmarks, LandmarkSample
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.features.state_table import StateTable
 
@@ -42,7 +42,7 @@ CENTRES = {4: 640, 16: 768, 64: 1024, np.inf: 1280}
 STEPS_A_CENTRE, FEWEST_CENTRES, EVERY_STATE = 12, 64, 1.6
 
 
-def fit_features(space: Space, states: Any, search: Search, budget: float, seed: int) -> Trial:
+def fit_features(space: Space, states: Any, search: Search, budget: float, seed: int) -> Attempt:
     """The features cover `states`, of which the search may have only the latest."""
     if table := _state_table(space, states, budget):
         return _best_table(table, search)
@@ -55,7 +55,7 @@ def _state_table(space: Space, seen: Any, budget: float) -> StateTable | None:
         return StateTable(space, np.arange(int(size)), CONSTANT)
     if size > MAX_FEATURES:
         return None
-    states, visits = np.unique(OneHot(space)._numbers(seen), return_counts=True)
+    states, visits = np.unique(OneHot(space).state_numbers(seen), return_counts=True)
     recur = len(states) <= most and (visits == 1).sum() <= NOVEL * len(seen)
     # The numbers of a Discrete space have no nearness to generalise by.
     if not (recur or isinstance(space, Discrete)):
@@ -63,8 +63,8 @@ def _state_table(space: Space, seen: Any, budget: float) -> StateTable | None:
     return StateTable(space, np.sort(states[np.argsort(-visits, kind="stable")[:most]]), CONSTANT)
 
 
-def _best_table(features: StateTable, search: Search) -> Trial:
-    table = Table(features.encode, search.run.observations, 4096)
+def _best_table(features: StateTable, search: Search) -> Attempt:
+    table = RunRows(features.encode, search.run.observations, 4096)
     table.hold()
     is_small = len(table.visited()) <= MOST_DENSE_STATES
     grid = TABLE_RIDGES if is_small else TABLE_RIDGES[2::2]
@@ -79,7 +79,7 @@ def _best_table(features: StateTable, search: Search) -> Trial:
     return best if search.gain(usual, best) > EVIDENCE else usual
 
 
-def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> Trial:
+def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> Attempt:
     run = search.run
     most = next(n for limit, n in CENTRES.items() if sample.even_metric.shape[1] <= limit)
     fitting = min(budget / (8 * len(run.observations)), (budget / 200) ** 0.5)
@@ -88,12 +88,12 @@ def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> Tr
     # A centre at every state leaves no bias at all, which is worth some more of them.
     rounds = METRIC_ROUNDS * (sample.even_metric.shape[1] > 1)
     if few < sample.n_distinct <= min(EVERY_STATE * most, fitting, run.steps / 8):
-        # A metric that suits a few centres would only blur states that these can tell apart.
+        # A metric that suits a few centres would only merge states that these can tell apart.
         most, rounds = sample.n_distinct, 0
 
-    def attempt(centres: int, metric: Matrix | None, scale: float, like: Trial | None) -> Trial:
+    def attempt(centres: int, metric: Matrix | None, scale: float, like: Attempt | None) -> Attempt:
         features = sample.features(centres, metric, scale, CONSTANT)
-        table = Table(features.encode_roughly, run.observations, 1024)
+        table = RunRows(features.encode_roughly, run.observations, 1024)
         table.hold()
         plan = Plan("lstd", "xi", LANDMARK_RIDGES, table, Factoring, fitted=True)
         folds = N_REPLICATES if centres == most else None
@@ -105,13 +105,14 @@ def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> Tr
         return best
     latest = best
     for _ in range(rounds):
+        assert isinstance(latest.features, Landmarks)
         bent = sample.metric_along(latest.features, latest.weights(), METRIC_POWER)
         latest = attempt(few, bent, LENGTH_SCALES[scale_at], latest)
         if not latest.error < best.error:
             break
         best, metric = latest, bent
     best = search.best_lambda(best)
-    scaled: Callable[[float], Trial] = partial(attempt, few, metric, like=best)
+    scaled: Callable[[float], Attempt] = partial(attempt, few, metric, like=best)
     best = descend(lambda index: scaled(LENGTH_SCALES[index]), scale_at, len(LENGTH_SCALES), best)
     assert best.length_scale is not None
     return attempt(most, metric, best.length_scale, best) if most > few else best

@@ -11,8 +11,8 @@ from sketch_pe.core.rows import SparseRows, public_rows
 from sketch_pe.evaluation.tuning.arnoldi import Arnoldi
 from sketch_pe.evaluation.tuning.factoring import Factoring, strong_directions
 from sketch_pe.evaluation.tuning.folds import Folds
-from sketch_pe.evaluation.tuning.stepping import Stepping
-from sketch_pe.evaluation.tuning.table import Table
+from sketch_pe.evaluation.tuning.stepping import SteppedPath
+from sketch_pe.evaluation.tuning.table import RunRows
 
 # ξ‖x‖² and α‖x‖² or η‖x‖². A search starts from the middle of its grid.
 RIDGES = 10 ** np.arange(-3, 5.1, 0.5)
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
     agent: str
     option: str
     grid: list[float]
-    table: Table
+    table: RunRows
     path: Callable[[Folds, float], Path]
     basis: Matrix | None = None
     # Whether the features are a table of states, and whether they were fitted to the data.
@@ -62,7 +62,7 @@ class Needs(NamedTuple):
     forgets: bool
 
 
-def plan(table: Table, source: Indices, needs: Needs, budget: float, seed: int) -> Plan:
+def plan(table: RunRows, source: Indices, needs: Needs, budget: float, seed: int) -> Plan:
     """The first that suits and fits in `budget` bytes: lstd, lstd-p, lstd-krylov, atd-l, td.
 
     lstd-krylov keeps every step, so it is not for a run that goes on past those in `table`.
@@ -107,7 +107,7 @@ def plan(table: Table, source: Indices, needs: Needs, budget: float, seed: int) 
     sketches = needs.forgets or PER_SKETCHED_FEATURE * d <= budget
     agent, option = ("atd-l", "eta") if sketches else ("td", "alpha")
     sizes = rounded(STEP_SIZES / scale)
-    path = partial(Stepping, agent=agent, step_sizes=sizes, seed=seed)
+    path = partial(SteppedPath, agent=agent, step_sizes=sizes, seed=seed)
     return Plan(agent, option, sizes, table, path)
 
 

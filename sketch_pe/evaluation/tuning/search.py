@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from sketch_pe.core.arrays import Vector
 from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.tuning.folds import Folds
 from sketch_pe.evaluation.tuning.plan import Path, Plan
+from sketch_pe.features.base import Features
 
 LAMBDAS = (0.0, 0.5, 0.8, 0.9, 0.97, 1.0)
 FIRST_LAMBDA = LAMBDAS.index(0.9)
@@ -22,14 +22,14 @@ FIT_SHARE = 0.12
 
 
 @dataclass(frozen=True)
-class Trial:
+class Attempt:
     """A setting, as indices into LAMBDAS and the plan's grid, with its held-out error.
 
     Where there are too few steps to hold any out, it has no `folds` or `path`, and no finite error.
     `error` is the RMS of `errors`, which has an entry for each of several signals.
     """
 
-    features: Any
+    features: Features
     plan: Plan
     lambda_at: int
     option_at: int
@@ -37,7 +37,7 @@ class Trial:
     path: Path | None = None
     error: float = math.inf
     length_scale: float | None = None
-    errors: Any = None
+    errors: Vector | None = None
 
     @property
     def option(self) -> float:
@@ -50,16 +50,16 @@ class Trial:
         return weights
 
 
-def descend(trial_at: Callable[[int], Trial], start: int, size: int, first: Trial) -> Trial:
-    """A local minimum among `size` indices, where `first` is the trial at `start`."""
+def descend(attempt_at: Callable[[int], Attempt], start: int, size: int, first: Attempt) -> Attempt:
+    """A local minimum among `size` indices, where `first` is the attempt at `start`."""
     best, at = first, start
     for step in (-1, 1):
         while 0 <= at + step < size:
-            trial = trial_at(at + step)
+            attempt = attempt_at(at + step)
             # No error is known where a solve failed or a run diverged, and lower is safer.
-            if not (trial.error < best.error or (best.error == math.inf and step < 0)):
+            if not (attempt.error < best.error or (best.error == math.inf and step < 0)):
                 break
-            best, at = trial, at + step
+            best, at = attempt, at + step
         if at != start:
             break
     return best
@@ -74,47 +74,56 @@ class Search:
         self.run, self.gamma, self._advance, self._left = run, gamma, advance, 1.0
 
     def at(
-        self, features: Any, plan: Plan, lambda_at: int, option_at: int, n_folds: int | None = None
-    ) -> Trial:
-        trial = Trial(features, plan, lambda_at, option_at)
+        self,
+        features: Features,
+        plan: Plan,
+        lambda_at: int,
+        option_at: int,
+        n_folds: int | None = None,
+    ) -> Attempt:
+        attempt = Attempt(features, plan, lambda_at, option_at)
         if self.run.steps < LEAST_STEPS:
-            return trial
+            return attempt
         folds = Folds(self.run, plan.table, self.gamma, n_folds or N_FOLDS)
-        trial = replace(trial, folds=folds, path=plan.path(folds, LAMBDAS[lambda_at]))
+        attempt = replace(attempt, folds=folds, path=plan.path(folds, LAMBDAS[lambda_at]))
         if self._advance:
             self._advance(FIT_SHARE * self._left)
         self._left *= 1 - FIT_SHARE
-        return self.moved(trial, option_at)
+        return self.moved(attempt, option_at)
 
-    def moved(self, trial: Trial, option_at: int) -> Trial:
+    def moved(self, attempt: Attempt, option_at: int) -> Attempt:
         """The same but for the plan's option, which is cheap to change."""
-        if trial.folds is None or trial.path is None:
-            return trial
-        errors = trial.folds.held_out_error(trial.path(trial.plan.grid[option_at]))
+        if attempt.folds is None or attempt.path is None:
+            return attempt
+        errors = attempt.folds.held_out_error(attempt.path(attempt.plan.grid[option_at]))
         error = math.hypot(*np.ravel(errors)) / math.sqrt(errors.size)
-        return replace(trial, option_at=option_at, error=error, errors=errors)
+        return replace(attempt, option_at=option_at, error=error, errors=errors)
 
     def best_option(
-        self, features: Any, plan: Plan, like: Trial | None = None, n_folds: int | None = None
-    ) -> Trial:
+        self,
+        features: Features,
+        plan: Plan,
+        like: Attempt | None = None,
+        n_folds: int | None = None,
+    ) -> Attempt:
         """At the λ of `like`, and starting from its option."""
         start = (like.lambda_at, like.option_at) if like else (FIRST_LAMBDA, len(plan.grid) // 2)
         first = self.at(features, plan, *start, n_folds)
         return descend(lambda index: self.moved(first, index), start[1], len(plan.grid), first)
 
-    def best_lambda(self, first: Trial) -> Trial:
+    def best_lambda(self, first: Attempt) -> Attempt:
         if first.folds is None:
             return first
         latest = first
 
-        def trial_at(index: int) -> Trial:
+        def attempt_at(index: int) -> Attempt:
             nonlocal latest
             latest = self.best_option(first.features, first.plan, replace(latest, lambda_at=index))
             return replace(latest, length_scale=first.length_scale)
 
-        return descend(trial_at, first.lambda_at, len(LAMBDAS), first)
+        return descend(attempt_at, first.lambda_at, len(LAMBDAS), first)
 
-    def gain(self, worse: Trial, better: Trial) -> float:
+    def gain(self, worse: Attempt, better: Attempt) -> float:
         """The log-likelihood ratio, were there one return for each horizon's worth of steps."""
         if not 0 < better.error < worse.error:
             return math.inf if better.error < worse.error else 0.0

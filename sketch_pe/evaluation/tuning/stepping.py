@@ -11,7 +11,7 @@ from sketch_pe.core.checks import DivergenceError
 from sketch_pe.evaluation.tuning.folds import Folds
 
 
-class Stepping:
+class SteppedPath:
     """`step_sizes` must rise: a run is given up once the first of them has diverged."""
 
     def __init__(

@@ -23,7 +23,7 @@ def mean_row(encode: Callable[[Any], Rows], observations: Any, block: int) -> Ve
     return np.asarray(total / len(observations))
 
 
-class Table:
+class RunRows:
     """One row for each observation, indexed as `Rows` are, and best read `block` rows at a time."""
 
     def __init__(self, encode: Callable[[Any], Any], observations: Any, block: int) -> None:
@@ -76,7 +76,7 @@ class Table:
                 self._held = rows
         return self._held
 
-    def rotated(self, basis: Matrix) -> "Table":
+    def rotated(self, basis: Matrix) -> "RunRows":
         """The rows times `basis`."""
         padded, k = pad(basis), basis.shape[1]
 
@@ -85,7 +85,7 @@ class Table:
             product = multiply(rows, padded) if isinstance(rows, SparseRows) else rows @ padded
             return np.ascontiguousarray(product[:, :k])
 
-        return Table(encode, self._observations, self.block)
+        return RunRows(encode, self._observations, self.block)
 
 
 def _stacked(blocks: list[Any]) -> SparseRows:

@@ -11,14 +11,14 @@ from sketch_pe.agents import make_agent
 from sketch_pe.agents.lstd import LSTD
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.experience import Experience
-from sketch_pe.evaluation.recipe import Recipe
+from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.tuning.factoring import Factoring
 from sketch_pe.evaluation.tuning.fitting import fit_features
+from sketch_pe.evaluation.tuning.folds import probes
 from sketch_pe.evaluation.tuning.plan import Needs, plan
-from sketch_pe.evaluation.tuning.probes import probes
-from sketch_pe.evaluation.tuning.result import Choice, Evidence, TunedEstimate
-from sketch_pe.evaluation.tuning.search import LAMBDAS, N_REPLICATES, Search, Trial
-from sketch_pe.evaluation.tuning.table import Table
+from sketch_pe.evaluation.tuning.result import Choice, Evidence, TunedFit
+from sketch_pe.evaluation.tuning.search import LAMBDAS, N_REPLICATES, Attempt, Search
+from sketch_pe.evaluation.tuning.table import RunRows
 
 # A table this small is solved so fast that it can have twice the replicates.
 TINY_TABLE = 400
@@ -29,26 +29,29 @@ HALF_LIVES, FEWEST_STEPS = 4, 256
 
 
 def tune(
-    recipe: Recipe, run: Experience, goes_on: bool, advance: Callable[[float], None] | None
-) -> TunedEstimate:
-    """An estimate that has learned from `run`, and has fixed memory if the run `goes_on`."""
-    forgets, n_signals = recipe.half_life is not None, run.n_signals
-    latest = run.last(max(int(HALF_LIVES * (recipe.half_life or run.steps)), FEWEST_STEPS))
-    search = Search(replace(latest, reward=probes(latest, recipe.gamma)), recipe.gamma, advance)
-    if recipe.fits_features:
+    request: Request, run: Experience, goes_on: bool, advance: Callable[[float], None] | None
+) -> TunedFit:
+    """A fit that suits `run`, and has fixed memory if the run `goes_on`.
+
+    Its `steps` say how much of the run it has learned: none, or all.
+    """
+    forgets, n_signals = request.half_life is not None, run.n_signals
+    latest = run.last(max(int(HALF_LIVES * (request.half_life or run.steps)), FEWEST_STEPS))
+    search = Search(replace(latest, reward=probes(latest, request.gamma)), request.gamma, advance)
+    if request.fits_features:
         best = fit_features(
-            recipe.space, run.origins(), search, recipe.budget, recipe.features_seed
+            request.space, run.origins(), search, request.budget, request.features_seed
         )
     else:
-        best = _best_for_given_features(recipe, run, search, Needs(goes_on, n_signals, forgets))
+        best = _best_for_given_features(request, run, search, Needs(goes_on, n_signals, forgets))
     if n_signals > 1:
         search.run = latest
-        best = _for_every_signal(search, best, recipe.budget)
+        best = _for_every_signal(search, best, request.budget)
     chosen, fixed = best.plan, best.plan.fixed_options()
     options: dict[str, Any] = {"lambda_": LAMBDAS[best.lambda_at], chosen.option: best.option}
-    options |= recipe.forgetting_options
+    options |= request.forgetting_options
     agent = make_agent(
-        chosen.agent, best.features.n_features, seed=recipe.agent_seed, **options, **fixed
+        chosen.agent, best.features.n_features, seed=request.agent_seed, **options, **fixed
     )
     agent.expect_signals(n_signals)
     if fixed:
@@ -57,33 +60,30 @@ def tune(
     # A jackknife of these steps would soon be out of date.
     replicates = None if forgets else _replicates(search, best)
     evidence = Evidence(error, replicates, latest.steps, chosen.exact, chosen.fitted)
-    estimate = TunedEstimate(best.features, agent, recipe.gamma, recipe.decode)
-    estimate._tuned(Choice(chosen.agent, options, best.length_scale), evidence)
+    fit = TunedFit(best.features, agent, request.gamma, request.decode)
+    fit.choice, fit.evidence = Choice(chosen.agent, options, best.length_scale), evidence
     if chosen.fitted and isinstance(best.path, Factoring) and not forgets:
         # Learning these dense rows again would take as long as all the tuning has.
         assert isinstance(agent, LSTD)
-        agent._add_sums(best.path.matrix, best.path.target, run.steps)
-        estimate._note(run)
-        estimate._after_gap = True
-    else:
-        estimate.learn(run)
-    return estimate
+        agent.add_sums(best.path.matrix, best.path.target, run.steps)
+        fit.note(run)
+    return fit
 
 
 def _best_for_given_features(
-    recipe: Recipe, run: Experience, search: Search, needs: Needs
-) -> Trial:
-    features = recipe.features(run.origins() if recipe.needs_sample else None)
+    request: Request, run: Experience, search: Search, needs: Needs
+) -> Attempt:
+    features = request.feature_map(run.origins() if request.needs_sample else None)
     # Matrix products want more rows at a time than streaming does.
     block = max(features.block_rows, min(2**20 // features.n_features, 1024))
-    table = Table(recipe.decode or features.encode, search.run.observations, block)
-    planned = plan(table, search.run.source, needs, recipe.budget, recipe.agent_seed)
+    table = RunRows(request.decode or features.encode, search.run.observations, block)
+    planned = plan(table, search.run.source, needs, request.budget, request.agent_seed)
     return search.best_lambda(search.best_option(features, planned))
 
 
-def _for_every_signal(search: Search, best: Trial, budget: float) -> Trial:
+def _for_every_signal(search: Search, best: Attempt, budget: float) -> Attempt:
     """The setting that suited the probes, tried on the signals themselves if that is affordable."""
-    untried = Trial(best.features, best.plan, best.lambda_at, best.option_at)
+    untried = Attempt(best.features, best.plan, best.lambda_at, best.option_at)
     if best.folds is not None and best.plan.option == "xi":
         n_folds = _n_replicates(best)
         entries = n_folds * best.features.n_features * search.run.n_signals
@@ -92,12 +92,12 @@ def _for_every_signal(search: Search, best: Trial, budget: float) -> Trial:
     return replace(untried, length_scale=best.length_scale)
 
 
-def _n_replicates(best: Trial) -> int:
+def _n_replicates(best: Attempt) -> int:
     is_tiny = best.plan.exact and len(best.plan.table.visited()) <= TINY_TABLE
     return N_REPLICATES * (2 if is_tiny else 1)
 
 
-def _replicates(search: Search, best: Trial) -> Matrix | None:
+def _replicates(search: Search, best: Attempt) -> Matrix | None:
     """None for a learner that steps its weights: they lag, and a jackknife cannot see that."""
     chosen = best.plan
     if best.folds is None or chosen.option != "xi":

@@ -7,7 +7,7 @@ from sketch_pe.core import checks
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.recipe import Recipe, named_options
+from sketch_pe.evaluation.request import Request, named_options
 from sketch_pe.experiments.studies.defaults import by_rule, relied_on
 from sketch_pe.experiments.studies.learners import built
 from sketch_pe.experiments.studies.own import Own, is_reference, resolved
@@ -66,7 +66,7 @@ def build_features(features: dict[str, Any], env: Env, seed: int, sample: Any) -
             found = built(kind, found, space, own_seed, options)
         return as_features(found, space)
     if kind == DEFAULT:
-        recipe = Recipe(env, gamma=0.0, agent="td", seed=seed)
-        return recipe.features(sample if recipe.needs_sample else None)
+        request = Request(env, gamma=0.0, agent="td", seed=seed)
+        return request.feature_map(sample if request.needs_sample else None)
     sample = sample if kind_needs_sample(kind, space) else None
     return make_features(kind, space, **{"seed": own_seed, "sample": sample} | options)

@@ -8,7 +8,7 @@ from gymnasium.wrappers import TimeLimit, TransformObservation
 from numpy.testing import assert_allclose
 
 import sketch_pe as spe
-from sketch_pe.evaluation import warm_up
+from sketch_pe.evaluation import trainer
 from sketch_pe.evaluation.tuning import fitting
 from sketch_pe.sources.collect import collect
 from tests.support.ring import Ring
@@ -79,7 +79,7 @@ def test_a_small_image_needs_no_features():
 
 @pytest.mark.parametrize("sensor", [None, SENSORS["odd units"]])
 def test_it_goes_on_learning_past_the_steps_that_it_tunes_on(sensor, monkeypatch):
-    monkeypatch.setattr(warm_up, "TUNING_STEPS", 200)
+    monkeypatch.setattr(trainer, "TUNING_STEPS", 200)
     ring = Ring(offset=1, sensor=sensor)
     result = spe.evaluate(TimeLimit(ring, 50), stay, gamma=0.8, steps=12_000, seed=0)
     low, high = result.interval
@@ -102,9 +102,9 @@ def test_the_result_saves_and_its_learner_goes_on(sensor, tmp_path):
     assert more.start_value == pytest.approx(ring.values(0.9)[0], rel=0.1)
 
 
-def test_options_with_no_agent_are_atd_ls():
-    result = spe.evaluate(gym.make("PuddleWorld-v0"), agent_kwargs={"k": 70}, seed=0)
-    assert isinstance(result.agent, spe.LeftSketchedATD)
+def test_a_learners_options_need_its_name():
+    with pytest.raises(ValueError, match=r"'k'.*agent='atd-l'"):
+        spe.evaluate(gym.make("PuddleWorld-v0"), agent_kwargs={"k": 70}, seed=0)
 
 
 def test_long_episodes_are_not_valued_low():

@@ -12,9 +12,9 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.tuning.arnoldi import Arnoldi
 from sketch_pe.evaluation.tuning.factoring import Factoring, strong_directions
 from sketch_pe.evaluation.tuning.folds import Folds
-from sketch_pe.evaluation.tuning.search import Trial, descend
-from sketch_pe.evaluation.tuning.stepping import Stepping
-from sketch_pe.evaluation.tuning.table import Table
+from sketch_pe.evaluation.tuning.search import Attempt, descend
+from sketch_pe.evaluation.tuning.stepping import SteppedPath
+from sketch_pe.evaluation.tuning.table import RunRows
 from sketch_pe.sources.collect import collect
 from tests.support import textbook
 
@@ -27,7 +27,7 @@ def folded(kind, n_folds=4, held=True):
     space = env.observation_space
     features = spe.RBF(space, centres=5) if kind == "dense" else spe.TileCoder(space, tiles=3)
     run = Experience.concatenate(list(collect(env, steps=STEPS, seed=0, chunk_steps=70)))
-    table = Table(features.encode, run.observations, 64)
+    table = RunRows(features.encode, run.observations, 64)
     if held:
         table.hold()
     folds = Folds(run, table, GAMMA, n_folds)
@@ -74,7 +74,7 @@ def test_arnoldi_gives_no_weights_that_it_has_no_room_to_find():
 
 def test_stepping_is_td_on_the_other_folds_and_survives_a_step_that_diverges():
     folds, columns = folded("sparse", held=False)
-    path = Stepping(folds, 0.7, "td", [0.01, 50.0], seed=0)
+    path = SteppedPath(folds, 0.7, "td", [0.01, 50.0], seed=0)
     for fold, weights in enumerate(path(0.01)):
         expected = textbook.td(without(fold, folds, columns), lambda_=0.7, alpha=0.01)
         assert_allclose(weights, expected, atol=1e-8)
@@ -85,7 +85,7 @@ def test_stepping_is_td_on_the_other_folds_and_survives_a_step_that_diverges():
 def test_strong_directions_span_rows_of_low_rank(d):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(500, 8)) @ rng.normal(size=(8, d))
-    basis = strong_directions(Table(np.asarray, rows, 64), np.arange(500), 16, floor=1e-6)
+    basis = strong_directions(RunRows(np.asarray, rows, 64), np.arange(500), 16, floor=1e-6)
     assert_allclose(basis.T @ basis, np.eye(8), atol=1e-9)
     assert_allclose(rows @ basis @ basis.T, rows, atol=1e-8)
 
@@ -101,5 +101,5 @@ def test_strong_directions_span_rows_of_low_rank(d):
     ],
 )
 def test_descent_finds_the_minimum_and_leaves_failed_settings_downwards(errors, best):
-    trials = [Trial(None, None, 0, index, error=error) for index, error in enumerate(errors)]
+    trials = [Attempt(None, None, 0, index, error=error) for index, error in enumerate(errors)]
     assert descend(trials.__getitem__, 2, 5, trials[2]).option_at == best
