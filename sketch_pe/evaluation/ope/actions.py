@@ -12,8 +12,9 @@ from sketch_pe.core.spill_list import SpillList
 from sketch_pe.evaluation.ope.parts import Part, Parts, actions_of
 from sketch_pe.evaluation.ope.terms import ActionTerms
 from sketch_pe.sources.policies.base import Actor
+from sketch_pe.sources.policies.checking import Place
 from sketch_pe.sources.source import Source
-from sketch_pe.sources.weighting import Place, as_given, numbered, probability_table, require
+from sketch_pe.sources.weighting import as_given
 
 # A random policy with no probabilities is asked for about this many actions over the log, and for
 # this many over its start states; but within these bounds at each state.
@@ -80,44 +81,26 @@ class ExpectedTerms:
         return np.asarray(sum(self._terms(self._drawn(steps, rows)) for _ in range(times)) / times)
 
     def _drawn(self, steps: Experience, rows: Indices) -> Matrix:
-        source, terms, place = self._source, self._terms, _place(steps, rows)
-        seen = as_given(picked(steps.observations, rows), source.observation_space)
-        self._note_labels(given := self._actor.actions(seen))
-        actions = numbered("The policy's actions", given, source.labels)
-        if actions.size != len(seen) * len(terms.low):
-            raise ValueError(
-                f"The policy gave {actions.size / len(seen):g} numbers for each observation, but "
-                f"an action of {terms.space} has {len(terms.low)}."
-            )
-        name, actions = "The target's action", actions.reshape(len(seen), -1)
-        shown = actions.squeeze(1) if actions.shape[1] == 1 else actions
-        require(np.isfinite(actions).all(axis=1), name, shown, place, "It must be finite.")
-        if not source.inferred:
-            require(terms.holds(actions), name, shown, place, f"It must lie in {terms.space}.")
-        return actions
-
-    def _probabilities(self, steps: Experience, rows: Indices) -> Matrix:
-        source, n = self._source, self._terms.n_main
-        seen = as_given(picked(steps.observations, rows), source.observation_space)
-        self._note_labels(0)
-        return probability_table(
-            "target", self._actor, seen, n, _place(steps, rows), source.inferred
+        source = self._source
+        return self._actor.checked_actions(
+            as_given(picked(steps.observations, rows), source.observation_space),
+            source.action_space,
+            _place(steps, rows),
+            labels=source.labels,
+            open_ended=source.inferred,
+            problems=self.problems,
         )
 
-    def _note_labels(self, actions: object) -> None:
-        if not (labels := self._source.labels) or self.problems:
-            return
-        known, said = f"{list(labels)!r:.200}", None
-        for action in dict.fromkeys(np.ravel(np.asarray(actions, object)).tolist()):
-            if isinstance(action, str) and action.strip() not in labels:
-                said = f"The policy gave {action!r}, but the log's actions are {known}."
-            elif not isinstance(action, str) and len(labels) > 1:
-                said = (
-                    f"The policy numbers its actions, which were read as places in {known}. That "
-                    "order may not be its own: return the labels, or put numbers in the log."
-                )
-        if said:
-            self.problems.append(Problem("labels", said))
+    def _probabilities(self, steps: Experience, rows: Indices) -> Matrix:
+        source = self._source
+        return self._actor.checked_probabilities(
+            as_given(picked(steps.observations, rows), source.observation_space),
+            source.action_space,
+            _place(steps, rows),
+            labels=source.labels,
+            open_ended=source.inferred,
+            problems=self.problems,
+        )
 
 
 def _place(steps: Experience, rows: Indices) -> Place:

@@ -13,6 +13,7 @@ from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import public_rows
+from sketch_pe.core.spaces import Batch
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import Action
 from sketch_pe.evaluation.ope.parts import actions_of
@@ -20,12 +21,11 @@ from sketch_pe.evaluation.ope.terms import ActionTerms
 from sketch_pe.features.base import Features
 from sketch_pe.features.landmarks import Landmarks
 from sketch_pe.features.one_hot import OneHot
-from sketch_pe.sources.weighting import numbered
+from sketch_pe.sources.policies.checking import numbered
 
 # A NumPy matrix, or one of SciPy's sparse ones where the state's features are sparse. The same
 # expressions serve both, and no static type describes what they share.
 DenseOrSparse: TypeAlias = Any
-Batch: TypeAlias = Any
 
 # A smaller scale is a stronger ridge: an action's effect is expected to be less than a state's.
 MAIN_SCALE, FINE_SCALE = 0.4, 0.2

@@ -9,7 +9,8 @@ from gymnasium.spaces import Discrete
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
-from sketch_pe.evaluation.ope.basis import Batch, DenseOrSparse, PairBasis, is_sparse
+from sketch_pe.core.spaces import Batch
+from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis, is_sparse
 from sketch_pe.evaluation.ope.importance import WEIGHTED_STEPS
 from sketch_pe.evaluation.ope.parts import Part, Parts, added, by_group
 from sketch_pe.evaluation.ope.solving import Candidates, Solver
