@@ -1,7 +1,8 @@
 """Observations of any Gymnasium space: checked batches, flat points, and the space in a file.
 
 A batch is an array with one observation a row, or a list where the space is not an array space.
-Frames of bytes stay uint8, and any other Box becomes float64.
+Frames of bytes stay uint8, and any other Box becomes float64. A batch from a Tuple of numbers and
+vectors may also be a matrix, with the parts of each observation side by side in a row.
 """
 
 import math
@@ -81,7 +82,7 @@ def n_states(space: Space) -> float:
 
 def points(space: Space, batch: Batch) -> Matrix:
     """A checked batch as one row of numbers for each observation."""
-    if isinstance(space, ARRAY_SPACES):
+    if isinstance(space, ARRAY_SPACES) or _is_flat(space, batch):
         flat = np.array(batch, np.float64, order="C")
         return flat if flat.ndim == 2 else flat.reshape(len(flat), n_dimensions(space))
     parts = subspaces(space).items()
@@ -94,6 +95,8 @@ def as_batch(space: Space, observations: Any) -> Any:
         return _array_batch(space, observations)
     if is_text(space):
         return _text_batch(observations)
+    if _is_flat(space, observations):
+        return _flat_batch(space, observations)
     parts = subspaces(space)
     try:
         if parts and (isinstance(observations, Mapping) or _is_stacked(space, observations)):
@@ -135,6 +138,30 @@ def _is_stacked(space: Space, value: Any) -> bool:
     if not isinstance(value, Mapping if isinstance(space, Dict) else tuple):
         return False
     return len(value) == len(parts) and all(_is_stacked(parts[key], value[key]) for key in parts)
+
+
+def _is_flat(space: Space, batch: object) -> bool:
+    if not (isinstance(space, Tuple) and isinstance(batch, np.ndarray) and batch.ndim == 2):
+        return False
+    are_flat = all(isinstance(part, ARRAY_SPACES) and len(part.shape or ()) < 2 for part in space)
+    return are_flat and batch.dtype.kind in "biuf" and batch.shape[1] == n_dimensions(space)
+
+
+def _flat_batch(space: Space, observations: object) -> Matrix:
+    batch, (low, high) = finite_array("observations", observations), limits(space)
+    parts = leaves(space)
+    is_whole = np.repeat([not isinstance(each, Box) for each in parts], [*map(n_dimensions, parts)])
+    require_whole(batch[:, is_whole], low[is_whole], high[is_whole])
+    return batch
+
+
+def unflattened(space: Space, flat: Matrix) -> list[tuple[Any, ...]]:
+    """The observations that a matrix holds side by side."""
+    parts = subspaces(space).values()
+    blocks = np.split(flat, np.cumsum([n_dimensions(part) for part in parts])[:-1], axis=1)
+    pairs = zip(parts, blocks, strict=True)
+    columns = [as_batch(part, block if part.shape else block[:, 0]) for part, block in pairs]
+    return list(zip(*columns, strict=True))
 
 
 def _text_batch(observations: object) -> list[str]:

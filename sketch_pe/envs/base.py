@@ -23,6 +23,13 @@ Behave: TypeAlias = Callable[[Vector, Vector, Vector], None]
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
+class LinearFeedback:
+    """A policy that can vouch for being u = Kx, so that its value has a closed form."""
+
+    def feedback_gain(self) -> Matrix | None:
+        raise NotImplementedError
+
+
 def box(low: ArrayLike, high: ArrayLike) -> Box:
     return Box(np.array(low, np.float32), np.array(high, np.float32))
 
@@ -81,6 +88,10 @@ class BuiltinEnv(gym.Env[Any, Any]):
 
     def draw(self, canvas: "Canvas") -> None:
         raise NotImplementedError
+
+    def behaviour_gain(self) -> Matrix | None:
+        """The K for which the behaviour policy is u = Kx, if there is one."""
+        return None
 
     def exact_values(self, policy: object, gamma: float) -> ValueFunction | None:
         """The value function of `policy` (None: the behaviour policy), where it is known."""

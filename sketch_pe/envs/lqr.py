@@ -119,6 +119,9 @@ class LQR(BuiltinEnv):
             # Rounded as the action space would round it, so that both kinds of rollout agree.
             action[i] = np.float32(total)
 
+    def behaviour_gain(self) -> Matrix:
+        return self.gain
+
     def exact_values(self, policy: object, gamma: float) -> ValueFunction | None:
         """Known for any policy with a `gain`, and for the behaviour policy of any LQR."""
         gain = self.gain if policy is None else gain_of(policy)

@@ -19,6 +19,10 @@ _START = types.FunctionType(types.none(_VECTOR, _VECTOR, RNG))
 _ADVANCE = types.FunctionType(types.Tuple((_FLOAT, types.boolean))(_VECTOR, _VECTOR, _VECTOR, RNG))
 _BEHAVE = types.FunctionType(types.none(_VECTOR, _VECTOR, _VECTOR))
 _MODEL = (_ADVANCE, _VECTOR, _BEHAVE, _VECTOR, _FLOAT, _INT)
+# Handing one kernel to another takes as long as this many calls of it from Python.
+FEW_ROWS = 24
+
+Choose = Callable[[Behave, Vector, Matrix, Matrix], None]
 
 
 class Model(NamedTuple):
@@ -140,8 +144,14 @@ def explore(actions: Matrix, draws: Vector, epsilon: float, n_actions: int) -> N
         actions[i, 0] = explored(actions[i, 0], draws[i], epsilon, n_actions)
 
 
+def choice_kernel(behave: Behave, n_rows: int) -> Choose:
+    """The loop that applies `behave` to so many rows fastest."""
+    is_compiled = hasattr(behave, "py_func")
+    return _compiled_choice() if is_compiled and n_rows > FEW_ROWS else _choose
+
+
 @functools.cache
-def choice_kernel() -> Callable[[Behave, Vector, Matrix, Matrix], None]:
+def _compiled_choice() -> Choose:
     return compiled(_choose, (_BEHAVE, _VECTOR, _MATRIX, _MATRIX))
 
 

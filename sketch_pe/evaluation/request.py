@@ -107,7 +107,7 @@ class Request:
         first = listed[0] if listed else (gamma, agent, features)
         self.gamma = discount_of(single, cast(float | None, first[0]))
         self._set_agent(first[1], agent_kwargs)
-        self._set_features(first[2], single)
+        self._set_features(first[2], env, builtin(single))
         # A function is checked once, so that the gammas that were given it share one map.
         shared = self._map if self._map and not self.decode else self.features
         self._listed = [
@@ -131,7 +131,7 @@ class Request:
         # The bytes that tuning may use.
         self.budget = _budget(self.agent_kwargs) if self.is_auto else memory_limit()
 
-    def _set_features(self, features: Any, env: object) -> None:
+    def _set_features(self, features: Any, env: object, core: BuiltinEnv | None) -> None:
         self.features: FeaturesLike | None = features
         self.decode: Callable[[Any], Rows] | None = None
         # The map if it is built already, or else the options that will build it.
@@ -141,7 +141,7 @@ class Request:
         if encoder is not None and (features is None or features is encoder.features):
             self._map, self.decode, self.space = encoder.map, encoder.decode, encoder.plain_space
         elif features is None or isinstance(features, str):
-            self._map_options = named_options(features, builtin(env), self.space)
+            self._map_options = named_options(features, core, self.space)
         else:
             self._map = as_features(features, self.space)
 

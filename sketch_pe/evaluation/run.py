@@ -18,7 +18,7 @@ from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.trainer import train
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.encoded import encoder_of
-from sketch_pe.sources.env_kinds import representative_env, single_action_space, single_space
+from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import actor_for, is_log, reader_of
 from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor
@@ -152,7 +152,7 @@ def _needs_action_values(
         return False
     if request.episodic:
         return True
-    if not log and encoder_of(representative_env(env), single_space(env)):
+    if not log and encoder_of(env, single_space(env)):
         return False
     if request.is_auto or not isinstance(single_action_space(log.env if log else env), Discrete):
         return True

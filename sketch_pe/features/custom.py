@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import cast
 
 import numpy as np
+from gymnasium.spaces import Tuple
 from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import count
 from sketch_pe.core.rows import Rows, RowsLike, SparseRows, as_rows
-from sketch_pe.core.spaces import ARRAY_SPACES, Batch, Space, as_batch
+from sketch_pe.core.spaces import ARRAY_SPACES, Batch, Space, as_batch, unflattened
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
 
@@ -46,6 +47,8 @@ class CustomFeatures(Features):
     def _call(self, batch: Batch) -> RowsLike:
         if isinstance(self.space, ARRAY_SPACES):
             return self.function(np.array(batch, dtype=self.space.dtype))
+        if isinstance(self.space, Tuple) and isinstance(batch, np.ndarray):
+            return self.function(unflattened(self.space, batch))
         return self.function(batch)
 
     @property

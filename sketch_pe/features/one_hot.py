@@ -49,8 +49,6 @@ class OneHot(Features):
     def state_numbers(self, observations: Batch) -> Indices:
         return self.encode(observations).parts[1].astype(np.int64)
 
-    _numbers = state_numbers
-
     def encode(self, observations: Batch) -> SparseRows:
         rows, fill = self.encoding(points(self.space, observations))
         fill()

@@ -56,7 +56,6 @@ def collect(
     actor = as_actor(policy, env, seed)
     contexts = contexts_of(env, actor, seed)
     if is_vector(env):
-        require_raw_observations(env, actor)
         segments = within(contexts, _segments(env, actor, steps, seed, signals))
         return first_steps(chain.from_iterable(segments), steps)
     playing = actor.playing_in([env])

@@ -205,6 +205,16 @@ def test_a_sequence_and_gymnasiums_batch_give_the_same_rows(space, n):
         assert_allclose(features(batch), singly, atol=1e-12)
 
 
+def test_a_tuples_batch_may_be_a_matrix_with_the_parts_side_by_side():
+    space, flat = Tuple([Discrete(3, start=1), SQUARE]), np.array([[1, 0.2, 0.4], [3, 0.5, 0.9]])
+    features = RandomFourier(space, n_features=8)
+    assert_array_equal(features(flat), features([(1, [0.2, 0.4]), (3, [0.5, 0.9])]))
+    own = as_features(lambda batch: [[(0, 7, 8, 9)[n], at[1]] for n, at in batch], space)
+    assert_array_equal(own(flat), [[7, 0.4], [9, 0.9]])
+    with pytest.raises(ValueError, match=r"row 1 holds 4.*from 1 to 3"):
+        features(flat + 1)
+
+
 @pytest.mark.parametrize("space", [MultiDiscrete([4, 5], start=[1, -2]), NESTED])
 @pytest.mark.parametrize("kind", FEATURES)
 def test_every_kind_is_rebuilt_from_its_arrays_and_takes_an_empty_batch(kind, space):

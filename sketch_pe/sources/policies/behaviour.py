@@ -3,39 +3,72 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorObservationWrapper
 from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.seeds import generator
-from sketch_pe.core.types import Action, Observation, Observations
-from sketch_pe.envs import builtin, plain_builtin, wrappers_of
-from sketch_pe.envs.base import BuiltinEnv, Env, as_members
-from sketch_pe.envs.simulation import Model, explored
+from sketch_pe.core.types import Action, EnvLike, Observation, Observations
+from sketch_pe.envs import builtin, plain_builtin
+from sketch_pe.envs.base import BuiltinEnv, Env, LinearFeedback, as_members
+from sketch_pe.envs.simulation import Model, choice_kernel, explore, explored
+from sketch_pe.envs.vector import BuiltinVectorEnv
+from sketch_pe.sources.env_kinds import (
+    ask_each,
+    in_workers,
+    is_vector,
+    layers,
+    normaliser_of,
+    representative_env,
+    single_space,
+)
 from sketch_pe.sources.policies.base import Actor, Batch, Envs
 
 
-class BehaviourPolicy(Actor):
+class SubEnvironments:
+    """The built-in envs within a vector env or a VecEnv, which may be in other processes."""
+
+    def __init__(self, env: EnvLike) -> None:
+        self._env = env.unwrapped
+
+    def observe(self) -> NDArray[Any]:
+        if isinstance(self._env, BuiltinVectorEnv):
+            return self._env.observe()
+        if in_workers(self._env):
+            return np.array(ask_each(self._env, "observe"))
+        return np.array([each.unwrapped.observe() for each in cast(Any, self._env).envs])
+
+
+class BehaviourPolicy(Actor, LinearFeedback):
     """A built-in env's own policy: its `behave` rule, or with probability ε a uniform action.
 
-    Where wrappers change the observations, a call ignores its argument and reads the env beneath.
-    Batches are always of the env's raw observations.
+    A call takes one observation, or a vector env's batch. Where wrappers change the observations,
+    it ignores its argument and reads the env beneath. `actions` and `probabilities` always take
+    the env's raw observations.
     """
 
     def __init__(self, core: BuiltinEnv, seed: int | None) -> None:
         self.core, self.rng = core, generator(seed, "behaviour")
-        self.watched: BuiltinEnv | None = None
+        self.watched: BuiltinEnv | SubEnvironments | None = None
+        self._in_vector_env = False
         self._in_each: list[BehaviourPolicy] = []
         self._n_actions = int(getattr(core.action_space, "n", 0))
         self._action_shape = core.action_space.shape or (1,)
+        self._batch_ndim = 1 + len(core.observation_space.shape or ())
 
     def __call__(self, observation: Observation) -> Action:
         core = self.core
-        seen = np.array(self.watched.observe() if self.watched else observation, float, ndmin=1)
+        seen = np.array(self.watched.observe() if self.watched else observation, float)
+        # One Discrete state may come in an array, and only the env tells that from a batch of one.
+        may_be_batch = self._in_vector_env or seen.shape != core.state.shape
+        if may_be_batch and seen.ndim == self._batch_ndim:
+            return self.actions(seen)
+        seen = seen if seen.ndim else seen[None]
         if seen.shape != core.state.shape or not math.isfinite(sum(seen.tolist())):
             raise self._misfit(observation)
         action = np.empty(self._action_shape)
@@ -49,8 +82,7 @@ class BehaviourPolicy(Actor):
     def actions(self, observations: Observations) -> NDArray[Any]:
         choices, epsilon = self._choices(observations), self.core.epsilon
         if epsilon > 0:
-            for choice in choices:
-                choice[0] = explored(choice[0], self.rng.random(), epsilon, self._n_actions)
+            explore(choices, self.rng.random(len(choices)), epsilon, self._n_actions)
         return as_members(self.core.action_space, choices)
 
     def probabilities(self, observations: Observations) -> Matrix:
@@ -72,11 +104,17 @@ class BehaviourPolicy(Actor):
     def _uses_slots(self) -> bool:
         return self.reads_env
 
+    def playing_in(self, envs: Envs) -> Self:
+        return super().playing_in(envs) if isinstance(envs, Sequence) else self.acting_in(envs)
+
     def open_slots(self, envs: Envs) -> None:
         assert isinstance(envs, Sequence)
         self._in_each = [self.acting_in(env) for env in envs]
 
     def _act(self, observations: Batch, slots: Sequence[int]) -> Batch:
+        if isinstance(self.watched, SubEnvironments):
+            seen = self.watched.observe()
+            return self.actions(seen if slots == range(len(seen)) else seen[list(slots)])
         return [self._in_each[slot](each) for slot, each in zip(slots, observations, strict=True)]
 
     @property
@@ -86,14 +124,22 @@ class BehaviourPolicy(Actor):
     def reseed(self, seed: int | None) -> None:
         self.rng = generator(seed, "behaviour")
 
-    def acting_in(self, env: Env) -> Self:
+    def feedback_gain(self) -> Matrix | None:
+        return self.core.behaviour_gain()
+
+    def acting_in(self, env: EnvLike) -> Self:
         """This policy and its random stream, looking beneath `env`'s wrappers if it must."""
         other = copy.copy(self)
-        other.watched = builtin(env) if self.suits(env) and _changes_observations(env) else None
-        other.open_slots([])
+        other.watch(env)
         return other
 
-    def suits(self, env: Env) -> bool:
+    def watch(self, env: EnvLike) -> None:
+        single, self._in_vector_env = representative_env(env), is_vector(env)
+        self.watched, self._in_each = None, []
+        if self.suits(single) and _changes_observations(env, single):
+            self.watched = SubEnvironments(env) if self._in_vector_env else builtin(env)
+
+    def suits(self, env: EnvLike) -> bool:
         core = builtin(env)
         return (
             type(core) is type(self.core)
@@ -106,8 +152,8 @@ class BehaviourPolicy(Actor):
         if seen.ndim == 0 or seen.shape[1:] != core.observation_space.shape:
             raise self._misfit(f"a batch of shape {seen.shape}")
         choices = np.empty((len(seen), *self._action_shape))
-        for row, choice in zip(seen.reshape(-1, len(core.state)), choices, strict=True):
-            core.behave(row, choice, core.policy_parameters)
+        rows, choose = seen.reshape(-1, len(core.state)), choice_kernel(core.behave, len(seen))
+        choose(core.behave, core.policy_parameters, rows, choices)
         return choices
 
     def _misfit(self, given: object) -> ValueError:
@@ -117,22 +163,23 @@ class BehaviourPolicy(Actor):
         )
 
 
-def behaviour_policy(env: Env, *, seed: int | None = None) -> BehaviourPolicy:
+def behaviour_policy(env: EnvLike, *, seed: int | None = None) -> BehaviourPolicy:
     """The policy that the paper evaluates in a built-in env.
 
     Args:
-        env: A built-in env, under any wrappers.
+        env: A built-in env, or a vector env of them, under any wrappers.
         seed: For its own draws. `evaluate` and the like use their `seed` instead.
 
     Returns:
-        A callable from observation to action. Its `actions` and `probabilities` take a batch.
+        A callable from an observation to an action, or from a batch of them to a batch of actions.
+        Its `probabilities` takes a batch.
 
     Example:
         >>> policy = spe.behaviour_policy(gym.make("sketch_pe/MountainCar-v0"))
         >>> policy.probabilities([[-0.5, 0.01]]).round(3)  # The way it moves, with ε = 0.2.
         array([[0.067, 0.067, 0.867]])
     """
-    core = builtin(env)
+    core = builtin(representative_env(env))
     if core is None:
         raise ValueError(
             f"{env} is not a sketch_pe env, so it has no behaviour policy. "
@@ -154,7 +201,11 @@ def compiled_model(env: Env, policy: Actor) -> Model | None:
     )
 
 
-def _changes_observations(env: Env) -> bool:
-    return env.observation_space != env.unwrapped.observation_space or any(
-        isinstance(wrapper, gym.ObservationWrapper) for wrapper in wrappers_of(env)
-    )
+def _changes_observations(env: EnvLike, single: EnvLike) -> bool:
+    """`single` shows what the sub-environments of a vector env are made of."""
+    core, normaliser = builtin(single), normaliser_of(env)
+    if core is None or single_space(env) != core.observation_space:
+        return True
+    changing = (gym.ObservationWrapper, VectorObservationWrapper)
+    wrapped = any(isinstance(each, changing) for each in layers(env) + layers(single))
+    return wrapped or bool(normaliser and normaliser.norm_obs)
