@@ -53,7 +53,7 @@ class ExpectedTerms:
         space = self._terms.space
         means: Matrix = np.zeros((len(steps.observations), len(self._terms)), "f")
         if isinstance(space, Discrete) and self._actor.gives_probabilities:
-            means[asked] = self._probabilities(steps, asked)[:, : space.n]
+            means[asked] = self._probabilities(steps, asked, space)[:, : space.n]
             return means
         if self._is_random is None:
             some = np.resize(asked, REPEATS)
@@ -91,11 +91,13 @@ class ExpectedTerms:
             problems=self.problems,
         )
 
-    def _probabilities(self, steps: Experience, rows: Indices) -> Matrix:
+    def _probabilities(
+        self, steps: Experience, rows: Indices, space: "Discrete[np.int64]"
+    ) -> Matrix:
         source = self._source
         return self._actor.checked_probabilities(
             as_given(picked(steps.observations, rows), source.observation_space),
-            source.action_space,
+            space,
             _place(steps, rows),
             labels=source.labels,
             open_ended=source.inferred,
