@@ -91,6 +91,11 @@ class Actor:
             return np.asarray(np.log(table[np.arange(len(table)), taken]))
 
     @property
+    def declares_memory(self) -> bool:
+        """Whether it has memory that `begin` clears. Any other runs on into the next episode."""
+        return self.has_memory
+
+    @property
     def batched(self) -> bool:
         """Whether `actions` is worth gathering a batch for."""
         return type(self).actions is not Actor.actions

@@ -16,7 +16,7 @@ from sketch_pe.core.spaces import Space
 from sketch_pe.core.types import Observation
 from sketch_pe.sources.policies.base import NEEDS_EPISODES, Actor, Batch, Envs, count_envs
 from sketch_pe.sources.policies.calling import Caller, private_copy, without_tensors
-from sketch_pe.sources.policies.holdings import Copier, Holdings, UserCallable
+from sketch_pe.sources.policies.holdings import PolicyCopier, Holdings, UserCallable
 from sketch_pe.sources.policies.memory import Trials, own_reset, resetter
 from sketch_pe.sources.policies.probes import probes
 
@@ -100,6 +100,10 @@ class FunctionActor(Actor):
         return table
 
     @property
+    def declares_memory(self) -> bool:
+        return self._resets[0] is not None
+
+    @property
     def batched(self) -> bool:
         return not self.has_memory and (self._caller.batched or bool(self._offered("actions")))
 
@@ -119,7 +123,7 @@ class FunctionActor(Actor):
         try:
             if Trials(function, holdings, self._action_space, self._probes()).show_shared_memory():
                 raise CannotCopy("its copies share their memory")
-            copier = Copier(function, holdings, trial=False)
+            copier = PolicyCopier(function, holdings, trial=False)
             self._slots += [copier()[0] for _ in range(1, count_envs(envs))]
             self._resets += [resetter(each.function) for each in self._slots[1:]]
         except CannotCopy as error:

@@ -210,7 +210,7 @@ class UserCallable:
             self.values = [(variable, variable.swap(value)) for variable, value in self.values]
 
 
-class Copier:
+class PolicyCopier:
     """Makes copies of a callable that have their own state, and share its weights and generators.
 
     A `trial` copy writes to no open file, and has its own copies of our policies.

@@ -24,7 +24,7 @@ from sketch_pe.core.spaces import Space
 from sketch_pe.sources.env_kinds import is_vector
 from sketch_pe.sources.policies.base import Actor, Batch
 from sketch_pe.sources.policies.calling import Caller
-from sketch_pe.sources.policies.holdings import Copier, Holdings
+from sketch_pe.sources.policies.holdings import PolicyCopier, Holdings
 
 # The lengths of the runs that are compared. Each has other draws, and the last finds slow memory.
 RUN_LENGTHS = (16,) * 12 + (300,)
@@ -44,7 +44,7 @@ class Trials:
     def __init__(
         self, function: Callable[..., Any], holdings: Holdings, space: Space, observations: Batch
     ) -> None:
-        self._copier = Copier(function, holdings, trial=True)
+        self._copier = PolicyCopier(function, holdings, trial=True)
         self._caller, self._observations = Caller(space, own_reset), observations
         self._streams = seeded(0, generators=holdings.generators)
         self._rng = np.random.default_rng(0)
@@ -123,7 +123,7 @@ class Trials:
 
 
 class _TrialCopy:
-    def __init__(self, copier: Copier, caller: Caller, observations: Batch, streams: seeded):
+    def __init__(self, copier: PolicyCopier, caller: Caller, observations: Batch, streams: seeded):
         (self._own, stand_ins), self._shares = copier(), copier.shares
         self._actors = [part for part in stand_ins if isinstance(part, Actor)]
         self._large = [part for part in stand_ins if isinstance(part, Sized)]

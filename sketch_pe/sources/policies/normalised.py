@@ -153,6 +153,10 @@ class Normalised(Actor):
         return self._policy
 
     @property
+    def declares_memory(self) -> bool:
+        return self._policy.declares_memory
+
+    @property
     def batched(self) -> bool:
         return self._policy.batched
 

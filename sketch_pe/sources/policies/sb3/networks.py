@@ -94,7 +94,7 @@ def in_blocks(
         for start in range(0, n, BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
             tensors = {
-                key: torch.as_tensor(column[rows], dtype=torch.float32, device=policy.device)
+                key: torch.tensor(column[rows], dtype=torch.float32, device=policy.device)
                 for key, column in columns.items()
             }
             results.append(function(tensors.get(None, tensors), rows).cpu().numpy())
