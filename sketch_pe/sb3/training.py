@@ -4,6 +4,7 @@ import glob
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,7 +20,7 @@ from sketch_pe.core.checks import canonical_name
 from sketch_pe.core.files import atomic_write
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.seeds import derive_seed
-from sketch_pe.envs import builtin, make_env
+from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.puddle_world import PuddleWorld
 from sketch_pe.sources.policies.sb3.inputs import is_image, was_normalised
@@ -42,16 +43,16 @@ def algorithm_name(name: str) -> str:
     return canonical_name("algorithm", name, ALGORITHMS)
 
 
-def training_env(env_id: str) -> Env:
-    env = make_env(env_id)
+def training_env(env: Env) -> Env:
     return TimeLimit(env, PUDDLE_WORLD_EPISODE) if isinstance(builtin(env), PuddleWorld) else env
 
 
-def untrained(name: str, env_id: str, gamma: float, seed: int) -> BaseAlgorithm:
+def untrained(name: str, make_env: Callable[[], Env], gamma: float, seed: int) -> BaseAlgorithm:
     """A model with SB3's default settings, under VecNormalize, since raw scales can stall it."""
     # Networks this small are slowed by more threads.
     torch.set_num_threads(1)
-    env, gamma = DummyVecEnv([lambda: training_env(env_id)]), gamma if gamma < 1 else TRAINING_GAMMA
+    env = DummyVecEnv([lambda: training_env(make_env())])
+    gamma = gamma if gamma < 1 else TRAINING_GAMMA
     space = env.observation_space
     network = "MultiInput" if isinstance(space, Dict) else "Cnn" if is_image(space) else "Mlp"
     scaled = isinstance(space, Box) and not is_image(space)
@@ -60,7 +61,9 @@ def untrained(name: str, env_id: str, gamma: float, seed: int) -> BaseAlgorithm:
         options = {"gamma": gamma, "seed": derive_seed(seed, "training") % 2**32, "device": "cpu"}
         model: BaseAlgorithm = ALGORITHMS[name](f"{network}Policy", normaliser, **options)
     except (AssertionError, NotImplementedError) as error:
-        raise ValueError(f"{name} cannot be trained on {env_id}: {error}") from error
+        core = env.envs[0].unwrapped
+        called = core.spec.id if core.spec else type(core).__name__
+        raise ValueError(f"{name} cannot be trained on {called}: {error}") from error
     return model
 
 

@@ -86,8 +86,10 @@ class Caller:
         if self._is_plain:
             # One copy of the batch is quicker than one of each row. It may reuse its output.
             return [
-                action if isinstance(action, NUMBERS) else private_copy(self._for_env(action))
-                for action in map(function, private_copy(observations))
+                action
+                if isinstance(action := function(each), NUMBERS)
+                else private_copy(self._for_env(action))
+                for each in private_copy(observations)
             ]
         if self._form is None or not self._form.batch or not len(observations):
             return [private_copy(self.action(function, each)) for each in observations]

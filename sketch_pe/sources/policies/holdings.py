@@ -120,6 +120,10 @@ class Holdings:
             yield from (part.action_space, getattr(part, "single_action_space", None))
         elif is_model(part):
             yield from (part.policy, part.action_space)
+        elif is_instance(part, "torch", "ScriptMethod"):
+            from torch.jit._recursive import wrap_cpp_module
+
+            yield wrap_cpp_module(part.owner)  # type: ignore[no-untyped-call]
         elif isinstance(part, type):
             own = (each for each in part.__mro__ if _is_users(sys.modules.get(each.__module__)))
             yield from (value for each in own for value in vars(each).values())
@@ -242,7 +246,7 @@ class PolicyCopier:
     def _stand_in(self, part: object) -> object:
         if _is_large(part):
             return copy.copy(part)
-        if is_instance(part, "torch.jit", "ScriptModule"):
+        if _is_scripted(part):
             return copy.deepcopy(part)
         if self._trial and isinstance(part, Actor):
             return part.seeded(0)
@@ -278,6 +282,8 @@ def is_shared(part: Any) -> bool:
         return False
     if is_generator(part) or isinstance(part, seeded | gym.Env | gym.Space) or is_vector(part):
         return True
+    if _is_scripted(part):
+        return True
     # A copy of what closes itself when it is collected would close the original's resource.
     if is_constant(part) or hasattr(type(part), "__del__") or _is_connection(part):
         return True
@@ -292,6 +298,10 @@ def _is_large(part: object) -> bool:
     if isinstance(part, np.ndarray):
         return part.nbytes > LARGE_BYTES and part.flags.writeable
     return isinstance(part, dict | list | set | deque) and len(part) > LARGE_LENGTH
+
+
+def _is_scripted(part: object) -> bool:
+    return is_instance(part, "torch.jit", "ScriptModule")
 
 
 def _is_connection(part: object) -> bool:

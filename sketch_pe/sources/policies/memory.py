@@ -17,17 +17,21 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from sketch_pe.core.arrays import Indices, Vector
+from sketch_pe.core.arrays import Indices, Mask, Vector
 from sketch_pe.core.pickling import checksum
 from sketch_pe.core.seeds import seeded
 from sketch_pe.core.spaces import Space
 from sketch_pe.sources.env_kinds import is_vector
 from sketch_pe.sources.policies.base import Actor, Batch
 from sketch_pe.sources.policies.calling import Caller
-from sketch_pe.sources.policies.holdings import PolicyCopier, Holdings
+from sketch_pe.sources.policies.holdings import Holdings, PolicyCopier
 
-# The lengths of the runs that are compared. Each has other draws, and the last finds slow memory.
-RUN_LENGTHS = (16,) * 12 + (300,)
+# The lengths of the pairs of runs that are compared. The last finds memory that is slow to show.
+RUN_LENGTHS = (24, 24, 24, 300)
+# About how many calls go to confirming what a pair showed, under other draws.
+CONFIRMING_CALLS = 500
+# The calls after which a copy's state is looked at. It may come back to where it began.
+LOOKS = (1, 2, 3, 5, 8, 13, 24, 37, 67, 131)
 # A difference counts if it comes back this many times. Noise that no seed reaches does not.
 REPEATS = 12
 # The calls at one observation, and the shuffles of their actions, that tell noise from a pattern.
@@ -53,18 +57,7 @@ class Trials:
         with self._quietly():
             if not len(self._observations) or self._is_stateless():
                 return False
-            varying: dict[int, int] = {}
-            for seed, length in enumerate(RUN_LENGTHS):
-                one, other = self._rng.integers(len(self._observations), size=(2, length))
-                # The two runs meet at some of their steps, and have other histories there.
-                meet = (self._rng.random(length) < 0.5) & (np.arange(length) > 0)
-                other[meet] = one[meet]
-                runs = [partial(self._run, order, seed) for order in (one, other)]
-                first, second = runs[0](), runs[1]()
-                if _keep_differing(runs[0], runs[1], first, second, meet):
-                    return True
-                varying |= dict.fromkeys(_varying(np.r_[one, other], np.r_[first, second]), seed)
-            return any(self._follows_a_pattern(*each) for each in list(varying.items())[:2])
+            return any(map(self._depends_on_history, RUN_LENGTHS)) or self._depends_on_time()
 
     def show_shared_memory(self) -> bool:
         """Whether calls of one copy change the actions of another."""
@@ -84,33 +77,63 @@ class Trials:
                     actions.append(copy.act(index, 0))
                 return np.array(actions)
 
-            alone, beside = partial(run, False), partial(run, True)
-            return _keep_differing(alone, beside, alone(), beside(), np.ones(len(own), bool))
+            return _keep_differing(partial(run, False), partial(run, True), np.ones(len(own), bool))
 
     def _is_stateless(self) -> bool:
         """The quick test that most policies pass: calls change nothing that a copy holds."""
         copy, n = self._new_copy(), len(self._observations)
-        order = np.r_[np.arange(n), np.arange(min(n, 8))[::-1]]
+        order = np.r_[np.arange(n), np.arange(min(n, 8))]
         before, actions = copy.checksum(), []
-        for count, index in enumerate(order, 1):
-            actions.append(copy.act(index, 0))
-            if count in (1, len(order)) and copy.checksum() != before:
+        for count, index in enumerate(order.tolist(), 1):
+            actions.append(copy.act(index, index))
+            if count in (*LOOKS, len(order)) and copy.checksum() != before:
                 return False
         return not _varying(order, np.array(actions))
 
-    def _follows_a_pattern(self, index: int, seed: int) -> bool:
-        """Whether its actions at one observation follow a clock, and are not just stored noise."""
-        order = np.full(SERIES_LENGTH, index)
-        series = self._run(order, seed)
-        varies, late = _differ(series, series[-1]), slice(SERIES_LENGTH // 2, None)
-        if varies.any() and not varies[late].any():
-            return all(not _differ(series, self._run(order, seed)).any() for _ in range(3))
-        return all(_is_correlated(self._run(order, None), self._rng) for _ in range(2))
+    def _depends_on_history(self, length: int) -> bool:
+        """Whether two runs act differently at a step where they meet after other observations."""
+        one, other = self._rng.integers(len(self._observations), size=(2, length))
+        meet = (self._rng.random(length) < 0.5) & (np.arange(length) > 0)
+        other[meet] = one[meet]
 
-    def _run(self, order: Indices, seed: int | None) -> Vector:
-        """The actions of a new copy, with the same draws at each call unless `seed` is None."""
+        def differ(seeds: Indices) -> bool:
+            runs = (partial(self._run, order, seeds) for order in (one, other))
+            return _keep_differing(*runs, meet)
+
+        seeds = self._rng.integers(2**31, size=length)
+        # A table that is filled at random on demand differs too, until every call draws alike.
+        constant = seeds[: 1 + CONFIRMING_CALLS // length]
+        return differ(seeds) and any(differ(np.full(length, seed)) for seed in constant)
+
+    def _depends_on_time(self) -> bool:
+        """Whether its actions at one observation follow a pattern, as stored noise does not."""
+        order = self._rng.integers(len(self._observations), size=RUN_LENGTHS[-1])
+        actions = self._run(order, order)
+        for index in _varying(order, actions)[:2]:
+            if self._settles(index) or self._repeats_itself(index):
+                return True
+        # One that holds a random action for some steps looks constant while it draws alike.
+        is_random = _differ(actions, self._run(order, order + len(self._observations)))
+        return bool(is_random.any()) and self._repeats_itself(order[is_random][0])
+
+    def _settles(self, index: int) -> bool:
+        """Whether its first actions are always unlike those that it ends up with."""
+        same = np.full(SERIES_LENGTH, index)
+        series = self._run(same, same)
+        varies = _differ(series, series[-1])
+        if not varies.any() or varies[SERIES_LENGTH // 2 :].any():
+            return False
+        return not any(_differ(series, self._run(same, same)).any() for _ in range(3))
+
+    def _repeats_itself(self, index: int) -> bool:
+        same = np.full(SERIES_LENGTH, index)
+        return all(_is_correlated(self._run(same, None), self._rng) for _ in range(2))
+
+    def _run(self, order: Indices, seeds: Indices | None) -> Vector:
+        """The actions of a new copy. Each call draws from its own seed, if there are `seeds`."""
         copy = self._new_copy()
-        return np.array([copy.act(index, seed) for index in order])
+        each = [None] * len(order) if seeds is None else seeds.tolist()
+        return np.array([copy.act(*call) for call in zip(order, each, strict=True)])
 
     @contextmanager
     def _quietly(self) -> Iterator[None]:
@@ -177,22 +200,19 @@ def resetter(function: object) -> Callable[[], object] | None:
     return resetter(function.__self__) if isinstance(function, MethodType) else None
 
 
-def _differ(one: Vector, other: Vector | float) -> Any:
+def _differ(one: Vector, other: Vector | float) -> Mask:
     """By more than rounding. A call that failed is no evidence."""
-    return abs(one - other) > 1e-6 + 1e-5 * abs(one)
+    return np.asarray(abs(one - other) > 1e-6 + 1e-5 * abs(one))
 
 
-def _keep_differing(
-    one: Callable[[], Vector], other: Callable[[], Vector], first: Vector, second: Vector, at: Any
-) -> bool:
-    """Whether two runs, which gave `first` and `second`, differ alike every time at some step."""
-    at = at & _differ(first, second)
+def _keep_differing(one: Callable[[], Vector], other: Callable[[], Vector], at: Mask) -> bool:
+    """Whether two runs differ at one of these steps, in the same way every time."""
+    first, second = one(), other()
+    at, slack = at & _differ(first, second), abs(first - second) / 1_000
     for _ in range(REPEATS):
         if not at.any():
             return False
-        at &= (abs(one() - first) < abs(first - second) * 1e-3) & (
-            abs(other() - second) < abs(first - second) * 1e-3
-        )
+        at &= (abs(one() - first) < slack) & (abs(other() - second) < slack)
     return bool(at.any())
 
 
