@@ -100,7 +100,7 @@ def _train(
     env_id: str, run: int, steps: int, n_envs: int = 1, normalise: bool = False, **options
 ) -> None:
     torch.set_num_threads(1)
-    env = make_vec_env(lambda: training_env(env_id), n_envs, seed=run)
+    env = make_vec_env(lambda: training_env(gym.make(env_id)), n_envs, seed=run)
     if normalise:
         env = VecNormalize(env, gamma=options["gamma"])
     model = PPO("MlpPolicy", env, seed=run, device="cpu", **options)

@@ -1,6 +1,6 @@
 """`sketch-pe compare`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -96,7 +96,7 @@ def compare(
         if train:
             from sketch_pe import sb3
 
-            task = env_id, plan.gamma, seed
+            task = make_env, plan.gamma, seed
             for name, each in _trained(train, task, count("--train-steps", train_steps), out):
                 loading.add_policy(policies, name, sb3.policy(each, deterministic=deterministic))
         results = plan.run(policies)
@@ -155,7 +155,7 @@ def _write_files(out: Path, results: "Comparison") -> None:
 
 
 def _trained(
-    names: list[str], task: tuple[str, float, int], steps: int, out: Path | None
+    names: list[str], task: tuple[Callable[[], Any], float, int], steps: int, out: Path | None
 ) -> Iterator[tuple[str, Any]]:
     from sketch_pe.sb3 import training
 

@@ -233,7 +233,7 @@ class PolicyCopier:
             return self._trial or not part.has_memory
         return is_shared(part)
 
-    def __call__(self) -> tuple[UserCallable, list[object]]:
+    def __call__(self) -> tuple[UserCallable, list[Any]]:
         """A copy, and the parts that it has in place of those that were not pickled."""
         parts = ((part, self._stand_in(part)) for part in self._pickled.shared)
         stand_ins = {id(part): own for part, own in parts if own is not part}
@@ -244,7 +244,7 @@ class PolicyCopier:
         return duplicate, list(stand_ins.values())
 
     def _stand_in(self, part: object) -> object:
-        if _is_large(part):
+        if is_large(part):
             return copy.copy(part)
         if _is_scripted(part):
             return copy.deepcopy(part)
@@ -277,7 +277,7 @@ def is_constant(part: object) -> bool:
 def is_shared(part: Any) -> bool:
     """Whether a pickle leaves it out. Generators are shared, since copies would draw alike."""
     if type(part) in (dict, list, tuple, set, deque, np.ndarray):
-        return _is_large(part)
+        return is_large(part)
     if isinstance(part, FunctionType | CellType):
         return False
     if is_generator(part) or isinstance(part, seeded | gym.Env | gym.Space) or is_vector(part):
@@ -291,10 +291,10 @@ def is_shared(part: Any) -> bool:
         part.__reduce_ex__(5)
     except Exception:
         return True
-    return _is_large(part)
+    return is_large(part)
 
 
-def _is_large(part: object) -> bool:
+def is_large(part: object) -> bool:
     if isinstance(part, np.ndarray):
         return part.nbytes > LARGE_BYTES and part.flags.writeable
     return isinstance(part, dict | list | set | deque) and len(part) > LARGE_LENGTH

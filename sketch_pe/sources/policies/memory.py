@@ -7,7 +7,7 @@ called, and every generator is put back.
 
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import signature
@@ -24,12 +24,10 @@ from sketch_pe.core.spaces import Space
 from sketch_pe.sources.env_kinds import is_vector
 from sketch_pe.sources.policies.base import Actor, Batch
 from sketch_pe.sources.policies.calling import Caller
-from sketch_pe.sources.policies.holdings import Holdings, PolicyCopier
+from sketch_pe.sources.policies.holdings import Holdings, PolicyCopier, is_large
 
 # The lengths of the pairs of runs that are compared. The last finds memory that is slow to show.
 RUN_LENGTHS = (24, 24, 24, 300)
-# About how many calls go to confirming what a pair showed, under other draws.
-CONFIRMING_CALLS = 500
 # The calls after which a copy's state is looked at. It may come back to where it began.
 LOOKS = (1, 2, 3, 5, 8, 13, 24, 37, 67, 131)
 # A difference counts if it comes back this many times. Noise that no seed reaches does not.
@@ -100,10 +98,11 @@ class Trials:
             runs = (partial(self._run, order, seeds) for order in (one, other))
             return _keep_differing(*runs, meet)
 
-        seeds = self._rng.integers(2**31, size=length)
-        # A table that is filled at random on demand differs too, until every call draws alike.
-        constant = seeds[: 1 + CONFIRMING_CALLS // length]
-        return differ(seeds) and any(differ(np.full(length, seed)) for seed in constant)
+        if not differ(self._rng.integers(2**31, size=length)):
+            return False
+        # A table that is filled at random on demand has passed so far. But it keeps to one action
+        # at each observation, and fills alike if every call draws alike.
+        return bool(_varying(one, self._run(one, one))) or differ(np.full(length, length))
 
     def _depends_on_time(self) -> bool:
         """Whether its actions at one observation follow a pattern, as stored noise does not."""
@@ -149,7 +148,7 @@ class _TrialCopy:
     def __init__(self, copier: PolicyCopier, caller: Caller, observations: Batch, streams: seeded):
         (self._own, stand_ins), self._shares = copier(), copier.shares
         self._actors = [part for part in stand_ins if isinstance(part, Actor)]
-        self._large = [part for part in stand_ins if isinstance(part, Sized)]
+        self._large = [part for part in stand_ins if is_large(part)]
         self._caller, self._observations, self._streams = caller, observations, streams
 
     def act(self, index: int, seed: int | None) -> float:

@@ -210,7 +210,7 @@ def test_memory_that_only_real_observations_bring_out_is_not_missed():
 
 def test_memory_that_copies_would_share_is_refused_only_in_a_vector_env():
     class OnItsClass:
-        frames = deque([0.0], 2)
+        frames = deque([0.0], 2)  # noqa: RUF012
 
         def __call__(self, x):
             self.frames.append(x[0])
