@@ -1,7 +1,7 @@
 """How good is a model's critic? Its values, the sketched ones and the true ones, side by side."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -166,8 +166,7 @@ def audit_critic(
             f"An audit needs a single Gymnasium env, such as gym.make gives, not {env!r}. "
             "Statistics go in vec_normalize=."
         )
-    own_gamma = cast(Any, model).gamma
-    gamma = own_gamma if gamma is None else unit_interval("gamma", gamma)
+    gamma = critic.gamma if gamma is None else unit_interval("gamma", gamma)
     shared: dict[str, Any] = {"gamma": gamma, "seed": seed, "progress": progress}
     estimate = evaluate(
         env, actor, steps=steps, agent=agent, agent_kwargs=agent_kwargs, features=features, **shared
@@ -177,7 +176,7 @@ def audit_critic(
         env, actor, n_states=n_states, n_rollouts=n_rollouts, horizon=horizon, **shared
     )
     states, notes = truth.observations, [f"The critic estimates {critic.estimates}."]
-    if gamma != own_gamma:
+    if gamma != critic.gamma:
         notes.append(f"The other two use gamma = {gamma:g}, so the critic is not meant to agree.")
     if deterministic:
         notes.append("The other two value the deterministic policy.")

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
+from numpy.typing import NDArray
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sketch_pe.core.arrays import Indices
+from sketch_pe.core.spaces import Space
 from sketch_pe.sources.logs.log import Log, log_of_arrays
 
 
@@ -41,7 +44,7 @@ def log(source: OffPolicyAlgorithm | ReplayBuffer, /) -> Log:
             "The replay buffer is empty. A model's file does not hold it: use load_replay_buffer."
         )
 
-    def column(stored: Any, at: Any = rows) -> Any:
+    def column(stored: Any, at: Indices = rows) -> Any:
         """One env's steps after another's."""
         if isinstance(stored, dict):
             return {key: column(each, at) for key, each in stored.items()}
@@ -69,8 +72,8 @@ def log(source: OffPolicyAlgorithm | ReplayBuffer, /) -> Log:
     return log_of_arrays(columns, buffer.observation_space, buffer.action_space)
 
 
-def _unscaled(space: Any, actions: Any) -> Any:
+def _unscaled(space: Space, actions: NDArray[Any]) -> NDArray[Any]:
     """SB3 stores continuous actions on a scale of −1 to 1. Any beyond that were added by hand."""
     if not isinstance(space, Box) or not space.is_bounded() or abs(actions).max() > 1 + 1e-6:
         return actions
-    return space.low.ravel() + (actions + 1) / 2 * (space.high - space.low).ravel()
+    return np.asarray(space.low.ravel() + (actions + 1) / 2 * (space.high - space.low).ravel())

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
@@ -15,12 +15,13 @@ from sketch_pe.core.private_names import last_observations
 from sketch_pe.core.rows import public_rows
 from sketch_pe.core.types import FeaturesLike, Options
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.recipe import Recipe
-from sketch_pe.evaluation.warm_up import WarmUp, learn_from
-from sketch_pe.sb3.critics import Critic
+from sketch_pe.evaluation.request import Request
+from sketch_pe.evaluation.trainer import Trainer, train
+from sketch_pe.sb3.critics import Critic, gamma_of
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import representative_env
 from sketch_pe.sources.normalisers import moving_normalisers
+from sketch_pe.sources.policies.base import Batch
 from sketch_pe.sources.vec_normalize import unnormalised
 from sketch_pe.sources.vector import VectorRecorder
 
@@ -64,26 +65,30 @@ class SketchedValueCallback(BaseCallback):
     ) -> None:
         super().__init__()
         self._steps, self._agent = count("steps", steps), agent
-        self._options: Any = {"agent_kwargs": agent_kwargs, "features": features, "seed": seed}
+        self._options: dict[str, Any] = {
+            "agent_kwargs": agent_kwargs,
+            "features": features,
+            "seed": seed,
+        }
         self.estimate: Estimate | None = None
         self.history: list[dict[str, Any]] = []
 
-    def _recipe(self) -> Recipe:
-        agent, gamma = copy.deepcopy(self._agent), cast(Any, self.model).gamma
-        return Recipe(self.training_env, gamma=gamma, agent=agent, **self._options)
+    def _request(self) -> Request:
+        agent, gamma = copy.deepcopy(self._agent), gamma_of(self.model)
+        return Request(self.training_env, gamma=gamma, agent=agent, **self._options)
 
     def _on_training_start(self) -> None:
-        model, env, recipe = self.model, self.training_env, self._recipe()
+        model, env = self.model, self.training_env
         # Both refuse now what they could not do later.
         Critic(model)
-        WarmUp(recipe)
+        Trainer(request := self._request())
         if names := " and ".join(moving_normalisers(env)):
             message = f"Under {names}, the logged values are on its moving scale, and not raw."
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         normaliser: Any = model.get_vec_normalize_env()
         self._normaliser = normaliser
         self._encoder = encoder_of(representative_env(env), env.observation_space)
-        self._recorder = VectorRecorder(env, recipe.space)
+        self._recorder = VectorRecorder(env, request.space)
         # Above a frame stack or a transpose, the normaliser's raw copies have another layout.
         self._has_raw = bool(normaliser) and normaliser.observation_space == env.observation_space
         current = normaliser.old_obs if self._has_raw else self._raw(last_observations(model))
@@ -112,11 +117,9 @@ class SketchedValueCallback(BaseCallback):
             self._recorder.add(step)
         window, self.estimate = Experience.concatenate(self._recorder.segments()), None
         try:
-            estimate = self._learned_from(window)
-            problem, impossible = (
-                estimate.problem,
-                any(each.code == "impossible" for each in estimate.problems),
-            )
+            estimate = train(self._request(), [window], window.steps)
+            problem = estimate.problem
+            impossible = any(each.code == "impossible" for each in estimate.problems)
         except DivergenceError as error:
             problem, impossible = str(error), True
         if impossible:
@@ -133,10 +136,7 @@ class SketchedValueCallback(BaseCallback):
             self.logger.record(f"sketch_pe/{name}", value)
         self.history.append({"steps": self.model.num_timesteps, **entry})
 
-    def _learned_from(self, window: Experience) -> Estimate:
-        return learn_from(self._recipe(), [window], window.steps)
-
-    def _entry(self, estimate: Estimate, window: Experience) -> dict[str, Any]:
+    def _entry(self, estimate: Estimate, window: Experience) -> dict[str, float | str]:
         states = window.origins(np.random.default_rng(0).permutation(window.steps)[:PROBES])
         values, critic = self._values(estimate, states), Critic(self.model).predict(states)
         entry = {
@@ -148,7 +148,7 @@ class SketchedValueCallback(BaseCallback):
             entry["start_value"] = estimate.start_value
         return {name: float(value) for name, value in entry.items()}
 
-    def _values(self, estimate: Estimate, states: Any) -> Vector:
+    def _values(self, estimate: Estimate, states: Batch) -> Vector:
         """Under a `FeatureObservation` the states are features, which `predict` does not take."""
         encoder, own = self._encoder, self._options["features"]
         if encoder is None or not (own is None or own is encoder.features):
@@ -161,5 +161,5 @@ class SketchedValueCallback(BaseCallback):
             return {}
         return info | {"terminal_observation": self._raw(info["terminal_observation"])}
 
-    def _raw(self, observations: Any) -> Any:
+    def _raw(self, observations: Batch) -> Batch:
         return unnormalised(self._normaliser, self.training_env.observation_space, observations)

@@ -1,24 +1,37 @@
 """A model's own critic, as state values in raw reward units."""
 
-from typing import Any
-
 import numpy as np
 import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.core.arrays import Vector
+from sketch_pe.sources.policies.base import Batch
 from sketch_pe.sources.policies.sb3.acting import policy_of
 from sketch_pe.sources.policies.sb3.families import family_of
-from sketch_pe.sources.policies.sb3.inputs import Inputs
+from sketch_pe.sources.policies.sb3.inputs import Inputs, Prepared
 from sketch_pe.sources.policies.sb3.networks import in_blocks
+
+
+def gamma_of(model: BaseAlgorithm) -> float:
+    """Every algorithm with a critic has one, though their base class does not."""
+    return float(model.gamma)  # type: ignore[attr-defined]
 
 
 class Critic:
     """Reads the model's networks when asked. A Q is averaged over the actor's actions."""
 
-    def __init__(self, model: Any, vec_normalize: Any = None, deterministic: bool = False) -> None:
+    def __init__(
+        self,
+        model: BaseAlgorithm,
+        vec_normalize: VecNormalize | None = None,
+        deterministic: bool = False,
+    ) -> None:
         self._inputs, self._family = Inputs(model, vec_normalize), family_of(model)
         self._model, self._deterministic = model, deterministic
-        self.estimates = f"{self._family.critic_estimates}, at gamma = {model.gamma:g}"
+        self.gamma = gamma_of(model)
+        self.estimates = f"{self._family.critic_estimates}, at gamma = {self.gamma:g}"
 
     def scaling_notes(self) -> list[str]:
         inputs = self._inputs
@@ -30,7 +43,7 @@ class Critic:
             return ["VecNormalize has norm_reward=False. If training had it on, turn it back on."]
         return []
 
-    def predict(self, observations: Any) -> Vector:
+    def predict(self, observations: Batch) -> Vector:
         policy, batch = self._family.policy, self._inputs.prepare(observations)
         was_training = policy.training
         policy.set_training_mode(False)
@@ -40,7 +53,7 @@ class Critic:
             policy.set_training_mode(was_training)
         return np.asarray(np.mean(values, axis=0) * self._inputs.reward_scale)
 
-    def _draws(self, observations: Any) -> list[Any]:
+    def _draws(self, observations: Batch) -> list[torch.Tensor | None]:
         if not self._family.critic_draws:
             return [None]
         actor = policy_of(self._model, self._deterministic, self._inputs, seed=0)
@@ -48,8 +61,8 @@ class Critic:
         scaled = (policy.scale_action(actor.actions(observations)) for _ in draws)
         return [torch.as_tensor(each).float().flatten(1).to(policy.device) for each in scaled]
 
-    def _values(self, batch: Any, actions: Any) -> Vector:
-        def values(tensors: Any, rows: slice) -> torch.Tensor:
+    def _values(self, batch: Prepared, actions: torch.Tensor | None) -> Vector:
+        def values(tensors: PyTorchObs, rows: slice) -> torch.Tensor:
             return self._family.values(tensors, None if actions is None else actions[rows])
 
         return in_blocks(values, self._family.policy, batch)

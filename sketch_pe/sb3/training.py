@@ -98,9 +98,9 @@ def load_model(path: Path) -> BaseAlgorithm:
     return model
 
 
-def _algorithm_of(saved: Any) -> Any:
+def _algorithm_of(saved: Any) -> type[BaseAlgorithm]:
     """A file names its policy's class but not its algorithm. TD3 reads DDPG's files too."""
-    algorithms = [PPO if "clip_range" in saved else A2C, DQN, SAC, TD3]
+    algorithms: list[type[BaseAlgorithm]] = [PPO if "clip_range" in saved else A2C, DQN, SAC, TD3]
     # Reading the policy's class has loaded sb3-contrib, if the model is one of its own.
     if contrib := sys.modules.get("sb3_contrib"):
         # First, since a recurrent policy is also one of PPO's.

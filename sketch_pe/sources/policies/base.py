@@ -126,7 +126,7 @@ class Actor:
     def checked_probabilities(
         self,
         observations: Batch,
-        space: "Discrete[Any]",
+        space: Space,
         place: Place,
         *,
         role: str = "target",
@@ -135,6 +135,7 @@ class Actor:
         problems: list[Problem] | None = None,
     ) -> Matrix:
         """A row for each observation that sums to 1, with more columns only if `open_ended`."""
+        assert isinstance(space, Discrete)
         given, shape = self._unchecked_probabilities(observations), (len(observations), space.n)
         checking.note_labels([0], labels, problems)
         return checking.probability_rows(given, shape, place, role, open_ended)

@@ -43,11 +43,15 @@ class GreedyPolicy(Actor):
 
     def __call__(self, observation: Observation) -> int:
         rows = self.features.encode(batch_of_one(self.features.space, observation))
-        return self.first_action + int((rows @ self.weights + self._barred).argmax())
+        return self.first_action + int(self.q_of(rows).argmax())
+
+    def q_of(self, rows: Rows) -> Matrix:
+        """As `q_values`, from the observations' features."""
+        return np.asarray(rows @ self.weights + self._barred)
 
     def best_actions(self, rows: Rows) -> Indices:
         """As `actions`, from the observations' features."""
-        return np.asarray(self.first_action + (rows @ self.weights + self._barred).argmax(axis=1))
+        return np.asarray(self.first_action + self.q_of(rows).argmax(axis=1))
 
     def q_values(self, observations: Observations) -> Matrix:
         """Q for each of n `observations`, as (n, n_actions): −∞ for an action never tried."""
@@ -55,7 +59,7 @@ class GreedyPolicy(Actor):
         values = np.empty((len(batch), len(self._tried)))
         for start in range(0, len(batch), size):
             rows = self.features.encode(batch[start : start + size])
-            values[start : start + size] = rows @ self.weights + self._barred
+            values[start : start + size] = self.q_of(rows)
         return values
 
     def actions(self, observations: Observations) -> Indices:

@@ -95,7 +95,7 @@ class Trials:
         other[meet] = one[meet]
 
         def differ(seeds: Indices) -> bool:
-            runs = (partial(self._run, order, seeds) for order in (one, other))
+            runs = partial(self._run, one, seeds), partial(self._run, other, seeds)
             return _keep_differing(*runs, meet)
 
         if not differ(self._rng.integers(2**31, size=length)):

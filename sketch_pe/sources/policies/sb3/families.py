@@ -4,9 +4,11 @@ from typing import Any, ClassVar
 
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import SquashedDiagGaussianDistribution
+from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
-from torch import Tensor
+from torch import Tensor, nn
 
 from sketch_pe.core.private_names import POLICY_PREDICT, has_forward_hooks
 from sketch_pe.sources.env_kinds import is_instance
@@ -59,11 +61,11 @@ class Family:
     def head(self, model: Any) -> Head:
         raise NotImplementedError
 
-    def outputs(self, observations: Any) -> Any:
+    def outputs(self, observations: PyTorchObs) -> Tensor:
         """What the head turns into actions."""
         raise NotImplementedError
 
-    def modules(self) -> list[Any]:
+    def modules(self) -> list[nn.Module]:
         """The feature extractor, then all that leads from it to the action or its mean."""
         raise NotImplementedError
 
@@ -71,7 +73,7 @@ class Family:
         """Where the outputs go on past the mean: a layer beside the last one, or a constant."""
         return None
 
-    def values(self, observations: Any, actions: Tensor | None) -> Tensor:
+    def values(self, observations: PyTorchObs, actions: Tensor | None) -> Tensor:
         """The critic's opinion. `actions` are scaled to [−1, 1], for the critics that take them."""
         return torch.cat(self.policy.critic(observations, actions), dim=1).amin(dim=1)
 
@@ -90,10 +92,10 @@ class ActorCritic(Family):
             return MultiCategorical(space, space.nvec)
         return Bits(space, space.shape[0])
 
-    def outputs(self, observations: Any) -> Any:
+    def outputs(self, observations: PyTorchObs) -> Tensor:
         return _parameters(self.policy.get_distribution(observations).distribution)
 
-    def modules(self) -> list[Any]:
+    def modules(self) -> list[nn.Module]:
         policy, extractor = self.policy, self.policy.mlp_extractor
         middle = extractor.policy_net if is_standard(extractor) else extractor
         return [policy.pi_features_extractor, middle, policy.action_net]
@@ -101,8 +103,8 @@ class ActorCritic(Family):
     def log_deviation(self) -> Any:
         return getattr(self.policy, "log_std", None)
 
-    def values(self, observations: Any, actions: Tensor | None) -> Any:
-        return self.policy.predict_values(observations)[:, 0]
+    def values(self, observations: PyTorchObs, actions: Tensor | None) -> Tensor:
+        return torch.flatten(self.policy.predict_values(observations))
 
 
 class Maskable(ActorCritic):
@@ -114,7 +116,7 @@ class Maskable(ActorCritic):
         head = super().head(model)
         return MultiCategorical(head.space, [2] * head.width) if isinstance(head, Bits) else head
 
-    def outputs(self, observations: Any) -> Any:
+    def outputs(self, observations: PyTorchObs) -> Tensor:
         whole = self.policy.get_distribution(observations)
         return _parameters(getattr(whole, "distributions", None) or whole.distribution)
 
@@ -126,13 +128,13 @@ class QLearning(Family):
     def head(self, model: Any) -> Head:
         return EpsilonGreedy(model.action_space, float(model.exploration_rate))
 
-    def outputs(self, observations: Any) -> Any:
-        return self.policy.q_net(observations)
+    def outputs(self, observations: PyTorchObs) -> Tensor:
+        return torch.as_tensor(self.policy.q_net(observations))
 
-    def modules(self) -> list[Any]:
+    def modules(self) -> list[nn.Module]:
         return [self.policy.q_net.features_extractor, self.policy.q_net.q_net]
 
-    def values(self, observations: Any, actions: Tensor | None) -> Any:
+    def values(self, observations: PyTorchObs, actions: Tensor | None) -> Tensor:
         return self.outputs(observations).amax(dim=1)
 
 
@@ -143,10 +145,10 @@ class QuantileQLearning(QLearning):
     def averaged(self) -> int:
         return int(self.policy.n_quantiles)
 
-    def outputs(self, observations: Any) -> Any:
-        return self.policy.quantile_net(observations).mean(dim=1)
+    def outputs(self, observations: PyTorchObs) -> Tensor:
+        return torch.mean(self.policy.quantile_net(observations), dim=1)
 
-    def modules(self) -> list[Any]:
+    def modules(self) -> list[nn.Module]:
         return [self.policy.quantile_net.features_extractor, self.policy.quantile_net.quantile_net]
 
 
@@ -161,12 +163,12 @@ class SoftActorCritic(Family):
         limits = None if model.use_sde else (LOG_STD_MIN, LOG_STD_MAX)
         return Gaussian(model.action_space, True, limits)
 
-    def outputs(self, observations: Any) -> Any:
+    def outputs(self, observations: PyTorchObs) -> Tensor:
         actor = self.policy.actor
         mean, log_std, more = actor.get_action_dist_params(observations)
         return _parameters(actor.action_dist.proba_distribution(mean, log_std, **more).distribution)
 
-    def modules(self) -> list[Any]:
+    def modules(self) -> list[nn.Module]:
         actor = self.policy.actor
         return [actor.features_extractor, actor.latent_pi, actor.mu]
 
@@ -184,8 +186,8 @@ class TruncatedQuantiles(SoftActorCritic):
         "the value of the stochastic policy plus its entropy bonus, as the mean of its quantiles"
     )
 
-    def values(self, observations: Any, actions: Tensor | None) -> Any:
-        return self.policy.critic(observations, actions).mean(dim=(1, 2))
+    def values(self, observations: PyTorchObs, actions: Tensor | None) -> Tensor:
+        return torch.mean(self.policy.critic(observations, actions), dim=(1, 2))
 
 
 class TwinDelayed(Family):
@@ -196,10 +198,10 @@ class TwinDelayed(Family):
     def head(self, model: Any) -> Head:
         return Squashed(model.action_space)
 
-    def outputs(self, observations: Any) -> Any:
-        return self.policy.actor(observations)
+    def outputs(self, observations: PyTorchObs) -> Tensor:
+        return torch.as_tensor(self.policy.actor(observations))
 
-    def modules(self) -> list[Any]:
+    def modules(self) -> list[nn.Module]:
         return [self.policy.actor.features_extractor, self.policy.actor.mu]
 
 
@@ -209,12 +211,12 @@ FAMILIES = (
 )
 
 
-def find_family(model: Any) -> Family | None:
+def find_family(model: BaseAlgorithm) -> Family | None:
     found = (family(model.policy) for family in FAMILIES if is_instance(model.policy, *family.base))
     return None if is_recurrent(model) else next(found, None)
 
 
-def family_of(model: Any) -> Family:
+def family_of(model: BaseAlgorithm) -> Family:
     if family := find_family(model):
         return family
     raise ValueError(
@@ -223,7 +225,7 @@ def family_of(model: Any) -> Family:
     )
 
 
-def is_recurrent(model: Any) -> bool:
+def is_recurrent(model: BaseAlgorithm) -> bool:
     recurrent = "sb3_contrib.common.recurrent.policies", "RecurrentActorCriticPolicy"
     return is_instance(model.policy, *recurrent)
 

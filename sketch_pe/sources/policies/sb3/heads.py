@@ -3,15 +3,19 @@
 Each `act` takes one row of outputs and of noise, or a batch of them. Zero noise gives the mode.
 """
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
 from scipy.special import log_expit, log_ndtr, log_softmax, softmax
 
 from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.spaces import Space
 
 Rng = np.random.Generator
+Numbers = NDArray[Any]
 
 # Two networks agree if their outputs differ by less than this share: more than float32 explains.
 AGREEMENT = 1e-4
@@ -28,23 +32,23 @@ class Head:
     def noise(self, rng: Rng, n: int) -> Matrix:
         return np.asarray(getattr(rng, self.distribution)(size=(n, self.width)))
 
-    def act(self, outputs: Any, noise: Any) -> Any:
+    def act(self, outputs: Numbers, noise: Numbers) -> Any:
         raise NotImplementedError
 
-    def log_probabilities(self, outputs: Matrix, actions: Any) -> Vector:
+    def log_probabilities(self, outputs: Matrix, actions: Numbers) -> Vector:
         """Of each of a batch of actions, given as rows."""
         raise NotImplementedError
 
     def mode(self, outputs: Matrix) -> Any:
         return self.act(outputs, np.zeros(self.width))
 
-    def has_modes(self, outputs: Matrix, actions: Any) -> bool:
+    def has_modes(self, outputs: Matrix, actions: Numbers) -> bool:
         """Whether these are the likeliest actions, but for ties and rounding."""
         rows = (np.reshape(each, (len(outputs), -1)) for each in (self.mode(outputs), actions))
         best, given = (self.log_probabilities(outputs, each) for each in rows)
         return bool((best - given <= AGREEMENT * abs(outputs).max(axis=1)).all())
 
-    def _shaped(self, actions: Any) -> Any:
+    def _shaped(self, actions: Numbers) -> Numbers:
         return actions.reshape(*actions.shape[:-1], *self.space.shape).astype(self.space.dtype)
 
 
@@ -53,13 +57,13 @@ class Categorical(Head):
 
     distribution = "gumbel"
 
-    def act(self, outputs: Any, noise: Any) -> Any:
+    def act(self, outputs: Numbers, noise: Numbers) -> Any:
         return (outputs + noise).argmax(axis=-1)
 
     def probabilities(self, outputs: Matrix) -> Matrix:
         return np.asarray(softmax(outputs, axis=-1))
 
-    def log_probabilities(self, outputs: Matrix, actions: Any) -> Vector:
+    def log_probabilities(self, outputs: Matrix, actions: Numbers) -> Vector:
         return _chosen(log_softmax(outputs, axis=1), actions[:, 0])
 
     def greedy(self, outputs: Matrix) -> Matrix:
@@ -69,7 +73,7 @@ class Categorical(Head):
 class EpsilonGreedy(Categorical):
     """With probability ε, the noise is infinite on a uniformly chosen action."""
 
-    def __init__(self, space: Any, epsilon: float) -> None:
+    def __init__(self, space: "Discrete[Any]", epsilon: float) -> None:
         super().__init__(space, int(space.n))
         self.epsilon = epsilon
 
@@ -80,11 +84,11 @@ class EpsilonGreedy(Categorical):
     def probabilities(self, outputs: Matrix) -> Matrix:
         return (1 - self.epsilon) * self.greedy(outputs) + self.epsilon / self.width
 
-    def log_probabilities(self, outputs: Matrix, actions: Any) -> Vector:
+    def log_probabilities(self, outputs: Matrix, actions: Numbers) -> Vector:
         with np.errstate(divide="ignore"):
             return np.log(_chosen(self.probabilities(outputs), actions[:, 0]))
 
-    def has_modes(self, outputs: Matrix, actions: Any) -> bool:
+    def has_modes(self, outputs: Matrix, actions: Numbers) -> bool:
         return Categorical(self.space, self.width).has_modes(outputs, actions)
 
 
@@ -93,15 +97,15 @@ class MultiCategorical(Head):
 
     distribution = "gumbel"
 
-    def __init__(self, space: Any, sizes: Any) -> None:
+    def __init__(self, space: Space, sizes: Sequence[int] | Numbers) -> None:
         super().__init__(space, int(np.sum(sizes)))
         self._cuts = np.cumsum(sizes)[:-1]
 
-    def act(self, outputs: Any, noise: Any) -> Any:
+    def act(self, outputs: Numbers, noise: Numbers) -> Any:
         parts = np.split(outputs + noise, self._cuts, axis=-1)
         return self._shaped(np.stack([part.argmax(axis=-1) for part in parts], axis=-1))
 
-    def log_probabilities(self, outputs: Matrix, actions: Any) -> Vector:
+    def log_probabilities(self, outputs: Matrix, actions: Numbers) -> Vector:
         parts = zip(np.split(outputs, self._cuts, axis=1), actions.T, strict=True)
         return np.asarray(sum(_chosen(log_softmax(part, axis=1), taken) for part, taken in parts))
 
@@ -111,10 +115,10 @@ class Bits(Head):
 
     distribution = "logistic"
 
-    def act(self, outputs: Any, noise: Any) -> Any:
+    def act(self, outputs: Numbers, noise: Numbers) -> Any:
         return self._shaped(outputs + noise > 0)
 
-    def log_probabilities(self, outputs: Matrix, actions: Any) -> Vector:
+    def log_probabilities(self, outputs: Matrix, actions: Numbers) -> Vector:
         return np.asarray(log_expit(np.where(actions, outputs, -outputs)).sum(axis=1))
 
 
@@ -127,14 +131,14 @@ class Squashed(Head):
         super().__init__(space, space.low.size)
         self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
 
-    def act(self, outputs: Any, noise: Any) -> Any:
+    def act(self, outputs: Numbers, noise: Numbers) -> Any:
         return self._clipped(self.low + (outputs + 1) * ((self.high - self.low) / 2))
 
-    def has_modes(self, outputs: Matrix, actions: Any) -> bool:
+    def has_modes(self, outputs: Matrix, actions: Numbers) -> bool:
         slack = AGREEMENT * (1 + abs(outputs[:, : self.width]).max(axis=1, keepdims=True))
         return bool((abs(self.mode(outputs) - actions).reshape(len(outputs), -1) <= slack).all())
 
-    def _clipped(self, actions: Any) -> Any:
+    def _clipped(self, actions: Numbers) -> Numbers:
         return self._shaped(np.minimum(np.maximum(actions, self.low), self.high))
 
 
@@ -145,12 +149,12 @@ class Gaussian(Squashed):
         super().__init__(space)
         self.squash, self.log_limits = squash, log_limits
 
-    def act(self, outputs: Any, noise: Any) -> Any:
+    def act(self, outputs: Numbers, noise: Numbers) -> Any:
         mean, log_deviation = self._parameters(outputs)
         drawn = mean + np.exp(log_deviation) * noise
         return super().act(np.tanh(drawn), noise) if self.squash else self._clipped(drawn)
 
-    def log_probabilities(self, outputs: Matrix, actions: Any) -> Vector:
+    def log_probabilities(self, outputs: Matrix, actions: Numbers) -> Vector:
         """A coordinate on a bound has the mass of all the draws that are clipped or round to it."""
         (mean, log_deviation), low, high = self._parameters(outputs), self.low, self.high
         # So that a bound is still the bound after a trip through float64 or a text file.
@@ -170,7 +174,7 @@ class Gaussian(Squashed):
             np.select(cases, [-np.inf, log_ndtr(z), log_ndtr(-z)], inside).sum(axis=1)
         )
 
-    def _parameters(self, outputs: Any) -> tuple[Any, Any]:
+    def _parameters(self, outputs: Numbers) -> tuple[Numbers, Numbers]:
         mean, log_deviation = outputs[..., : self.width], outputs[..., self.width :]
         if self.log_limits:
             least, most = self.log_limits
@@ -178,5 +182,5 @@ class Gaussian(Squashed):
         return mean, log_deviation
 
 
-def _chosen(table: Matrix, actions: Any) -> Vector:
+def _chosen(table: Matrix, actions: Numbers) -> Vector:
     return np.asarray(table[np.arange(len(table)), actions.astype(int)])
