@@ -12,6 +12,7 @@ from sketch_pe.core.rows import Rows
 from sketch_pe.core.spaces import Space, as_batch, batch_of_one, leaves
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import EnvLike, Observation, Observations
+from sketch_pe.envs.base import LinearFeedback
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
 from sketch_pe.sources.env_kinds import single_action_space, single_space
@@ -43,15 +44,14 @@ class GreedyPolicy(Actor):
 
     def __call__(self, observation: Observation) -> int:
         rows = self.features.encode(batch_of_one(self.features.space, observation))
-        return self.first_action + int(self.q_of(rows).argmax())
+        return self.first_action + int(self._q_of(rows).argmax())
 
-    def q_of(self, rows: Rows) -> Matrix:
-        """As `q_values`, from the observations' features."""
+    def _q_of(self, rows: Rows) -> Matrix:
         return np.asarray(rows @ self.weights + self._barred)
 
     def best_actions(self, rows: Rows) -> Indices:
         """As `actions`, from the observations' features."""
-        return np.asarray(self.first_action + self.q_of(rows).argmax(axis=1))
+        return np.asarray(self.first_action + self._q_of(rows).argmax(axis=1))
 
     def q_values(self, observations: Observations) -> Matrix:
         """Q for each of n `observations`, as (n, n_actions): −∞ for an action never tried."""
@@ -59,7 +59,7 @@ class GreedyPolicy(Actor):
         values = np.empty((len(batch), len(self._tried)))
         for start in range(0, len(batch), size):
             rows = self.features.encode(batch[start : start + size])
-            values[start : start + size] = self.q_of(rows)
+            values[start : start + size] = self._q_of(rows)
         return values
 
     def actions(self, observations: Observations) -> Indices:
@@ -91,7 +91,7 @@ class GreedyPolicy(Actor):
         return cls(encoder, weights, tried, saved.value("start", int))
 
 
-class LinearPolicy(Actor):
+class LinearPolicy(Actor, LinearFeedback):
     """u = gain · x. In `sketch_pe/LQR-v0`, `true_values` gives its value in closed form.
 
     Args:
@@ -119,6 +119,9 @@ class LinearPolicy(Actor):
     def actions(self, observations: Observations) -> NDArray[np.float32]:
         """An action for each of n `observations`, as (n, m)."""
         return np.asarray(as_batch(self._space, observations) @ self.gain.T, np.float32)
+
+    def feedback_gain(self) -> Matrix:
+        return self.gain
 
     def check_fits(self, env: EnvLike) -> None:
         (m, n), actions = self.gain.shape, single_action_space(env)
