@@ -10,7 +10,7 @@ from benchmarks.tuned import fitted, timed, truth_of
 from benchmarks.workloads import domain, preset
 from sketch_pe.core.plotting import new_figure, save_figure
 from sketch_pe.evaluation.request import AGENT_NAMES
-from sketch_pe.experiments.reports.styles import style_of
+from sketch_pe.experiments.reports.drawing import style_of
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "frontier.png"
 PANELS = {

@@ -42,12 +42,12 @@ eta = {{ geomspace = [0.000078125, 0.32, 13] }}
 def thirteen_etas() -> Iterator[Figure]:
     """On Figure 2's panels, with all 20 checkpoints scored at 2,000 states."""
     for panel in figure_study("2", "paper").panels:
-        ((_, truth),) = compute_truth(replace(panel.problem.truth, n_rollouts=2))
-        run = EncodedRun(panel.problem, 0, truth)
+        ((_, truth),) = compute_truth(replace(panel.setup.truth, n_rollouts=2))
+        run = EncodedRun(panel.setup, 0, truth)
         grid = panel.grids["atd-l"].narrowed({"lambda_": 0.9})
         grids = [grid, grid.narrowed({"eta": 0.01})]
         every, one = best_times(*(partial(run.errors, each) for each in grids))
-        work = f"Sweep, ATD-L's 13 η against one, {panel.problem.features['kind']}"
+        work = f"Sweep, ATD-L's 13 η against one, {panel.setup.features['kind']}"
         detail = f"{every * 1e3:.0f} ms and {one * 1e3:.0f} ms a run"
         yield Figure(work, every / one, "×", at_most=2.5, detail=detail)
 

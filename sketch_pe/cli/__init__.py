@@ -16,8 +16,7 @@ from sketch_pe.cli.listing import listing
 from sketch_pe.cli.loading import TakesPatterns
 from sketch_pe.cli.lspi import lspi
 from sketch_pe.cli.output import complain, users_line
-from sketch_pe.cli.reproduce import reproduce
-from sketch_pe.cli.sweep import sweep
+from sketch_pe.cli.sweep import reproduce, sweep
 
 app = typer.Typer(
     no_args_is_help=True,

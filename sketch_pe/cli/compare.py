@@ -1,6 +1,8 @@
 """`sketch-pe compare`."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,11 +11,13 @@ import typer
 from typer import Option
 
 from sketch_pe.cli import loading
-from sketch_pe.cli.output import note, print_json
+from sketch_pe.cli.output import print_json, publish
+from sketch_pe.core.outputs import staging
 from sketch_pe.core.tables import write_csv
 
 if TYPE_CHECKING:
     from sketch_pe.evaluation.comparison.results import Comparison
+    from sketch_pe.sources.policies.base import Actor
 
 Column = Annotated[str | None, Option(help="A log's column.")]
 Columns = Annotated[list[str] | None, Option(help="A log's columns, separated by commas.")]
@@ -94,19 +98,18 @@ def compare(
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
         if train:
-            from sketch_pe import sb3
-
-            task = make_env, plan.gamma, seed
-            for name, each in _trained(train, task, count("--train-steps", train_steps), out):
-                loading.add_policy(policies, name, sb3.policy(each, deterministic=deterministic))
+            training = env_id, plan.gamma, seed, count("--train-steps", train_steps)
+            for name, each in _trained(train, training, deterministic, out):
+                loading.add_policy(policies, name, each)
         results = plan.run(policies)
+    about = {"env": env_id, "gamma": results.gamma, **plan.options, "best": results.best}
+    summary = about | {"results": results.records()}
     if as_json:
-        about = {"env": env_id, "gamma": results.gamma, **plan.options, "best": results.best}
-        print_json(about | {"results": results.records()})
+        print_json(summary)
     else:
         print(results)
     if out is not None:
-        _write_files(out, results)
+        _write_files(out, results, summary)
     if any(each.value is None for each in results.values()):
         raise typer.Exit(1)
 
@@ -144,21 +147,24 @@ def _baseline(env: Any, alone: bool) -> dict[str, Any]:
     return {} if masked and not alone else {"random": RandomPolicy(env.action_space)}
 
 
-def _write_files(out: Path, results: "Comparison") -> None:
+def _write_files(out: Path, results: "Comparison", run: object) -> None:
     from sketch_pe.evaluation.storage import save
 
     records = results.records()
-    save(out / "comparison.npz", results)
-    table = write_csv(out / "comparison.csv", records[0], [row.values() for row in records])
-    results.plot(out / "comparison.png")
-    note(f"Wrote {out / 'comparison.png'}, {table} and {out / 'comparison.npz'}")
+    with staging(out) as stage:
+        save(stage / "comparison.npz", results)
+        write_csv(stage / "comparison.csv", records[0], [row.values() for row in records])
+        results.plot(stage / "comparison.png")
+        publish(stage, run)
 
 
 def _trained(
-    names: list[str], task: tuple[Callable[[], Any], float, int], steps: int, out: Path | None
-) -> Iterator[tuple[str, Any]]:
-    from sketch_pe.sb3 import training
+    names: list[str], run: tuple[str, float, int, int], deterministic: bool, out: Path | None
+) -> Iterator[tuple[str, "Actor"]]:
+    from sketch_pe.sb3 import policy, training
 
+    env_id, gamma, seed, steps = run
+    task = partial(loading.open_env, env_id), gamma, seed
     names = list(dict.fromkeys(map(training.algorithm_name, names)))
     # Each is built once now, so that an algorithm that does not suit the env fails at once.
     for name in names:
@@ -166,6 +172,9 @@ def _trained(
     for name in names:
         # Building seeds the global streams, so that no model's training depends on another's.
         model = training.untrained(name, *task)
-        if paths := training.train(model, steps, out):
-            note(f"Wrote {paths[0]} and {paths[1]}")
-        yield name, model
+        with staging(out) if out else nullcontext() as stage:
+            training.train(model, steps, stage)
+            if stage:
+                weights = hashlib.sha256(model.policy.parameters_to_vector().tobytes()).hexdigest()
+                publish(stage, [name, *run, weights], stem=name)
+        yield name, policy(model, deterministic=deterministic)

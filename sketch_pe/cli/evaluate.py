@@ -16,12 +16,13 @@ from sketch_pe.cli.loading import (
     named_policies,
     open_env,
 )
-from sketch_pe.cli.output import complain, note, print_json, print_table
+from sketch_pe.cli.output import complain, print_json, print_table, publish
+from sketch_pe.core.outputs import staging
 from sketch_pe.core.report import value_cells
 from sketch_pe.core.tables import figure, write_csv
 
 if TYPE_CHECKING:
-    from sketch_pe.experiments.trial import Entry, Trial
+    from sketch_pe.experiments.trial import Attempt, Trial
 
 # A tenth of the oracle's own default, which would take half a minute of two cores on Acrobot.
 BUILTIN_STATES, BUILTIN_ROLLOUTS = 1_000, 200
@@ -31,13 +32,13 @@ def evaluate(
     env_id: EnvName,
     agent: Annotated[
         list[str] | None,
-        Option(help="A learner, or auto; repeat it to compare several. [default: atd-l]"),
+        Option(help="A learner, or auto; repeat it to compare several. [default: auto]"),
     ] = None,
     features: Annotated[
         str | None, Option(help="One of the env's presets, or a kind. See `sketch-pe list`.")
     ] = None,
     steps: Annotated[int, Option(help="Steps to learn from.")] = 10_000,
-    k: Annotated[int | None, Option(help="The size of the sketch. [default: 50]")] = None,
+    k: Annotated[int | None, Option(help="The size of an --agent's sketch. [default: 50]")] = None,
     gamma: Annotated[
         float | None, Option(help="The discount. Only built-in envs have a default.")
     ] = None,
@@ -87,11 +88,13 @@ def evaluate(
         else:
             _print_summary(summary)
         if out is not None:
-            _write_files(out, env_id, trial)
-    for entry in trial.entries:
-        if entry.problem:
-            complain("Warning" if entry.estimate else "Error", f"{entry.agent}: {entry.problem}")
-    if any(entry.estimate is None for entry in trial.entries):
+            _write_files(out, trial, summary | {"k": k})
+    for attempt in trial.attempts:
+        if attempt.problem:
+            complain(
+                "Warning" if attempt.estimate else "Error", f"{attempt.agent}: {attempt.problem}"
+            )
+    if any(attempt.estimate is None for attempt in trial.attempts):
         raise typer.Exit(1)
 
 
@@ -110,12 +113,12 @@ def _summary(trial: "Trial") -> dict[str, Any]:
             "spread": float(truth.values.std()),
             "stderr": None if math.isnan(stderr) else stderr,
         },
-        "results": [_result(entry) for entry in trial.entries],
+        "results": [_result(attempt) for attempt in trial.attempts],
     }
 
 
-def _result(entry: "Entry") -> dict[str, Any]:
-    agent, curve, estimate, problem = entry
+def _result(attempt: "Attempt") -> dict[str, Any]:
+    agent, curve, estimate, problem = attempt
     result: dict[str, Any] = {"agent": agent, "rmse": curve.errors[-1] if estimate else None}
     result |= {name: getattr(estimate, name, None) for name in ("start_value", "interval")}
     result |= {"seconds": curve.seconds, "problem": problem}
@@ -163,19 +166,21 @@ def _row(result: dict[str, Any], spread: float, steps: int) -> list[str]:
         return [name, "diverged", "", "", "", ""]
     start = value_cells(result["start_value"], result["interval"])
     errors = figure(rmse), f"{rmse / spread:.3f}" if spread else ""
-    pace = figure(1e6 * result["seconds"] / steps)
-    return [f"{name} !" if result["problem"] else name, *start, *errors, pace]
+    microseconds = figure(1e6 * result["seconds"] / steps)
+    return [f"{name} !" if result["problem"] else name, *start, *errors, microseconds]
 
 
-def _write_files(out: Path, env_id: str, trial: "Trial") -> None:
+def _write_files(out: Path, trial: "Trial", summary: dict[str, Any]) -> None:
     from sketch_pe.core.plotting import save_figure
     from sketch_pe.experiments.trial_plot import plot_trial
 
     rows = [
         (agent, steps, error)
-        for agent, curve, _, _ in trial.entries
+        for agent, curve, _, _ in trial.attempts
         for steps, error in zip(curve.steps, curve.errors, strict=True)
     ]
-    table = write_csv(out / "curves.csv", ["agent", "steps", "rmse"], rows)
-    picture = save_figure(plot_trial(env_id, trial), out / "evaluation.png")
-    note(f"Wrote {picture} and {table}")
+    with staging(out) as stage:
+        write_csv(stage / "curves.csv", ["agent", "steps", "rmse"], rows)
+        save_figure(plot_trial(summary["env"], trial), stage / "evaluation.png")
+        # The results hold timings, which never repeat.
+        publish(stage, summary | {"results": rows})

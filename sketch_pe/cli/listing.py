@@ -15,7 +15,7 @@ def listing(
     from sketch_pe.agents import AGENTS
     from sketch_pe.agents.sketches import SKETCHES
     from sketch_pe.envs import ENVS
-    from sketch_pe.evaluation.recipe import AUTO
+    from sketch_pe.evaluation.request import AUTO
     from sketch_pe.features import FEATURES
 
     envs = [_describe_env(env_id) for env_id in ENVS]

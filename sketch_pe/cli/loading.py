@@ -1,19 +1,18 @@
 """The envs and policies that a command is given by name: files, patterns and `module:name`."""
 
 import glob
-import importlib
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import gymnasium as gym
 from typer import Argument, Option
 from typer.core import TyperCommand
 
 from sketch_pe.cli.output import note
-from sketch_pe.core.naming import named_object, search_current_folder
+from sketch_pe.core.naming import named_env, named_object, search_current_folder
 
 if TYPE_CHECKING:
     from sketch_pe.envs.base import Env
@@ -47,7 +46,7 @@ class TakesPatterns(TyperCommand):
 
     allow_extra_args = True
 
-    def invoke(self, ctx: Any) -> Any:
+    def invoke(self, ctx: Any) -> object:
         if ctx.args:
             ctx.fail(
                 f"Got an unexpected extra argument, {ctx.args[0]}. An option takes one value, so "
@@ -58,21 +57,10 @@ class TakesPatterns(TyperCommand):
 
 def open_env(name: str) -> "Env":
     """A new env. Modules are looked for in the current folder too."""
-    import gymnasium as gym
-
     from sketch_pe.envs import make_env
 
-    module, colon, rest = name.partition(":")
-    if colon:
-        search_current_folder()
-    if not (colon and all(map(str.isidentifier, rest.split(".")))):
-        return make_env(name)
-    with suppress(ImportError, SyntaxError, TypeError):  # `named_object` says what is wrong.
-        importlib.import_module(module)
-    # An id with no version comes before the class that it makes, which has no time limit.
-    if any(spec.name == rest and _is_from(spec, module) for spec in gym.registry.values()):
-        return make_env(rest)
-    found = named_object(name)
+    if isinstance(found := named_env(name), str):
+        return make_env(found)
     try:
         env = found() if callable(found) else found
     except TypeError as error:
@@ -80,12 +68,6 @@ def open_env(name: str) -> "Env":
     if not isinstance(env, gym.Env):
         raise ValueError(f"{name} must be a Gymnasium env, or make one, but gives {env!r}.")
     return env
-
-
-def _is_from(spec: Any, module: str) -> bool:
-    """A user's own CartPole is not the one that Gymnasium registers."""
-    home = getattr(spec.entry_point, "__module__", spec.entry_point)
-    return not str(home).startswith("gymnasium.") or module.startswith("gymnasium")
 
 
 def named_policies(

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from sketch_pe.cli.output import note, print_json
+from sketch_pe.cli.loading import ENV_HELP, open_env
+from sketch_pe.cli.output import print_json, publish
+from sketch_pe.core.outputs import file_hash, staging
 from sketch_pe.core.tables import write_csv
 
 
 def lspi(
-    env_id: Annotated[
-        str, typer.Argument(help="sketch_pe/LQR-v0, or any Gymnasium id with Discrete actions.")
-    ],
+    env_id: Annotated[str, typer.Argument(help=f"{ENV_HELP} LQR, or Discrete actions.")],
     agent: Annotated[
         str, Option(help="The learner: lstd, lstd-l, lstd-p, lstd-krylov, tlstd or brm.")
     ] = "lstd",
@@ -39,14 +39,14 @@ def lspi(
     from sketch_pe.control import run as control
     from sketch_pe.control.lstdq import LEAST_SQUARES
     from sketch_pe.core.checks import canonical_name, count
-    from sketch_pe.envs import discount_of, make_env
+    from sketch_pe.envs import discount_of
 
     agent = canonical_name("least-squares agent", agent, LEAST_SQUARES)
     given = {name: value for name, value in {"k": k, "xi": xi}.items() if value is not None}
     options: dict[str, Any] = {"agent": agent, "agent_kwargs": given, "features": features}
     options |= {"steps": steps, "max_iterations": max_iterations, "seed": seed}
     options |= {"n_rollouts": count("--n-rollouts", n_rollouts), "horizon": horizon}
-    with make_env(env_id) as env:
+    with open_env(env_id) as env:
         gamma = discount_of(env, gamma)
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
@@ -62,8 +62,9 @@ def lspi(
     if out is not None:
         from sketch_pe.evaluation.storage import save
 
-        save(out / "policy.npz", result.policy)
-        returns = enumerate(result.returns.tolist(), 1)
-        table = write_csv(out / "returns.csv", ["iteration", "return"], returns)
-        result.plot(picture := out / "lspi.png")
-        note(f"Wrote {out / 'policy.npz'}, {picture} and {table}")
+        with staging(out) as stage:
+            save(stage / "policy.npz", result.policy)
+            returns = enumerate(result.returns.tolist(), 1)
+            write_csv(stage / "returns.csv", ["iteration", "return"], returns)
+            result.plot(stage / "lspi.png")
+            publish(stage, [env_id, gamma, options, file_hash(stage / "policy.npz")])

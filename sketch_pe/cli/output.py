@@ -6,13 +6,13 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from sketch_pe.core.naming import is_users_file
+from sketch_pe.core.outputs import Outputs
 from sketch_pe.core.tables import Cells, text_table
 
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 FRAME = re.compile(r'^  File "([^<].*)", line (\d+), in (.*)', re.MULTILINE)
-PACKAGE = Path(__file__).parents[1]
 
 
 def note(text: object) -> None:
@@ -26,18 +26,28 @@ def complain(label: str, message: object) -> None:
 
 def users_line(error: BaseException) -> str:
     """Where in the user's own code an error arose, if it did. No traceback will tell them."""
-    from sketch_pe.experiments.studies.fingerprint import is_users
-
     # A worker's frames come back only as text.
     for file, line, name in reversed(FRAME.findall("".join(traceback.format_exception(error)))):
-        if is_users("", file) and not Path(file).is_relative_to(PACKAGE):
+        if is_users_file(file):
             return f"(at {file}, line {line}, in {name})"
     return ""
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
 def print_table(columns: Sequence[str], rows: Cells, *, text_columns: int = 1) -> None:
     print(text_table(columns, rows, text_columns, terminal=True))
+
+
+def publish(stage: Path, run: object, stem: str = "") -> None:
+    """Move the staged files to the folder that holds the stage, and say where they are.
+
+    `run` is JSON that tells this run from any other: its options, and what it found.
+    """
+    paths = Outputs(stage.parent, json.dumps(run, sort_keys=True)).publish(stage, stem)
+    *others, last = paths.values()
+    note(f"Wrote {', '.join(map(str, others))} and {last}")
+    if last.name not in paths:
+        note("They are numbered because other files have their names. Those are left as they are.")

@@ -1,9 +1,9 @@
-"""`sketch-pe sweep`, and the options and output that `reproduce` shares with it."""
+"""`sketch-pe sweep` and `sketch-pe reproduce`."""
 
 import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -43,10 +43,30 @@ def sweep(
     """Compare learners over envs, features, parameter grids and runs."""
     from sketch_pe.experiments.studies.parse import read_study
 
-    carry_out([read_study(study)], out, workers, scheduler, dry_run, progress, json, format)
+    _carry_out([read_study(study)], out, workers, scheduler, dry_run, progress, json, format)
 
 
-def carry_out(
+def reproduce(
+    figure: Annotated[
+        str, typer.Argument(help="1 to 8, sketches (Section 4), rivals (at their best), or all.")
+    ],
+    protocol: Annotated[str, typer.Option(help="smoke, quick, standard or paper.")] = "quick",
+    out: Out = Path("out"),
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: DryRun = False,
+    progress: Progress = True,
+    json: Json = False,
+    format: Format = None,
+) -> None:
+    """Reproduce a figure of Pan, Azer and White's paper."""
+    from sketch_pe.experiments.paper import figure_names, figure_study
+
+    studies = [figure_study(name, protocol) for name in figure_names(figure)]
+    _carry_out(studies, out, workers, scheduler, dry_run, progress, json, format)
+
+
+def _carry_out(
     studies: "list[Study]",
     out: Path,
     workers: int | None,
@@ -76,13 +96,13 @@ def carry_out(
             raise
         rows += [{"study": study.name} | row for row in result.summary]
         if not json:
-            _print_summary(result._tables)
+            _print_summary(result.panel_reports)
         note(f"Computed {result.computed:,} tasks. The tables and plots are in {result.folder}.")
     if json:
         print_json([{name: _or_null(value) for name, value in row.items()} for row in rows])
 
 
-def _or_null(value: Any) -> Any:
+def _or_null(value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Literal, overload
 
 from sketch_pe.core.checks import canonical_name
 from sketch_pe.core.parallel import Pool, Processes, cluster, count_workers
@@ -13,7 +13,7 @@ from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.types import Options
 from sketch_pe.experiments.reports.folder import FORMATS, SweepResult, write_report
 from sketch_pe.experiments.studies.parse import read_study
-from sketch_pe.experiments.studies.study import Study, Task, digest, own_parts
+from sketch_pe.experiments.studies.study import Study, Task, Truth, digest
 from sketch_pe.experiments.studies.values import several
 from sketch_pe.experiments.work.cost import SweepCost, sweep_cost
 from sketch_pe.experiments.work.scores import clock_task, measure, select
@@ -21,13 +21,13 @@ from sketch_pe.experiments.work.store import Record, Store
 from sketch_pe.experiments.work.tasks import SETTINGS_PER_JOB, run_tasks
 from sketch_pe.experiments.work.truths import compute_truth
 
-Source = str | os.PathLike[str] | Options
-Job = Callable[[], list[tuple[Any, Record]]]
+StudyLike = str | os.PathLike[str] | Options
+Job = Callable[[], Sequence[tuple[Task | Truth, Record]]]
 
 
 @overload
 def sweep(
-    study: Source,
+    study: StudyLike,
     *,
     out: str | os.PathLike[str],
     workers: int | None = None,
@@ -38,7 +38,7 @@ def sweep(
 ) -> SweepResult: ...
 @overload
 def sweep(
-    study: Source,
+    study: StudyLike,
     *,
     out: str | os.PathLike[str],
     workers: int | None = None,
@@ -48,7 +48,7 @@ def sweep(
     dry_run: Literal[True],
 ) -> SweepCost: ...
 def sweep(
-    study: Source,
+    study: StudyLike,
     *,
     out: str | os.PathLike[str],
     workers: int | None = None,
@@ -95,17 +95,17 @@ def run_study(
     if workers is not None and scheduler is not None:
         raise ValueError("workers counts local processes, so leave it out with a scheduler.")
     if scheduler is not None or count_workers(workers) > 1:
-        for own in own_parts(study):
+        for own in study.own_parts():
             own.pack()
     store = Store(out)
-    local = Processes(workers, reuse=not any(own_parts(study)))
-    with nullcontext(local) if scheduler is None else cluster(scheduler) as backend:
+    local = Processes(workers, reuse=not any(study.own_parts()))
+    with nullcontext(local) if scheduler is None else cluster(scheduler) as pool:
         out.mkdir(parents=True, exist_ok=True)
-        stages = Stages(study, store, backend, progress)
+        stages = Stages(study, store, pool, progress)
         stages.run("grids", partial(study.tasks, study.first_stage, study.whole_grids()))
         chosen = [select(store, study, p, label) for p in study.panels for label in p.grids]
         if study.selection_runs:
-            winners = [(each.panel.problem, each.winner) for each in chosen]
+            winners = [(each.panel.setup, each.winner) for each in chosen]
             stages.run("winners", partial(study.tasks, "report", winners))
         timed = [clock_task(study, each) for each in chosen if each.panel.samples_per_second]
         stages.run("clocks", {digest(task): [task] for task in timed}.values)
@@ -116,15 +116,15 @@ def run_study(
 class Stages:
     """Finds a study's true values, then hands out jobs a few at a time and stores each result."""
 
-    def __init__(self, study: Study, store: Store, backend: Pool, progress: bool) -> None:
-        self._name, self._store, self._backend = study.name, store, backend
+    def __init__(self, study: Study, store: Store, pool: Pool, progress: bool) -> None:
+        self._name, self._store, self._pool = study.name, store, pool
         self._progress, self.computed = progress, 0
         missing = store.missing(study.truths())
         self._finish("true values", len(missing), (partial(compute_truth, t) for t in missing))
         self._truths = {digest(truth): store.read(truth) for truth in study.truths()}
 
     def run(self, stage: str, groups: Callable[[], Iterable[list[Task]]]) -> None:
-        """Each group is the tasks of one run of one problem. They are never all held."""
+        """Each group is the tasks of one run of one setup. They are never all held."""
         total = sum(len(self._store.missing(group)) for group in groups())
         self._finish(stage, total, (job for group in groups() for job in self._jobs(group)))
 
@@ -136,13 +136,13 @@ class Stages:
                 batches.append([])
             batches[-1].append(task)
         for batch in batches:
-            yield partial(run_tasks, batch, self._truths[digest(batch[0].problem.truth)])
+            yield partial(run_tasks, batch, self._truths[digest(batch[0].setup.truth)])
 
     def _finish(self, stage: str, total: int, jobs: Iterable[Job]) -> None:
         if not total:
             return
         bar = progress_bar(f"{self._name}: {stage} ({total:,} tasks)", total, self._progress)
-        with bar as advance, closing(self._backend.map(jobs)) as results:
+        with bar as advance, closing(self._pool.map(jobs)) as results:
             for finished in results:
                 for task, record in finished:
                     self._store.write(task, record)

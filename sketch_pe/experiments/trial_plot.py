@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from sketch_pe.core.plotting import colour, new_figure, plain
 from sketch_pe.envs import builtin
 from sketch_pe.experiments.reports.drawing import Chart, Line, draw_panel
-from sketch_pe.experiments.trial import Entry, Trial
+from sketch_pe.experiments.trial import Attempt, Trial
 from sketch_pe.features.scaling import unbounded_dimensions
 
 GRID_SIDE = 48
@@ -20,14 +20,14 @@ MAX_POINTS = 2000
 
 
 def plot_trial(title: str, trial: Trial) -> Figure:
-    learned = [entry for entry in trial.entries if entry.estimate]
+    learned = [attempt for attempt in trial.attempts if attempt.estimate]
     space = trial.env.observation_space
     is_plane = isinstance(space, Box) and space.shape == (2,)
     n_maps = 1 + len(learned) if is_plane else 0
     columns = 4 if n_maps in (2, 5, 6) else 3
     figure, (curves, scatter, *maps) = new_figure(2 + n_maps, columns=columns, size=(4.3, 3.6))
     figure.suptitle(plain(f"{title}: {trial.steps:,} steps, γ = {trial.gamma:g}"))
-    draw_panel(curves, Chart("Learning curves", "Steps", "RMSE", list(map(_line, trial.entries))))
+    draw_panel(curves, Chart("Learning curves", "Steps", "RMSE", list(map(_line, trial.attempts))))
     _draw_agreement(scatter, trial)
     if maps:
         _draw_maps(figure, maps, trial)
@@ -36,18 +36,20 @@ def plot_trial(title: str, trial: Trial) -> Figure:
     return figure
 
 
-def _line(entry: Entry) -> Line:
-    label = entry.agent if entry.estimate else f"{entry.agent} (diverged)"
-    errors = np.array(entry.curve.errors)
-    return Line(label, entry.agent, np.array(entry.curve.steps), errors, np.zeros_like(errors))
+def _line(attempt: Attempt) -> Line:
+    label = attempt.agent if attempt.estimate else f"{attempt.agent} (diverged)"
+    errors = np.array(attempt.curve.errors)
+    return Line(label, attempt.agent, np.array(attempt.curve.steps), errors, np.zeros_like(errors))
 
 
 def _draw_agreement(panel: Axes, trial: Trial) -> None:
     states, values = trial.truth.observations[:MAX_POINTS], trial.truth.values[:MAX_POINTS]
-    for entry in trial.entries:
-        if entry.estimate:
-            learned = entry.estimate.predict(states)
-            panel.scatter(values, learned, s=4, alpha=0.4, color=colour(entry.agent), linewidths=0)
+    for attempt in trial.attempts:
+        if attempt.estimate:
+            learned = attempt.estimate.predict(states)
+            panel.scatter(
+                values, learned, s=4, alpha=0.4, color=colour(attempt.agent), linewidths=0
+            )
     panel.axline((values[0], values[0]), slope=1, color="#888888", linewidth=0.8)
     panel.set(title="On the scored states", xlabel="True value", ylabel="Learned value")
 
@@ -55,7 +57,7 @@ def _draw_agreement(panel: Axes, trial: Trial) -> None:
 def _draw_maps(figure: Figure, panels: list[Axes], trial: Trial) -> None:
     """Surfaces where the oracle is fast and can start anywhere; else the scored states."""
     space: Any = trial.env.observation_space
-    on_grid = builtin(trial.env) is not None and trial.policy is None
+    on_grid = builtin(trial.env) is not None and trial.actor is None
     on_grid = on_grid and not unbounded_dimensions(space)
     truth = trial.truth
     if on_grid:
@@ -64,10 +66,10 @@ def _draw_maps(figure: Figure, panels: list[Axes], trial: Trial) -> None:
         truth = trial.true_values(states=grid, n_rollouts=GRID_ROLLOUTS)
     states = np.asarray(truth.observations)
     surfaces = {"True values": truth.values}
-    for entry in trial.entries:
-        if entry.estimate:
-            label = f"{entry.agent}, RMSE {entry.curve.errors[-1]:.3g}"
-            surfaces[label] = entry.estimate.predict(states)
+    for attempt in trial.attempts:
+        if attempt.estimate:
+            label = f"{attempt.agent}, RMSE {attempt.curve.errors[-1]:.3g}"
+            surfaces[label] = attempt.estimate.predict(states)
     style: dict[str, Any] = {"norm": Normalize(truth.values.min(), truth.values.max())}
     for panel, (label, values) in zip(panels, surfaces.items(), strict=True):
         drawn: Any

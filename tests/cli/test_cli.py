@@ -54,7 +54,7 @@ def test_a_foreign_env_gets_a_random_policy(run, tmp_path, env_id):
     code, out, _ = run("evaluate", env_id, "--gamma", 0.5, *SMALL, "--out", tmp_path / "new")
     assert code == 0
     assert "random policy" in out
-    assert "atd-l" in out
+    assert "auto chose" in out
     assert (tmp_path / "new" / "evaluation.png").exists()
 
 
@@ -92,7 +92,7 @@ def test_a_saved_model_is_the_policy(run, tmp_path):
     model.save(path := tmp_path / "model.zip")
     _, out, _ = run("evaluate", "CartPole-v1", "--model", path, "--gamma", 0.9, *SMALL, "--json")
     env = gym.make("CartPole-v1")
-    wanted = spe.evaluate(env, model, gamma=0.9, steps=600, agent="atd-l", seed=0)
+    wanted = spe.evaluate(env, model, gamma=0.9, steps=600, seed=0)
     assert json.loads(out)["results"][0]["start_value"] == pytest.approx(wanted.start_value)
 
 
@@ -123,8 +123,9 @@ def test_a_learner_that_diverges_is_reported_and_the_others_go_on(run, monkeypat
         (["PuddleWorld-v0", "--features", "one-hot"], "infinitely many"),
         (["PuddleWorld-v0", "--steps", "0"], "steps"),
         (["PuddleWorld-v0", "--n-states", "0"], "n_states"),
-        (["PuddleWorld-v0", "--k", "-1"], "-1"),
-        (["PuddleWorld-v0", "--k", "1000000000"], "GiB"),
+        (["PuddleWorld-v0", "--k", "5"], "--agent atd-l"),
+        (["PuddleWorld-v0", "--agent", "atd-l", "--k", "-1"], "-1"),
+        (["PuddleWorld-v0", "--agent", "atd-l", "--k", "1000000000"], "GiB"),
         (["PuddleWorld-v0", "--agent", "td", "--k", "5"], "--k 5"),
         (["PuddleWorld-v0", "--gamma", "nan"], "nan"),
         (["PuddleWorld-v0", "--out", __file__], "test_cli.py"),

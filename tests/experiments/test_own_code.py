@@ -1,8 +1,6 @@
 """Sweeps of a user's own env, policies, features and learner."""
 
-import json
 import sys
-import threading
 
 import gymnasium as gym
 import numpy as np
@@ -11,9 +9,7 @@ from numpy.testing import assert_allclose
 
 import sketch_pe as spe
 from sketch_pe.experiments.reports import charts
-from sketch_pe.experiments.studies import defaults
-from sketch_pe.experiments.studies.fingerprint import Fingerprint
-from tests.support.studies import OWN_FILES, SMALL, keys_of, read_csv, start, write_own_study
+from tests.support.studies import forget_own_modules, read_csv, write_own_study
 
 BOYAN = {"env": "sketch_pe/BoyanChain-v0", "runs": 1, "steps": 60, "checkpoints": 2}
 BOYAN |= {"agent": {"name": "td", "alpha": 0.1}}
@@ -24,15 +20,14 @@ def no_plots(monkeypatch, tmp_path):
     monkeypatch.setattr(charts, "draw_charts", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    # Python would trust a compiled file after an edit of the same length in the same second.
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    forget_own_modules()
 
 
 def sweep(study, out="out"):
     return spe.sweep(study, out=out, workers=1)
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
 
 
 def test_the_users_td_gives_what_ours_does(tmp_path):
@@ -41,43 +36,6 @@ def test_the_users_td_gives_what_ours_does(tmp_path):
     assert mine["stepSize"] == ours["alpha"]
     assert_allclose(mine["mean_rmse"], ours["mean_rmse"], rtol=1e-6)
     assert mine["final_rmse"] < mine["mean_rmse"]
-
-
-@pytest.mark.parametrize(
-    ("file", "old", "new", "computed"),
-    [
-        ("mine.py", "class MyTD:", "# A comment, and\ndef unused(): ...\nclass MyTD:", 0),
-        ("mine.py", "+= self.step", "-= self.step", 2),
-        ("mine.py", "start=0.0", "start=0.5", 2),
-        ("helper.py", "SCALE = 1.0", "SCALE = 0.5", 4),
-        ("late.py", "PAY = 1.0", "PAY = 2.0", 5),
-        ("mine.py", "[0.1, 0.9]", "[0.2, 0.8]", 5),
-        ("mine.py", "[0.5, 0.5]", "[0.4, 0.6]", 5),
-    ],
-    ids=["comment", "learner", "its default", "features", "env", "policy", "behaviour"],
-)  # fmt: skip
-def test_an_edit_recomputes_just_what_it_changes(tmp_path, file, old, new, computed):
-    study = write_own_study(tmp_path)
-    before = sweep(study)
-    edit(tmp_path / file, old, new)
-    after = sweep(study)
-    assert (before.computed, after.computed) == (5, computed)
-    assert (after.summary[0]["mean_rmse"] != before.summary[0]["mean_rmse"]) == bool(computed)
-    assert after.folder == before.folder
-
-
-def test_two_workers_get_the_current_code_and_another_process_resumes(tmp_path):
-    study = write_own_study(tmp_path)
-    for pay in "1.0", "3.0":
-        (tmp_path / "late.py").write_text(OWN_FILES["late.py"].replace("1.0", pay))
-        sweep(study, "one")
-        assert spe.sweep(study, out="two", workers=2).computed == 5
-        assert read_csv(tmp_path / "one/own.csv") == read_csv(tmp_path / "two/own.csv")
-    cli = "from sketch_pe.cli import main; main()"
-    printed, _ = start(
-        "-c", cli, "sweep", study, "--out", "two", "--dry-run", "--json"
-    ).communicate()
-    assert json.loads(printed)["stored"] == 5
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -127,56 +85,6 @@ def test_a_random_behaviour_teaches_a_deterministic_policys_values():
     study = {"policy": lambda _: 2, "behaviour": "random", "gamma": 0.5, "steps": 500}
     study["agent"] = {"name": "lstd", "xi": 1e6}
     assert sweep(BOYAN | lake | study).summary[0]["final_rmse"] < 1e-4
-
-
-def test_an_sb3_model_is_keyed_by_its_weights():
-    model = pytest.importorskip("stable_baselines3").PPO("MlpPolicy", "CartPole-v1", seed=0)
-    study = BOYAN | {"env": "CartPole-v1", "policy": model, "gamma": 0.5, "n_states": 2}
-    study |= {"n_rollouts": 2, "features": "polynomial"}
-    assert (sweep(study).computed, sweep(study).computed) == (2, 0)
-    model.policy.action_net.bias.data[0] += 1
-    assert sweep(study).computed == 2
-
-
-def test_a_fingerprint_follows_closures_arrays_and_cycles_and_survives_a_lock():
-    def made(scale, last):
-        weights, lock = np.append(np.zeros(5000), last), threading.Lock()
-
-        def policy(state):
-            with lock:
-                return policy(state - 1) if state else scale * weights.sum()
-
-        return Fingerprint(policy).digest
-
-    assert made(1, 0) == made(1, 0)
-    assert len({made(1, 0), made(2, 0), made(1, 1)}) == 3
-
-
-def test_a_changed_default_changes_only_the_tasks_that_relied_on_it(monkeypatch):
-    def keys():
-        options = [{"alpha": 0.1, "lambda_": 0.5}, {"alpha": 0.1}, {"lambda_": 0.5}]
-        study = SMALL | {"agent": "td"}
-        return [keys_of(study | {"agent_kwargs": each}) for each in options]
-
-    first = keys()
-    monkeypatch.setitem(spe.TD.__init__.__kwdefaults__, "lambda_", 0.3)
-    second = keys()
-    monkeypatch.setattr(defaults, "package_digest", lambda _: "a later release")
-    assert [a == b for a, b in zip(first, second, strict=True)] == [True, False, True]
-    assert [a == b for a, b in zip(second, keys(), strict=True)] == [True, True, False]
-
-
-def test_different_studies_keep_their_own_tables(tmp_path):
-    paths = [tmp_path / name for name in ("eta+1.toml", "eta=1.toml", "sub/eta_1.toml")]
-    (tmp_path / "sub").mkdir()
-    for runs, path in enumerate(paths, 1):
-        path.write_text(f'env = "{BOYAN["env"]}"\nagent = "td"\nsteps = 20\nruns = {runs}')
-    studies = [*paths, BOYAN | {"runs": 4}, BOYAN | {"runs": 5}]
-    folders = [sweep(each).folder for each in studies]
-    assert [each.name for each in folders] == ["eta_1", "eta_1-2", "eta_1-3", "study", "study-2"]
-    assert [sweep(each).folder for each in studies[::-1]] == folders[::-1]
-    for runs, folder in enumerate(folders, 1):
-        assert len(read_csv(folder.with_suffix(".csv"))) == runs
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -15,6 +15,7 @@ import sketch_pe as spe
 from sketch_pe.core import parallel
 from tests.support.studies import (
     SMALL_TOML,
+    forget_own_modules,
     start,
     start_cli,
     task_files,
@@ -116,6 +117,8 @@ def test_dask_gives_the_same_results_though_a_worker_dies(study, expected, tmp_p
             patch.setattr(sys, "path", list(sys.path))
             spe.sweep(write_own_study(tmp_path), out="there", scheduler=address)
             spe.sweep("own.toml", out="here", workers=1)
+            assert spe.sweep("own.toml", out="there", workers=1).computed == 0
+        forget_own_modules()
         assert (tmp_path / "there/own.csv").read_text() == (tmp_path / "here/own.csv").read_text()
         with ThreadPoolExecutor() as pool:
             result = pool.submit(spe.sweep, study, out=out, scheduler=address)

@@ -12,10 +12,11 @@ from scipy import stats
 
 import sketch_pe as spe
 from sketch_pe.cli import main
+from sketch_pe.core.outputs import LEDGER
 from sketch_pe.core.plotting import COLOURS
 from sketch_pe.experiments.reports import charts, drawing
 from sketch_pe.experiments.reports.compact import with_stderr
-from sketch_pe.experiments.reports.styles import MARKERS
+from sketch_pe.experiments.reports.drawing import MARKERS
 from sketch_pe.experiments.studies.study import Grid
 from sketch_pe.experiments.work.scores import RunningMeans
 from tests.support.studies import SMALL, SMALL_TOML, read_csv, task_files
@@ -104,6 +105,32 @@ def test_diverged_settings_stay_in_the_counts(tmp_path):
     assert all((row["diverged"] == "True") == (row["alpha"] == "1000000") for row in rows)
 
 
+class PlainTD:
+    def __init__(self, n_features, alpha, start=0.0):
+        self.n_features, self.alpha, self.weights = n_features, alpha, np.full(n_features, start)
+
+    def update(self, t):
+        for x, reward, discount, x_next in zip(t.x, t.reward, t.discount, t.x_next, strict=True):
+            self.weights += self.alpha * (reward + (discount * x_next - x) @ self.weights) * x
+
+    def predict(self, x):
+        return x @ self.weights
+
+
+def test_one_rule_says_whether_any_learner_has_diverged(tmp_path, no_plots):
+    alphas = {"alpha": [0.1, 1, 3, 3.5, 4, 5, 50]}
+    agents = [{"name": PlainTD} | alphas, {"name": "td", "lambda_": 0} | alphas]
+    agents.append({"name": PlainTD, "label": "optimist", "alpha": 0.1, "start": 1e9})
+    study = {"env": "sketch_pe/BoyanChain-v0", "agent": agents, "steps": 200, "runs": 2}
+    *_, optimist = spe.sweep(study, out=tmp_path, workers=1).summary
+    rows = read_csv(tmp_path / "study.csv")
+    own, built_in = ([r["diverged"] for r in rows if r["label"] == x] for x in ("PlainTD", "td"))
+    assert own == built_in
+    assert [own[0], own[5], own[6]] == ["False", "True", "True"]
+    # It is far from the true values, but no further than it began.
+    assert (optimist["diverged_runs"], optimist["final_rmse"] > 1e6) == (0, True)
+
+
 def test_a_setting_that_ever_diverged_ranks_after_those_that_never_did():
     tally = RunningMeans(3)
     for run in ([1, 9, np.nan], [np.nan, 7, np.nan], [3, 8, np.nan]):
@@ -156,6 +183,21 @@ def test_format_1_still_opens(tmp_path, no_plots):
     assert json.loads((tmp_path / "study.json").read_text())["task_versions"] == [
         stored[0]["result"]["versions"]
     ]
+
+
+def test_tables_from_a_release_with_no_ledger_are_replaced_by_their_own_study(tmp_path, no_plots):
+    folders = [sweep(tmp_path, runs=runs).folder for runs in (1, 2)]
+    (tmp_path / LEDGER).unlink()
+    assert [sweep(tmp_path, runs=runs).folder for runs in (2, 1)] == folders[::-1]
+
+
+@pytest.mark.parametrize("name", ["study.csv", "study.json", "study/summary.md", "study"])
+def test_a_file_that_no_sweep_wrote_is_left_alone(tmp_path, no_plots, caplog, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("[1, 20]")
+    assert [sweep(tmp_path, runs=1).folder.name for _ in range(2)] == ["study-2"] * 2
+    assert (tmp_path / name).read_text() == "[1, 20]"
+    assert "study-2" in caplog.text
 
 
 def test_a_later_format_is_refused_and_left_alone(tmp_path):

@@ -98,14 +98,14 @@ class Walk(gym.Env):
         return self.at, PAY, bool(self.at == self.observation_space.n - 1), False, {}
 
 class Coin:
-    def __init__(self, chances):
-        self.chances, self.rng = chances, np.random.default_rng()
+    def __init__(self, odds):
+        self.odds, self.rng = odds, np.random.default_rng()
 
     def __call__(self, state):
-        return int(self.rng.random() < self.chances[1])
+        return int(self.rng.random() < self.odds[1])
 
     def probabilities(self, states):
-        return np.tile(self.chances, (len(states), 1))
+        return np.tile(self.odds, (len(states), 1))
 
 target, behaviour = Coin([0.1, 0.9]), Coin([0.5, 0.5])
 
@@ -144,3 +144,9 @@ def write_own_study(folder):
     for name, text in OWN_FILES.items():
         (folder / name).write_text(text)
     return folder / "own.toml"
+
+
+def forget_own_modules():
+    """As if Python had been started again."""
+    for name in OWN_FILES:
+        sys.modules.pop(name.removesuffix(".py"), None)

@@ -33,16 +33,12 @@ def draw_study(study: Study, outcomes: list[Outcome], folder: Path, formats: lis
         "clock": (reported, [_clock(panel) for panel in panels]),
     }
     for name, (title, charts) in plots.items():
-        paths = [folder / f"{name}.{each}" for each in formats]
         if drawn := [chart for chart in charts if chart.lines]:
-            draw_charts(title, drawn, paths)
-        else:
-            for path in paths:
-                path.unlink(missing_ok=True)
+            draw_charts(title, drawn, [folder / f"{name}.{each}" for each in formats])
 
 
 def _score(panel: Panel) -> str:
-    return SCORES[panel.problem.truth.score]
+    return SCORES[panel.setup.truth.score]
 
 
 def _grouped(outcomes: list[Outcome], key: Callable[[Outcome], str | None]) -> list[list[Outcome]]:
@@ -51,7 +47,7 @@ def _grouped(outcomes: list[Outcome], key: Callable[[Outcome], str | None]) -> l
 
 def _curve(outcome: Outcome, scale: float = 1.0, note: str = "") -> Line:
     selection, curve = outcome.selection, outcome.curve
-    x = np.array(selection.panel.problem.scored_steps) * scale
+    x = np.array(selection.panel.setup.scored_steps) * scale
     lost = f"{curve.diverged[0]} of {curve.runs} runs diverged" if curve.diverged[0] else ""
     notes = ", ".join(filter(None, [note, lost]))
     return Line(selection.label, str(selection.grid.agent), x, curve.mean, curve.stderr, notes)
@@ -61,12 +57,12 @@ def _curves(outcomes: list[Outcome]) -> Chart:
     panel = outcomes[0].selection.panel
     lines = [_curve(outcome) for outcome in outcomes]
     if len(lines) <= MAX_CURVES:
-        return Chart(panel.title, "Steps", _score(panel), lines, group=panel.problem.truth)
+        return Chart(panel.title, "Steps", _score(panel), lines, group=panel.setup.truth)
     means = [
         line._replace(y=outcome.error.mean, stderr=outcome.error.stderr)
         for line, outcome in zip(lines, outcomes, strict=True)
     ]
-    return Chart(panel.title, f"Mean {_score(panel)}", "", means, "dots", panel.problem.truth)
+    return Chart(panel.title, f"Mean {_score(panel)}", "", means, "dots", panel.setup.truth)
 
 
 def _is_wide(values: list[float]) -> bool:
@@ -97,7 +93,7 @@ def _sensitivity(outcomes: list[Outcome]) -> Iterator[Chart]:
     for (option, names), lines in charts.items():
         label = ", ".join(dict.fromkeys(line.option for line in lines))
         axes = label, f"Mean {_score(panel)}"
-        yield Chart(panel.title, *axes, lines, "grid", panel.problem.truth, not option, names)
+        yield Chart(panel.title, *axes, lines, "grid", panel.setup.truth, not option, names)
 
 
 def _trend(outcomes: list[Outcome]) -> Chart:
@@ -111,7 +107,7 @@ def _trend(outcomes: list[Outcome]) -> Chart:
     lines = [Line(*names, *np.array(sorted(each)).T) for names, each in points.items()]
     assert trend is not None
     panel, option = selection.panel, trend.option.replace("_", " ")
-    chart = Chart(trend.title, option, f"Mean {_score(panel)}", lines, "trend", panel.problem.truth)
+    chart = Chart(trend.title, option, f"Mean {_score(panel)}", lines, "trend", panel.setup.truth)
     return chart._replace(log_x=_is_wide(lines[0].x.tolist()))
 
 
@@ -120,8 +116,8 @@ def _clock(outcomes: list[Outcome]) -> Chart:
     panel, lines = outcomes[0].selection.panel, []
     for outcome in outcomes:
         if panel.samples_per_second and outcome.seconds_per_sample:
-            pace = max(outcome.seconds_per_sample, 1 / panel.samples_per_second)
-            total = outcome.seconds_per_sample * panel.problem.steps
-            lines.append(_curve(outcome, pace, f"{total:.3g} s of CPU a run"))
+            interval = max(outcome.seconds_per_sample, 1 / panel.samples_per_second)
+            total = outcome.seconds_per_sample * panel.setup.steps
+            lines.append(_curve(outcome, interval, f"{total:.3g} s of CPU a run"))
     label = f"Seconds, at up to {panel.samples_per_second or 0:g} samples a second"
-    return Chart(panel.title, label, _score(panel), lines, group=panel.problem.truth)
+    return Chart(panel.title, label, _score(panel), lines, group=panel.setup.truth)

@@ -14,7 +14,7 @@ NOISY_SHARE = 0.5
 
 def panel_report(panel: Panel, summary: list[Row], noise: float | None) -> Report:
     """`noise` is the standard error of the true values, where it is known."""
-    score, mine = panel.problem.truth.score, [row for row in summary if row["panel"] == panel.title]
+    score, mine = panel.setup.truth.score, [row for row in summary if row["panel"] == panel.title]
     parts = ["mean", "late", "final"] if panel.select_from else ["mean", "final"]
     columns = [f"{part.title()} {SCORES[score]}" for part in parts]
     rows = [

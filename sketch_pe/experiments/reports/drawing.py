@@ -2,24 +2,33 @@
 
 import textwrap
 import warnings
+import zlib
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
-from PIL import Image
 
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.files import atomic_write
-from sketch_pe.core.plotting import label_rows, new_figure, plain, save_figure
-from sketch_pe.experiments.reports.styles import Styles, line_styles, style_of
+from sketch_pe.core.plotting import COLOURS, label_rows, new_figure, plain, save_figure
 
-DPI = 150
 LOG = " (log scale)"
+# Each learner's colour and marker are the same in every plot.
+MARKERS = {
+    **{"td": "o", "tdc": "h", "true-online-td": "d", "emphatic-td": "p", "gtd2": "X", "tdrc": "P"},
+    **{"lstd": "s", "lstd-p": "v", "lstd-l": "^", "lstd-krylov": "8", "tlstd": "H", "brm": "1"},
+    **{"atd-p": "<", "atd-l": ">", "atd-svd": "D", "auto": "*"},
+}
+# A user's own learner gets one of each by its name, and a hollow marker.
+OWN_COLOURS = ["#E41A1C", "#6A3D9A", "#8C510A", "#E7298A", "#1F5FFF", "#4D7F00", "#607D8B"]
+OWN_MARKERS = "osD^vp"
+# Variants of one learner differ only in these.
+DASHES = ["-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1))]
+
+Styles = dict[tuple[str, str], dict[str, Any]]
 
 
 class Line(NamedTuple):
@@ -50,7 +59,7 @@ def draw_charts(title: str, charts: list[Chart], paths: list[Path]) -> None:
     height = max(4.2 if len(charts) <= columns else 3.7, 0.22 * rows + 1)
     figure, panels = new_figure(len(charts), columns=columns, size=(width, height))
     styles = _styles(charts)
-    legend: dict[str, Any] = {}
+    legend: dict[str, Line2D] = {}
     for axes, chart in zip(panels, charts, strict=True):
         peers = [each for each in charts if (each.group, each.kind) == (chart.group, chart.kind)]
         legend |= _draw(axes, chart, peers, styles)
@@ -67,7 +76,7 @@ def draw_charts(title: str, charts: list[Chart], paths: list[Path]) -> None:
     with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph")
         for path in paths:
-            (_save_small if path.suffix == ".png" else save_figure)(figure, path)
+            save_figure(figure, path)
 
 
 def draw_panel(axes: Axes, chart: Chart) -> None:
@@ -76,24 +85,29 @@ def draw_panel(axes: Axes, chart: Chart) -> None:
     axes.legend(frameon=False, fontsize=9)
 
 
-def _save_small(figure: Figure, path: Path) -> None:
-    """Line plots lose nothing to a palette of 256 colours, which makes the file far smaller."""
-    figure.set_dpi(DPI)
-    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
-    picture = Image.frombytes("RGBA", size, pixels).convert("RGB")
-    with atomic_write(path) as file:
-        picture.quantize(method=Image.Quantize.MEDIANCUT).save(file, "png", dpi=(DPI, DPI))
-
-
 def _wrapped(text: str, width: int) -> str:
     return plain(textwrap.fill(text, width))
 
 
+def style_of(agent: str) -> dict[str, Any]:
+    if agent in COLOURS:
+        return {"color": COLOURS[agent], "marker": MARKERS.get(agent, "o")}
+    marker, colour = divmod(zlib.crc32(agent.rpartition(":")[2].encode()), len(OWN_COLOURS))
+    style = {"color": OWN_COLOURS[colour], "marker": OWN_MARKERS[marker % len(OWN_MARKERS)]}
+    return style | {"markerfacecolor": "white"}
+
+
 def _styles(charts: list[Chart]) -> Styles:
-    return line_styles((line.agent, line.label) for chart in charts for line in chart.lines)
+    """By agent and label. Lines of one colour get dashes, in the order that they come."""
+    styles: Styles = {}
+    for label, agent, *_ in (line for chart in charts for line in chart.lines):
+        style = style_of(agent)
+        variant = sum(each["color"] == style["color"] for each in styles.values())
+        styles.setdefault((agent, label), style | {"linestyle": DASHES[variant % len(DASHES)]})
+    return styles
 
 
-def _draw(axes: Axes, chart: Chart, peers: list[Chart], styles: Styles) -> dict[str, Any]:
+def _draw(axes: Axes, chart: Chart, peers: list[Chart], styles: Styles) -> dict[str, Line2D]:
     """Returns the entries that the figure's legend needs."""
     axes.set_title(_wrapped(chart.title, 50), fontsize=10)
     axes.set(xlabel=plain(chart.x_label), ylabel=plain(chart.y_label))

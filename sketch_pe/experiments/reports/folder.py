@@ -1,14 +1,14 @@
 """What a finished study leaves behind: tables, plots, and the record of how they were made."""
 
-import itertools
 import json
 import logging
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sketch_pe.core.files import atomic_write
+from sketch_pe.core.outputs import Outputs, staging
 from sketch_pe.core.report import Record, Report, Reported
 from sketch_pe.experiments.reports import tables
 from sketch_pe.experiments.reports.compact import as_markdown, panel_report
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FORMATS = ["png", "pdf", "svg"]
+TABLES = ["summary.csv", "summary.md", "curves.csv", "sensitivity.csv"]
+PLOTS = ["curves", "sensitivity", "trend", "clock"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,14 +37,14 @@ class SweepResult(Reported):
     summary: list[dict[str, str | float | None]]
     folder: Path
     computed: int
-    _study: Study
-    _tables: list[Report]
+    panel_reports: list[Report]
+    _score: str
 
     def _records(self) -> list[Record]:
         return [dict(row) for row in self.summary]
 
     def _report(self) -> Report:
-        panels = self._tables
+        panels = self.panel_reports
         columns = ["Panel", *max((each.columns for each in panels), key=len)]
         cells = [
             {"Panel": each.title} | dict(zip(each.columns, row, strict=True))
@@ -60,10 +62,10 @@ class SweepResult(Reported):
 
     def _draw(self, panels: "list[Axes]") -> None:
         from sketch_pe.core.plotting import label_rows
-        from sketch_pe.experiments.reports.styles import style_of
+        from sketch_pe.experiments.reports.drawing import style_of
 
         summary: list[Any] = self.summary
-        score = self._study.score
+        score = self._score
         for at, row in enumerate(summary):
             mean, stderr = row[f"mean_{score}"], row[f"mean_{score}_stderr"]
             panels[0].errorbar(mean, at, xerr=stderr, **style_of(row["agent"]))
@@ -82,61 +84,59 @@ def write_report(
 ) -> SweepResult:
     from sketch_pe.experiments.reports.charts import draw_study  # spares the workers matplotlib
 
-    identity = _identity(study, out)
-    name = _free_name(study, out, identity)
-    # First, since it is what claims the name.
-    with atomic_write(out / f"{name}.json") as file:
-        record = {"identity": identity} | _provenance(study, store)
-        file.write(json.dumps(record, indent=1).encode())
-    folder = out / name
-    folder.mkdir(exist_ok=True)
+    identity, name = _identity(study, out), study.name
+    outputs = Outputs(out, f"sweep {identity}")
+    if not outputs.earlier():
+        outputs.adopt(_unlisted_files(study, out, identity))
+    # Plots that were asked for before are drawn again, so that none is out of date.
+    before = {path.suffix[1:] for path in outputs.earlier() if path.exists()}
+    formats = [each for each in FORMATS if each in ("png", *formats, *before)]
     summary = list(tables.summary_rows(study, outcomes))
-    tables.write_rows(out / f"{name}.csv", tables.run_rows(study, outcomes, store))
-    tables.write_rows(folder / "summary.csv", iter(summary))
-    tables.write_rows(folder / "curves.csv", tables.curve_rows(study, outcomes))
-    tables.write_rows(folder / "sensitivity.csv", tables.sensitivity_rows(study, outcomes))
     panels = [
-        panel_report(panel, summary, store.read(panel.problem.truth)["stderr"])
+        panel_report(panel, summary, store.read(panel.setup.truth)["stderr"])
         for panel in study.panels
     ]
-    with atomic_write(folder / "summary.md") as file:
-        file.write(as_markdown(study, panels).encode())
-    # Plots that were asked for before are drawn again, so that none is out of date.
-    kept = [each for each in FORMATS if each in ("png", *formats) or any(folder.glob(f"*.{each}"))]
-    draw_study(study, outcomes, folder, kept)
-    return SweepResult(summary, folder, computed, study, panels)
+    with staging(out) as stage:
+        (folder := stage / name).mkdir()
+        tables.write_rows(stage / f"{name}.csv", tables.run_rows(study, outcomes, store))
+        tables.write_rows(folder / "summary.csv", iter(summary))
+        tables.write_rows(folder / "curves.csv", tables.curve_rows(study, outcomes))
+        tables.write_rows(folder / "sensitivity.csv", tables.sensitivity_rows(study, outcomes))
+        (folder / "summary.md").write_bytes(as_markdown(study, panels).encode())
+        record = {"identity": identity} | _provenance(study, store)
+        (stage / f"{name}.json").write_bytes(json.dumps(record, indent=1).encode())
+        draw_study(study, outcomes, folder, formats)
+        folder = outputs.publish(stage, name)[f"{name}/summary.csv"].parent
+    if folder.name != name:
+        logging.getLogger("sketch_pe").warning(
+            "The name %s is taken, so this study's tables are in %s.", out / name, folder
+        )
+    return SweepResult(summary, folder, computed, panels, study.score)
 
 
 def _identity(study: Study, out: Path) -> str:
     """A file is the same study after an edit. A dict is told by what it holds."""
     if study.file is None:
-        return digest(as_data(study, with_code=False))
+        return digest(as_data(study, with_defaults=False))
     try:
         return Path(os.path.relpath(study.file, out.resolve())).as_posix()
     except ValueError:  # They are on different drives.
         return study.file
 
 
-def _free_name(study: Study, out: Path, identity: str) -> str:
-    """The study's name, with a number after it if another study has its tables there."""
-    for number in itertools.count(1):
-        name = study.name + f"-{number}" * (number > 1)
-        try:
-            record = json.loads((out / f"{name}.json").read_bytes())
-            # Early releases did not record which file a study came from.
-            owner = record.get("identity") or (identity if study.file else digest(record["study"]))
-            is_free = owner == identity and "study" in record
-        except FileNotFoundError:
-            is_free = True
-        except (ValueError, KeyError, AttributeError):
-            is_free = False
-        if is_free:
-            break
-    if name != study.name:
-        logging.getLogger("sketch_pe").warning(
-            "%s is another study's, so this one's tables are in %s.", out / study.name, out / name
-        )
-    return name
+def _unlisted_files(study: Study, out: Path, identity: str) -> list[Path]:
+    """This study's tables and plots, in a folder from a release that kept no ledger."""
+    for path in sorted(out.glob(f"{study.name}*.json")):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            record = json.loads(path.read_bytes())
+            described = digest(record["study"])
+            # The earliest releases did not record which file a study came from.
+            owner = record.get("identity") or (identity if study.file else described)
+            if owner == identity and record["study"]["name"] == study.name:
+                plots = [f"{plot}.{each}" for plot in PLOTS for each in FORMATS]
+                inside = [out / path.stem / each for each in (*TABLES, *plots)]
+                return [path, path.with_suffix(".csv"), *inside]
+    return []
 
 
 def _provenance(study: Study, store: Store) -> dict[str, object]:
@@ -148,7 +148,7 @@ def _provenance(study: Study, store: Store) -> dict[str, object]:
         "format": FORMAT,
         "versions": versions(),
         "task_versions": store.versions_read,
-        "seeds": {stage: study.seeds(stage) for stage in ("selection", "report")},
+        "seeds": {"selection": study.seeds("selection"), "report": study.seeds("report")},
         "true_values": truths,
         "study": as_data(replace(study, file=None)),
     }

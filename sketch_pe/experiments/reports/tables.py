@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from sketch_pe.core.tables import write_csv
-from sketch_pe.experiments.studies.study import Setting, Study
+from sketch_pe.experiments.studies.study import Grid, Setting, Stage, Study
 from sketch_pe.experiments.work.scores import Outcome, Selection, stored_runs
 from sketch_pe.experiments.work.store import Store
 
@@ -24,9 +24,9 @@ def _columns(study: Study) -> Setting:
     return dict.fromkeys(sorted({option for grid in grids for option in grid.options}))
 
 
-def _problem(selection: Selection) -> Row:
-    problem = selection.panel.problem
-    names = {"env": str(problem.truth.env), "features": str(problem.features["kind"])}
+def _setup(selection: Selection) -> Row:
+    setup = selection.panel.setup
+    names = {"env": str(setup.truth.env), "features": str(setup.features["kind"])}
     return _names(selection) | names | {"agent": str(selection.grid.agent)}
 
 
@@ -35,7 +35,7 @@ def summary_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
     for outcome in outcomes:
         selection, errors = outcome.selection, outcome.selection.errors
         yield {
-            **_problem(selection),
+            **_setup(selection),
             **(columns | selection.setting),
             f"mean_{score}": float(outcome.error.mean[0]),
             f"mean_{score}_stderr": float(outcome.error.stderr[0]),
@@ -59,7 +59,7 @@ def summary_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
 def curve_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
     score = study.score
     for outcome in outcomes:
-        steps, curve = outcome.selection.panel.problem.scored_steps, outcome.curve
+        steps, curve = outcome.selection.panel.setup.scored_steps, outcome.curve
         for step, error, stderr in zip(steps, curve.mean, curve.stderr, strict=True):
             yield _names(outcome.selection) | {
                 "step": step,
@@ -91,15 +91,15 @@ def run_rows(study: Study, outcomes: list[Outcome], store: Store) -> Iterator[Ro
     """One row for each setting on each run."""
     columns, score = _columns(study), study.score
     for selection in (outcome.selection for outcome in outcomes):
-        problem, chosen = _problem(selection), selection.setting
-        stages = {"report": selection.winner} | {study.first_stage: selection.grid}
+        setup, chosen = _setup(selection), selection.setting
+        stages: dict[Stage, Grid] = {"report": selection.winner, study.first_stage: selection.grid}
         for stage, grid in stages.items():
             settings = grid.settings()
             for run in stored_runs(store, study, stage, selection.panel, grid):
                 means = run.rmse.mean(axis=1)
                 for setting, mean, final in zip(settings, means, run.rmse[:, -1], strict=True):
                     yield {
-                        **problem,
+                        **setup,
                         **(columns | setting),
                         "chosen": setting == chosen,
                         "stage": stage,
@@ -114,8 +114,6 @@ def run_rows(study: Study, outcomes: list[Outcome], store: Store) -> Iterator[Ro
 
 
 def write_rows(path: Path, rows: Iterator[Row]) -> None:
-    """Write the rows, or remove an earlier table if there are none."""
+    """No rows make no file."""
     if first := next(rows, None):
         write_csv(path, first, (row.values() for row in chain([first], rows)), style=".7g")
-    else:
-        path.unlink(missing_ok=True)

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from sketch_pe.core import checks
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.request import Request, named_options
 from sketch_pe.experiments.studies.defaults import by_rule, relied_on
-from sketch_pe.experiments.studies.learners import built
 from sketch_pe.experiments.studies.own import Own, is_reference, resolved
 from sketch_pe.experiments.studies.values import as_given, plain, table
 from sketch_pe.features import BUILDABLE, as_features, kind_needs_sample, make_features
@@ -20,7 +23,7 @@ from sketch_pe.sources.encoded import encoder_of
 DEFAULT = "default"
 
 
-def parse_features(entry: Any, env: Env) -> dict[str, Any]:
+def parse_features(entry: object, env: Env) -> dict[str, Any]:
     """A preset's name, a kind, the user's own or a table, spelled out as a kind and its options."""
     space = env.observation_space
     if encoder_of(env, space):
@@ -35,8 +38,7 @@ def parse_features(entry: Any, env: Env) -> dict[str, Any]:
     if not kinds:
         raise ValueError(f"The features {entry!r} need a kind: one of {', '.join(BUILDABLE)}.")
     kind, name = resolved(entry[kinds[0]])
-    if any(kind is each for each in BUILDABLE.values()):
-        kind = kind.kind
+    kind = next((built_in for built_in, each in BUILDABLE.items() if kind is each), kind)
     if callable(kind):
         options = {key: as_given(key, value) for key, value in entry.items() if key != kinds[0]}
         if options and not isinstance(kind, type):
@@ -63,10 +65,16 @@ def build_features(features: dict[str, Any], env: Env, seed: int, sample: Any) -
     if isinstance(kind, Own):
         found = kind.fresh()
         if isinstance(found, type):
-            found = built(kind, found, space, own_seed, options)
+            found = kind.built(found, space, own_seed, options)
         return as_features(found, space)
     if kind == DEFAULT:
-        request = Request(env, gamma=0.0, agent="td", seed=seed)
+        request = Request(env, gamma=0.0, seed=seed)
         return request.feature_map(sample if request.needs_sample else None)
     sample = sample if kind_needs_sample(kind, space) else None
     return make_features(kind, space, **{"seed": own_seed, "sample": sample} | options)
+
+
+def l1_norms(rows: Rows) -> Vector:
+    if isinstance(rows, SparseRows):
+        return np.asarray(abs(rows.tocsr()).sum(axis=1))
+    return np.array([np.abs(row).sum() for row in rows])  # with no copy of them all

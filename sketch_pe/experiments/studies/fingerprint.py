@@ -1,26 +1,18 @@
-"""A hash of all that a user's object does: its code, its data, and whatever those refer to."""
+"""A hash of a user's object as a worker would get it: with its code, and all that this uses."""
 
-import copyreg
-import dis
 import functools
 import hashlib
-import random
 import sys
-import sysconfig
-from collections.abc import Iterator
-from contextlib import suppress
-from importlib import import_module
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
 
 import numpy as np
 
+from sketch_pe.core import pickling
+from sketch_pe.core.naming import is_users_file
+
 # Told by their versions. Any other installed package may be the user's own, and is read whole.
 VERSIONED = {"gymnasium", "numba", "numpy", "scipy", "stable_baselines3", "torch"}
-PLAIN = (type(None), bool, int, float, complex, str, bytes)
 # What Python keeps in a class or module for itself, and may add to at any time.
 BOOKKEEPING = {
     *("__annotations__", "__builtins__", "__cached__", "__dict__", "__doc__", "__file__"),
@@ -31,153 +23,108 @@ BOOKKEEPING = {
 LARGEST_SEED = 2**64
 
 
-def is_users(name: str, file: str | None) -> bool:
-    """Whether this module is one that the user edits, and that a worker may lack."""
-    if name == "__main__":
-        return True
-    if not file or name.partition(".")[0] in {*VERSIONED, "sketch_pe"}:
-        return False
-    installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
-    return not (installed or Path(file).is_relative_to(sysconfig.get_path("stdlib")))
+def is_users(name: str) -> bool:
+    """Whether this imported module is one that the user edits, and that a worker may lack."""
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return bool(file) and name.partition(".")[0] not in VERSIONED and is_users_file(str(file))
 
 
 @functools.cache
 def package_digest(name: str) -> str:
     """Changes whenever an installed package does."""
     module = sys.modules.get(name)
+    version = str(getattr(module, "__version__", ""))
     if name in sys.stdlib_module_names or name in VERSIONED:
-        return str(getattr(module, "__version__", ""))
+        return version
     file = Path(getattr(module, "__file__", None) or "")
     roots = map(Path, getattr(module, "__path__", ()))
     sources = [each for root in roots for each in sorted(root.rglob("*.py"))]
-    whole = hashlib.sha256(str(getattr(module, "__version__", "")).encode())
+    whole = hashlib.sha256(version.encode())
     for source in sources or filter(Path.is_file, [file]):
         whole.update(source.read_bytes())
     return whole.hexdigest()[:32]
 
 
-class Fingerprint:
-    """Walks an object as pickling would, and also through the user's functions and classes.
+class Fingerprint(pickling.Reader):
+    """Pickles the user's functions, classes and modules by value, and a library's by name.
 
     Comments, line numbers and code that is never referred to make no difference.
 
     Attributes:
         digest: The hash, which is the same in every process.
-        modules: The names of the user's modules that were met.
-        imported: Those of them that a function imports only when it runs.
-        generators: The random generators that were met.
+        modules: The names of the user's imported modules that were met.
     """
 
     def __init__(self, thing: object) -> None:
+        super().__init__()
         self.modules: set[str] = set()
-        self.imported: set[str] = set()
-        self.generators: list[Any] = []
-        whole, waiting = hashlib.sha256(), [thing]
-        # The objects are kept, so that no later one can take an id of theirs.
-        seen: dict[int, tuple[int, object]] = {}
-        while waiting:
-            each = waiting.pop()
-            if type(each) in PLAIN:
-                whole.update(each if type(each) is bytes else ascii(each).encode())
-                whole.update(b"\0")
-            elif type(each) is tuple:
-                waiting += [*each, f"({len(each)}"]
-            elif id(each) in seen:
-                waiting.append(f"again {seen[id(each)][0]}")
-            else:
-                seen[id(each)] = len(seen), each
-                waiting.append(self._parts(each))
-        self.digest = whole.hexdigest()[:32]
+        # Code is numbered when it is met and described later, since it may refer to itself.
+        self._code: list[object] = []
+        self._numbers: dict[int, int] = {}
+        self.dump(thing)
+        for part in self._code:
+            self.dump(self._described(part))
+        self.digest = hashlib.sha256(self.dumps(None)).hexdigest()[:32]
 
-    def _parts(self, thing: Any) -> tuple[object, ...]:
-        kind = type(thing)
-        if kind is list:
-            return ("list", *thing)
-        if kind in (dict, MappingProxyType):
-            return ("dict", *thing.items())
-        if kind in (set, frozenset):
-            return ("set", *sorted(thing, key=repr))
-        if kind is np.ndarray and not thing.dtype.hasobject:
-            return str(thing.dtype), thing.shape, thing.tobytes()
-        if kind.__module__.startswith("torch") and hasattr(kind, "detach"):
-            return ("tensor", thing.detach().cpu().double().numpy())
-        if isinstance(thing, np.random.Generator | np.random.RandomState | random.Random):
-            self.generators.append(thing)
-        if isinstance(thing, np.random.Generator):
-            # Not its state, which moves with use and would keep a sweep from ever resuming.
-            seed = getattr(thing.bit_generator.seed_seq, "entropy", None)
-            return "generator", None if isinstance(seed, int) and seed > LARGEST_SEED else seed
-        return self._code_parts(thing) or _reduced(thing)
+    def persistent_id(self, part: object) -> object:
+        # Which equal tuples are one object, and the order of a set, differ between processes.
+        if type(part) is tuple:
+            return list(part)
+        if type(part) is set or type(part) is frozenset:
+            return ["set", *sorted(part, key=repr)]
+        if issubclass(type(part), FunctionType | type | ModuleType | CodeType) or _wrapped(part):
+            if id(part) not in self._numbers:
+                self._numbers[id(part)] = len(self._code)
+                self._code.append(part)
+            return ["code", self._numbers[id(part)]]
+        return super().persistent_id(part)
 
-    def _code_parts(self, thing: Any) -> tuple[object, ...]:
-        if isinstance(thing, CodeType):
-            return thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames
-        if isinstance(thing, FunctionType):
-            return self._function(thing)
-        if isinstance(thing, type | ModuleType):
-            home = thing if isinstance(thing, ModuleType) else _home_of(thing)
-            if library := self._library(home):
-                return *library, thing.__name__
-            members = [each for each in vars(thing).items() if each[0] not in BOOKKEEPING]
-            return thing.__name__, getattr(thing, "__bases__", ()), *members
-        if isinstance(thing, property):
-            return thing.fget, thing.fset
-        # Static and class methods, caches, and functions that Numba compiles.
-        if isinstance(thing, staticmethod | classmethod) or "__wrapped__" in _attributes(thing):
-            return type(thing), thing.__wrapped__
-        return ()
+    def _name_generator(self, generator: object) -> object:
+        """Its seed, where that is known. Its state moves with use."""
+        bits = generator.bit_generator if isinstance(generator, np.random.Generator) else generator
+        seed = getattr(getattr(bits, "seed_seq", None), "entropy", None)
+        return ["generator", None if isinstance(seed, int) and seed > LARGEST_SEED else seed]
 
-    def _library(self, module: ModuleType | None) -> tuple[str, ...]:
-        """What names an installed module. Code with no module, as `exec` makes, is the user's."""
-        if module is None or sys.modules.get(module.__name__) is not module:
-            return ()
-        if is_users(module.__name__, vars(module).get("__file__")):
-            self.modules.add(module.__name__)
-            return ()
-        return module.__name__, package_digest(module.__name__.partition(".")[0])
+    def _described(self, part: object) -> object:
+        if isinstance(part, CodeType):
+            placeless = part.replace(co_filename="", co_firstlineno=1, co_linetable=b"")
+            return self.dispatch_table[CodeType](placeless)
+        if isinstance(part, FunctionType):
+            return self._function(part)
+        if isinstance(part, type | ModuleType):
+            if library := self._library(part if isinstance(part, ModuleType) else _home(part)):
+                return library, part.__name__
+            members = [each for each in vars(part).items() if each[0] not in BOOKKEEPING]
+            return part.__name__, part.__bases__ if isinstance(part, type) else (), members
+        return type(part), _wrapped(part)
 
-    def _function(self, function: FunctionType) -> tuple[object, ...]:
-        given: list[object] = [function.__defaults__, function.__kwdefaults__]
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # A variable that has no value yet.
-                given.append(cell.cell_contents)
-        scope = function.__globals__
-        home = sys.modules.get(scope.get("__name__", ""))
-        if home and vars(home) is scope and (library := self._library(home)):
+    def _function(self, function: FunctionType) -> object:
+        given = function.__defaults__, function.__kwdefaults__, function.__closure__
+        home = sys.modules.get(function.__globals__.get("__name__", ""))
+        if home and vars(home) is function.__globals__ and (library := self._library(home)):
             is_made = "<locals>" in function.__code__.co_qualname
-            return *library, function.__qualname__, *(given if is_made else ())
-        used: dict[str, object] = {}
-        for code in _nested(function.__code__):
-            steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-            for at, step in enumerate(steps):
-                if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in scope:
-                    used[step.argval] = scope[step.argval]
-                elif step.opname == "IMPORT_NAME":
-                    level, members = steps[at - 2].argval, steps[at - 1].argval or ()
-                    used |= self._imports("." * level + step.argval, members, scope)
-        return function.__code__, vars(function), *given, *used.items()
+            return library, function.__qualname__, given if is_made else ()
+        _, _, (attributes, slots), *_ = self._dynamic_function_reduce(function)
+        return function.__code__, attributes, given, slots["__globals__"]
 
-    def _imports(self, name: str, members: Any, scope: dict[str, Any]) -> dict[str, object]:
-        """The user's modules that an import inside a function would load."""
-        found: dict[str, object] = {}
-        with suppress(ImportError, ValueError):
-            name = resolve_name(name, scope.get("__package__"))
-            top = find_spec(name.partition(".")[0])
-            if top and is_users(top.name, _place(top)):
-                __import__(name, fromlist=members)
-                parents = [name.rsplit(".", up)[0] for up in range(name.count(".") + 1)]
-                found = {each: import_module(each) for each in parents}
-        self.imported |= found.keys()
-        return {f"import {each}": module for each, module in found.items()}
+    def _library(self, module: ModuleType | None) -> str | None:
+        """What names an installed module. Code with no module, as `exec` makes, is the user's."""
+        name = module.__name__ if module else "__main__"
+        if name == "__main__" or sys.modules.get(name) is not module:
+            return None
+        if is_users(name):
+            self.modules.add(name)
+            return None
+        # The pickler's own helpers are not something that the object uses.
+        return name if module is pickling else f"{name} {package_digest(name.partition('.')[0])}"
 
 
-def _place(spec: ModuleSpec) -> str | None:
-    if spec.has_location:
-        return spec.origin
-    return next(iter(spec.submodule_search_locations or ()), None)
+def _wrapped(part: object) -> object:
+    """The function inside a cache or a compiler, such as `functools.cache` or Numba's."""
+    return getattr(part, "__dict__", {}).get("__wrapped__") if callable(part) else None
 
 
-def _home_of(kind: type) -> ModuleType | None:
+def _home(kind: type) -> ModuleType | None:
     """The module that a class is from, unless it has methods and cannot be found there."""
     home = sys.modules.get(kind.__module__)
     found: object = home
@@ -185,26 +132,3 @@ def _home_of(kind: type) -> ModuleType | None:
         found = getattr(found, name, None)
     has_code = any(isinstance(each, FunctionType) for each in vars(kind).values())
     return home if found is kind or not has_code else None
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from _nested(each)
-
-
-def _attributes(thing: object) -> Any:
-    return getattr(thing, "__dict__", ())
-
-
-def _reduced(thing: Any) -> tuple[object, ...]:
-    """What pickling would store. Of a lock or an open file, that is only what it is."""
-    special = copyreg.dispatch_table.get(type(thing))
-    try:
-        parts = special(thing) if special else thing.__reduce_ex__(4)
-    except (TypeError, NotImplementedError, RuntimeError):
-        return (type(thing),)
-    if isinstance(parts, str):
-        return type(thing), parts
-    return *parts[:3], *(tuple(items or ()) for items in parts[3:5])

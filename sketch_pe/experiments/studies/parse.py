@@ -13,28 +13,27 @@ from sketch_pe.core import checks
 from sketch_pe.envs import ENVS, builtin
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.tabular import TabularEnv
-from sketch_pe.evaluation.recipe import AUTO
 from sketch_pe.experiments.studies.defaults import by_rule
 from sketch_pe.experiments.studies.feature_maps import (
-    build_features,
     features_defaults,
     parse_features,
 )
-from sketch_pe.experiments.studies.grids import check_grid, parse_grids
+from sketch_pe.experiments.studies.grids import parse_grids
+from sketch_pe.experiments.studies.inputs import files_read
 from sketch_pe.experiments.studies.own import Own
-from sketch_pe.experiments.studies.study import SCORES, Grid, Panel, Problem, Study, Trend, Truth
-from sketch_pe.experiments.studies.subjects import open_env, opened, parse_env, parse_policy
+from sketch_pe.experiments.studies.preflight import preflight
+from sketch_pe.experiments.studies.study import SCORES, Grid, Panel, Setup, Study, Trend, Truth
+from sketch_pe.experiments.studies.subjects import open_env, parse_env, parse_policy
 from sketch_pe.experiments.studies.values import bounded, plain, several, table, text, within
-from sketch_pe.sources.opening import DEFAULT_STEPS, open_source
+from sketch_pe.sources.opening import DEFAULT_STEPS
 
 MAX_FILE_BYTES = 2**20
 MAX_PANELS = 100
 MAX_RUNS = 100_000
 MAX_STEPS = 10**9
 MAX_CHECKPOINTS = 1000
-# The projected Bellman error is estimated from this many steps. With too few for each feature,
-# the projection removes none of their noise.
-BELLMAN_STEPS, STEPS_A_FEATURE = 20_000, 10
+# The projected Bellman error is estimated from this many steps.
+BELLMAN_STEPS = 20_000
 
 STUDY_KEYS = ["title", "seed", "runs", "selection_runs", "score", "panel"]
 # At the top of a file, these are the defaults of every panel.
@@ -46,7 +45,7 @@ PANEL_KEYS = [
 ]
 
 
-def read_study(source: str | os.PathLike[str] | Mapping[str, Any]) -> Study:
+def read_study(source: str | os.PathLike[str] | Mapping[str, object]) -> Study:
     if isinstance(source, Mapping):
         return parse_study(source, "study")
     if not isinstance(source, str | os.PathLike):
@@ -63,7 +62,7 @@ def read_study(source: str | os.PathLike[str] | Mapping[str, Any]) -> Study:
     return replace(study, file=str(path.resolve()))
 
 
-def parse_study(source: Mapping[str, Any], name: str) -> Study:
+def parse_study(source: Mapping[str, object], name: str) -> Study:
     keys = table("key", source, STUDY_KEYS + PANEL_KEYS)
     seed = bounded("seed", keys.get("seed", 0), 2**63 - 1, least=0)
     runs = bounded("runs", keys.get("runs", 10), MAX_RUNS)
@@ -98,31 +97,32 @@ def _panels(keys: dict[str, Any], grids: dict[str, Grid], number: int) -> Iterat
     rate = keys.get("samples_per_second")
     if rate is not None:
         rate = checks.positive("samples_per_second", plain("samples_per_second", rate))
-    envs = [parse_env(each, keys.get("env_kwargs", {})) for each in several("env", keys["env"])]
+    with files_read() as registering:
+        envs = [parse_env(each, keys.get("env_kwargs", {})) for each in several("env", keys["env"])]
     maps = several("features", keys.get("features"))
     for maker, entry in itertools.product(envs, maps):
-        with open_env(maker) as env:
-            problem = _problem(keys, maker, env, parse_features(entry, env))
+        with files_read() as files, open_env(maker) as env:
+            setup = _setup(keys, maker, env, parse_features(entry, env))
             if entry is None and (core := builtin(env)):
                 entry = next(iter(core.feature_presets))
-        _check(problem, grids)
+        setup, checked = preflight(setup, grids, registering | files)
         place = re.sub(r"^\w+/", "", str(maker))
         heading = ", ".join(filter(None, [given, place if len(envs) > 1 else None]))
-        trend = _trend(keys, heading or f"Panel {number}, {place}", problem.features)
+        trend = _trend(keys, heading or f"Panel {number}, {place}", setup.features)
         parts = [heading or place]
         if trend:
             parts.append(f"{trend.option} = {trend.value:g}")
         elif len(maps) > 1 or not given:
-            parts.append(entry if isinstance(entry, str) else str(problem.features["kind"]))
-        yield Panel(", ".join(parts), problem, grids, select_from, rate, trend)
+            parts.append(entry if isinstance(entry, str) else str(setup.features["kind"]))
+        yield Panel(", ".join(parts), setup, checked, select_from, rate, trend)
 
 
-def _problem(keys: dict[str, Any], maker: str | Own, env: Env, features: dict[str, Any]) -> Problem:
+def _setup(keys: dict[str, Any], maker: str | Own, env: Env, features: dict[str, Any]) -> Setup:
     usual = getattr(builtin(env), "paper_steps", DEFAULT_STEPS)
     steps = bounded("steps", keys.get("steps", usual), MAX_STEPS)
     checkpoints = min(bounded("checkpoints", keys.get("checkpoints", 20), MAX_CHECKPOINTS), steps)
     truth = _truth(keys, maker, env)
-    return Problem(truth, features, steps, checkpoints, features_defaults(features, env) or None)
+    return Setup(truth, features, steps, checkpoints, features_defaults(features, env) or None)
 
 
 def _truth(keys: dict[str, Any], maker: str | Own, env: Env) -> Truth:
@@ -148,35 +148,6 @@ def _truth(keys: dict[str, Any], maker: str | Own, env: Env) -> Truth:
         score=keys["score"],
         defaults=None if n_states and n_rollouts else by_rule(),
     )
-
-
-def _check(problem: Problem, grids: dict[str, Grid]) -> None:
-    """Build each part once, to check its options and that a run fits in memory."""
-    truth = problem.truth
-    with opened(truth, 0) as (env, policy, behaviour):
-        (step,) = open_source(env, policy, behaviour, 1, 0)
-        with within("Features"):
-            features = build_features(problem.features, env, 0, step.origins())
-            features.encode(step.observations)
-    d, n_states = features.n_features, truth.n_states or 0
-    n_bytes = (problem.steps + n_states) * (8.0 * features.row_entries + 100)
-    checks.require_memory(
-        n_bytes + (48.0 * d * d if truth.score == "rmspbe" else 0),
-        f"A run of {problem.steps:,} steps on {d:,} features",
-        "Lower steps or n_states, or use fewer features.",
-    )
-    if truth.score == "rmspbe" and n_states < STEPS_A_FEATURE * d:
-        raise ValueError(
-            f"The projected Bellman error on {d:,} features cannot be told from {n_states:,} "
-            f"steps. Raise n_states to {STEPS_A_FEATURE * d:,} or more."
-        )
-    for label, grid in grids.items():
-        with within(f"Agent {label!r}"):
-            check_grid(grid, d, problem.checkpoints)
-            if grid.agent == AUTO and truth.score != "rmse":
-                raise ValueError('It chooses its own features, so use score = "rmse".')
-            if grid.agent == AUTO and truth.behaviour is not None:
-                raise ValueError("It is tuned by the policy's own returns, so name a learner.")
 
 
 def _trend(keys: dict[str, Any], title: str, features: dict[str, Any]) -> Trend | None:

@@ -1,4 +1,4 @@
-"""A study as checked data: panels, each with one problem and the learners to compare on it."""
+"""A study as checked data: panels, each with one setup and the learners to compare on it."""
 
 import hashlib
 import itertools
@@ -9,40 +9,57 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from sketch_pe.core.seeds import derive_seed
+from sketch_pe.experiments.studies.inputs import Files
 from sketch_pe.experiments.studies.own import Own
 
 Setting: TypeAlias = dict[str, Any]
-
+Stage: TypeAlias = Literal["selection", "report"]
 
 # The name of each score in tables, and in plots.
 SCORES = {"rmse": "RMSE", "rmspbe": "RMSPBE"}
-# Marks a field that format 1 lacked. A key leaves it out at its default, so old keys still hold.
+# Marks a field that the first release lacked. A key leaves it out at its default, so old keys hold.
 LATER = {"later": True}
+# What stored tasks and studies call their setup.
+AS_STORED = {"key": "problem"}
 
 
-def as_data(value: Any, *, with_code: bool = True) -> Any:
-    """JSON values. Without code, a study that was only edited or upgraded gives the same ones."""
+def as_data(value: object, *, with_defaults: bool = True) -> Any:
+    """JSON values. Without the defaults, they do not change when sketch_pe is upgraded."""
     if isinstance(value, Own):
-        named = {"name": value.name}
-        return named if value.is_named and not with_code else named | {"code": value.code}
+        return {"name": value.name, "code": value.code}
+    if isinstance(value, Observed):
+        return value.outputs
     if is_dataclass(value):
         value = {
-            each.name: getattr(value, each.name)
+            each.metadata.get("key", each.name): getattr(value, each.name)
             for each in fields(value)
-            if not (each.metadata and getattr(value, each.name) == each.default)
-            and (with_code or each.name != "defaults")
+            if not (each.metadata == LATER and getattr(value, each.name) == each.default)
+            and (with_defaults or each.name != "defaults")
         }
     if isinstance(value, dict):
-        return {key: as_data(each, with_code=with_code) for key, each in value.items()}
+        return {key: as_data(each, with_defaults=with_defaults) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [as_data(each, with_code=with_code) for each in value]
+        return [as_data(each, with_defaults=with_defaults) for each in value]
     return value
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     """A hash of JSON values and dataclasses that does not depend on the order of keys."""
     spelled = json.dumps(value, default=as_data, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(spelled.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What a short run showed of the user's own code.
+
+    Attributes:
+        outputs: A hash, which is part of a task's key. None if they do not repeat.
+        files: Those that it read. A task's result lists them, with any more that the task reads.
+    """
+
+    outputs: str | None
+    files: Files = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -59,10 +76,15 @@ class Truth:
     behaviour: str | Own | None = field(default=None, metadata=LATER)
     score: str = field(default="rmse", metadata=LATER)
     defaults: str | None = field(default=None, metadata=LATER)
+    observed: Observed | None = field(default=None, metadata=LATER)
+
+    @property
+    def own_parts(self) -> list[Own]:
+        return [each for each in (self.env, self.policy, self.behaviour) if isinstance(each, Own)]
 
 
 @dataclass(frozen=True)
-class Problem:
+class Setup:
     """All that the learners of one run have in common, but for the run's seed."""
 
     truth: Truth
@@ -70,6 +92,7 @@ class Problem:
     steps: int
     checkpoints: int
     defaults: dict[str, Any] | None = field(default=None, metadata=LATER)
+    observed: Observed | None = field(default=None, metadata=LATER)
 
     @property
     def scored_steps(self) -> list[int]:
@@ -84,6 +107,7 @@ class Grid:
     options: dict[str, list[Any]]
     divide_by_l1_norm: list[str]
     defaults: dict[str, Any] | None = field(default=None, metadata=LATER)
+    observed: Observed | None = field(default=None, metadata=LATER)
 
     @property
     def size(self) -> int:
@@ -94,6 +118,11 @@ class Grid:
         names = sorted(self.options)
         combinations = itertools.product(*(self.options[name] for name in names))
         return [dict(zip(names, values, strict=True)) for values in combinations]
+
+    def covering_settings(self) -> Iterator[Setting]:
+        """A few settings, in which every value of every option occurs."""
+        for index in range(max(map(len, self.options.values()), default=1)):
+            yield {name: values[index % len(values)] for name, values in self.options.items()}
 
     def narrowed(self, setting: Setting) -> "Grid":
         options = self.options | {name: [value] for name, value in setting.items()}
@@ -118,10 +147,17 @@ class Grid:
 class Task:
     """One learner's grid on one run. The fields are all that the result depends on."""
 
-    problem: Problem
+    setup: Setup = field(metadata=AS_STORED)
     seed: int
     grid: Grid
     measure: Literal["rmse", "clock"] = "rmse"
+
+    @property
+    def observed(self) -> list[Observed]:
+        """Empty if all its code is built in."""
+        return [
+            each.observed for each in (self.setup.truth, self.setup, self.grid) if each.observed
+        ]
 
 
 @dataclass(frozen=True)
@@ -136,7 +172,7 @@ class Trend:
 @dataclass(frozen=True)
 class Panel:
     title: str
-    problem: Problem
+    setup: Setup = field(metadata=AS_STORED)
     grids: dict[str, Grid]  # by label
     select_from: float
     samples_per_second: float | None
@@ -155,41 +191,39 @@ class Study:
 
     @property
     def score(self) -> str:
-        return self.panels[0].problem.truth.score
+        return self.panels[0].setup.truth.score
 
     @property
-    def first_stage(self) -> str:
+    def first_stage(self) -> Stage:
         """The runs that try whole grids: those kept for selection, if there are any."""
         return "selection" if self.selection_runs else "report"
 
-    def n_runs(self, stage: str) -> int:
+    def n_runs(self, stage: Stage) -> int:
         return self.selection_runs if stage == "selection" else self.runs
 
-    def seeds(self, stage: str) -> list[int]:
+    def seeds(self, stage: Stage) -> list[int]:
         # Twelve digits, which a spreadsheet or a JSON reader keeps exactly.
         return [derive_seed(self.seed, stage, run) % 10**12 for run in range(self.n_runs(stage))]
 
-    def whole_grids(self) -> list[tuple[Problem, Grid]]:
-        return [(panel.problem, grid) for panel in self.panels for grid in panel.grids.values()]
+    def whole_grids(self) -> list[tuple[Setup, Grid]]:
+        return [(panel.setup, grid) for panel in self.panels for grid in panel.grids.values()]
 
     def truths(self) -> list[Truth]:
-        return list(dict.fromkeys(panel.problem.truth for panel in self.panels))
+        return list(dict.fromkeys(panel.setup.truth for panel in self.panels))
 
-    def tasks(self, stage: str, work: Iterable[tuple[Problem, Grid]]) -> Iterator[list[Task]]:
-        """The tasks of one run of one problem at a time, without repeats.
+    def tasks(self, stage: Stage, work: Iterable[tuple[Setup, Grid]]) -> Iterator[list[Task]]:
+        """The tasks of one run of one setup at a time, without repeats.
 
         Runs are the outer loop, so that cheap and dear tasks mix and the time remaining holds.
         """
-        grids: dict[str, dict[str, tuple[Problem, Grid]]] = {}
-        for problem, grid in work:
-            grids.setdefault(digest(problem), {})[digest(grid)] = problem, grid
+        grids: dict[str, dict[str, tuple[Setup, Grid]]] = {}
+        for setup, grid in work:
+            grids.setdefault(digest(setup), {})[digest(grid)] = setup, grid
         for seed in self.seeds(stage):
             for together in grids.values():
-                yield [Task(problem, seed, grid) for problem, grid in together.values()]
+                yield [Task(setup, seed, grid) for setup, grid in together.values()]
 
-
-def own_parts(study: Study) -> Iterator[Own]:
-    for problem, grid in study.whole_grids():
-        truth = problem.truth
-        parts = truth.env, truth.policy, truth.behaviour, problem.features["kind"], grid.agent
-        yield from (each for each in parts if isinstance(each, Own))
+    def own_parts(self) -> Iterator[Own]:
+        for setup, grid in self.whole_grids():
+            parts = *setup.truth.own_parts, setup.features["kind"], grid.agent
+            yield from (each for each in parts if isinstance(each, Own))

@@ -1,60 +1,49 @@
 """What a study is about: its env and policies, as the file gives them and as a run makes them."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvCreator, load_env_creator
 
 from sketch_pe.core import checks
-from sketch_pe.core.arrays import Matrix
-from sketch_pe.core.naming import search_current_folder
-from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.experience import Experience
+from sketch_pe.core.naming import named_env
+from sketch_pe.core.seeds import derive_seed, seeded
 from sketch_pe.envs import ENVS, builtin, make_env
 from sketch_pe.envs.base import Env
+from sketch_pe.experiments.studies import inputs
 from sketch_pe.experiments.studies.fingerprint import Fingerprint
-from sketch_pe.experiments.studies.own import Own, current_code, is_reference, reseeded, resolved
+from sketch_pe.experiments.studies.own import Own, is_reference, name_of, resolved
 from sketch_pe.experiments.studies.study import Truth
 from sketch_pe.experiments.studies.values import text
-from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.opening import actor_for
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.behaviour import behaviour_policy
 from sketch_pe.sources.policies.uniform import RandomPolicy
-
-
-class UniformPolicy(RandomPolicy):
-    """With its probabilities, so that it can be a behaviour, and its values can be exact."""
-
-    def probabilities(self, observations: Any) -> Matrix:
-        space: Any = self._space
-        return np.full((len(observations), space.n), 1 / space.n)
-
-
-def _uniform(space: gym.Space[Any]) -> RandomPolicy:
-    return (UniformPolicy if isinstance(space, gym.spaces.Discrete) else RandomPolicy)(space)
-
+from sketch_pe.sources.source import Source
 
 POLICIES: dict[str, Callable[[Any], object]] = {
     "behaviour": behaviour_policy,
     "target": lambda env: env.unwrapped.target_policy,
-    "random": lambda env: _uniform(env.action_space),
+    "random": lambda env: RandomPolicy(env.action_space),
 }
 SETTINGS = (bool, int, float, str, np.generic, np.ndarray)
 
 
-def parse_env(entry: Any, options: Any) -> str | Own:
+def parse_env(entry: object, options: object) -> str | Own:
     """A built-in env with no arguments is its id. Any other is a function that makes it."""
     if not (isinstance(options, Mapping) and all(isinstance(name, str) for name in options)):
         raise ValueError(f"env_kwargs must be a table of the env's arguments, but is {options!r}.")
     arguments = ", ".join(f"{name}={value!r}" for name, value in sorted(options.items()))
     suffix = f"({arguments})" if options else ""
-    if isinstance(entry, str) and not (is_reference(entry) and _names_object(entry)):
-        return _registered(text("env", entry), dict(sorted(options.items())), suffix)
-    found, name = resolved(entry)
+    found, name = resolved(entry, named_env)
+    if isinstance(found, str):
+        return _registered(text("env", found), dict(sorted(options.items())), suffix)
     if isinstance(found, gym.Env):
         if options:
             raise ValueError("env_kwargs cannot change an env that is made. Give its id or class.")
@@ -64,15 +53,7 @@ def parse_env(entry: Any, options: Any) -> str | Own:
             f"env must be an id, a single Gymnasium env, or a class or function that makes one, "
             f"since the true values are found in it, but is {found!r}."
         )
-    plain = Own(found, name)
-    own = Own(partial(found, **options), plain.name + suffix)
-    own.is_named = plain.is_named
-    return own
-
-
-def _names_object(entry: str) -> bool:
-    """Gymnasium reads `module:Name-v0` as an id that this module registers."""
-    return all(map(str.isidentifier, entry.strip().partition(":")[2].split(".")))
+    return Own(partial(found, **options), (name or name_of(found)) + suffix)
 
 
 def _registered(env_id: str, options: dict[str, Any], suffix: str) -> str | Own:
@@ -81,15 +62,12 @@ def _registered(env_id: str, options: dict[str, Any], suffix: str) -> str | Own:
     env_id = ours.get(env_id.lower(), env_id)
     if env_id in ENVS and not options:
         return env_id
-    if is_reference(env_id):
-        search_current_folder()
-    with current_code(env_id), _explained(env_id), make_env(env_id, **options) as env:
+    with _explained(env_id), make_env(env_id, **options) as env:
         assert env.spec is not None
         spec = gym.spec(env.spec.id)
         # With its class in it, since a worker may not have the registration.
         if isinstance(spec.entry_point, str):
-            creator: Any = load_env_creator(spec.entry_point)
-            spec = replace(spec, entry_point=creator)
+            spec = replace(spec, entry_point=cast(EnvCreator, load_env_creator(spec.entry_point)))
     return Own(partial(gym.make, spec, **options), spec.id + suffix)
 
 
@@ -98,15 +76,14 @@ def _instance(env: Env, name: str | None) -> Own:
     core = env.unwrapped
     settings = {key: value for key, value in vars(core).items() if isinstance(value, SETTINGS)}
     own = Own(partial(_edited, env, settings), name or (env.spec.id if env.spec else str(core)))
-    own.is_named = name is not None
     if isinstance(core, gym.utils.EzPickle) and hasattr(core, "model"):
-        models = (getattr(each, "model", None) for each in (core, copy.deepcopy(core)))
+        models = (getattr(each, "model", None) for each in (core, own.fresh()().unwrapped))
         if len({Fingerprint(model).digest for model in models}) > 1:
             raise ValueError(f"A copy of {own} loses its edits. Give a function that makes it.")
     return own
 
 
-def _edited(env: Env, settings: dict[str, Any]) -> Env:
+def _edited(env: Env, settings: Mapping[str, object]) -> Env:
     vars(env.unwrapped).update(settings)
     return env
 
@@ -127,7 +104,7 @@ def open_env(env: str | Own) -> Env:
     return made
 
 
-def parse_policy(key: str, entry: Any, env: Env) -> str | Own:
+def parse_policy(key: str, entry: object, env: Env) -> str | Own:
     if isinstance(entry, str) and not is_reference(entry):
         name = checks.canonical_name(f"{key} (your own is module:name)", entry, POLICIES)
         if name == "target" and not hasattr(env.unwrapped, "target_policy"):
@@ -143,24 +120,38 @@ def parse_policy(key: str, entry: Any, env: Env) -> str | Own:
     found, name_given = resolved(entry)
     if isinstance(found, type):
         raise ValueError(f"{key} must be the policy itself, but {found.__name__} is a class.")
-    checked = as_actor(found, env, None)
+    inputs.watch_opening()
+    checked = actor_for(found, env)
     if not callable(found) and hasattr(found, "save"):
         # An SB3 model also holds its env, its buffers and the time, none of which it acts by.
         found = checked
     return Own(found, name_given)
 
 
+class Subjects(NamedTuple):
+    """An env, the policy to score (None for the env's own), and any to follow instead."""
+
+    env: Env
+    actor: Actor | None
+    behaviour: Actor | None
+
+    def steps(self, steps: int | None, seed: int) -> Experience:
+        """Those that `evaluate` learns from, given this seed."""
+        return Experience.concatenate([*Source.scoring(*self, steps=steps, seed=seed)])
+
+
 @contextmanager
-def opened(truth: Truth, seed: int | None) -> Iterator[tuple[Env, Any, Any]]:
-    """A new env, the policy to score, and the one to follow instead. None is the env's own."""
-    with ExitStack() as stack:
-        env = stack.enter_context(open_env(truth.env))
+def opened(truth: Truth, seed: int | None) -> Iterator[Subjects]:
+    """New copies. Every generator that they may draw from follows the seed meanwhile."""
+    with seeded(derive_seed(seed, "env")), open_env(truth.env) as env, ExitStack() as stack:
 
-        def made(role: str, policy: str | Own | None) -> Any:
+        def made(role: str, policy: str | Own | None) -> Actor | None:
             if not isinstance(policy, Own):
-                return policy and POLICIES[policy](env)
+                return None if policy is None else actor_for(POLICIES[policy](env), env)
             found = policy.fresh()
-            stack.enter_context(reseeded(found, derive_seed(seed, role)))
-            return found
+            # Otherwise each run's copy of a generator would draw the same numbers.
+            held = Fingerprint(found).generators.values()
+            stack.enter_context(seeded(derive_seed(seed, role), generators=held))
+            return actor_for(found, env)
 
-        yield env, made("policy", truth.policy), made("behaviour", truth.behaviour)
+        yield Subjects(env, made("policy", truth.policy), made("behaviour", truth.behaviour))

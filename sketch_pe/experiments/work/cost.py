@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from sketch_pe.core.checks import GIB
-from sketch_pe.experiments.studies.study import Grid, Problem, Study, Task, Truth, digest
+from sketch_pe.experiments.studies.study import Grid, Setup, Study, Task, Truth, digest
 from sketch_pe.experiments.work.scores import select
 from sketch_pe.experiments.work.store import Record, Store
 from sketch_pe.experiments.work.tasks import SETTINGS_PER_JOB, EncodedRun, one_thread
@@ -59,7 +59,7 @@ def sweep_cost(studies: list[Study], out: Path, workers: int) -> SweepCost:
             if (key := digest(task)) in seen:
                 continue
             seen.add(key)
-            if settled and store.find(task):
+            if settled and not store.missing([task]):
                 stored += 1
             else:
                 seconds += timer.seconds(task, sharing)
@@ -69,10 +69,10 @@ def sweep_cost(studies: list[Study], out: Path, workers: int) -> SweepCost:
 def _work(study: Study, store: Store) -> Iterator[tuple[Task | Truth, bool, int]]:
     """Each task, whether it is sure to be the one that runs, and how many share its encoding."""
     for panel in study.panels:
-        problem, sharing = panel.problem, len(panel.grids)
-        yield problem.truth, True, 1
+        setup, sharing = panel.setup, len(panel.grids)
+        yield setup.truth, True, 1
         for label, grid in panel.grids.items():
-            tasks = [Task(problem, seed, grid) for seed in study.seeds(study.first_stage)]
+            tasks = [Task(setup, seed, grid) for seed in study.seeds(study.first_stage)]
             yield from ((task, True, sharing) for task in tasks)
             if study.selection_runs:
                 # Until selection is over, a setting from mid-grid stands in for the winner.
@@ -80,7 +80,7 @@ def _work(study: Study, store: Store) -> Iterator[tuple[Task | Truth, bool, int]
                 over = not store.missing(tasks)
                 winner = select(store, study, panel, label).winner if over else middle
                 for seed in study.seeds("report"):
-                    yield Task(problem, seed, winner), over, sharing
+                    yield Task(setup, seed, winner), over, sharing
 
 
 def _slice_of_truth(truth: Truth) -> tuple[Record, float]:
@@ -109,15 +109,15 @@ class Timer:
     def __init__(self) -> None:
         self._truths: dict[Truth, tuple[Record, float]] = {}
         self._tasks: dict[str, float] = {}
-        self._slice: tuple[Problem, EncodedRun, float] | None = None
+        self._slice: tuple[Setup, EncodedRun, float] | None = None
         self.peak_bytes = 0.0
 
     def seconds(self, task: Task | Truth, sharing: int) -> float:
         if isinstance(task, Truth):
             return self._sample(task)[1]
-        key = digest([task.problem, task.grid])
+        key = digest([task.setup, task.grid])
         if key not in self._tasks:
-            self._tasks[key] = self._time_task(task.problem, task.grid, sharing)
+            self._tasks[key] = self._time_task(task.setup, task.grid, sharing)
         return self._tasks[key]
 
     def _sample(self, truth: Truth) -> tuple[Record, float]:
@@ -126,8 +126,8 @@ class Timer:
             self._truths[truth] = _slice_of_truth(truth)
         return self._truths[truth]
 
-    def _time_task(self, problem: Problem, grid: Grid, sharing: int) -> float:
-        run, encoding = self._slice_of(problem)
+    def _time_task(self, setup: Setup, grid: Grid, sharing: int) -> float:
+        run, encoding = self._slice_of(setup)
         # Each λ is a pass of its own, so a few tell the cost of all.
         lambdas = grid.options.get("lambda_", [])
         few = lambdas[:: -(-len(lambdas) // SLICE_LAMBDAS)] if lambdas else []
@@ -135,19 +135,19 @@ class Timer:
         run.errors(part)
         start = time.process_time()
         run.errors(part)
-        seconds = (time.process_time() - start) * problem.checkpoints * grid.size / part.size
-        results = 8 * grid.size * problem.checkpoints * (problem.truth.n_states or 0)
+        seconds = (time.process_time() - start) * setup.checkpoints * grid.size / part.size
+        results = 8 * grid.size * setup.checkpoints * (setup.truth.n_states or 0)
         self.peak_bytes = max(self.peak_bytes, psutil.Process().memory_info().rss + results)
         return seconds + encoding / (1 if grid.size >= SETTINGS_PER_JOB else sharing)
 
-    def _slice_of(self, problem: Problem) -> tuple[EncodedRun, float]:
+    def _slice_of(self, setup: Setup) -> tuple[EncodedRun, float]:
         """One checkpoint's worth of a run, and the time to encode all of that run."""
-        if self._slice is None or self._slice[0] != problem:
+        if self._slice is None or self._slice[0] != setup:
             self._slice = None  # never two in memory
-            truth = self._sample(problem.truth)[0]
-            EncodedRun(replace(problem, steps=1, checkpoints=1), 0, truth)
+            truth = self._sample(setup.truth)[0]
+            EncodedRun(replace(setup, steps=1, checkpoints=1), 0, truth)
             start = time.process_time()
-            run = EncodedRun(problem, 0, truth)
-            self._slice = problem, run, time.process_time() - start
+            run = EncodedRun(setup, 0, truth)
+            self._slice = setup, run, time.process_time() - start
             run.thin()
         return self._slice[1:]

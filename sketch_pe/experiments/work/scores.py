@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
-from sketch_pe.experiments.studies.study import Grid, Panel, Setting, Study, Task
+from sketch_pe.experiments.studies.study import Grid, Panel, Setting, Stage, Study, Task
 from sketch_pe.experiments.work.store import Record, Store
 
 
@@ -49,10 +49,10 @@ class StoredRun(NamedTuple):
 
 
 def stored_runs(
-    store: Store, study: Study, stage: str, panel: Panel, grid: Grid
+    store: Store, study: Study, stage: Stage, panel: Panel, grid: Grid
 ) -> Iterator[StoredRun]:
     for number, seed in enumerate(study.seeds(stage)):
-        record = store.read(Task(panel.problem, seed, grid))
+        record = store.read(Task(panel.setup, seed, grid))
         rmse = np.array(record["rmse"], dtype=np.float64)
         rmse[np.isnan(rmse).any(axis=1)] = np.nan
         yield StoredRun(number, seed, record, rmse)
@@ -88,7 +88,7 @@ class Selection:
 
 
 def _counted(panel: Panel) -> Mask:
-    return np.array(panel.problem.scored_steps) > panel.select_from * panel.problem.steps
+    return np.array(panel.setup.scored_steps) > panel.select_from * panel.setup.steps
 
 
 def select(store: Store, study: Study, panel: Panel, label: str) -> Selection:
@@ -119,7 +119,7 @@ class Outcome:
 def measure(store: Store, study: Study, selection: Selection) -> Outcome:
     panel, fresh = selection.panel, study.selection_runs > 0
     grid, row = (selection.winner, 0) if fresh else (selection.grid, selection.best)
-    curve, error, finished = RunningMeans(panel.problem.checkpoints), RunningMeans(1), []
+    curve, error, finished = RunningMeans(panel.setup.checkpoints), RunningMeans(1), []
     late, l1_norm, seconds = RunningMeans(1), 0.0, selection.cpu_seconds
     for run in stored_runs(store, study, "report", panel, grid):
         mean = run.rmse[row].mean(keepdims=True)
@@ -129,13 +129,13 @@ def measure(store: Store, study: Study, selection: Selection) -> Outcome:
         finished += mean[~np.isnan(mean)].tolist()
         l1_norm += run.record["l1_norm"] / study.runs
         seconds += run.record["cpu_seconds"] if fresh else 0.0
-    pace = None
+    per_sample = None
     if panel.samples_per_second:
         timed = store.read(clock_task(study, selection))
-        pace, seconds = timed["seconds_per_sample"], seconds + timed["cpu_seconds"]
+        per_sample, seconds = timed["seconds_per_sample"], seconds + timed["cpu_seconds"]
     median = float(np.median(finished)) if finished else np.nan
-    return Outcome(selection, curve, error, late, median, l1_norm, seconds, pace)
+    return Outcome(selection, curve, error, late, median, l1_norm, seconds, per_sample)
 
 
 def clock_task(study: Study, selection: Selection) -> Task:
-    return Task(selection.panel.problem, study.seeds("report")[0], selection.winner, "clock")
+    return Task(selection.panel.setup, study.seeds("report")[0], selection.winner, "clock")

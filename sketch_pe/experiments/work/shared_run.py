@@ -84,11 +84,11 @@ class SharedRun:
             block = stream.prepare(steps)
             for index, learner in list(alive.items()):
                 try:
-                    learner._absorb(block)
+                    learner.absorb(block)
                 except DivergenceError:
                     del alive[index]
 
-        size = learners[0]._block_size(probes)
+        size = learners[0].block_size(probes)
         for position, _ in enumerate(pauses([chunk], self._checkpoints, learn, size)):
             if not alive:
                 break
@@ -101,7 +101,7 @@ class SharedRun:
             result[np.logical_or.accumulate(~np.isfinite(result).all(axis=2), axis=1)] = np.nan
         return results
 
-    def _through(self, change: Callable[[Any], Rows]) -> tuple[Data, Rows]:
+    def _through(self, change: Callable[[Rows], Rows]) -> tuple[Data, Rows]:
         changed: dict[str, Any] = {name: change(rows) for name, rows in self._tables.items()}
         return self._chunk._replace(**changed), change(self._probes)
 

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sketch_pe import __version__
+from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.files import atomic_write
-from sketch_pe.experiments.studies.study import as_data, digest
+from sketch_pe.experiments.studies.inputs import Files, unchanged
+from sketch_pe.experiments.studies.study import Task, Truth, as_data, digest
 
 FORMAT = 1
 
 Record: TypeAlias = dict[str, Any]
-Item = TypeVar("Item")
+Item = TypeVar("Item", bound=Task | Truth)
 
 
 @functools.cache
@@ -27,7 +28,13 @@ def versions() -> dict[str, str]:
     return {"sketch_pe": __version__, "python": platform.python_version(), **libraries}
 
 
-def as_json(array: NDArray[np.float64]) -> list[list[float | None]]:
+def stamped(record: Record, cpu_seconds: float, files: Files) -> Record:
+    """A result with what it cost, and what it was computed with and from."""
+    stamp: Record = {"cpu_seconds": cpu_seconds, "versions": versions()}
+    return record | stamp | ({"files": files} if files else {})
+
+
+def as_json(array: Matrix) -> list[list[float | None]]:
     """Seven digits of each number, and null for what is not finite."""
     return [[float(f"{x:.7g}") if x < np.inf else None for x in row] for row in array.tolist()]
 
@@ -39,15 +46,15 @@ class Store:
         self._folder = out / "tasks"
         self.versions_read: list[dict[str, str]] = []  # what computed the results handed out
 
-    def write(self, task: Any, record: Record) -> None:
+    def write(self, task: Task | Truth, record: Record) -> None:
         path = self._path(task)
         path.parent.mkdir(parents=True, exist_ok=True)
         whole = {"format": FORMAT, "task": as_data(task), "result": record, "check": digest(record)}
         with atomic_write(path) as file:
             file.write(json.dumps(whole, allow_nan=False, separators=(",", ":")).encode())
 
-    def find(self, task: Any) -> Record | None:
-        """The task's result, or None if it is absent or damaged and so must be computed."""
+    def _find(self, task: Task | Truth) -> Record | None:
+        """The task's result, or None if it is absent or damaged."""
         path = self._path(task)
         try:
             whole = json.loads(path.read_bytes())
@@ -65,16 +72,18 @@ class Store:
         return dict(whole["result"]) if intact else None
 
     def missing(self, tasks: Iterable[Item]) -> list[Item]:
-        return [task for task in tasks if self.find(task) is None]
+        """Those that have no result, or one from files of the user's that have changed since."""
+        found = ((task, self._find(task)) for task in tasks)
+        return [task for task, it in found if it is None or not unchanged(it.get("files", {}))]
 
-    def read(self, task: Any) -> Record:
-        record = self.find(task)
+    def read(self, task: Task | Truth) -> Record:
+        record = self._find(task)
         if record is None:
             raise ValueError(f"{self._path(task)} was removed during the sweep. Run it again.")
         if record["versions"] not in self.versions_read:
             self.versions_read.append(record["versions"])
         return record
 
-    def _path(self, task: Any) -> Path:
+    def _path(self, task: Task | Truth) -> Path:
         key = digest(task)
         return self._folder / key[:2] / f"{key}.json"

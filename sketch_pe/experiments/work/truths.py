@@ -9,19 +9,19 @@ from scipy import sparse
 from scipy.linalg import eigh
 
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.experience import Experience, picked
+from sketch_pe.core.experience import picked
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, public_rows
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import ARRAY_SPACES, as_batch
 from sketch_pe.envs import builtin, plain_builtin
-from sketch_pe.envs.base import Env
 from sketch_pe.envs.tabular import TabularEnv
+from sketch_pe.experiments.studies.feature_maps import l1_norms
+from sketch_pe.experiments.studies.inputs import files_read
 from sketch_pe.experiments.studies.study import Truth
-from sketch_pe.experiments.studies.subjects import opened
-from sketch_pe.experiments.work.store import Record, as_json, versions
+from sketch_pe.experiments.studies.subjects import Subjects, opened
+from sketch_pe.experiments.work.store import Record, as_json, stamped
 from sketch_pe.features.base import Features
 from sketch_pe.oracle.routing import true_values
-from sketch_pe.sources.opening import open_source
 
 BLOCK_ROWS = 1024
 # Directions with less than this share of the strongest one's energy are rounding.
@@ -31,14 +31,13 @@ STEP_COLUMNS = ("source", "reached", "reward", "discount", "rho", "share")
 
 def compute_truth(truth: Truth) -> list[tuple[Truth, Record]]:
     start = time.process_time()  # of every thread, as rollouts use several
-    with opened(truth, truth.seed) as (env, policy, behaviour):
-        find = _values if truth.score == "rmse" else _steps
-        observations, record = find(truth, env, policy, behaviour)
-    space = env.observation_space
+    with files_read() as files, opened(truth, truth.seed) as subjects:
+        observations, record = (_values if truth.score == "rmse" else _steps)(truth, subjects)
+    space = subjects.env.observation_space
     is_array = isinstance(space, ARRAY_SPACES)
     stored = np.asarray(observations).tolist() if is_array else space.to_jsonable(observations)
-    spent = {"cpu_seconds": time.process_time() - start, "versions": versions()}
-    return [(truth, {"observations": stored} | record | spent)]
+    files = files | truth.observed.files if truth.observed else {}
+    return [(truth, stamped({"observations": stored} | record, time.process_time() - start, files))]
 
 
 def observations_of(record: Record, space: Space[Any]) -> Any:
@@ -47,7 +46,8 @@ def observations_of(record: Record, space: Space[Any]) -> Any:
     return as_batch(space, stored if is_array else space.from_jsonable(stored))
 
 
-def _values(truth: Truth, env: Env, policy: Any, behaviour: Any) -> tuple[Any, Record]:
+def _values(truth: Truth, subjects: Subjects) -> tuple[Any, Record]:
+    env, policy, behaviour = subjects
     common: dict[str, Any] = {"gamma": truth.gamma, "seed": truth.seed}
     where: dict[str, Any] = {"n_states": truth.n_states}
     if behaviour is not None and builtin(env):
@@ -63,8 +63,9 @@ def _values(truth: Truth, env: Env, policy: Any, behaviour: Any) -> tuple[Any, R
     return found.observations, record
 
 
-def _steps(truth: Truth, env: Env, policy: Any, behaviour: Any) -> tuple[Any, Record]:
+def _steps(truth: Truth, subjects: Subjects) -> tuple[Any, Record]:
     """Steps, each with its `share` of all steps: a tabular env's every one, or else a sample."""
+    env, policy, behaviour = subjects
     core = plain_builtin(env)
     columns: tuple[Any, ...] = ()
     if isinstance(core, TabularEnv):
@@ -72,13 +73,12 @@ def _steps(truth: Truth, env: Env, policy: Any, behaviour: Any) -> tuple[Any, Re
         if flows and followed:
             occupancy = core.occupancy(followed)
             observations: Any = np.arange(len(occupancy))
-            shares = occupancy[flows.state] * flows.chance
+            shares = occupancy[flows.state] * flows.probability
             ends = flows.state, flows.next_state, flows.reward, truth.gamma * flows.continues
             columns = (*ends, np.ones(len(shares)), shares)
     stderr = 0.0 if columns else None
     if not columns:
-        seed = derive_seed(truth.seed, "steps")
-        run = Experience.concatenate([*open_source(env, policy, behaviour, truth.n_states, seed)])
+        run = subjects.steps(truth.n_states, derive_seed(truth.seed, "steps"))
         observations, ones = run.observations, np.ones(run.steps)
         ends = run.source, run.source + 1, run.reward, run.discount(truth.gamma)
         columns = (*ends, ones if run.rho is None else run.rho, ones / run.steps)
@@ -99,7 +99,7 @@ def probes_of(record: Record, features: Features) -> Probes:
     if "values" not in record:
         return _bellman_probes(record, features, observations)
     rows = features.encode(observations)
-    return Probes(rows, np.array(record["values"]), float(_l1_norms(rows).mean()))
+    return Probes(rows, np.array(record["values"]), float(l1_norms(rows).mean()))
 
 
 def _bellman_probes(record: Record, features: Features, observations: Any) -> Probes:
@@ -115,7 +115,7 @@ def _bellman_probes(record: Record, features: Features, observations: Any) -> Pr
         a += left @ (x - sparse.diags_array(discount) @ public_rows(next_rows))
         b += left @ reward
         c += (sparse.diags_array(share) @ x).T @ x
-        l1_norm += share @ _l1_norms(rows)
+        l1_norm += share @ l1_norms(rows)
     energy, directions = eigh(c, driver="evd")
     kept = energy > NULL_ENERGY * energy[-1]
     if not kept.any():
@@ -124,9 +124,3 @@ def _bellman_probes(record: Record, features: Features, observations: Any) -> Pr
     whiten = (directions[:, kept] * np.sqrt(kept.sum() / energy[kept])).T
     probes = sparse.csr_array(whiten @ a) if isinstance(rows, SparseRows) else whiten @ a
     return Probes(as_rows("A", probes), whiten @ b, float(l1_norm))
-
-
-def _l1_norms(rows: Rows) -> Vector:
-    if isinstance(rows, SparseRows):
-        return np.asarray(abs(rows.tocsr()).sum(axis=1))
-    return np.array([np.abs(row).sum() for row in rows])  # with no copy of them all
