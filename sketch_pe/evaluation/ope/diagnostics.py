@@ -116,7 +116,9 @@ class Gaps(NamedTuple):
         scales = np.repeat(np.append(1, solver.basis.scales), m)
         visits, column = abs(gram @ dual + lacking) / scales, np.arange(len(theta))
         # The first block is of the states alone, and each block begins with a constant.
-        times = np.where((column < m) | (column % m == 0), -1, gram.diagonal() / scales**2).round()
+        times = np.where(
+            (column < m) | (column % m == 0), -1, solver.row_gram.diagonal() / scales**2
+        ).round()
         missing, once = visits[times == 0], visits[times == 1]
         avoided = max(
             missing.sum() - once.sum() / LEAST_RATE, missing[n * missing > MOST_MISSED].sum()

@@ -4,7 +4,8 @@
     weighted doubly robust = mean V(s₀) + Σ_t γᵗ (Σⱼ W_t δ_t)/(Σⱼ W_t)
 
 These are from Precup et al. (2000), and Thomas and Brunskill (2016). An episode that has finished
-stays in every later denominator, with the W that it ended on.
+stays in every later denominator, with the W that it ended on. A step's own weight multiplies
+its W, and γᵗ is γ to the time that its episode has taken.
 """
 
 from collections.abc import Sequence
@@ -40,15 +41,19 @@ def weighted_estimates(
     for part in parts:
         steps, is_kept = part.steps, part.first < WEIGHTED_STEPS
         logged = source.behaviour_log_prob(steps)
-        timeline += [(steps.episode, steps.age, steps.reward)] * is_kept
+        duration = np.ones(steps.steps) if steps.duration is None else steps.duration
+        columns = steps.episode, steps.age, steps.reward, part.weight, duration
+        timeline += [columns] * is_kept
         for at, policy in enumerate(parts.policies):
             if (own := policy.log_prob(steps, part.means[at])) is not None and logged is not None:
                 ratios[at].note(np.exp(np.minimum(own - logged, 300)))
                 log_ratios[at] += [own - logged] * is_kept
-    episode, age, reward = map(np.concatenate, zip(*timeline, strict=True))
+    episode, age, reward, weight, duration = map(np.concatenate, zip(*timeline, strict=True))
 
     def estimates(at: int) -> WeightedEstimates:
-        weights = EpisodeWeights(episode, age, np.concatenate(log_ratios[at]), gamma)
+        weights = EpisodeWeights(
+            episode, age, np.concatenate(log_ratios[at]), gamma, weight, duration
+        )
         effective_steps = ratios[at].effective_size(parts.log.steps)
         if weights.n_episodes < 2 or not weights.has_weight:
             return WeightedEstimates({}, effective_steps)
@@ -67,7 +72,15 @@ class EpisodeWeights:
         effective_episodes: A harmonic mean over time of (ΣW)²/ΣW², by each time's share of steps.
     """
 
-    def __init__(self, episode: Indices, age: Indices, log_ratio: Vector, gamma: float) -> None:
+    def __init__(
+        self,
+        episode: Indices,
+        age: Indices,
+        log_ratio: Vector,
+        gamma: float,
+        weight: Vector,
+        duration: Vector,
+    ) -> None:
         order = np.lexsort((age, episode))
         opens = np.append(True, np.diff(episode[order]) != 0)
         head = np.maximum.accumulate(np.where(opens, np.arange(len(order)), 0))
@@ -79,15 +92,18 @@ class EpisodeWeights:
         if not self.n_episodes:
             return
         self._last = np.append(age[1:] == 0, True)
-        logs, horizon = self._running(log_ratio[order]), int(age.max()) + 1
+        self._start_share = weight[order][age == 0] / (weight[order][age == 0].sum() or 1)
+        with np.errstate(divide="ignore"):
+            logs = self._running(log_ratio[order]) + np.log(weight[order])
+        horizon = int(age.max()) + 1
         self._logs, self._log_totals = logs, self._log_sums(logs, horizon)
-        self._discount = gamma ** np.arange(horizon, dtype=float)
+        self._discount = gamma ** np.maximum(self._running(duration[order]) - duration[order], 0)
         alive = np.isfinite(self._log_totals)
         self._log_totals[~alive] = np.inf
         self._share = np.exp(logs - self._log_totals[age])
         crowding = np.ones(horizon)
         crowding[alive] = np.exp(self._log_sums(2 * logs, horizon) - 2 * self._log_totals)[alive]
-        matters = self._discount * np.bincount(age)
+        matters = np.bincount(age, self._discount)
         self.effective_episodes = float(matters.sum() / (matters @ crowding))
         self.has_weight = bool(alive[0])
 
@@ -107,22 +123,21 @@ class EpisodeWeights:
 
     def estimate(self, terms: Vector, values: Vector | None = None) -> Statistic:
         """The weighted, discounted sum of `terms`, plus the mean of `values` at the starts."""
-        age, last, terms = self._age, self._last, terms[self._order]
-        means = np.bincount(age, self._share * terms)
-        influence = np.bincount(
-            self._episode, self._discount[age] * self._share * (terms - means[age])
-        )
+        age, last, discounted = self._age, self._last, self._discount * terms[self._order]
+        means = np.bincount(age, self._share * discounted)
+        influence = np.bincount(self._episode, self._share * (discounted - means[age]))
         # A finished episode's later terms are 0, where the others' mean is not.
         for sign in 1, -1:
             with np.errstate(divide="ignore"):
-                logs = np.log(np.maximum(sign * self._discount * means, 0)) - self._log_totals
+                logs = np.log(np.maximum(sign * means, 0)) - self._log_totals
             later = np.append(np.logaddexp.accumulate(logs[::-1])[::-1], -np.inf)
             influence -= sign * np.exp(self._logs[last] + later[age[last] + 1])
-        value = float(self._discount @ means)
+        value = means.sum()
         if values is not None:
             begun = values[self._order][age == 0]
-            value, influence = value + begun.mean(), influence + (begun - begun.mean()) / len(begun)
+            mean = self._start_share @ begun
+            value, influence = value + mean, influence + self._start_share * (begun - mean)
         # Where one episode has all the weight its influence is 0, though its noise is the whole.
-        alone = np.bincount(self._episode, self._discount[age] * self._share**1.5)
-        hidden = float(np.std(terms) * np.linalg.norm(alone))
+        alone = np.bincount(self._episode, self._discount * self._share**1.5)
+        hidden = float(np.std(terms[self._order]) * np.linalg.norm(alone))
         return from_groups(float(value), np.asarray(influence, float), np.zeros(0), hidden)

@@ -16,6 +16,7 @@ from sketch_pe.core.transitions import Chunk
 from sketch_pe.evaluation.ope.actions import AskedParts
 from sketch_pe.evaluation.ope.basis import PairBasis
 from sketch_pe.evaluation.ope.diagnostics import NORMAL
+from sketch_pe.evaluation.ope.parts import Parts
 from sketch_pe.evaluation.request import SKETCHED, Request
 from sketch_pe.sources.source import Source
 
@@ -23,8 +24,13 @@ from sketch_pe.sources.source import Source
 FITTED_ENTRIES = 2**22
 
 
-def learner_for(request: Request, source: Source, basis: PairBasis) -> Agent:
+def learner_for(request: Request, source: Source, log: Parts, basis: PairBasis) -> Agent:
     """A new learner, or the user's instance."""
+    if log.sample.weight is not None:
+        raise ValueError(
+            "Only the exact solution takes a log with weights. Leave agent out, and use features "
+            "that are few enough to be solved for, or none."
+        )
     if request.is_auto:
         request = request.changed(source.env, agent=SKETCHED, agent_kwargs=None)
     agent = request.off_policy(source.env).new_agent(basis.n_features)
@@ -44,8 +50,13 @@ def learn(
     for block in parts.blocks():
         steps, (x, taken, _) = block.steps, basis.encode(block.steps)
         onward = basis.pairs(x[steps.source + 1], block.means[policy][steps.source + 1])
-        left, reached, ones = as_rows("φ", taken), as_rows("φ", onward), np.ones(steps.steps)
-        learner.learn(Chunk(left, steps.reward, steps.discount(gamma), reached, steps.first, ones))
+        # A ratio of 0 leaves a step out.
+        left, reached, rho = (
+            as_rows("φ", taken),
+            as_rows("φ", onward),
+            np.where(block.unlinked(gamma), 0.0, 1),
+        )
+        learner.learn(Chunk(left, steps.reward, steps.discount(gamma), reached, steps.first, rho))
     theta = np.array(agent.weights, float)
     return theta, *_state_values(basis, theta, parts, policy)
 

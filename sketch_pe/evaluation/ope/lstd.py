@@ -5,6 +5,13 @@ With f = φ(s, a), p(s) the mean of φ(s, ·) under the policy, and f₀ the mea
     A = Σ f(f − γ′p(s′))ᵀ + κI      θ = A⁻¹Σ f r      J = f₀ᵀθ      u = A⁻ᵀf₀
 
 Then J = Σ w r with w = fᵀu, which estimates how often the policy takes steps like each logged one.
+
+A log may give each step a weight ω in these sums. And a cut episode's last step has a reward, but
+no next state. It is left out of A, and the rewards are replaced by their fit on all the steps:
+
+    C = Σ ffᵀ + κI      β = C⁻¹Σ f r      θ = A⁻¹(C − Σ_last ffᵀ)β      w = fᵀ(u − C⁻¹Σ_last ffᵀu)
+
+So what follows such a step is taken to be what follows the steps that are like it.
 """
 
 from collections.abc import Callable, Iterator
@@ -68,8 +75,8 @@ def lstd_q(
     folds = total(
         over_log(partial(sums_of, basis, gamma, n_folds, derive_seed(seed, "noise")), 0.8)
     )
-    solver = Solver(basis, folds, log.steps, seed)
-    candidates = [solver.candidates(policy, log.n_starts) for policy in policies]
+    solver = Solver(basis, folds, log, seed)
+    candidates = [solver.candidates(policy) for policy in policies]
 
     residuals, samples = None, []
     for sums, sampled in over_log(ResidualPass.of(solver, candidates, log, gamma), 0.2):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import Experience, picked, step_columns
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spill_list import SpillList
@@ -46,6 +46,17 @@ class Part:
         mixed = self.steps.episode.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         return np.asarray(np.bitwise_count(mixed >> np.uint64(32)) % 2, np.int64)
 
+    @property
+    def weight(self) -> Vector:
+        """ω for each step. Over the log its mean is 1."""
+        return np.ones(self.steps.steps) if self.steps.weight is None else self.steps.weight
+
+    def unlinked(self, gamma: float) -> Mask:
+        """The steps whose value depends on a next state that the log lacks."""
+        if self.steps.unlinked is None:
+            return np.zeros(self.steps.steps, bool)
+        return self.steps.unlinked & (self.steps.discount(gamma) > 0)
+
     def blocks(self) -> Iterator["Part"]:
         for start in range(0, self.steps.steps, BLOCK_STEPS):
             steps = self.steps.between(start, start + BLOCK_STEPS)
@@ -59,8 +70,10 @@ class Parts:
 
     Attributes:
         sample: Steps drawn evenly from the whole, each apart from the others.
-        longest: The most steps that an episode had.
+        longest: The most steps that an episode had, less a last one that leads nowhere known.
         rewards: The least and the greatest.
+        start_weight, least_weight: Σω over the starts, and the least ω above 0.
+        mean_duration, least_duration: Of a step.
         cuts, ends: For each number of steps, how many episodes were cut there, and terminated.
     """
 
@@ -72,7 +85,9 @@ class Parts:
         advance: Callable[[float], None] = lambda _: None,
     ) -> None:
         self._parts: SpillList[Experience] = SpillList()
-        self.steps = self.n_starts = self.n_ended = self.longest = 0
+        self.steps = self.n_starts = self.n_ended = self.n_unlinked = self.longest = 0
+        self._weight = self.start_weight = self._time = 0.0
+        self.least_weight = self.least_duration = math.inf
         self.rewards = (math.inf, -math.inf)
         self.cuts: Counter[int] = Counter()
         self.ends: Counter[int] = Counter()
@@ -90,18 +105,35 @@ class Parts:
         self._by_episode = self.n_starts >= FEWEST_EPISODES
         self.n_groups = MOST_GROUPS if self._by_episode else BLOCKS
         self.knows_starts = self.n_starts > 0
-        self.n_starts = self.n_starts or self.steps
+        if not self.knows_starts:
+            self.n_starts, self.start_weight = self.steps, self._weight
+        if not self.start_weight:
+            raise ValueError("Every row that begins an episode has a weight of 0.")
+        self._mean_weight, self.mean_duration = self._weight / self.steps, self._time / self.steps
+        self.start_weight /= self._mean_weight
+        self.least_weight /= self._mean_weight
 
     def _note(self, steps: Experience) -> None:
         self.steps += steps.steps
         self.n_starts += int((steps.age == 0).sum())
         self.n_ended += int(steps.terminated.sum())
-        self.longest = max(self.longest, int(steps.age.max()) + 1)
         least, most = self.rewards
         self.rewards = min(least, steps.reward.min()), max(most, steps.reward.max())
-        lengths, known = steps.age + 1, steps.age >= 0
+        linked = np.ones(steps.steps, bool) if steps.unlinked is None else ~steps.unlinked
+        self.n_unlinked += int((~linked).sum())
+        lengths, known = steps.age + 1, (steps.age >= 0) & linked
+        self.longest = int(lengths[known].max(initial=self.longest))
         self.cuts.update(lengths[steps.truncated & ~steps.terminated & known].tolist())
         self.ends.update(lengths[steps.terminated & known].tolist())
+        weight, duration = (
+            np.ones(steps.steps) if each is None else each
+            for each in (steps.weight, steps.duration)
+        )
+        self._weight += weight.sum()
+        self.start_weight += weight[steps.age == 0].sum()
+        self.least_weight = weight[weight > 0].min(initial=self.least_weight)
+        self._time += duration.sum()
+        self.least_duration = duration.min(initial=self.least_duration)
 
     def __len__(self) -> int:
         return len(self._parts)
@@ -111,6 +143,8 @@ class Parts:
         for steps in self._parts:
             if not self.knows_starts:
                 steps.age = np.zeros_like(steps.age)
+            if steps.weight is not None:
+                steps.weight = steps.weight / self._mean_weight
             blocks = (first + np.arange(steps.steps)) * BLOCKS // self.steps
             yield Part(steps, first, steps.episode % MOST_GROUPS if self._by_episode else blocks)
             first += steps.steps

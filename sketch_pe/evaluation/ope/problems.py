@@ -26,10 +26,19 @@ APART = 1.5
 MORE_DATA = "Log steps of a policy closer to this one. Its estimate's `plot()` shows where."
 
 
+def require_transitions(log: Parts, gamma: float) -> None:
+    if gamma > 0 and log.n_unlinked == log.steps:
+        raise ValueError(
+            "Each row of this log is an episode that is cut at once, so nothing shows what follows "
+            "a decision. To value the decision alone, pass gamma=0. Otherwise give the log "
+            "next_observations, or terminations if nothing follows."
+        )
+
+
 def episode_limit(log: Parts, stated: int | None, gamma: float) -> int | None:
     """The time limit of an episodic return: the env's, or the length at which episodes were cut."""
     limit = stated or (log.longest if log.cuts[log.longest] > 1 else None)
-    if limit and not log.n_ended and gamma**limit > NEGLIGIBLE:
+    if limit and not log.n_ended and gamma ** (limit * log.mean_duration) > NEGLIGIBLE:
         raise ValueError(
             "episodic=True asks for the return up to the time limit, but no episode here "
             f"terminates: all are cut, within {limit:,} steps. From a log, only a return that goes "
@@ -41,6 +50,12 @@ def episode_limit(log: Parts, stated: int | None, gamma: float) -> int | None:
 def of_log(log: Parts, gamma: float) -> Iterator[Problem]:
     if gamma == 1 and not log.n_ended:
         yield Problem("never-ends", NEVER_ENDS)
+    if gamma == 0 and log.n_starts == 1 < log.steps:
+        yield Problem(
+            "one-start",
+            "The log is a single episode, so at gamma=0 its first state alone is valued. If each "
+            "row is a decision of its own, mark every row as a termination.",
+        )
     if not log.knows_starts:
         yield Problem(
             "no-starts",
@@ -60,13 +75,17 @@ def of_solution(
             f"like its own point to about {found.value + found.smoothing_bias:.3g}. If the "
             "actions can be put into a few classes, log those instead.",
         )
-    if _mistimed(found, log, gamma) > max(found.statistic.half_width / 2, abs(found.value) / 100):
+    if _mistimed(found, log, gamma**log.mean_duration) > max(
+        found.statistic.half_width / 2, abs(found.value) / 100
+    ):
         yield Problem(
             "time-outs",
             f"{log.ends[log.longest]:,} episodes terminate after exactly {log.longest:,} "
             "steps, which their observations do not foretell. If that is a time limit, mark those "
             "ends as truncations, or add the time to the observation.",
         )
+    # No step's discount is greater than this.
+    gamma **= log.least_duration
     horizon = min(max(found.horizon, 1), 1 / (1 - gamma) if gamma < 1 else math.inf)
     least, most = log.rewards
     longest = 1 / (1 - gamma) if gamma < 1 else max(log.longest, 2 * horizon)

@@ -29,7 +29,7 @@ class Residuals(NamedTuple):
     A visit is a start state, or the state that a step reached, weighted by γ′w⁺ = γ′max(w, 0).
     """
 
-    # By group: Σ wδ, Σ (V(s₀) − J)/N, and the steps.
+    # By group: Σ wδ, Σ ω(V(s₀) − J)/Σω, and the steps.
     errors: Matrix
     starts: Matrix
     group_steps: Indices
@@ -50,6 +50,7 @@ class Residuals(NamedTuple):
     alike: Matrix
     # Σ w and Σ wδ, over the steps that terminate the longest episodes.
     last: Matrix
+    # Σ ωx V(s).
     projected: Matrix
 
 
@@ -92,16 +93,16 @@ class ResidualPass:
     probes: Matrix
     state_probes: Matrix
     tried: Mask
+    start_weight: float
     n_groups: int
-    n_starts: int
     stride: int
     longest: int
 
     @classmethod
     def of(cls, solver: Solver, candidates: list[Candidates], log: Parts, gamma: float) -> Self:
         probes, tried = (solver.probes, solver.state_probes), solver.sums.tried > 0
-        sizes = log.n_groups, log.n_starts, math.ceil(log.steps / SHOWN_STEPS), log.longest
-        return cls(solver.basis, gamma, candidates, *probes, tried, *sizes)
+        sizes = log.n_groups, math.ceil(log.steps / SHOWN_STEPS), log.longest
+        return cls(solver.basis, gamma, candidates, *probes, tried, log.start_weight, *sizes)
 
     def __call__(self, part: Part) -> tuple[list[Residuals], list[list[StepSample]]]:
         totals, samples, holds_out = None, [], part.first < WEIGHTED_STEPS
@@ -124,23 +125,31 @@ class ResidualPass:
         self, block: Part, encoded: EncodedBlock, own: Candidates, means: Matrix, holds_out: bool
     ) -> tuple[Residuals, StepSample]:
         steps, n, (x, f, terms, leverage, rank) = block.steps, own.theta.shape[1], encoded
-        left, discount, begins = steps.source, steps.discount(self.gamma)[:, None], steps.age == 0
+        left, begins, unlinked = steps.source, steps.age == 0, block.unlinked(self.gamma)
+        discount, weight = steps.discount(self.gamma)[:, None], block.weight[:, None]
         thetas = own.theta if own.by_half is None else np.hstack([own.theta, own.by_half])
         q, w = _products(f, thetas, own.dual)
         v, probed = _products(self.basis.pairs(x, means), thetas, self.probes)
         errors = steps.reward[:, None] + discount * v[left + 1] - q
-        error, value, positive = errors[:, :n], v[left, :n], np.maximum(w, 0)
-        novelty, onward = _mean_square(probed), discount * positive
+        errors[unlinked], w[unlinked] = 0, 0
+        error, value, novelty = errors[:, :n], v[left, :n], _mean_square(probed)
+        w *= weight
+        influence, onward = w * error, discount * np.maximum(w, 0)
+        if own.reward_fit is not None and own.reward_dual is not None:
+            # Rewards have weights of their own, as more steps tell of them than of what follows.
+            fitted, of_reward = _products(f, own.reward_fit, own.reward_dual)
+            unfitted = steps.reward[:, None] - fitted
+            influence += (weight * of_reward - w) * unfitted
+            w, error[unlinked] = weight * of_reward, unfitted[unlinked]
+        positive, start_share = np.maximum(w, 0), block.weight[begins] / self.start_weight
 
         def over_visits(values: Vector | Mask) -> Vector:
-            return np.asarray(
-                values[left + 1] @ onward + values[left[begins]].sum() / self.n_starts
-            )
+            return np.asarray(values[left + 1] @ onward + values[left[begins]] @ start_share)
 
-        surprise = (value[begins] - own.start @ own.theta) / self.n_starts
+        surprise = start_share[:, None] * (value[begins] - own.start @ own.theta)
         last = steps.terminated & (steps.age == self.longest - 1)
         sums = Residuals(
-            errors=by_group(block.group, self.n_groups, w * error),
+            errors=by_group(block.group, self.n_groups, influence),
             starts=by_group(block.group[begins], self.n_groups, surprise),
             group_steps=np.bincount(block.group, minlength=self.n_groups),
             ranked_weight=by_group(rank, RANKS, positive),
@@ -155,7 +164,7 @@ class ResidualPass:
             untried_visits=over_visits(self.basis.terms.untried(means, self.tried)),
             alike=self._alike(means[left], terms, positive, error),
             last=np.array([w[last].sum(axis=0), (w[last] * error[last]).sum(axis=0)]),
-            projected=x[left].T @ value,
+            projected=x[left].T @ (weight * value),
         )
         shown = np.arange(-block.first % self.stride, steps.steps, self.stride)
         held_out = None

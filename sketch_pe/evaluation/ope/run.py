@@ -46,11 +46,12 @@ def score_policies(
 
     with progress_bar("Reading", source.steps, request.progress) as advance:
         log = Parts(source.read(actions=True), source.steps, seed, advance)
+    problems.require_transitions(log, gamma)
     limit = problems.episode_limit(log, source.time_limit, gamma) if request.episodic else None
     exact, basis = _bases(source, log, request)
     # A learner runs if one was named, or if the features are too many to solve for exactly.
     learns = not (request.is_auto and basis is exact)
-    agents = [learner_for(request, source, basis) for _ in actors if learns]
+    agents = [learner_for(request, source, log, basis) for _ in actors if learns]
     policies = [ExpectedTerms(name, each, source, exact.terms) for name, each in actors.items()]
     parts = AskedParts(log, policies)
 

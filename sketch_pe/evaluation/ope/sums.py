@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sketch_pe.core.arrays import Indices, Vector
+from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis, is_sparse
 from sketch_pe.evaluation.ope.parts import Part, added
 
@@ -14,18 +15,25 @@ PROBES = 24
 
 
 class Sums(NamedTuple):
-    """The last two have an entry for each policy.
+    """Over the steps whose next state is known, each times its weight ω unless that is said.
 
     Attributes:
-        gram, target, noise: Σ ffᵀ, Σ f r, and Σ f εᵀ for standard normal ε.
+        gram, target: Σ ffᵀ and Σ f r.
+        last_gram, last_target: The same over the other steps. None if there are none.
+        row_gram: Σ ffᵀ without weights, which tells how many rows cover a pair. None if all ω = 1.
+        noise: Σ f εᵀ without weights, for standard normal ε.
         tried: How many steps use each first-order term of the action.
         shared: Σ γ′ f x(s′)ᵀ, the part of Σ γ′ f p(s′)ᵀ that no policy changes.
-        onward: The rest of it. For a table, Σ γ′ x(s′) p(s′)ᵀ: that is far sparser, and says all.
-        start: Σ p(s) over the start states.
+        onward: For each policy, the rest of it. For a table Σ γ′ x(s′) p(s′)ᵀ, which is far
+            sparser, and says all.
+        start: For each policy, Σ p(s) over all the start states.
     """
 
     gram: DenseOrSparse
     target: Vector
+    last_gram: DenseOrSparse | None
+    last_target: Vector | None
+    row_gram: DenseOrSparse | None
     noise: DenseOrSparse
     tried: Indices
     shared: DenseOrSparse
@@ -44,26 +52,45 @@ def sums_of(
     """The `Sums` of each fold of the episodes, or None for a fold that has no step here."""
     totals: list[Sums | None] = [None] * n_folds
     for block in part.blocks():
-        steps, (x, taken, terms) = block.steps, basis.encode(block.steps)
-        normal = np.random.default_rng([seed, block.first]).standard_normal((steps.steps, PROBES))
+        x, taken, terms = basis.encode(block.steps)
+        normal = np.random.default_rng([seed, block.first]).standard_normal((len(terms), PROBES))
+        steps, weight, unlinked = block.steps, block.weight, block.unlinked(gamma)
         for fold in np.unique(folds := block.half % n_folds):
-            at = np.flatnonzero(folds == fold)
-            f, reached = taken[at] if n_folds > 1 else taken, steps.source[at] + 1
-            starts = steps.source[at][steps.age[at] == 0]
-            onward = scaled_rows(x[reached], steps.discount(gamma)[at])
+            at, last = (np.flatnonzero((folds == fold) & each) for each in (~unlinked, unlinked))
+            f, reached = taken if len(at) == steps.steps else taken[at], steps.source[at] + 1
+            gram, target = _moments(f, steps, at)
+            last_gram, last_target = (
+                _moments(taken[last], steps, last) if len(last) else (None,) * 2
+            )
+            # Most columns of a wide table are in no step of a block.
+            noise = sparse.csr_array(normal[at]) if is_sparse(f) else normal[at].astype(f.dtype)
+            onward = scaled_rows(x[reached], (weight * steps.discount(gamma))[at])
             if basis.is_table:
                 own = [onward.T @ basis.pairs(x[reached], each[reached]) for each in block.means]
             else:
                 m = basis.n_shared
                 own = [f.T @ basis.pairs(onward, each[reached])[:, m:] for each in block.means]
-            begun = [
-                basis.pairs(x[starts], each[starts]).sum(axis=0, dtype=float)
-                for each in block.means
-            ]
-            target = steps.reward[at].astype(f.dtype) @ f
-            # Most columns of a wide table are in no step of a block.
-            noise = sparse.csr_array(normal[at]) if is_sparse(f) else normal[at].astype(f.dtype)
-            tried = basis.terms.in_use(terms[at]).sum(axis=0)
-            sums = Sums(f.T @ f, target, f.T @ noise, tried, f.T @ onward, own, begun)
+            begins = (folds == fold) & (steps.age == 0)
+            starts = steps.source[begins]
+            sums = Sums(
+                gram,
+                target,
+                last_gram,
+                last_target,
+                row_gram=None if steps.weight is None else f.T @ f,
+                noise=f.T @ noise,
+                tried=basis.terms.in_use(terms[at]).sum(axis=0),
+                shared=f.T @ onward,
+                onward=own,
+                start=[
+                    weight[begins] @ basis.pairs(x[starts], each[starts]) for each in block.means
+                ],
+            )
             totals[fold] = added(totals[fold], sums)
     return totals
+
+
+def _moments(f: DenseOrSparse, steps: Experience, at: Indices) -> tuple[DenseOrSparse, Vector]:
+    """Σ ωffᵀ and Σ ωf r, from the rows of some steps."""
+    weighted = f if steps.weight is None else scaled_rows(f, steps.weight[at])
+    return weighted.T @ f, steps.reward[at].astype(f.dtype) @ weighted

@@ -21,7 +21,7 @@ def test_the_estimate_is_the_definition_and_the_influence_its_derivative():
     terms, values, ones = rng.normal(size=alive.shape) * alive, rng.normal(size=12), np.ones(12)
     rows = tuple(rng.permutation(np.argwhere(alive)).T)
     with np.errstate(divide="ignore"):
-        weights = EpisodeWeights(*rows, np.log(rho[rows]), GAMMA)
+        weights = EpisodeWeights(*rows, np.log(rho[rows]), GAMMA, *np.ones((2, alive.sum())))
     found = weights.estimate(terms[rows])
     assert found.value == pytest.approx(by_definition(rho, terms, ones))
     slopes = [(by_definition(rho, terms, ones + 1e-6 * e) - found.value) / 1e-6 for e in np.eye(12)]
@@ -32,6 +32,19 @@ def test_the_estimate_is_the_definition_and_the_influence_its_derivative():
 
 def test_products_of_many_ratios_do_not_overflow():
     episode, age = np.divmod(np.arange(4000), 2000)
-    weights = EpisodeWeights(episode, age, np.where(episode, 5.0, -5.0), 1.0)
+    weights = EpisodeWeights(episode, age, np.where(episode, 5.0, -5.0), 1.0, *np.ones((2, 4000)))
     assert weights.estimate(episode * 1.0).value == pytest.approx(2000)
     assert weights.effective_episodes == pytest.approx(1)
+
+
+def test_an_episodes_weight_counts_as_copies_do_and_time_discounts():
+    rng = np.random.default_rng(0)
+    rho, terms, duration = rng.uniform(0.5, 2, (3, 5, 4))
+    counts, (episode, age) = np.arange(1.0, 6), np.divmod(np.arange(20), 4)
+    weights = EpisodeWeights(
+        episode, age, np.log(rho).ravel(), GAMMA, counts[episode], duration.ravel()
+    )
+    late = GAMMA ** (duration.cumsum(axis=1) - duration - np.arange(4))
+    found = weights.estimate(terms.ravel(), values=episode * 1.0)
+    starts = np.average(np.arange(5), weights=counts)
+    assert found.value == pytest.approx(by_definition(rho, late * terms, counts) + starts)
