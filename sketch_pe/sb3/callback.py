@@ -19,7 +19,6 @@ from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.trainer import Trainer, train
 from sketch_pe.sb3.critics import Critic, gamma_of
 from sketch_pe.sources.encoded import encoder_of
-from sketch_pe.sources.env_kinds import representative_env
 from sketch_pe.sources.normalisers import moving_normalisers
 from sketch_pe.sources.policies.base import Batch
 from sketch_pe.sources.vec_normalize import unnormalised
@@ -87,7 +86,7 @@ class SketchedValueCallback(BaseCallback):
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         normaliser: Any = model.get_vec_normalize_env()
         self._normaliser = normaliser
-        self._encoder = encoder_of(representative_env(env), env.observation_space)
+        self._encoder = encoder_of(env, env.observation_space)
         self._recorder = VectorRecorder(env, request.space)
         # Above a frame stack or a transpose, the normaliser's raw copies have another layout.
         self._has_raw = bool(normaliser) and normaliser.observation_space == env.observation_space

@@ -195,6 +195,10 @@ class Actor:
         """The context in which the policy's seed covers what it draws from global generators."""
         return self._streams
 
+    def tried_on(self, observations: Batch) -> Self:
+        """This policy, or a copy that `has_memory` if these real observations bring that out."""
+        return self
+
     def check_fits(self, env: EnvLike) -> None:
         """Raise ValueError if this policy is known not to suit `env`."""
 

@@ -1,9 +1,10 @@
 """A user's callable as an `Actor`."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,15 +50,14 @@ class FunctionActor(Actor):
         self.first_action = int(np.min(getattr(action_space, "start", 0)))
         if declares_memory is None:
             declares_memory = own_reset(function) is not None
-        self.has_memory = declares_memory or (
-            holdings.is_isolated and self._shows_memory(holdings, self._probes())
+        self.set_memory(
+            declares_memory
+            or (holdings.is_isolated and self._shows_memory(holdings, self._probes()))
         )
         self.function = function
-        self._resets = [resetter(function) if self.has_memory else None]
-        self._caller = Caller(action_space, resetter if self.has_memory else None)
         # Real observations for a second trial. Seeded copies share the list, and so the trial.
         self._seen: list[Observation] = []
-        self._seen_enough = [self.has_memory]
+        self._seen_enough = [False]
 
     def __repr__(self) -> str:
         return repr(self.unwrapped)
@@ -153,6 +153,21 @@ class FunctionActor(Actor):
 
     def as_trained(self) -> Actor:
         return self
+
+    def tried_on(self, observations: Batch) -> Self:
+        if self.has_memory:
+            return self
+        holdings = Holdings(self.unwrapped)
+        if not (holdings.is_isolated and self._shows_memory(holdings, observations)):
+            return self
+        other = copy.copy(self)
+        other.set_memory(True)
+        return other
+
+    def set_memory(self, has_memory: bool) -> None:
+        self.has_memory = has_memory
+        self._resets = [resetter(self.unwrapped) if has_memory else None]
+        self._caller = Caller(self._action_space, resetter if has_memory else None)
 
     def _require_no_memory(self, observations: Batch) -> None:
         """Made-up observations may have missed what it remembers, so it is tried on real ones."""

@@ -196,6 +196,9 @@ def test_memory_that_only_real_observations_bring_out_is_not_missed():
 
         return policy
 
+    actor = as_actor(make(), Recall(), 0)
+    assert actor.tried_on(np.float32([[0.375], [0], [-0.375]])).has_memory
+    assert not actor.has_memory
     with pytest.raises(ValueError, match=r"give it a reset\(\)"):
         in_three(make(), partial(Recall, 0.375))
     log = spe.Log(
