@@ -20,7 +20,8 @@ from benchmarks.episode_bank import ENVS, EPISODES, Bank, bank
 from benchmarks.harness import Figure, best_times
 from sketch_pe.evaluation.comparison.race import Budget, Runner, race, scores_of
 from sketch_pe.evaluation.comparison.ranking import Ranking
-from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Played, Turn
+from sketch_pe.evaluation.episodic.playing import Played, Turn
+from sketch_pe.sources.episodes import LEAST_EPISODES
 
 STEPS, SEEDS, MOST_DRAWS = 10_000, 400, 2_000
 EIGHT = range(8)

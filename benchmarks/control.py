@@ -13,13 +13,14 @@ from scipy.linalg import solve_discrete_are
 
 import sketch_pe as spe
 from benchmarks.harness import Figure
-from sketch_pe.control.episodes import Episodes
+from sketch_pe.control.episodes import TrialEpisodes
 from sketch_pe.control.greedy import iterate
-from sketch_pe.control.lstdq import Blocks, Samples, Solver
+from sketch_pe.control.lstdq import Blocks, NamedLearner, Samples
 from sketch_pe.control.samples import HeldRandomPolicy, encode, following_actions, gather
 from sketch_pe.control.settings import Settings
 from sketch_pe.core.plotting import colour, new_figure, save_figure
 from sketch_pe.envs.pendulum import InvertedPendulum
+from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.collect import collect
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "pendulum.png"
@@ -156,7 +157,7 @@ def pendulum() -> Iterator[Figure]:
 
 def fresh_return(env, policy, n_episodes):
     """On seeds that LSPI's own test episodes never meet."""
-    episodes = Episodes(env, n_episodes, env.spec.max_episode_steps, 0.99, seed=0)
+    episodes = TrialEpisodes(env, n_episodes, env.spec.max_episode_steps, 0.99, seed=0)
     episodes.test([policy])
     return episodes.returns[policy]
 
@@ -185,8 +186,9 @@ def _shared_steps(env_id, seed):
 def _one_learner(env_id, named, agent, options, seed):
     """The last policy's return, the CPU time after collecting, and whether it converged."""
     env, run = gym.make(env_id), _shared_steps(env_id, seed)
-    features, xi = Settings(env, 0.99, named, seed).scaled_from(run.observations)[-1]
-    solver, start = Solver(agent, options, seed).with_xi(xi), time.process_time()
+    request = Request(env, gamma=0.99, features=named, seed=seed)
+    features, xi = Settings(env, request).scaled_from(run.observations)[-1]
+    solver, start = NamedLearner(agent, options, seed).with_xi(xi), time.process_time()
     rows = encode(features, run.observations)
     samples = Samples(rows, run.source, run.actions, run.reward, run.discount(0.99), Blocks(3))
     weights, status, _ = iterate(samples, solver, following_actions(run, run.actions), 20)

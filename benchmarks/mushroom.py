@@ -71,10 +71,15 @@ class Problem:
         n, d = self.n_actions, self.features.n_features
         info = MDPInfo(Box(-np.inf, np.inf, dataset[0][0].shape), Discrete(n), self.gamma, 1000)
         shapes = {"input_shape": (d,), "output_shape": (n,), "n_actions": n}
-        agent = LSPI(info, EpsGreedy(0.0), approximator_params=shapes, features=features)
-        # It has no cap, and loops while the weights move by more than what this returns.
-        calls = itertools.count()
-        agent._epsilon = lambda: -1.0 if next(calls) < self.iterations else np.inf
+
+        class Capped(LSPI):
+            def stop_after(self, iterations):
+                """LSPI has no cap, and loops while the weights move by more than its ε."""
+                calls = itertools.count()
+                self._epsilon = lambda: -1.0 if next(calls) < iterations else np.inf
+
+        agent = Capped(info, EpsGreedy(0.0), approximator_params=shapes, features=features)
+        agent.stop_after(self.iterations)
         agent.fit(dataset)
         return agent.approximator.get_weights().reshape(n, d).T
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sketch_pe.control.lstdq import LSTDQ, Blocks, Samples, Solver
+from sketch_pe.control.lstdq import LSTDQ, Blocks, NamedLearner, Samples
 from sketch_pe.control.result import Iterations, capped, converged
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.checks import DivergenceError
@@ -17,7 +17,7 @@ TIE = 1e-9
 
 def iterate(
     samples: Samples,
-    solver: Solver,
+    solver: NamedLearner,
     following: Indices,
     max_iterations: int,
     advance: Callable[[float], None] = lambda _: None,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from gymnasium.spaces import Box
 
-from sketch_pe.control.lstdq import LSTDQ, Samples, Solver
+from sketch_pe.control.lstdq import LSTDQ, NamedLearner, Samples
 from sketch_pe.control.result import Iterations, capped, converged
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import DivergenceError
@@ -31,12 +31,12 @@ def exploring(core: LQR, steps: int, seed: int | None) -> BehaviourPolicy:
 
     Each action's noise moves the state by σ. Any less, and the env's own noise hides its effect.
     """
-    gain, reach = core.gain, np.linalg.norm(core.B, axis=0)
-    scale = (core.sigma or 1) / np.where(reach > 0, reach, 1)
+    gain, effect = core.gain, np.linalg.norm(core.B, axis=0)
+    scale = (core.sigma or 1) / np.where(effect > 0, effect, 1)
     noise = generator(seed, "exploration").normal(0, scale, (steps, len(gain))).ravel()
-    twin = copy.copy(core)
-    vars(twin).update(behave=_explore, policy_parameters=np.r_[gain.ravel(), noise, gain.size])
-    return BehaviourPolicy(twin, seed)
+    noisy = copy.copy(core)
+    vars(noisy).update(behave=_explore, policy_parameters=np.r_[gain.ravel(), noise, gain.size])
+    return BehaviourPolicy(noisy, seed)
 
 
 @kernel
@@ -59,7 +59,7 @@ def start_value(core: LQR, policy: LinearPolicy, gamma: float) -> float:
 def iterate_gains(
     core: LQR,
     experience: Experience,
-    solver: Solver,
+    solver: NamedLearner,
     gain: Matrix,
     gamma: float,
     max_iterations: int,

@@ -23,6 +23,7 @@ from sketch_pe.core.numerics.simd import aligned_zeros
 from sketch_pe.core.numerics.solving import solve_square
 from sketch_pe.core.rows import Rows, SparseRows, public_rows, take_columns, visited_columns
 from sketch_pe.core.transitions import Chunk
+from sketch_pe.core.types import Options
 
 LEAST_SQUARES = ("lstd", "lstd-l", "lstd-p", "lstd-krylov", "tlstd", "brm")
 # A piece of about this many feature entries stays in cache between its copy and its product.
@@ -41,7 +42,7 @@ class Samples(NamedTuple):
     reward: Vector
     discount: Vector
     # φ, from some of the rows and an action for each.
-    basis: Callable[[Any, Any], Rows]
+    basis: Callable[[Rows, NDArray[Any]], Rows]
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Blocks:
 
 
 @dataclass(frozen=True)
-class Solver:
+class NamedLearner:
     """A least-squares learner by name. Every learner that it makes has the same sketch."""
 
     name: str
@@ -72,7 +73,7 @@ class Solver:
     seed: int
 
     @classmethod
-    def checked(cls, agent: Any, options: Mapping[str, Any] | None, seed: int) -> Self:
+    def checked(cls, agent: str, options: Options | None, seed: int) -> Self:
         if not (options is None or isinstance(options, Mapping)):
             raise ValueError(f"agent_kwargs must be a dict such as {{'k': 100}}, not {options!r}.")
         name = canonical_name("least-squares agent", agent, LEAST_SQUARES)
@@ -98,7 +99,7 @@ class Solver:
 class LSTDQ:
     """θ for one policy after another on the same samples, by any least-squares learner."""
 
-    def __init__(self, samples: Samples, solver: Solver) -> None:
+    def __init__(self, samples: Samples, solver: NamedLearner) -> None:
         self._samples, self._solver = samples, solver
         self._last: tuple[Learner, NDArray[Any]] | None = None
         self._blocks = self._taken = None

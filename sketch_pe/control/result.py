@@ -45,7 +45,7 @@ class LSPIResult(Reported):
             exact discounted value at the start.
         steps: The steps that it learned from.
         rollout_steps: The steps of all test episodes.
-        problem: None, or why not to trust it, as when the policy does not earn what Q promises.
+        problem: None, or why not to trust it, as when the policy does not earn what Q predicts.
 
     Example:
         >>> result = spe.lspi(gym.make("sketch_pe/LQR-v0"), steps=2_000, seed=0)
@@ -67,7 +67,7 @@ class LSPIResult(Reported):
         """How many iterations gave a policy."""
         return len(self.policies)
 
-    def saved_as(self) -> Any:
+    def saved_as(self) -> GreedyPolicy | LinearPolicy:
         return self.policy
 
     @property
@@ -103,7 +103,11 @@ class LSPIResult(Reported):
         (line,) = panel.plot(range(1, self.iterations + 1), self.returns, "o-", markersize=4)
         if self.policies:
             kept = self.policies.index(self.policy)
-            ring: Any = {"markersize": 12, "markerfacecolor": "none", "color": line.get_color()}
+            ring: dict[str, Any] = {
+                "markersize": 12,
+                "markerfacecolor": "none",
+                "color": line.get_color(),
+            }
             panel.plot(kept + 1, self.returns[kept], "o", label="the policy returned", **ring)
             panel.legend(frameon=False)
         panel.set(xlabel="Iteration", ylabel=self._measure, ymargin=0.1)

@@ -1,7 +1,6 @@
 """`lspi`: collect once, iterate, and choose the policy to return."""
 
 import warnings
-from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
@@ -9,22 +8,22 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from sketch_pe.control import samples
-from sketch_pe.control.episodes import Episodes
+from sketch_pe.control.episodes import TrialEpisodes
 from sketch_pe.control.greedy import iterate
 from sketch_pe.control.linear import exploring, iterate_gains, start_value
-from sketch_pe.control.lstdq import Blocks, Samples, Solver, require_square
-from sketch_pe.control.promises import Promise, broken_promise
+from sketch_pe.control.lstdq import Blocks, NamedLearner, Samples, require_square
+from sketch_pe.control.predictions import PredictedValue, prediction_problem
 from sketch_pe.control.result import Iterations, LSPIResult
 from sketch_pe.control.settings import NEARLY_EXACT, Settings, made_for_control
 from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.progress import progress_bar
-from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.types import FeaturesLike, Options, PolicyLike
 from sketch_pe.envs import builtin, time_limit, wrappers_of
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.lqr import LQR, gain_of
+from sketch_pe.evaluation.request import Request
 from sketch_pe.features.base import Features
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.oracle.recorders import is_bystander
@@ -83,27 +82,35 @@ def lspi(
         array([1, 1, 0, 0])
     """
     _check_env(env)
-    settings = Settings(env, gamma, features, seed)
-    solver = Solver.checked(agent, agent_kwargs, derive_seed(seed, "agent"))
-    steps, max_iterations = count("steps", steps), count("max_iterations", max_iterations)
+    request = Request(
+        env,
+        gamma=gamma,
+        steps=count("steps", steps),
+        features=features,
+        horizon=horizon,
+        seed=seed,
+        progress=progress,
+    )
+    solver = NamedLearner.checked(agent, agent_kwargs, request.agent_seed)
+    job = PolicyIteration(env, request, solver, count("max_iterations", max_iterations))
     rollouts = N_ROLLOUTS if n_rollouts is None else count("n_rollouts", n_rollouts, least=0)
-    horizon = time_limit(env) or HORIZON if horizon is None else count("horizon", horizon)
-    job = Job(env, settings.gamma, steps, solver, max_iterations, seed, progress)
-    initial = None if initial_policy is None else as_actor(initial_policy, env, seed)
+    actor = None if policy is None else as_actor(policy, env, None)
+    initial = None if initial_policy is None else as_actor(initial_policy, env, request.seed)
     if isinstance(env.action_space, Discrete):
-        episodes = Episodes(env, rollouts, horizon, settings.gamma, seed)
-        experience, runs = job.greedy_runs(policy, initial, settings, can_choose=bool(rollouts))
+        horizon = request.horizon or time_limit(env) or HORIZON
+        episodes = TrialEpisodes(env, rollouts, horizon, request.gamma, request.seed)
+        experience, runs = job.greedy_runs(actor, initial, can_choose=bool(rollouts))
         result = job.best_of(runs, experience, episodes, test_all=bool(n_rollouts))
     elif features is not None:
         raise ValueError(f"LQR has its own quadratic features, so leave out features={features!r}.")
     else:
-        result = job.regulate(policy, initial_policy)
+        result = job.regulate(actor, initial)
     if result.problem:
         warnings.warn(result.problem, RuntimeWarning, stacklevel=2)
     return result
 
 
-def _check_env(env: Any) -> None:
+def _check_env(env: object) -> None:
     if not isinstance(env, gym.Env):
         raise ValueError(f"lspi needs one Gymnasium env, such as gym.make gives, not {env!r}.")
     if encoder_of(env, env.observation_space):
@@ -117,40 +124,38 @@ def _check_env(env: Any) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Job:
-    """The checked options of one call."""
+class PolicyIteration:
+    """The work of one call."""
 
-    env: Env
-    gamma: float
-    steps: int
-    solver: Solver
-    max_iterations: int
-    seed: int | None
-    progress: bool
-    # Of the last policy of each run.
-    promises: dict[GreedyPolicy, Promise] = field(default_factory=dict)
+    def __init__(
+        self, env: Env, request: Request, solver: NamedLearner, max_iterations: int
+    ) -> None:
+        self.env, self.request = env, request
+        self.solver, self.max_iterations = solver, max_iterations
+        self.gamma, self.steps = request.gamma, request.steps or STEPS
+        # Of the last policy of each run.
+        self.predictions: dict[GreedyPolicy, PredictedValue] = {}
 
-    def _collect(self, policy: Any) -> Experience:
-        with progress_bar("Collecting", self.steps, self.progress) as advance:
-            return samples.gather(self.env, policy, self.steps, self.seed, advance)
+    def _collect(self, actor: Actor | None) -> Experience:
+        with progress_bar("Collecting", self.steps, self.request.progress) as advance:
+            return samples.gather(self.env, actor, self.steps, self.request.seed, advance)
 
-    def regulate(self, policy: Any, initial: Any) -> LSPIResult:
+    def regulate(self, actor: Actor | None, initial: Actor | None) -> LSPIResult:
         core = builtin(self.env)
         assert isinstance(core, LQR)
-        if initial is not None and gain_of(initial) is None:
-            raise ValueError(f"In LQR, initial_policy must be a LinearPolicy, not {initial!r}.")
-        gains = (gain_of(initial), gain_of(policy), core.gain)
+        if initial is not None and gain_of(initial.unwrapped) is None:
+            raise ValueError(
+                f"In LQR, initial_policy must be a LinearPolicy, not {initial.unwrapped!r}."
+            )
+        gains = [*(gain_of(each.unwrapped) for each in (initial, actor) if each), core.gain]
         first = LinearPolicy(next(gain for gain in gains if gain is not None))
         # These refuse a first gain of no finite cost, bad options and too much data, at once.
         start_value(core, first, self.gamma)
         size, solver = sum(core.B.shape), self.solver.with_xi(NEARLY_EXACT)
         samples.require_room(self.steps, size * (size + 9) // 2)
         solver.make(size * (size + 1) // 2 + 1)
-        if policy is None:
-            policy = exploring(core, self.steps, self.seed)
-        experience = self._collect(policy)
-        with progress_bar("Iterating", self.max_iterations, self.progress) as advance:
+        experience = self._collect(actor or exploring(core, self.steps, self.request.seed))
+        with progress_bar("Iterating", self.max_iterations, self.request.progress) as advance:
             policies, status, reason = iterate_gains(
                 core, experience, solver, first.gain, self.gamma, self.max_iterations, advance
             )
@@ -160,15 +165,15 @@ class Job:
         return LSPIResult(last, status, reason, tuple(policies), returns, self.steps, 0, problem)
 
     def greedy_runs(
-        self, policy: Any, initial: Actor | None, settings: Settings, *, can_choose: bool
+        self, actor: Actor | None, initial: Actor | None, *, can_choose: bool
     ) -> tuple[Experience, list[Iterations]]:
         """The steps, and one run on them for each setting."""
-        space = self.env.action_space
+        space, settings = self.env.action_space, Settings(self.env, self.request)
         assert isinstance(space, Discrete)
         self._refuse_early(settings.draft(), int(space.n))
-        if policy is None and not made_for_control(self.env):
-            policy = samples.HeldRandomPolicy(space)
-        experience = self._collect(policy)
+        if actor is None and not made_for_control(self.env):
+            actor = samples.HeldRandomPolicy(space)
+        experience = self._collect(actor)
         seen, source, runs = experience.observations, experience.source, []
         action = action_indices("The action", space, experience.actions, len(source))
         following, tried = samples.following_actions(experience, action), _tried(action, space)
@@ -179,7 +184,7 @@ class Job:
         steps = (source, action, experience.reward, discount, Blocks(len(tried)))
         options = settings.scaled_from(seen)[: None if can_choose else 1]
         most = self.max_iterations
-        with progress_bar("Iterating", len(options) * most, self.progress) as advance:
+        with progress_bar("Iterating", len(options) * most, self.request.progress) as advance:
             for features, xi in options:
                 encoded = Samples(samples.encode(features, seen), *steps)
                 if settings.is_automatic and isinstance(features, OneHot):
@@ -189,7 +194,7 @@ class Job:
                 advance(most - len(run.policies))
                 found = [GreedyPolicy(features, w, tried, int(space.start)) for w in run.policies]
                 runs.append(run._replace(policies=found))
-                self.promises[found[-1]] = Promise.of(found[-1], experience, encoded.rows)
+                self.predictions[found[-1]] = PredictedValue.of(found[-1], experience, encoded.rows)
                 # One setting's rows are freed before the next one's are made.
                 del encoded
         return experience, runs
@@ -205,7 +210,12 @@ class Job:
                 require_square(n_actions * draft.row_entries)
 
     def best_of(
-        self, runs: list[Iterations], experience: Experience, episodes: Episodes, *, test_all: bool
+        self,
+        runs: list[Iterations],
+        experience: Experience,
+        episodes: TrialEpisodes,
+        *,
+        test_all: bool,
     ) -> LSPIResult:
         """A run that converged offers its last policy, and any other run offers them all."""
         offers = [
@@ -215,15 +225,19 @@ class Job:
         ]
         policy, run = offers[-1]
         if episodes.n_rollouts and len(offers) > 1:
-            episodes.test([policy for policy, _ in offers], self.progress)
+            episodes.test([policy for policy, _ in offers], self.request.progress)
             policy, run = max(reversed(offers), key=lambda offer: episodes.returns[offer[0]])
         if test_all:
-            episodes.test(run.policies, self.progress)
-        promise, is_own = self.promises.get(policy), run.status == "converged"
-        problem = broken_promise(policy, promise, self.env, experience, episodes, is_own=is_own)
+            episodes.test(run.policies, self.request.progress)
+        prediction, is_own = self.predictions.get(policy), run.status == "converged"
+        problem = prediction_problem(
+            policy, prediction, self.env, experience, episodes, is_own=is_own
+        )
         returns = np.array([episodes.returns.get(each, np.nan) for each in run.policies])
         outcome = (run.status, run.reason, tuple(run.policies), returns)
-        return LSPIResult(policy, *outcome, self.steps, episodes.steps, problem)
+        return LSPIResult(
+            policy, *outcome, self.steps, episodes.steps, problem.message if problem else None
+        )
 
 
 def _tried(action: Indices, space: "Discrete[Any]") -> Mask:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import chain
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -17,8 +17,8 @@ from sketch_pe.core.rows import Rows, SparseRows, as_rows, dense_rows, public_ro
 from sketch_pe.core.seeds import generator
 from sketch_pe.envs.base import Env
 from sketch_pe.features.base import Features
-from sketch_pe.sources.following import follow
 from sketch_pe.sources.policies.base import Actor
+from sketch_pe.sources.source import Source
 
 LONGEST_HOLD = 32
 
@@ -29,19 +29,23 @@ class HeldRandomPolicy(Actor):
     Fresh draws on every step cancel out: they never take Mountain Car to its goal.
     """
 
-    def __init__(self, space: "Discrete[Any]", seed: int | None = None) -> None:
-        self._space, self._rng = space, generator(seed, "held actions")
-        self._action = self._left = 0
+    _action: int
+    _left: int
 
-    def __call__(self, observation: Any) -> int:
+    def __init__(self, space: "Discrete[Any]", seed: int | None = None) -> None:
+        self._space = space
+        self.reseed(seed)
+
+    def __call__(self, observation: object) -> int:
         if not self._left:
             self._action = int(self._space.start + self._rng.integers(self._space.n))
             self._left = int(LONGEST_HOLD ** self._rng.random())
         self._left -= 1
         return self._action
 
-    def seeded(self, seed: int) -> Self:
-        return type(self)(self._space, seed)
+    def reseed(self, seed: int | None) -> None:
+        self._rng = generator(seed, "held actions")
+        self._action = self._left = 0
 
 
 def require_room(steps: int, numbers_a_step: int) -> None:
@@ -51,12 +55,12 @@ def require_room(steps: int, numbers_a_step: int) -> None:
 
 
 def gather(
-    env: Env, policy: Any, steps: int, seed: int | None, advance: Callable[[float], None]
+    env: Env, actor: Actor | None, steps: int, seed: int | None, advance: Callable[[float], None]
 ) -> Experience:
-    """`steps` steps of `policy`, in one piece."""
+    """`steps` steps of `actor`, by default a built-in env's own, in one piece."""
     require_room(steps, 2 * math.prod(env.observation_space.shape or ()))
     pieces = []
-    for piece in follow(env, policy, steps=steps, seed=seed):
+    for piece in Source(env, actor, steps=steps, seed=seed):
         pieces.append(piece)
         advance(piece.steps)
     return Experience.concatenate(pieces)

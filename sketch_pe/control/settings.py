@@ -1,15 +1,13 @@
 """The features and the ridge that LSPI uses when it is given none."""
 
-from typing import Any
-
-from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.recipe import Recipe
+from sketch_pe.evaluation.request import Request
 from sketch_pe.features.base import Features
 from sketch_pe.features.defaults import moments, needs_sample
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.features.random_fourier import RandomFourier, default_length_scale
+from sketch_pe.sources.policies.base import Batch
 
 # A small basis or a table needs a ridge only against singularity, and more of one biases it.
 FEW_FEATURES, NEARLY_EXACT = 100, 1e6
@@ -34,20 +32,20 @@ def made_for_control(env: Env) -> bool:
 class Settings:
     """The pairs (features, ξ) that are worth a run. A ξ of None is the learner's own default."""
 
-    def __init__(self, env: Env, gamma: float | None, features: Any, seed: int | None) -> None:
-        self.is_automatic = features is None and not made_for_control(env)
-        self._space, self._seed = env.observation_space, derive_seed(seed, "features")
+    def __init__(self, env: Env, request: Request) -> None:
+        self.is_automatic = request.features is None and not made_for_control(env)
+        self._space, self._request = env.observation_space, request
         if self.is_automatic:
             features = RandomFourier.kind if needs_sample(self._space) else OneHot(self._space)
-        self._recipe = Recipe(env, gamma=gamma, features=features, seed=seed)
-        self.gamma = self._recipe.gamma
+            self._request = request.changed(env, features=features)
 
-    def scaled_from(self, sample: Any) -> list[Setting]:
+    def scaled_from(self, sample: Batch) -> list[Setting]:
         if not (self.is_automatic and needs_sample(self._space)):
-            features = self._recipe.features(sample)
+            features = self._request.feature_map(sample)
             exact = features.n_features <= FEW_FEATURES or isinstance(features, OneHot)
             return [(features, NEARLY_EXACT if exact else None)]
-        shared = moments(self._space, sample) | {"n_features": N_RANDOM, "seed": self._seed}
+        seed = self._request.features_seed
+        shared = moments(self._space, sample) | {"n_features": N_RANDOM, "seed": seed}
         length = default_length_scale(self._space)
         return [
             (RandomFourier(self._space, length_scale=multiple * length, **shared), xi)
@@ -56,4 +54,4 @@ class Settings:
 
     def draft(self) -> Features:
         """Features of the final size, to be had before any step."""
-        return self.scaled_from(self._recipe.stand_in_sample())[0][0]
+        return self.scaled_from(self._request.stand_in_sample())[0][0]

@@ -135,11 +135,7 @@ def estimate_policy(
     if request.episodic:
         if is_log(env):
             raise ValueError("On a log, episodic=True needs a policy to score.")
-        learner = {name: getattr(request, name) for name in ("agent", "agent_kwargs", "features")}
-        learner = learner if request.names_learner else {}
-        return evaluate_episodes(
-            env, actor, request.gamma, request.steps, request.seed, request.progress, learner
-        )
+        return evaluate_episodes(env, actor, request)
     return _learn_state_values(env, actor, behaviour, request, truth)
 
 

@@ -28,7 +28,7 @@ from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
 from sketch_pe.sources.recorder import Recorder
-from sketch_pe.sources.rollout import Playing, rollout, vector_rollout
+from sketch_pe.sources.rollout import rollout, vector_rollout
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.vector import VectorRecorder
 
@@ -98,7 +98,7 @@ def require_raw_observations(env: Any, actor: Actor) -> None:
     if is_vector(env) and isinstance(actor, BehaviourPolicy):
         core = builtin(representative_env(env))
         changed = any(isinstance(each, VectorObservationWrapper) for each in layers(env))
-        if actor.watched or changed or not core or core.observation_space != single_space(env):
+        if actor.reads_env or changed or not core or core.observation_space != single_space(env):
             raise ValueError(
                 "In a vector env, the behaviour policy needs the built-in env's raw observations. "
                 "Remove the wrappers that change them, or use a single env."
@@ -114,7 +114,7 @@ def _salvaged(pieces: Iterator[Experience], recorder: Recorder) -> Iterator[Expe
 
 
 def _stepped(
-    env: Env, playing: Playing, recorder: Recorder, observation: Any, sizes: Iterator[int]
+    env: Env, playing: Actor, recorder: Recorder, observation: Any, sizes: Iterator[int]
 ) -> Iterator[Experience]:
     recorder.begin(observation)
     playing.begin()

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -18,6 +18,7 @@ from sketch_pe.core.arrays import Vector
 from sketch_pe.core.spaces import ARRAY_SPACES, Space, as_batch
 from sketch_pe.envs.base import Env
 from sketch_pe.sources.env_kinds import autoreset_mode, is_vec_env, single_action_space
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.recorder import as_reward
 from sketch_pe.sources.vector import VectorRecorder
 
@@ -27,17 +28,6 @@ Action: TypeAlias = Any
 Reward: TypeAlias = float | Vector
 # Is told (observation, reward, terminated, truncated, action, info), as `Recorder.add` is.
 Watcher: TypeAlias = Callable[[Observation, Any, bool, bool, Action, dict[str, Any]], object]
-
-
-class Playing(Protocol):
-    """What the loops ask of an actor that `playing_in` has bound to its envs."""
-
-    @property
-    def act_one(self) -> Callable[[Observation], Action]: ...
-
-    def begin(self, slot: int = 0) -> None: ...
-
-    def act(self, observations: Any, slots: Sequence[int] | None = None) -> Any: ...
 
 
 @dataclass(slots=True)
@@ -112,7 +102,7 @@ def replay(
 
 def rollouts_abreast(
     envs: Sequence[Env],
-    playing: Playing,
+    playing: Actor,
     start: Callable[[int, int], Observation],
     indices: Iterable[int],
     steps: float = math.inf,
@@ -168,7 +158,7 @@ def rollouts_abreast(
 
 
 def vector_rollout(
-    env: Any, playing: Playing, recorder: VectorRecorder, seed: int
+    env: Any, playing: Actor, recorder: VectorRecorder, seed: int
 ) -> Iterator[tuple[Any, ...]]:
     """Reset a vector env or a VecEnv, and step it for ever, whatever its autoreset mode.
 

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience, first_steps
-from sketch_pe.core.problems import Problem, joined
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import time_limit
 from sketch_pe.sources import weighting
@@ -19,6 +19,7 @@ from sketch_pe.sources.observations import steps_that_fit
 from sketch_pe.sources.opening import DEFAULT_STEPS, actor_for, is_log, reader_of
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import NEEDS_EPISODES, Actor
+from sketch_pe.sources.policies.checking import Place
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.vec_normalize import raw_env
 
@@ -71,6 +72,7 @@ class Source:
             single = representative_env(self.env)
             self.time_limit = time_limit(single) if hasattr(single, "spec") else None
             actor = as_actor(actor, self.env, None)
+        self._found: list[Problem] = []
         self._actor, self._behaviour = actor, actor and self._seeded(actor, "behaviour")
         self.off_policy, self._target = target is not None, None
         if target is not None:
@@ -104,18 +106,10 @@ class Source:
         return cls(given, behaviour, steps=steps, seed=seed, signals=signals, target=actor)
 
     @property
-    def doubt(self) -> str | None:
-        return joined(self.problems)
-
-    @property
-    def remembers(self) -> bool:
-        return self.has_memory
-
-    @property
     def problems(self) -> list[Problem]:
-        """Why no answer from these steps should be trusted, as far as is known beforehand."""
+        """Why no answer from these steps should be trusted, as far as they have been read."""
         of_policy = self.problems_of(self._scored) if self._scored else []
-        return [*(self.log.problems if self.log else ()), *of_policy]
+        return [*(self.log.problems if self.log else ()), *of_policy, *self._found]
 
     def problems_of(self, actor: Actor) -> list[Problem]:
         """Why `actor` may not act on these observations as it was trained to."""
@@ -165,7 +159,7 @@ class Source:
         """log μ(a|s) of the actions taken, if that is known."""
         actor, place, found = self._behaviour, weighting.place_in(steps), steps.probability
         if actor is not None:
-            if actor.has_memory or getattr(actor, "watched", None):
+            if actor.has_memory or actor.reads_env:
                 return None
             seen = weighting.as_given(steps.origins(), self.observation_space)
             if isinstance(self.action_space, Discrete) and actor.gives_probabilities:
@@ -176,7 +170,7 @@ class Source:
             return None
         return np.log(weighting.possible(found, place, density=isinstance(self.action_space, Box)))
 
-    def _weighted(self, steps: Experience, place: weighting.Place) -> Experience:
+    def _weighted(self, steps: Experience, place: Place) -> Experience:
         if self._target:
             wanted, taken = (
                 self._probability(self._target, "target", steps, place),
@@ -187,11 +181,16 @@ class Source:
             steps.rho = wanted / weighting.possible(taken, place)
         return steps
 
-    def _probability(
-        self, actor: Actor, role: str, steps: Experience, place: weighting.Place
-    ) -> Vector:
+    def _probability(self, actor: Actor, role: str, steps: Experience, place: Place) -> Vector:
         return weighting.probability_of_taken(
-            actor, steps, self.env, place, role=role, labels=self.labels, open_ended=self.inferred
+            actor,
+            steps,
+            self.env,
+            place,
+            role=role,
+            labels=self.labels,
+            open_ended=self.inferred,
+            problems=self._found,
         )
 
 

@@ -241,7 +241,7 @@ def test_an_untried_pair_does_not_lure_the_default_table():
 
 def test_a_q_that_the_policy_does_not_earn_is_a_problem():
     # The plain table leaves the untried pair at 0, and taking it forever earns −(1 − 0.9⁵⁰)/0.1.
-    with pytest.warns(RuntimeWarning, match="Q promises 0 .* earned -9.948"):
+    with pytest.warns(RuntimeWarning, match="Q predicts 0 .* earned -9.948"):
         result = in_the_trap(features="one-hot")
     assert result.status == "converged"
     assert result.problem in repr(result)

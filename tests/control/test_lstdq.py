@@ -7,7 +7,7 @@ from scipy import sparse
 
 import sketch_pe as spe
 from sketch_pe.control.greedy import iterate
-from sketch_pe.control.lstdq import LEAST_SQUARES, LSTDQ, Blocks, Samples, Solver
+from sketch_pe.control.lstdq import LEAST_SQUARES, LSTDQ, Blocks, NamedLearner, Samples
 from sketch_pe.core.rows import as_rows
 
 STEPS, N_ACTIONS = 900, 3
@@ -40,7 +40,7 @@ def state_action(rows, actions):
 @pytest.mark.parametrize("d", [5, 64, 270])
 def test_block_sums_solve_the_papers_system(layout, d):
     table, samples = random_problem(d, layout)
-    sums = LSTDQ(samples, Solver("lstd", {"xi": 0.1}, 0))
+    sums = LSTDQ(samples, NamedLearner("lstd", {"xi": 0.1}, 0))
     x = state_action(table[samples.source], samples.action)
     for following in policies():
         x_next = state_action(table[samples.source + 1], following)
@@ -54,7 +54,7 @@ def test_block_sums_solve_the_papers_system(layout, d):
 def test_every_policy_gets_the_weights_of_a_fresh_learner(layout, agent):
     table, samples = random_problem(5, layout)
     options = {"lstd-l": {"k": 7}, "lstd-p": {"k": 7}, "lstd-krylov": {"tolerance": 1e-12}}
-    solver = Solver(agent, options.get(agent, {}), seed=0)
+    solver = NamedLearner(agent, options.get(agent, {}), seed=0)
     sums, x = LSTDQ(samples, solver), state_action(table[samples.source], samples.action)
     if agent == "lstd":
         # Both take their default ξ from the first row that they meet.
@@ -73,7 +73,7 @@ def two_steps(reward, reached):
 
 def test_a_cycle_is_reported():
     # Following 0 gives Q = (−1, 0), and following 1 gives Q = (1, 0).
-    samples, solver = two_steps([1, 0], [4, 0]), Solver("lstd", {"xi": 1e12}, 0)
+    samples, solver = two_steps([1, 0], [4, 0]), NamedLearner("lstd", {"xi": 1e12}, 0)
     weights, status, reason = iterate(samples, solver, np.zeros(2, np.int64), 20)
     assert_allclose(weights, [[[-1, 0]], [[1, 0]]], atol=1e-9)
     assert (status, "2 policies take turns" in reason) == ("cycled", True)
@@ -81,13 +81,13 @@ def test_a_cycle_is_reported():
 
 def test_a_singular_system_gives_finite_weights():
     # x − γx′ is 0 for action 0, and the ridge is lost in rounding.
-    samples, solver = two_steps([1, 1], [2, 0]), Solver("lstd", {"xi": 1e300}, 0)
+    samples, solver = two_steps([1, 1], [2, 0]), NamedLearner("lstd", {"xi": 1e300}, 0)
     assert_allclose(LSTDQ(samples, solver).solve(np.zeros(2, np.int64)), [0, 1])
 
 
 def test_an_overflow_keeps_the_last_good_policy():
     # Following 1 gives Q = (1e305, 0). Following 0 then divides that by 1e-6.
-    samples, solver = two_steps([1e305, 0], [2 - 2e-6, 0]), Solver("lstd", {"xi": 1e12}, 0)
+    samples, solver = two_steps([1e305, 0], [2 - 2e-6, 0]), NamedLearner("lstd", {"xi": 1e12}, 0)
     weights, status, reason = iterate(samples, solver, np.ones(2, np.int64), 20)
     assert_allclose(weights, [[[1e305, 0]]])
     assert (status, reason) == ("stopped", "The values overflowed in iteration 2.")

@@ -15,7 +15,8 @@ from sketch_pe.core.statistics import RISK, Statistic, padded_sum
 from sketch_pe.evaluation.comparison.means import paired_means
 from sketch_pe.evaluation.comparison.ranking import among_pairs
 from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
-from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Played, Turn
+from sketch_pe.evaluation.episodic.playing import Played, Turn
+from sketch_pe.sources.episodes import LEAST_EPISODES
 
 # Returns are looked at after so many episodes, and then each time that they have grown this much.
 FIRST_LOOK, GROWTH = 3, 1.5
@@ -62,7 +63,7 @@ class Runner:
         self.steps += played.steps
         self.seconds += played.seconds
         self.turns += 1
-        self.problem = Problem("endless", played.problem) if played.problem else None
+        self.problem = played.problem
         self.finished = bool(self.problem) or budget.share(self.steps, len(self.returns)) >= 1
 
     def score(self, mean: Statistic | None) -> Score:
@@ -87,11 +88,20 @@ class Runner:
         return Score(result, (), is_conclusive, self.risk, self.beaten_by)
 
 
-def race(play: Play, names: Sequence[str], budget: Budget, early_stop: bool) -> dict[str, Runner]:
+def race(
+    play: Play,
+    names: Sequence[str],
+    budget: Budget,
+    early_stop: bool,
+    follows_seed: Callable[[], bool] = lambda: True,
+) -> dict[str, Runner]:
     """Each policy plays until it has used its budget, or is stopped early.
 
     Each look at the returns has its own share of the risk, and the shares sum to the whole. So an
     interval holds at whichever look a policy stops: these are repeated confidence intervals.
+
+    Unless the env `follows_seed`, later episodes may be unlike earlier ones. Then none stops early,
+    and only the episodes that all have played count.
     """
     early_stop = early_stop and len(names) > 1
     runners, playing = {name: Runner() for name in names}, list(names)
@@ -101,7 +111,9 @@ def race(play: Play, names: Sequence[str], budget: Budget, early_stop: bool) -> 
             runner = runners[name]
             stop = min(_next_stop(runner.turns, early_stop), budget.episodes)
             turns[name] = Turn(len(runner.returns), stop, budget.steps - runner.steps)
-        for name, played in play(turns).items():
+        results = play(turns)
+        early_stop = early_stop and follows_seed()
+        for name, played in results.items():
             runner = runners[name]
             runner.add(played, budget)
             if early_stop:
@@ -112,6 +124,11 @@ def race(play: Play, names: Sequence[str], budget: Budget, early_stop: bool) -> 
             playing = _worth_playing(runners, playing, _risk_at(look))
         if not playing:
             break
+    if not follows_seed():
+        valued = [runner for runner in runners.values() if not runner.problem]
+        shared = min((len(runner.returns) for runner in valued), default=0)
+        for runner in valued:
+            runner.returns = runner.returns[:shared]
     return runners
 
 

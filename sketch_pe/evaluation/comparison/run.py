@@ -20,11 +20,11 @@ from sketch_pe.evaluation.comparison.results import Comparison
 from sketch_pe.evaluation.comparison.scores import Score
 from sketch_pe.evaluation.comparison.table import Mode
 from sketch_pe.evaluation.comparison.workers import Workers, about
-from sketch_pe.evaluation.episodic.playing import LEAST_EPISODES, Rules
 from sketch_pe.evaluation.episodic.run import StateValuer
 from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.trainer import Trainer
 from sketch_pe.sources.env_kinds import is_vec_env
+from sketch_pe.sources.episodes import LEAST_EPISODES
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import DEFAULT_STEPS, actor_for, is_log
 from sketch_pe.sources.policies.base import Actor
@@ -124,16 +124,12 @@ class ComparisonPlan:
 
     def _check(self) -> None:
         request = self.request
-        learner = {"agent_kwargs": request.agent_kwargs or None, "features": request.features}
         if self._mode == "log":
             for name in "early_stop", "n_states", "n_rollouts", "horizon":
                 if self.options[name]:
                     raise ValueError(f"{name} is about rollouts, and a log has none. Leave it out.")
         elif self._mode == "episodic":
-            rules = Rules(request.gamma, request.horizon, request.seed)
-            StateValuer(
-                self._env, rules, request.agent if request.names_learner else None, **learner
-            )
+            StateValuer(self._env, request)
         elif self.early_stop:
             raise ValueError("early_stop stops episodes, so it needs episodic=True (--episodic).")
         else:

@@ -1,24 +1,25 @@
 """What `evaluate(episodic=True)` returns."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import count, unit_interval
-from sketch_pe.core.problems import Problem
-from sketch_pe.core.report import Interval
-from sketch_pe.core.spaces import as_batch, export_space, rebuild_space
+from sketch_pe.core.spaces import Space, as_batch, export_space, rebuild_space
 from sketch_pe.core.state import Saved, State
-from sketch_pe.core.types import Observation, Observations
-from sketch_pe.evaluation.assessment import Assessment
+from sketch_pe.core.types import FeaturesLike, Observation, Observations
+from sketch_pe.evaluation.assessment import Assessment, saved_problems
 from sketch_pe.evaluation.episodic.timed import AtKnots, Timed
 from sketch_pe.evaluation.episodic.values import StateValues
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.fit import Fit, LearnedFit
 from sketch_pe.features import rebuild_features
+
+# The code of a problem that leaves the mean return sound.
+STATE_VALUES = "state_values"
 
 
 class EpisodicEstimate(Estimate):
@@ -38,18 +39,12 @@ class EpisodicEstimate(Estimate):
     """
 
     def __init__(
-        self,
-        mean: tuple[float, Interval],
-        episodes: int,
-        steps: int,
-        gamma: float,
-        values: StateValues | None,
-        problem: str | None,
+        self, found: Assessment, episodes: int, steps: int, gamma: float, values: StateValues | None
     ) -> None:
-        found = Assessment(*mean, [Problem("state_values", problem)] if problem else [])
-        learned = values.estimate.fits[0].values if values else None
-        super().__init__(Fit(learned, gamma, steps, found))
-        self._mean, self._by_state, self.episodes = mean, values, episodes
+        super().__init__(
+            Fit(values.estimate.fits[0].values if values else None, gamma, steps, found)
+        )
+        self._by_state, self.episodes = values, episodes
 
     def value(self, observation: Observation, *, step: int = 0) -> float:
         """The return still to come from one observation.
@@ -96,19 +91,15 @@ class EpisodicEstimate(Estimate):
         return self._by_state
 
     @property
-    def _space(self) -> Any:
-        return self._by_state and self._by_state.timed.space
-
-    @property
-    def _several(self) -> None:
-        return None
+    def _space(self) -> Space | None:
+        return self._by_state.timed.space if self._by_state else None
 
     def _title(self) -> str:
         about = f"episodes={self.episodes}, gamma={self.gamma}, steps={self.steps}"
         return f"EpisodicEstimate({about})"
 
     def export(self) -> State:
-        value, (low, high) = self._mean
+        value, (low, high) = self.start_value, self.interval or (None, None)
         episodic: State = {"value": value, "low": low, "high": high, "problem": self.problem}
         episodic |= {"episodes": self.episodes, "steps": self.steps}
         if self._by_state is None:
@@ -120,7 +111,7 @@ class EpisodicEstimate(Estimate):
         return estimate.export() | {"episodic": episodic}
 
     @classmethod
-    def rebuild(cls, saved: Saved, features: Any = None) -> Self:
+    def rebuild(cls, saved: Saved, features: FeaturesLike | None = None) -> Self:
         part, values = saved.part("episodic"), None
         if part.has("space") or saved.has("agent"):
             limit, knots = count("limit", part.value("limit")) if part.has("limit") else None, None
@@ -137,4 +128,5 @@ class EpisodicEstimate(Estimate):
         mean = part.number("value"), (low := part.number("low"), part.number("high", least=low))
         episodes, steps = (count(name, part.value(name)) for name in ("episodes", "steps"))
         gamma = unit_interval("gamma", saved.value("gamma"))
-        return cls(mean, episodes, steps, gamma, values, part.value("problem", (str, type(None))))
+        found = Assessment(*mean, saved_problems(part, "problem"))
+        return cls(found, episodes, steps, gamma, values)

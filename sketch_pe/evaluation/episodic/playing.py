@@ -1,47 +1,36 @@
-"""Whole episodes of a policy. Episode i depends on the seed and on i, and not on those before."""
+"""A policy's turn of whole episodes, within a budget, and their returns."""
 
+import copy
 import math
-import random
-import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import TimeLimit
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.experience import Experience
-from sketch_pe.core.global_streams import GlobalStreams
-from sketch_pe.core.seeds import derive_seed, env_seed
+from sketch_pe.core.problems import Problem
+from sketch_pe.core.seeds import seeded
 from sketch_pe.envs import time_limit
 from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.request import Request
+from sketch_pe.sources.collect import entered
+from sketch_pe.sources.env_kinds import representative_env
+from sketch_pe.sources.episodes import LEAST_EPISODES, VectorEpisodes, begin_episode
 from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor
-from sketch_pe.sources.recorder import Recorder, as_reward
+from sketch_pe.sources.recorder import Recorder
+from sketch_pe.sources.rollout import Observation, rollout
 
-# An interval needs this many episodes, so they are finished whatever the budget.
-LEAST_EPISODES = 2
 # With no time limit, an episode this long is taken never to end.
 PATIENCE = 100_000
-# With no time limit and γ < 1, an episode is cut once its steps' weight has shrunk to this.
-TAIL = 1e-4
-CHUNK_STEPS = 1024
 
-
-class Rules(NamedTuple):
-    """What all policies' episodes share. `horizon` is a time limit beside the env's own."""
-
-    gamma: float
-    horizon: int | None
-    seed: int
-
-    def limited(self, env: Env) -> Env:
-        horizon = self.horizon
-        if horizon is None and self.gamma < 1 and time_limit(env) is None:
-            horizon = math.ceil(math.log(TAIL, self.gamma or TAIL))
-        return env if horizon is None else TimeLimit(env, horizon)
+Learn = Callable[[Experience], None]
+Advance = Callable[[float], None]
 
 
 class Turn(NamedTuple):
@@ -58,90 +47,113 @@ class Played(NamedTuple):
     returns: Vector
     steps: int
     seconds: float = 0.0
-    problem: str | None = None
+    problem: Problem | None = None
 
 
-def play(
-    env: Env,
-    policy: Any,
-    rules: Rules,
-    turn: Turn,
-    learn: Callable[[Experience], None] | None = None,
-    advance: Callable[[float], None] = lambda steps: None,
-) -> Played:
-    """The returns of the episodes that end within the turn's steps.
+class Player:
+    """Plays one turn in a single env, an episode at a time. It counts those that end within it.
 
     Leaving out the one that is cut does not bias their mean, since, given how many ended, they
     could have come in any order (Glynn and Heidelberger, 1990). Finishing it would: a long episode
     is the likelier to be the last.
+
+    Attributes:
+        starts: The first observations of the first few episodes.
     """
-    began, actor, env = time.perf_counter(), as_actor(policy, env, None), rules.limited(env)
-    recorder, limit = Recorder(env.observation_space) if learn else None, time_limit(env)
-    patience = limit or PATIENCE
-    returns: list[float] = []
-    steps, longest, problem = 0, 0, None
-    with normalisers_held(env), GlobalStreams(rules.seed):
-        while (index := turn.first + len(returns)) < turn.stop:
-            left = math.inf if index < LEAST_EPISODES else turn.steps - steps
-            if left <= 0:
-                break
-            # One that has outlasted all the others must show that it ends, even if it cannot count.
-            room = int(left) if left <= (limit or longest) else patience
-            rewards, ended = _episode(env, actor, rules.seed, index, room, recorder)
-            steps, longest = steps + len(rewards), max(longest, len(rewards))
-            advance(len(rewards))
-            if learn and recorder and recorder.steps >= CHUNK_STEPS:
-                learn(recorder.drain())
-            if not ended or len(rewards) > left:
-                problem = None if ended or room < patience else endless(room)
-                break
-            returns.append(discounted_sum(rewards, rules.gamma))
-    if learn and recorder and recorder.steps:
-        learn(recorder.drain())
-    return Played(np.array(returns), steps, time.perf_counter() - began, problem)
 
+    def __init__(
+        self,
+        env: Env,
+        actor: Actor,
+        request: Request,
+        turn: Turn,
+        learn: Learn | None = None,
+        advance: Advance = lambda steps: None,
+    ) -> None:
+        self._env, self._actor = request.limited(env), as_actor(actor, env, None)
+        self._request, self._turn, self._learn, self._advance = request, turn, learn, advance
+        self._streams, self._limit = seeded(request.seed, env.action_space), time_limit(self._env)
+        self._recorder = Recorder(env.observation_space, keeps_actions=False) if learn else None
+        self.starts: list[Observation] = []
+        self._returns: list[float] = []
+        self._steps, self._longest, self._seconds = 0, 0, 0.0
+        self._problem: Problem | None = None
 
-def discounted_sum(rewards: Any, gamma: float) -> float:
-    return math.fsum(rewards if gamma == 1 else gamma ** np.arange(len(rewards)) * rewards)
+    def ready(self) -> ExitStack:
+        """The context in which to play."""
+        return entered([normalisers_held(self._env), self._streams])
 
-
-def _episode(
-    env: Env, policy: Actor, seed: int, index: int, room: int, recorder: Recorder | None
-) -> tuple[list[float], bool]:
-    """Its rewards, and whether it ended. Policies share their own noise as well as the env's."""
-    noise = derive_seed(seed, "episode's actions", index)
-    env.action_space.seed(noise)
-    _seed_global_streams(noise)
-    observation, _ = env.reset(seed=env_seed(seed, "episode", index))
-    players = policy.seeded(noise).playing_in([env])
-    rewards: list[Any] = []
-    players.begin()
-    if recorder:
-        recorder.begin(observation)
-    step, act, finite = env.step, players.act_one, math.isfinite
-    for _ in range(room):
-        observation, reward, terminated, truncated, _ = step(act(observation))
-        plain = isinstance(reward, float) and finite(reward)
-        rewards.append(reward if plain else as_reward(reward))
+    def play_next(self) -> bool:
+        """Play an episode if one is due, and say whether the turn may go on."""
+        turn, recorder, began = self._turn, self._recorder, time.perf_counter()
+        index, patience = turn.first + len(self._returns), self._limit or PATIENCE
+        left = math.inf if index < LEAST_EPISODES else turn.steps - self._steps
+        if index >= turn.stop or left <= 0:
+            return False
+        # One that has outlasted all the others must show that it ends, even if it cannot count.
+        room = int(left) if left <= (self._limit or self._longest) else patience
+        act, start = begin_episode(self._env, self._actor, self._streams, self._request.seed, index)
+        if index < LEAST_EPISODES:
+            self.starts.append(copy.deepcopy(start))
         if recorder:
-            recorder.add(observation, reward, terminated, truncated)
-        if terminated or truncated:
-            return rewards, True
-    return rewards, False
+            recorder.begin(start)
+        run = rollout(self._env, act, start, room, watch=self._watch if recorder else None)
+        self._steps, self._longest = self._steps + run.length, max(self._longest, run.length)
+        self._advance(run.length)
+        if counts := run.ended and run.length <= left:
+            self._returns.append(run.discounted(self._request.gamma))
+        elif not run.ended and room == patience:
+            self._problem = endless(room)
+        self._seconds += time.perf_counter() - began
+        return counts
+
+    def _watch(self, *step: Any) -> None:
+        if self._recorder and self._recorder.add(*step):
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        if self._recorder and self._learn and self._recorder.steps:
+            self._learn(self._recorder.drain())
+
+    def played(self) -> Played:
+        self._hand_over()
+        return Played(np.array(self._returns), self._steps, self._seconds, self._problem)
 
 
-def _seed_global_streams(seed: int) -> None:
-    """Entering `GlobalStreams` anew would cost several times as much as a short episode."""
-    np.random.seed(seed % 2**32)  # noqa: NPY002
-    random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        for each in torch.default_generator, *torch.cuda.default_generators:
-            each.manual_seed(seed)
+def play(
+    env: Env,
+    actor: Actor,
+    request: Request,
+    turn: Turn,
+    learn: Learn | None = None,
+    advance: Advance = lambda steps: None,
+) -> Played:
+    player = Player(env, actor, request, turn, learn, advance)
+    with player.ready():
+        while player.play_next():
+            pass
+    return player.played()
 
 
-def endless(steps: int) -> str:
-    return (
+def play_in_vector_env(
+    env: Any, actor: Actor, request: Request, steps: int, learn: Learn, advance: Advance
+) -> Played:
+    # An env in which no limit can be seen is cut where a single one would be.
+    cut = None if time_limit(representative_env(env)) else time_limit(request.limited(gym.Env()))
+    episodes = VectorEpisodes(env, actor, steps, cut or max(PATIENCE, steps), request.seed)
+    for experience in episodes:
+        learn(experience)
+        advance(experience.steps)
+        if not cut and (longest := int(experience.age.max()) + 1) >= max(PATIENCE, steps):
+            return Played(np.empty(0), episodes.steps, problem=endless(longest))
+    returns = [each.discounted(request.gamma) for each in episodes.finished]
+    return Played(np.array(returns), episodes.steps)
+
+
+def endless(steps: int) -> Problem:
+    return Problem(
+        "endless",
         f"An episode had not ended after {steps:,} steps, and the env has no time limit, so this "
         "policy may have no finite return. Give the env one, however long, as "
-        "gym.make(id, max_episode_steps=1000) does."
+        "gym.make(id, max_episode_steps=1000) does.",
     )

@@ -1,187 +1,119 @@
 """`evaluate(episodic=True)`: the mean return of whole episodes, and states' values from them."""
 
 import math
-import sys
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from sketch_pe.core.checks import count, unit_interval
 from sketch_pe.core.experience import Experience
-from sketch_pe.core.problems import joined
+from sketch_pe.core.problems import Problem, joined
 from sketch_pe.core.progress import progress_bar
-from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import ARRAY_SPACES, Space, n_states
+from sketch_pe.core.statistics import Statistic
 from sketch_pe.envs import time_limit
-from sketch_pe.evaluation.episodic.estimate import EpisodicEstimate
-from sketch_pe.evaluation.episodic.means import Mean, mean_of
-from sketch_pe.evaluation.episodic.playing import (
-    LEAST_EPISODES,
-    PATIENCE,
-    Played,
-    Rules,
-    Turn,
-    endless,
-    play,
-)
+from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.assessment import Assessment
+from sketch_pe.evaluation.episodic.estimate import STATE_VALUES, EpisodicEstimate
+from sketch_pe.evaluation.episodic.playing import Turn, play, play_in_vector_env
 from sketch_pe.evaluation.episodic.timed import Timed, at_knots
-from sketch_pe.evaluation.episodic.values import Kept, StateValues, learn_values, limit_of
+from sketch_pe.evaluation.episodic.values import FirstSteps, StateValues, learn_values, limit_of
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.recipe import Recipe
-from sketch_pe.evaluation.warm_up import WarmUp, learn_from
+from sketch_pe.evaluation.request import Request
+from sketch_pe.evaluation.trainer import Trainer, train
 from sketch_pe.features.base import Features
 from sketch_pe.features.one_hot import OneHot
-from sketch_pe.sources.env_kinds import is_vector, representative_env, single_space
-from sketch_pe.sources.following import follow
-from sketch_pe.sources.opening import DEFAULT_STEPS
-from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.env_kinds import representative_env, single_space
+from sketch_pe.sources.opening import DEFAULT_STEPS, actor_for
 from sketch_pe.sources.policies.base import Actor
-from sketch_pe.sources.vec_normalize import below_normaliser, raw_env
+from sketch_pe.sources.vec_normalize import raw_env
 
 # A space with at most this many states gets a value for each.
 TABULAR_STATES = 1000
-HAS_MEMORY = (
+HAS_MEMORY = Problem(
+    STATE_VALUES,
     "The episode return is sound, but a state's value has no meaning for this policy: it has "
-    "memory, so what it earns from a state depends on how it came there."
+    "memory, so what it earns from a state depends on how it came there.",
 )
 
 
-def evaluate_episodes(
-    env: Any,
-    policy: Any,
-    gamma: float | None,
-    steps: int | None,
-    seed: int | None,
-    progress: bool,
-    learner: dict[str, Any],
-) -> EpisodicEstimate:
+def evaluate_episodes(given: object, actor: Actor | None, request: Request) -> EpisodicEstimate:
     """As `evaluate`. In a single env, the episodes are those that `compare` plays."""
-    rules = Rules(episodic_gamma(gamma), None, derive_seed(None) if seed is None else seed)
-    steps = count("steps", DEFAULT_STEPS if steps is None else steps)
-    raw_env(env)
-    given, (env, policy) = env, below_normaliser(env, policy)
-    valuer = StateValuer(env, rules, **learner)
-    actor = as_actor(policy, env, None)
-    with progress_bar("Playing", steps, progress) as advance:
-        if is_vector(env):
-            played = _in_vector_env(env, policy, rules, steps, valuer.kept.add, advance)
+    env, steps = raw_env(given), request.steps or DEFAULT_STEPS
+    actor, valuer = actor or actor_for(None, given), StateValuer(env, request)
+    with progress_bar("Playing", steps, request.progress) as advance:
+        if isinstance(env, gym.Env):
+            played = play(env, actor, request, Turn(0, math.inf, steps), valuer.keep, advance)
         else:
-            played = play(env, actor, rules, Turn(0, math.inf, steps), valuer.kept.add, advance)
+            played = play_in_vector_env(env, actor, request, steps, valuer.keep, advance)
     if played.problem:
-        raise ValueError(played.problem)
-    mean = mean_of(played.returns)
-    known = joined(actor.problems_in(given))
-    return valuer.estimate(actor, mean, len(played.returns), played.steps, known)
-
-
-def episodic_gamma(gamma: float | None) -> float:
-    return 1.0 if gamma is None else unit_interval("gamma", gamma)
+        raise ValueError(played.problem.message)
+    mean, episodes = Statistic.of_samples(played.returns), len(played.returns)
+    return valuer.estimate(actor, mean, episodes, played.steps, actor.problems_in(given))
 
 
 class StateValuer:
     """Checks a learner's options at once, keeps one policy's steps, and then learns from them."""
 
-    def __init__(
-        self,
-        env: Any,
-        rules: Rules,
-        agent: Any = None,
-        agent_kwargs: Any = None,
-        features: Any = None,
-    ) -> None:
-        self._env, self._rules, self._space = env, rules, single_space(env)
-        self._features = features
-        self._options = {"agent": agent, "agent_kwargs": agent_kwargs}
-        self._options |= {"gamma": rules.gamma, "seed": rules.seed}
-        self._asked = not (agent is None and agent_kwargs is None and features is None)
-        if not isinstance(agent, str | None):
+    def __init__(self, env: object, request: Request) -> None:
+        self._env, self._space = env, single_space(env)
+        if not isinstance(request.agent, str):
             raise ValueError(
                 "With episodic=True the features include the step, so the learner cannot be "
                 "built beforehand. Give its name as agent=, and its options as agent_kwargs=."
             )
-        if self._asked:
-            WarmUp(Recipe(env, features=features, **self._options))
-        self.kept = Kept(self._space)
+        self._request = request.changed(env, progress=False)
+        if request.names_learner:
+            Trainer(self._request)
+        self._kept = FirstSteps(self._space)
+        self.keep = self._kept.add
 
     def estimate(
-        self, policy: Actor, mean: Mean, episodes: int, steps: int, known: str | None = None
+        self,
+        actor: Actor,
+        mean: Statistic,
+        episodes: int,
+        steps: int,
+        known: Sequence[Problem] = (),
     ) -> EpisodicEstimate:
-        values, problem = (None, HAS_MEMORY) if policy.has_memory else self._values()
-        # If the policy itself is in doubt, the episode return must not be called sound.
-        problem = known or problem
-        summary = mean.value, mean.interval()
-        return EpisodicEstimate(summary, episodes, steps, self._rules.gamma, values, problem)
+        """Where problems of the policy itself are `known`, its return is not called sound."""
+        values, problems = (None, [HAS_MEMORY]) if actor.has_memory else self._values()
+        found = Assessment(mean.value, mean.interval(), list(known) or problems)
+        return EpisodicEstimate(found, episodes, steps, self._request.gamma, values)
 
-    def _values(self) -> tuple[StateValues | None, str | None]:
-        run, single = self.kept.run(), representative_env(self._env)
-        stated = time_limit(self._rules.limited(single)) if isinstance(single, gym.Env) else None
+    def _values(self) -> tuple[StateValues | None, list[Problem]]:
+        run, single, request = self._kept.run(), representative_env(self._env), self._request
+        stated = time_limit(request.limited(single) if isinstance(single, gym.Env) else single)
         try:
             timed = self._timed(run, limit_of(run, stated))
-            values, problem = learn_values(
-                run, timed, partial(self.learn, timed), self._rules.gamma, self._rules.seed
-            )
+            learn = partial(self._learn, timed)
+            values, problems = learn_values(run, timed, learn, request.gamma, request.seed)
         except ValueError as error:
             # The episodes have been paid for, and their mean needs no learner.
-            return None, f"The episode return is sound, but states have no values. {error}"
-        return values, problem and f"The episode return is sound, but not states' values. {problem}"
+            message = f"The episode return is sound, but states have no values. {error}"
+            return None, [Problem(STATE_VALUES, message)]
+        message = f"The episode return is sound, but not states' values. {joined(problems)}"
+        return values, [Problem(STATE_VALUES, message)] if problems else []
 
     def _timed(self, run: Experience, limit: int | None) -> Timed:
-        space, features = self._space, self._features
+        space, features = self._space, self._request.features
         if features is None and not _is_small(space):
             return Timed(space, limit)
         if features is None:
             plain: Features = OneHot(space)
         else:
-            plain = Recipe(self._env, features=features, **self._options).features(run.origins())
+            plain = self._request.feature_map(run.origins())
         return Timed(space, limit, at_knots(plain, limit)) if limit else Timed(space, None)
 
-    def learn(self, timed: Timed, steps: Experience) -> Estimate:
-        env, features = self._env, self._features
+    def _learn(self, timed: Timed, steps: Experience) -> Estimate:
+        request = self._request
         if timed.limit:
-            env, features = gym.Env(), timed.knots
-            env.observation_space = timed.observation_space
-        return learn_from(Recipe(env, features=features, **self._options), [steps], steps.steps)
+            spaces: Env = gym.Env()
+            spaces.observation_space = timed.observation_space
+            request = request.changed(spaces, features=timed.knots)
+        return train(request, [steps], steps.steps)
 
 
 def _is_small(space: Space) -> bool:
     numeric = isinstance(space, (*ARRAY_SPACES, gym.spaces.Tuple, gym.spaces.Dict))
     return numeric and n_states(space) <= TABULAR_STATES
-
-
-def _in_vector_env(
-    env: Any,
-    policy: Any,
-    rules: Rules,
-    steps: int,
-    keep: Callable[[Experience], None],
-    advance: Callable[[float], None],
-) -> Played:
-    """Every episode that begins within `steps` is finished.
-
-    Stopping at once would cut an episode in each sub-environment, and most of them long ones.
-    """
-    totals: dict[int, float] = defaultdict(float)
-    returns: list[float] = []
-    taken = 0
-    for segment in follow(env, policy, steps=sys.maxsize, seed=rules.seed):
-        starts = np.flatnonzero(np.diff(segment.episode, prepend=-1))
-        sums = np.add.reduceat(rules.gamma**segment.age * segment.reward, starts)
-        for start, last, total in zip(starts, [*starts[1:] - 1, -1], sums, strict=True):
-            episode = segment.episode[start]
-            wanted = taken + start < steps or len(returns) + len(totals) < LEAST_EPISODES
-            if episode in totals or (wanted and segment.age[start] == 0):
-                totals[episode] += total
-                if segment.terminated[last] or segment.truncated[last]:
-                    returns.append(totals.pop(episode))
-        keep(segment)
-        advance(segment.steps)
-        taken += segment.steps
-        if (longest := int(segment.age.max()) + 1) >= max(PATIENCE, steps):
-            return Played(np.array(returns), taken, problem=endless(longest))
-        if taken >= steps and not totals and len(returns) >= LEAST_EPISODES:
-            break
-    return Played(np.array(returns), taken)

@@ -1,15 +1,16 @@
 """Observations with their step, so that any learner can give values under a time limit."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Tuple
 from scipy import sparse
 
 from sketch_pe.core.arrays import Indices
-from sketch_pe.core.rows import public_rows
+from sketch_pe.core.rows import PublicRows, public_rows
 from sketch_pe.core.spaces import Space, as_batch, limits, points
 from sketch_pe.features.base import Features
+from sketch_pe.sources.policies.base import Batch
 
 # A given feature map is repeated at so many steps, and at fewer if that would make too many.
 MOST_KNOTS, LEAST_KNOTS, MOST_FEATURES = 12, 3, 4096
@@ -25,7 +26,7 @@ class AtKnots:
         self.features, self.knots = features, knots
         self.n_features = features.n_features * len(knots)
 
-    def __call__(self, batch: Any) -> Any:
+    def __call__(self, batch: Batch) -> PublicRows:
         observations, steps = zip(*batch, strict=True)
         rows = self.features.encode(as_batch(self.features.space, list(observations)))
         plain = sparse.csr_array(public_rows(rows))
@@ -59,7 +60,7 @@ class Timed(NamedTuple):
         low, high = limits(self.space)
         return Box(np.append(low, 0), np.append(high, self.limit), dtype=np.float64)
 
-    def joined(self, batch: Any, steps: Indices) -> Any:
+    def joined(self, batch: Batch, steps: Indices) -> Batch:
         if self.limit is None:
             return batch
         if self.knots:

@@ -1,32 +1,37 @@
 """Learning the value of each state at each step, from the episodes that were played."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.signal import lfilter
 
-from sketch_pe.core.arrays import Indices
+from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.experience import Experience, picked
+from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import Space
 from sketch_pe.evaluation.episodic.timed import Timed
 from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.sources.policies.base import Batch
 
 # States' values are learned from the first so many steps, or numbers in their observations.
 MOST_STEPS, MOST_ENTRIES = 200_000, 2**24
 # Episodes are replayed at other times until there are about this many steps, and at least once.
 ENOUGH_STEPS, MOST_REPLAYS = 40_000, 16
-POOR_FIT = (
+POOR_FIT = Problem(
+    "calibration",
     "They explain the returns that followed worse than the mean return at each step does. Use "
-    "more steps, or other features."
+    "more steps, or other features.",
 )
 
 
-class Kept:
+class FirstSteps:
     """The first steps of a run, up to a bound on memory."""
 
-    def __init__(self, space: Any) -> None:
-        self._room = min(MOST_STEPS, MOST_ENTRIES // int(np.prod(space.shape or 1)))
+    def __init__(self, space: Space) -> None:
+        self._room = min(MOST_STEPS, MOST_ENTRIES // max(math.prod(space.shape or ()), 1))
         self._parts: list[Experience] = []
 
     def add(self, experience: Experience) -> None:
@@ -44,7 +49,7 @@ class StateValues(NamedTuple):
     estimate: Estimate
     timed: Timed
 
-    def predict(self, batch: Any, steps: Indices) -> Any:
+    def predict(self, batch: Batch, steps: Indices) -> Vector:
         return self.estimate.predict(self.timed.joined(batch, steps))
 
 
@@ -62,7 +67,7 @@ def learn_values(
     learn: Callable[[Experience], Estimate],
     gamma: float,
     seed: int,
-) -> tuple[StateValues, str | None]:
+) -> tuple[StateValues, list[Problem]]:
     """The values, and what is wrong with them.
 
     Most states are never seen at step 0, nor near the limit. But a step of an env is as good at one
@@ -71,13 +76,13 @@ def learn_values(
     """
     replays = int(np.clip(ENOUGH_STEPS // run.steps - 1, 1, MOST_REPLAYS)) if timed.limit else 0
     values = StateValues(learn(_replayed(run, timed, replays, seed)), timed)
-    misfit = _misfit(run, values, gamma)
-    if replays and misfit > 1.25:
+    ratio = _error_ratio(run, values, gamma)
+    if replays and ratio > 1.25:
         plain = StateValues(learn(_replayed(run, timed, 0, seed)), timed)
-        misfit, values = min(
-            (misfit, values), (_misfit(run, plain, gamma), plain), key=lambda each: each[0]
+        ratio, values = min(
+            (ratio, values), (_error_ratio(run, plain, gamma), plain), key=lambda each: each[0]
         )
-    return values, POOR_FIT if misfit > 4 else values.estimate.problem
+    return values, [POOR_FIT] if ratio > 4 else values.estimate.problems
 
 
 def _replayed(run: Experience, timed: Timed, replays: int, seed: int) -> Experience:
@@ -114,7 +119,7 @@ def _shifts(ages: Indices, limit: int, shape: tuple[int, int], seed: int) -> Ind
     return shifts
 
 
-def _misfit(run: Experience, values: StateValues, gamma: float) -> float:
+def _error_ratio(run: Experience, values: StateValues, gamma: float) -> float:
     """The mean squared error against the returns, over their variance at the same step."""
     finished = np.flatnonzero(np.isin(run.episode, run.episode[run.terminated | run.truncated]))
     steps = finished[np.argsort(run.episode[finished], kind="stable")]
@@ -127,6 +132,6 @@ def _misfit(run: Experience, values: StateValues, gamma: float) -> float:
     gaps = returns - np.bincount(ages, returns)[ages] / counts
     variance = np.mean(gaps[shared] ** 2 * counts[shared] / (counts[shared] - 1))
     errors = (values.predict(run.origins(steps), ages) - returns)[shared]
-    # Where returns hardly vary, a few percent of their size is still no misfit.
+    # Where returns hardly vary, a few percent of their size is still no error to speak of.
     allowed = variance + 0.05**2 * np.mean(returns**2)
     return float(np.mean(errors**2) / allowed) if allowed else 0.0

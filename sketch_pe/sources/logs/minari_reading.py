@@ -133,7 +133,8 @@ class MinariEpisodes:
         if not isinstance(space, Box):
             valid = (rows >= low) & (rows <= high) & (rows == np.floor(rows))
         shown = rows[:, 0] if isinstance(space, Discrete) else rows
-        weighting.require(valid.all(axis=1), "The action", shown, place, f"It must lie in {space}.")
+        inside = np.asarray(valid.all(axis=1))
+        weighting.require(inside, "The action", shown, place, f"It must lie in {space}.")
         return actions.reshape(-1, *space.shape).astype(space.dtype)
 
     def _probabilities(self, data: Any) -> Vector | None:

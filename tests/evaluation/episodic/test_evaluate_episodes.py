@@ -1,5 +1,6 @@
 """`evaluate(episodic=True)`."""
 
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import sketch_pe as spe
+from sketch_pe.evaluation.episodic import playing
 from tests.support.episodic_envs import Luck, Recall, Remembering, ShortOrLong, always
 from tests.support.small_envs import Corridor
 
@@ -86,6 +88,51 @@ def test_a_vector_env_finishes_the_episodes_that_it_counts(vector):
     result = spe.evaluate(vector([Longer] * 40), always(0), steps=10_240, agent="lstd", **EPISODIC)
     assert result.interval[0] < 200 < result.interval[1]
     assert result.steps > 10_240
+
+
+VECTORISERS = [
+    *(partial(gym.vector.SyncVectorEnv, autoreset_mode=mode) for mode in gym.vector.AutoresetMode),
+    DummyVecEnv,
+]
+
+
+@pytest.mark.parametrize("vector", VECTORISERS)
+def test_gamma_cuts_endless_episodes_in_a_vector_env_as_in_a_single_one(vector):
+    options = {"gamma": 0.5, "steps": 300, "agent": "lstd", **EPISODIC}
+    single = spe.evaluate(Corridor(), always(0), **options)
+    result = spe.evaluate(vector([Corridor] * 3), always(0), **options)
+    assert result.start_value == single.start_value == pytest.approx(2, abs=2e-4)
+    assert (result.episodes, result.steps, result.problem) == (24, 24 * 14, None)
+    assert result.value(0) == pytest.approx(2, abs=0.02)
+
+
+def test_a_vector_env_in_which_only_some_episodes_end_gives_the_mean_of_all():
+    class Trap(ShortOrLong):
+        def step(self, action):
+            return self.left, 1.0, self.left == 1, False, {}
+
+    env = gym.vector.SyncVectorEnv([Trap] * 4)
+    result = spe.evaluate(env, always(0), gamma=0.5, steps=6000, agent="lstd", **EPISODIC)
+    assert result.episodes > 300
+    assert result.start_value == pytest.approx((1 + 2) / 2, abs=0.08)
+
+
+def test_a_vector_env_that_never_ends_is_refused(monkeypatch):
+    monkeypatch.setattr(playing, "PATIENCE", 500)
+    with pytest.raises(ValueError, match="not ended after 500 steps"):
+        spe.evaluate(gym.vector.SyncVectorEnv([Corridor] * 2), always(0), steps=10, **EPISODIC)
+
+
+def test_an_action_space_that_takes_only_small_seeds_gets_them():
+    class Small(gym.spaces.Discrete):
+        def seed(self, seed=None):
+            np.random.RandomState(seed)
+            return super().seed(seed)
+
+    env = TimeLimit(Corridor(), 5)
+    env.action_space = Small(1)
+    result = spe.evaluate(env, always(0), steps=50, agent="lstd", **EPISODIC)
+    assert (result.start_value, result.curve) == (5, None)
 
 
 def test_a_policy_with_memory_has_a_return_but_no_state_values(tmp_path):

@@ -1,0 +1,107 @@
+"""Several policies in one env, which may carry something over from one episode to the next."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from gymnasium.utils.env_checker import data_equivalence
+
+from sketch_pe.core.pickling import CannotCopy, Pickled
+from sketch_pe.core.seeds import generator, seeded
+from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.comparison.workers import about
+from sketch_pe.evaluation.episodic.playing import Advance, Learn, Played, Player, Turn
+from sketch_pe.evaluation.request import Request
+from sketch_pe.sources.episodes import begin_episode
+from sketch_pe.sources.normalisers import normalisers_held
+from sketch_pe.sources.policies.base import Actor
+from sketch_pe.sources.policies.holdings import is_constant
+from sketch_pe.sources.rollout import rollout
+
+# A copy must repeat this many steps of an episode of the env itself.
+PROVING_STEPS = 200
+
+
+class Arena:
+    """Policies take turns at each episode, in a random order, so that no drift favours one.
+
+    That changes nothing where the seed fixes an episode. Where their starts show that it does not,
+    each policy moves to a copy of the env, if copies are true ones, and so meets the same starts.
+
+    Attributes:
+        actors: By name. Each acts in its own copy of the env, if there are copies.
+        follows_seed: False once the policies have had different starts from one seed.
+    """
+
+    def __init__(self, env: Env, actors: Mapping[str, Actor], request: Request) -> None:
+        self._env, self._request, self._order = env, request, generator(request.seed, "turns")
+        self.actors, self._envs = dict(actors), dict.fromkeys(actors, env)
+        self.follows_seed = True
+
+    def play(
+        self, turns: Mapping[str, Turn], learn: Mapping[str, Learn], advance: Advance
+    ) -> dict[str, Played]:
+        players = {
+            name: Player(
+                self._envs[name], self.actors[name], self._request, turn, learn.get(name), advance
+            )
+            for name, turn in turns.items()
+        }
+        with ExitStack() as stack:
+            for player in players.values():
+                stack.enter_context(player.ready())
+            going = list(players)
+            while going:
+                self._order.shuffle(going)
+                going = [name for name in going if _plays_on(name, players[name])]
+        played = {name: player.played() for name, player in players.items()}
+        if self.follows_seed and not _start_alike(list(players.values())):
+            self.follows_seed = False
+            if self._move_to_copies():
+                return self.play(turns, learn, lambda steps: None)
+        return played
+
+    def _move_to_copies(self) -> bool:
+        try:
+            copies = {name: self._copy(actor) for name, actor in self.actors.items()}
+            for actor in self.actors.values():
+                its_own = self._copy(actor)
+                if not data_equivalence(self._trace(self._env, actor), self._trace(*its_own), True):
+                    return False
+        except CannotCopy:
+            return False
+        for name, (env, actor) in copies.items():
+            self._envs[name], self.actors[name] = env, actor
+        return True
+
+    def _copy(self, actor: Actor) -> tuple[Env, Actor]:
+        """They are copied together, so that a policy which holds the env acts on the copy."""
+        copied: tuple[Env, Actor] = Pickled((self._env, actor), _is_shared).load()
+        return copied
+
+    def _trace(self, env: Env, actor: Actor) -> list[object]:
+        seed = self._request.seed
+        with normalisers_held(env), seeded(seed, env.action_space) as streams:
+            act, start = begin_episode(env, actor, streams, seed, 0)
+            first = copy.deepcopy(start)
+            run = rollout(env, act, start, PROVING_STEPS)
+        return [first, run.rewards, copy.deepcopy(run.observation)]
+
+
+def _plays_on(name: str, player: Player) -> bool:
+    try:
+        return player.play_next()
+    except ValueError:
+        with about(name):
+            raise
+
+
+def _start_alike(players: list[Player]) -> bool:
+    first, *others = (player.starts for player in players)
+    pairs = (pair for starts in others for pair in zip(first, starts, strict=False))
+    return all(data_equivalence(*pair, True) for pair in pairs)
+
+
+def _is_shared(part: object) -> bool:
+    # A copy of what closes itself when it is collected would close the original's resource.
+    return is_constant(part) or hasattr(type(part), "__del__")
