@@ -6,7 +6,6 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
-from gymnasium.vector import VectorObservationWrapper
 
 from sketch_pe.core.checks import count, require_memory
 from sketch_pe.core.experience import Experience, first_steps
@@ -18,8 +17,6 @@ from sketch_pe.envs.base import Env, as_members
 from sketch_pe.envs.simulation import Model, walk_kernel
 from sketch_pe.sources.env_kinds import (
     is_vector,
-    layers,
-    representative_env,
     single_action_space,
     single_space,
 )
@@ -92,17 +89,6 @@ def within(contexts: Contexts, pieces: Iterator[Piece]) -> Iterator[Piece]:
         if piece is None:
             return
         yield piece
-
-
-def require_raw_observations(env: Any, actor: Actor) -> None:
-    if is_vector(env) and isinstance(actor, BehaviourPolicy):
-        core = builtin(representative_env(env))
-        changed = any(isinstance(each, VectorObservationWrapper) for each in layers(env))
-        if actor.reads_env or changed or not core or core.observation_space != single_space(env):
-            raise ValueError(
-                "In a vector env, the behaviour policy needs the built-in env's raw observations. "
-                "Remove the wrappers that change them, or use a single env."
-            )
 
 
 def _salvaged(pieces: Iterator[Experience], recorder: Recorder) -> Iterator[Experience]:

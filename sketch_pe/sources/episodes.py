@@ -11,7 +11,7 @@ from sketch_pe.core.arrays import Mask
 from sketch_pe.core.experience import Experience, step_columns
 from sketch_pe.core.seeds import derive_seed, env_seed, seeded
 from sketch_pe.envs.base import Env
-from sketch_pe.sources.collect import contexts_of, entered, require_raw_observations
+from sketch_pe.sources.collect import contexts_of, entered
 from sketch_pe.sources.env_kinds import single_space
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor
@@ -51,7 +51,6 @@ class VectorEpisodes:
 
     def __init__(self, env: Any, actor: Actor, steps: int, horizon: int, seed: int) -> None:
         self._env, self._actor, self._seed = env, as_actor(actor, env, seed), seed
-        require_raw_observations(env, self._actor)
         self._budget, self._horizon = steps, horizon
         self._contexts = contexts_of(env, self._actor, seed)
         self.finished: list[Rollout] = []

@@ -13,7 +13,7 @@ from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.envs import time_limit
 from sketch_pe.sources import weighting
-from sketch_pe.sources.collect import collect, require_raw_observations
+from sketch_pe.sources.collect import collect
 from sketch_pe.sources.env_kinds import representative_env, single_action_space, single_space
 from sketch_pe.sources.observations import steps_that_fit
 from sketch_pe.sources.opening import DEFAULT_STEPS, actor_for, is_log, reader_of
@@ -126,7 +126,6 @@ class Source:
             raise ValueError(NEEDS_EPISODES)
         actor = self._seeded(actor, "target")
         weighting.require_unwatched(actor)
-        require_raw_observations(self.env, actor)
         return actor
 
     def _seeded(self, actor: Actor, role: str) -> Actor:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.checks import float_array
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.problems import Problem
@@ -15,9 +15,9 @@ from sketch_pe.core.spaces import Space
 from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor, Batch
-from sketch_pe.sources.policies.checking import SUM_TOLERANCE, Place, numbered, require
+from sketch_pe.sources.policies.checking import SUM_TOLERANCE, Place, require
 
-__all__ = ["SUM_TOLERANCE", "Place", "numbered", "require"]
+__all__ = ["SUM_TOLERANCE", "Place", "require"]
 
 
 class ActionProbabilities:
@@ -81,14 +81,6 @@ def require_unwatched(actor: Actor) -> None:
             "A built-in policy's probabilities need the env's raw observations. Remove the "
             "wrappers that change them, and pass any feature map as features=."
         )
-
-
-def probability_table(
-    role: str, policy: Actor, observations: Any, n: int, place: Place, or_more: bool = False
-) -> Matrix:
-    return policy.checked_probabilities(
-        observations, Discrete(n), place, role=role, open_ended=or_more
-    )
 
 
 def action_indices(

@@ -13,7 +13,6 @@ from torch.distributions import Categorical
 
 from sketch_pe.core.experience import Experience
 from sketch_pe.sources.collect import collect
-from sketch_pe.sources.following import follow
 from sketch_pe.sources.policies.adapting import as_actor
 from tests.sources.test_vector_envs import CONVENTIONS
 from tests.support.models import global_streams
@@ -26,7 +25,7 @@ UNEVEN = [partial(Walk, length=length) for length in (5, 2, 3)]
 
 
 def run(env, policy, steps=60, seed=0):
-    return Experience.concatenate(list(follow(env, policy, steps=steps, seed=seed)))
+    return Experience.concatenate(list(collect(env, policy, steps=steps, seed=seed)))
 
 
 class Net(nn.Module):
@@ -179,7 +178,7 @@ def test_copies_of_a_policy_with_memory_do_not_draw_alike():
         def __call__(self, observation):
             return int(self.rng.integers(2))
 
-    first, second = follow(CONVENTIONS["SB3"]([Walk] * 2), Tossing(), steps=80, seed=0)
+    first, second = collect(CONVENTIONS["SB3"]([Walk] * 2), Tossing(), steps=80, seed=0)
     draws = np.random.default_rng(0)
     assert_array_equal(
         np.c_[first.actions, second.actions].ravel(), [draws.integers(2) for _ in range(80)]
