@@ -59,6 +59,11 @@ class FunctionActor(Actor):
         self._seen: list[Observation] = []
         self._seen_enough = [False]
 
+    def set_memory(self, has_memory: bool) -> None:
+        self.has_memory = has_memory
+        self._resets = [resetter(self.unwrapped) if has_memory else None]
+        self._caller = Caller(self._action_space, resetter if has_memory else None)
+
     def __repr__(self) -> str:
         return repr(self.unwrapped)
 
@@ -163,11 +168,6 @@ class FunctionActor(Actor):
         other = copy.copy(self)
         other.set_memory(True)
         return other
-
-    def set_memory(self, has_memory: bool) -> None:
-        self.has_memory = has_memory
-        self._resets = [resetter(self.unwrapped) if has_memory else None]
-        self._caller = Caller(self._action_space, resetter if has_memory else None)
 
     def _require_no_memory(self, observations: Batch) -> None:
         """Made-up observations may have missed what it remembers, so it is tried on real ones."""
