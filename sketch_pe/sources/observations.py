@@ -30,13 +30,13 @@ def held_dtype(space: Space) -> np.dtype[Any]:
 
 
 def steps_that_fit(space: Space) -> int:
-    return max(BUFFER_BYTES // (_n_bytes(space) + STEP_BYTES), 1)
+    return max(BUFFER_BYTES // (held_bytes(space) + STEP_BYTES), 1)
 
 
-def _n_bytes(space: Space) -> int:
+def held_bytes(space: Space) -> int:
     if isinstance(space, ARRAY_SPACES):
         return prod(space.shape or ()) * held_dtype(space).itemsize
-    return sum(map(_n_bytes, subspaces(space).values()))
+    return sum(map(held_bytes, subspaces(space).values()))
 
 
 class ObservationCheck:

@@ -96,7 +96,7 @@ class VectorRecorder:
         if (
             type(reward) is ndarray and reward.shape == self._reward_shape
             and reward.dtype.kind in "fiu" and isfinite(np.vdot(reward, reward))
-            and terminated.dtype is BOOL is truncated.dtype
+            and terminated.dtype == truncated.dtype == BOOL
             and terminated.shape == truncated.shape == self._all.shape
             and self._check.passes(reached, len(reward))
         ):  # fmt: skip

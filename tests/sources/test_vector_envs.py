@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TransformReward
-from gymnasium.wrappers.vector import DictInfoToList
+from gymnasium.wrappers.vector import DictInfoToList, TransformObservation
 from numpy.testing import assert_allclose, assert_array_equal
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
@@ -102,6 +102,17 @@ def test_a_built_in_env_keeps_its_policy_gamma_and_features(mode):
     env.close()
     assert isinstance(result.features, spe.RBF)
     assert result.value([0.8, 0.8]) == pytest.approx(-7.27, abs=1.5)
+
+
+@pytest.mark.parametrize("mode", ["sync", "vector_entry_point"])
+def test_the_behaviour_policy_sees_through_a_vector_observation_wrapper(mode):
+    def make():
+        return gym.make_vec("sketch_pe/MountainCar-v0", 2, vectorization_mode=mode)
+
+    (plain,) = collect(make(), steps=200, seed=0)
+    (negated,) = collect(TransformObservation(make(), np.negative), steps=200, seed=0)
+    assert_array_equal(negated.actions, plain.actions)
+    assert_array_equal(negated.observations, -plain.observations)
 
 
 def test_an_async_env_keeps_its_options():

@@ -1,6 +1,5 @@
 """Learning the value of each state at each step, from the episodes that were played."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,10 +13,11 @@ from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space
 from sketch_pe.evaluation.episodic.timed import Timed
 from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.sources.observations import held_bytes
 from sketch_pe.sources.policies.base import Batch
 
-# States' values are learned from the first so many steps, or numbers in their observations.
-MOST_STEPS, MOST_ENTRIES = 200_000, 2**24
+# States' values are learned from the first so many steps, or bytes of their observations.
+MOST_STEPS, MOST_BYTES = 200_000, 2**27
 # Episodes are replayed at other times until there are about this many steps, and at least once.
 ENOUGH_STEPS, MOST_REPLAYS = 40_000, 16
 POOR_FIT = Problem(
@@ -31,7 +31,7 @@ class FirstSteps:
     """The first steps of a run, up to a bound on memory."""
 
     def __init__(self, space: Space) -> None:
-        self._room = min(MOST_STEPS, MOST_ENTRIES // max(math.prod(space.shape or ()), 1))
+        self._room = min(MOST_STEPS, MOST_BYTES // max(held_bytes(space), 1))
         self._parts: list[Experience] = []
 
     def add(self, experience: Experience) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.sources.env_kinds import (
     is_instance,
-    representative_env,
     single_action_space,
     single_space,
 )
@@ -25,9 +24,9 @@ def as_actor(policy: object, env: Any, seed: int | None, *, check: bool = True) 
     Without `check`, the env's spaces are only a guess, and need not be the policy's.
     """
     if policy is None:
-        policy = behaviour_policy(representative_env(env))
+        policy = behaviour_policy(env)
     elif isinstance(policy, BehaviourPolicy):
-        policy = policy.acting_in(representative_env(env))
+        policy = policy.acting_in(env)
     elif not isinstance(policy, Actor):
         policy = _adapted(policy, env)
     if check:

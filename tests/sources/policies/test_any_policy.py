@@ -178,11 +178,9 @@ def test_copies_of_a_policy_with_memory_do_not_draw_alike():
         def __call__(self, observation):
             return int(self.rng.integers(2))
 
-    first, second = collect(CONVENTIONS["SB3"]([Walk] * 2), Tossing(), steps=80, seed=0)
+    (run,) = collect(CONVENTIONS["SB3"]([Walk] * 2), Tossing(), steps=80, seed=0)
     draws = np.random.default_rng(0)
-    assert_array_equal(
-        np.c_[first.actions, second.actions].ravel(), [draws.integers(2) for _ in range(80)]
-    )
+    assert_array_equal(run.actions.reshape(2, -1).T.ravel(), [draws.integers(2) for _ in range(80)])
 
 
 def test_the_steps_before_an_error_can_be_salvaged():
