@@ -97,10 +97,6 @@ class Caller:
         shape = len(observations), *(self._space.shape or ())
         return actions.reshape(shape).astype(self._space.dtype)
 
-    @staticmethod
-    def without_tensors(output: Any) -> Any:
-        return without_tensors(output)
-
     def _for_env(self, output: Any, is_batch: bool = False) -> Any:
         action = output if type(output) is np.ndarray else without_tensors(output)
         if (is_batch or action is not output) and isinstance(self._space, ARRAY_SPACES):

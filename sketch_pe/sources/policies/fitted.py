@@ -35,7 +35,7 @@ class GreedyPolicy(Actor):
     def __init__(self, features: Features, weights: Matrix, tried: Mask, start: int) -> None:
         """`tried` marks the actions that the samples held, and `start` is the first action."""
         self.features, self.weights, self._tried = features, weights, tried
-        self.first_action = self._start = start
+        self.first_action = start
         # Nothing is known of an untried action, and its Q of 0 would beat any negative value.
         self._barred = np.where(tried, 0.0, -np.inf)
 

@@ -16,8 +16,9 @@ from sketch_pe.core.seeds import seeded
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.types import Observation
 from sketch_pe.sources.policies.base import NEEDS_EPISODES, Actor, Batch, Envs, count_envs
+from sketch_pe.sources.policies.callables import PolicyCopier, UserCallable
 from sketch_pe.sources.policies.calling import Caller, private_copy, without_tensors
-from sketch_pe.sources.policies.holdings import Holdings, PolicyCopier, UserCallable
+from sketch_pe.sources.policies.holdings import Holdings
 from sketch_pe.sources.policies.memory import Trials, own_reset, resetter
 from sketch_pe.sources.policies.probes import probes
 

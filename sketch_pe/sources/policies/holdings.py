@@ -1,13 +1,11 @@
 """What a user's callable holds: torch modules to put in eval mode, and state to copy."""
 
-import copy
 import dis
 import functools
-import inspect
 import io
+import os
 import sys
 import sysconfig
-import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -18,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from sketch_pe.core.pickling import CannotCopy, Pickled, generators_in, is_generator
+from sketch_pe.core.pickling import CannotCopy, Pickled, generators_in, is_generator, parts_of
 from sketch_pe.core.seeds import seeded
 from sketch_pe.sources.env_kinds import is_instance, is_vector
 from sketch_pe.sources.policies.base import Actor
@@ -35,7 +33,7 @@ CONNECTIONS = frozenset(
 )
 LIBRARIES = (
     *(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[2]) + "/",
+    f"{Path(__file__).parents[2]}{os.sep}",
     "<frozen",
 )
 UNSET = object()
@@ -81,6 +79,7 @@ class Holdings:
         self.is_isolated = True
         self._seen: dict[object, object] = {}
         self._names: set[str] = set()
+        self._shared: set[int] = set()
         parts = [function]
         while parts:
             parts = [further for part in self._new(parts) for further in self._note(part)]
@@ -114,6 +113,8 @@ class Holdings:
         elif isinstance(part, gym.Space):
             yield from (part.np_random, *generators_in(part))
         elif isinstance(part, gym.Env):
+            held = parts_of(part, lambda each: is_large(each) or is_constant(each))
+            yield from (each for each in held if is_generator(each) or is_module(each))
             spaces = (getattr(part, name, None) for name in ("action_space", "observation_space"))
             yield from (part.np_random, *spaces)
         elif is_vector(part):
@@ -136,8 +137,12 @@ class Holdings:
             callable(part) and "__wrapped__" in getattr(part, "__dict__", ())
         ):
             yield part.__wrapped__
-        elif _is_connection(part) or (isinstance(part, Iterator) and not _is_output(part)):
+        elif _is_connection(part) or (isinstance(part, Iterator) and not is_output(part)):
             self.is_isolated = False
+        elif _is_users(sys.modules.get(type(part).__module__)) and not is_large(part):
+            # It cannot be copied whole, but its attributes can.
+            if hasattr(part, "__dict__") and not (isinstance(part, Actor) or is_module(part)):
+                yield from (type(part), self._keep(Variable(part, "__dict__")))
 
     def _note_function(self, function: FunctionType) -> Iterator[object]:
         is_users = not function.__code__.co_filename.startswith(LIBRARIES)
@@ -168,93 +173,6 @@ class Holdings:
         return value
 
 
-class UserCallable:
-    """A user's callable, or a copy of one. Call `function` only inside this context.
-
-    There its torch modules are in eval mode, and a copy has its own values of the variables.
-    """
-
-    # The modes and variables that are switched belong to every thread.
-    _lock = threading.RLock()
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        modules: "list[Module] | None" = None,
-        values: list[tuple[Variable, object]] | None = None,
-    ) -> None:
-        self.function, self.values = function, values or []
-        if modules is None:
-            modules = Holdings(function).modules if "torch" in sys.modules else []
-        layers = {id(layer): layer for module in modules for layer in module.modules()}
-        self._training = [each for each in layers.values() if getattr(each, "training", False)]
-        self._switches = [_mode_switch(layer) for layer in self._training]
-        self._modules = modules
-        self.needs_context = bool(self._training or self.values)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        # Where it is loaded, its globals may be other objects, so the modules are sought again.
-        return UserCallable, (self.function, None if self._training else [], self.values)
-
-    def __enter__(self) -> Callable[..., Any]:
-        self._lock.acquire()
-        self._switch(training=False)
-        return self.function
-
-    def __exit__(self, *error: object) -> None:
-        try:
-            self._switch(training=True)
-        finally:
-            self._lock.release()
-
-    def _switch(self, training: bool) -> None:
-        for switch in self._switches:
-            switch(training)
-        if self.values:
-            self.values = [(variable, variable.swap(value)) for variable, value in self.values]
-
-
-class PolicyCopier:
-    """Makes copies of a callable that have their own state, and share its weights and generators.
-
-    A `trial` copy writes to no open file, and has its own copies of our policies.
-
-    Raises:
-        CannotCopy: If it cannot be pickled.
-    """
-
-    def __init__(self, function: Callable[..., Any], holdings: Holdings, *, trial: bool) -> None:
-        self._holdings, self._trial = holdings, trial
-        values = [variable.get() for variable in holdings.variables]
-        self._pickled = pickled((function, holdings.modules, values), self.shares)
-
-    def shares(self, part: object) -> bool:
-        if isinstance(part, Actor):
-            return self._trial or not part.has_memory
-        return is_shared(part)
-
-    def __call__(self) -> tuple[UserCallable, list[Any]]:
-        """A copy, and the parts that it has in place of those that were not pickled."""
-        parts = ((part, self._stand_in(part)) for part in self._pickled.shared)
-        stand_ins = {id(part): own for part, own in parts if own is not part}
-        function, modules, values = self._pickled.load(stand_ins)
-        variables = list(zip(self._holdings.variables, values, strict=True))
-        # It may still reach some of the original's modules, as through its class.
-        duplicate = UserCallable(function, modules + self._holdings.modules, variables)
-        return duplicate, list(stand_ins.values())
-
-    def _stand_in(self, part: object) -> object:
-        if is_large(part):
-            return copy.copy(part)
-        if _is_scripted(part):
-            return copy.deepcopy(part)
-        if self._trial and isinstance(part, Actor):
-            return part.seeded(0)
-        if self._trial and _is_output(part):
-            return io.StringIO() if isinstance(part, io.TextIOBase) else io.BytesIO()
-        return part
-
-
 def pickled(thing: object, shared: Callable[[object], bool]) -> Pickled:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -282,7 +200,7 @@ def is_shared(part: Any) -> bool:
         return False
     if is_generator(part) or isinstance(part, seeded | gym.Env | gym.Space) or is_vector(part):
         return True
-    if _is_scripted(part):
+    if is_scripted(part):
         return True
     # A copy of what closes itself when it is collected would close the original's resource.
     if is_constant(part) or hasattr(type(part), "__del__") or _is_connection(part):
@@ -300,7 +218,7 @@ def is_large(part: object) -> bool:
     return isinstance(part, dict | list | set | deque) and len(part) > LARGE_LENGTH
 
 
-def _is_scripted(part: object) -> bool:
+def is_scripted(part: object) -> bool:
     return is_instance(part, "torch.jit", "ScriptModule")
 
 
@@ -308,7 +226,7 @@ def _is_connection(part: object) -> bool:
     return str(type(part).__module__).partition(".")[0] in CONNECTIONS
 
 
-def _is_output(part: object) -> bool:
+def is_output(part: object) -> bool:
     return isinstance(part, io.IOBase) and not part.closed and part.writable()
 
 
@@ -329,22 +247,3 @@ def _names_in(code: CodeType) -> tuple[set[str], set[str], set[str]]:
             for names, more in zip(found, _names_in(inner), strict=True):
                 names |= more
     return found
-
-
-def _mode_switch(layer: "Module") -> Callable[[bool], object]:
-    """`layer.train`, less its walk through the children, which would cost more than a step."""
-    if "training" not in vars(layer):
-        return functools.partial(setattr, layer, "training")
-    train = type(layer).train
-    overrides = train is not sys.modules["torch.nn"].Module.train
-    if overrides and list(inspect.signature(train).parameters)[1:] == ["mode"]:
-        return functools.partial(_own_switch, layer)
-    return functools.partial(vars(layer).__setitem__, "training")
-
-
-def _own_switch(layer: "Module", training: bool) -> None:
-    """Its children are switched one by one, so that one that was in eval mode stays in it."""
-    children = [(each, each.training) for each in layer.modules() if each is not layer]
-    layer.train(training)
-    for child, mode in children:
-        child.training = mode

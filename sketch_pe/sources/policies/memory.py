@@ -23,8 +23,9 @@ from sketch_pe.core.seeds import seeded
 from sketch_pe.core.spaces import Space
 from sketch_pe.sources.env_kinds import is_vector
 from sketch_pe.sources.policies.base import Actor, Batch
+from sketch_pe.sources.policies.callables import PolicyCopier
 from sketch_pe.sources.policies.calling import Caller
-from sketch_pe.sources.policies.holdings import Holdings, PolicyCopier, is_large
+from sketch_pe.sources.policies.holdings import Holdings, is_large
 
 # The lengths of the pairs of runs that are compared. The last finds memory that is slow to show.
 RUN_LENGTHS = (24, 24, 24, 300)

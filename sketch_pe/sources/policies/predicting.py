@@ -13,9 +13,9 @@ from sketch_pe.core.seeds import seeded
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.types import Observation
 from sketch_pe.sources.policies.base import Batch
+from sketch_pe.sources.policies.callables import UserCallable
 from sketch_pe.sources.policies.calling import stacked, without_tensors
 from sketch_pe.sources.policies.function import FunctionActor
-from sketch_pe.sources.policies.holdings import UserCallable
 from sketch_pe.sources.policies.memory import own_reset
 
 

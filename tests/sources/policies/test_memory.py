@@ -100,6 +100,11 @@ def in_a_cell():
     return policy
 
 
+class Finalised(Lagging):
+    def __del__(self):
+        """It might close a file, so no second object may be made."""
+
+
 def with_a_lock():
     policy = Lagging()
     policy.lock = threading.Lock()
@@ -130,6 +135,7 @@ REMEMBERING = {
     "bound method": lambda: Lagging().act,
     "method whose owner resets": lambda: Latching().act,
     "partial": lambda: partial(Lagging().act, threshold=0.5),
+    "finaliser": Finalised,
     "lock": with_a_lock,
     "long list": in_a_long_list,
     "global": lambda: in_a_global,
@@ -248,6 +254,17 @@ def test_trials_leave_no_trace_in_counters_files_or_generators(tmp_path):
     assert len(seen) == CALLS - calls == len((tmp_path / "log").read_text().splitlines()) == 50
     RNG.bit_generator.state = state
     assert env.actions == [RNG.integers(2) for _ in range(50)]
+
+
+def test_trials_leave_a_generator_of_the_envs_as_it_was():
+    class Advising(Recall):
+        def advice(self, x):
+            return int(self.coin.integers(2))
+
+    env, coin = Advising(), np.random.default_rng(0)
+    env.coin = np.random.default_rng(0)
+    spe.evaluate(env, env.advice, gamma=0.9, steps=30, agent="td", seed=0)
+    assert env.actions == [coin.integers(2) for _ in range(30)]
 
 
 def caching():
