@@ -139,10 +139,9 @@ class Holdings:
             yield part.__wrapped__
         elif _is_connection(part) or (isinstance(part, Iterator) and not is_output(part)):
             self.is_isolated = False
-        elif _is_users(sys.modules.get(type(part).__module__)) and not is_large(part):
+        elif _is_users_object(part):
             # It cannot be copied whole, but its attributes can.
-            if hasattr(part, "__dict__") and not (isinstance(part, Actor) or is_module(part)):
-                yield from (type(part), self._keep(Variable(part, "__dict__")))
+            yield from (type(part), self._keep(Variable(part, "__dict__")))
 
     def _note_function(self, function: FunctionType) -> Iterator[object]:
         is_users = not function.__code__.co_filename.startswith(LIBRARIES)
@@ -233,6 +232,12 @@ def is_output(part: object) -> bool:
 def _is_users(module: ModuleType | None) -> bool:
     path = getattr(module, "__file__", None)
     return not path.startswith(LIBRARIES) if path else module is sys.modules.get("__main__")
+
+
+def _is_users_object(part: object) -> bool:
+    has_own_copy = isinstance(part, Actor) or is_module(part) or is_large(part)
+    is_users = _is_users(sys.modules.get(type(part).__module__))
+    return is_users and hasattr(part, "__dict__") and not has_own_copy
 
 
 @functools.lru_cache(1024)

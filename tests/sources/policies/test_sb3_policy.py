@@ -12,7 +12,10 @@ from stable_baselines3 import PPO
 import sketch_pe as spe
 from sketch_pe import sb3
 from sketch_pe.sources.policies.sb3 import mlp
-from sketch_pe.sources.policies.sb3.networks import Compiled
+from sketch_pe.sources.policies.sb3.acting import ModelPolicy
+from sketch_pe.sources.policies.sb3.families import family_of
+from sketch_pe.sources.policies.sb3.inputs import Inputs
+from sketch_pe.sources.policies.sb3.networks import Compiled, network
 from tests.support.models import (
     RECIPES,
     as_seen,
@@ -34,7 +37,9 @@ def test_deterministic_actions_are_those_of_predict(name):
         model(name).predict(as_seen(name, each), None, None, True)[0] for each in observations
     ]
 
-    assert isinstance(policy._network, Compiled) == (name not in IN_TORCH)
+    assert isinstance(policy, ModelPolicy)
+    actor = network(family_of(model(name)), Inputs(model(name), None))
+    assert isinstance(actor, Compiled) == (name not in IN_TORCH)
     assert_allclose(policy.actions(observations), expected, atol=2e-5)
     assert_allclose([policy(each) for each in observations], expected, atol=2e-5)
     assert all(env_for(name).action_space.contains(policy(each)) for each in observations)
