@@ -1,12 +1,13 @@
 """`sketch-pe compare`."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import gymnasium as gym
 import typer
 from typer import Option
 
@@ -16,7 +17,11 @@ from sketch_pe.core.outputs import staging
 from sketch_pe.core.tables import write_csv
 
 if TYPE_CHECKING:
+    from minari import MinariDataset
+
+    from sketch_pe.envs.base import Env
     from sketch_pe.evaluation.comparison.results import Comparison
+    from sketch_pe.sources.logs.log import Log
     from sketch_pe.sources.policies.base import Actor
 
 Column = Annotated[str | None, Option(help="A log's column.")]
@@ -114,10 +119,8 @@ def compare(
         raise typer.Exit(1)
 
 
-def _log(name: str, columns: dict[str, Any]) -> Any:
+def _log(name: str, columns: Mapping[str, str | list[str] | None]) -> "Log | MinariDataset | None":
     """The log that is named, or None for an env, after which a folder may well be called."""
-    import gymnasium as gym
-
     from sketch_pe.sources.logs.opening import open_log
 
     path = Path(name).expanduser()
@@ -127,16 +130,14 @@ def _log(name: str, columns: dict[str, Any]) -> Any:
     return open_log(path, **columns) if is_file or any(columns.values()) else None
 
 
-def _spaces_of(log: Any) -> Any:
+def _spaces_of(log: "Log | MinariDataset") -> "Env":
     """An env that is never stepped, for a model's statistics to be loaded into."""
-    import gymnasium as gym
-
-    env: Any = gym.Env()
+    env: Env = gym.Env()
     env.observation_space, env.action_space = log.observation_space, log.action_space
     return env
 
 
-def _baseline(env: Any, alone: bool) -> dict[str, Any]:
+def _baseline(env: "Env", alone: bool) -> "loading.Named":
     from sketch_pe.envs import builtin
     from sketch_pe.sources.policies.uniform import RandomPolicy
 

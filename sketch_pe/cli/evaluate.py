@@ -1,8 +1,7 @@
 """`sketch-pe evaluate`."""
 
-import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -23,6 +22,7 @@ from sketch_pe.core.tables import figure, write_csv
 
 if TYPE_CHECKING:
     from sketch_pe.experiments.trial import Attempt, Trial
+    from sketch_pe.features.base import Features
 
 # A tenth of the oracle's own default, which would take half a minute of two cores on Acrobot.
 BUILTIN_STATES, BUILTIN_ROLLOUTS = 1_000, 200
@@ -74,8 +74,9 @@ def evaluate(
             raise ValueError(f"Give one policy, not {len(given)}, or use `sketch-pe compare`.")
         usual = {"behaviour": None} if builtin(env) else {"random": RandomPolicy(env.action_space)}
         ((name, actor),) = (given or usual).items()
-        options: dict[str, Any] = {"features": features, "steps": steps, "k": k, "gamma": gamma}
-        trial = Trial(env, actor, agent, seed=seed, **options)
+        trial = Trial(
+            env, actor, agent, features=features, steps=steps, k=k, gamma=gamma, seed=seed
+        )
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
         if actor is None:
@@ -86,21 +87,18 @@ def evaluate(
         if as_json:
             print_json(summary)
         else:
-            _print_summary(summary)
+            _print_summary(f"{env_id}, {name} policy", trial)
         if out is not None:
-            _write_files(out, trial, summary | {"k": k})
-    for attempt in trial.attempts:
-        if attempt.problem:
-            complain(
-                "Warning" if attempt.estimate else "Error", f"{attempt.agent}: {attempt.problem}"
-            )
+            _write_files(out, env_id, trial, summary | {"k": k})
+    for learner, _, estimate, problem in trial.attempts:
+        if problem:
+            complain("Warning" if estimate else "Error", f"{learner}: {problem}")
     if any(attempt.estimate is None for attempt in trial.attempts):
         raise typer.Exit(1)
 
 
-def _summary(trial: "Trial") -> dict[str, Any]:
+def _summary(trial: "Trial") -> dict[str, object]:
     truth = trial.truth
-    stderr = math.sqrt((truth.stderr**2).mean())
     return {
         "gamma": trial.gamma,
         "steps": trial.steps,
@@ -110,67 +108,64 @@ def _summary(trial: "Trial") -> dict[str, Any]:
         "truth": {
             "n_states": len(truth.values),
             "n_rollouts": int(truth.n_rollouts),
-            "spread": float(truth.values.std()),
-            "stderr": None if math.isnan(stderr) else stderr,
+            "spread": trial.spread,
+            "stderr": trial.noise,
         },
         "results": [_result(attempt) for attempt in trial.attempts],
     }
 
 
-def _result(attempt: "Attempt") -> dict[str, Any]:
+def _result(attempt: "Attempt") -> dict[str, object]:
     agent, curve, estimate, problem = attempt
-    result: dict[str, Any] = {"agent": agent, "rmse": curve.errors[-1] if estimate else None}
-    result |= {name: getattr(estimate, name, None) for name in ("start_value", "interval")}
-    result |= {"seconds": curve.seconds, "problem": problem}
-    if estimate and hasattr(estimate, "choice"):
-        tuned: Any = estimate
+    result: dict[str, object] = {
+        "agent": agent,
+        "rmse": curve.errors[-1] if estimate else None,
+        "start_value": estimate.start_value if estimate else None,
+        "interval": estimate.interval if estimate else None,
+        "seconds": curve.seconds,
+        "problem": problem,
+    }
+    if tuned := attempt.tuned:
         result |= {"choice": tuned.choice._asdict(), "held_out_error": tuned.held_out_error}
-        result |= {"features": tuned.features.kind, "n_features": tuned.features.n_features}
+        features = tuned.fits[0].values.features
+        result |= {"features": features.kind, "n_features": features.n_features}
     return result
 
 
-def _print_summary(summary: dict[str, Any]) -> None:
-    truth, results = summary["truth"], summary["results"]
-    heading = f"{summary['env']}, {summary['policy']} policy, gamma {summary['gamma']:g}"
-    is_shared = not all("choice" in each for each in results)
-    print(f"{heading}: {summary['steps']:,} steps" + f" on {_features(summary)}" * is_shared)
+def _print_summary(subject: str, trial: "Trial") -> None:
+    truth, attempts = trial.truth, trial.attempts
+    shared = "" if all(each.tuned for each in attempts) else f" on {_described(trial.features)}"
+    print(f"{subject}, gamma {trial.gamma:g}: {trial.steps:,} steps{shared}")
     columns = ["Agent", "Start value", "95% interval", "RMSE", "/ spread", "µs a step"]
-    print_table(columns, [_row(each, truth["spread"], summary["steps"]) for each in results])
-    for result in results:
-        if "choice" in result:
-            _print_tuning(result)
-    if any(each["problem"] and each["rmse"] is not None for each in results):
+    print_table(columns, [_row(each, trial) for each in attempts])
+    for tuned in filter(None, (each.tuned for each in attempts)):
+        print(f"auto chose {tuned.choice}")
+        if tuned.held_out_error is not None:
+            features, error = tuned.fits[0].values.features, figure(tuned.held_out_error)
+            print(f"On {_described(features)}, its error against held-out returns is {error}")
+    if any(each.problem and each.estimate for each in attempts):
         print("! Not to be trusted: see the warning.")
-    method = f"{truth['n_rollouts']:,} rollouts each" if truth["n_rollouts"] else "exact"
-    if truth["stderr"]:
-        method += f", standard error {figure(truth['stderr'])}"
-    print(f"True values: {truth['n_states']:,} states, spread {figure(truth['spread'])}, {method}")
+    method = f"{truth.n_rollouts:,} rollouts each" if truth.n_rollouts else "exact"
+    if trial.noise:
+        method += f", standard error {figure(trial.noise)}"
+    print(f"True values: {len(truth.values):,} states, spread {figure(trial.spread)}, {method}")
 
 
-def _features(described: dict[str, Any]) -> str:
-    return f"{described['n_features']:,} {described['features']} features"
+def _described(features: "Features") -> str:
+    return f"{features.n_features:,} {features.kind} features"
 
 
-def _print_tuning(result: dict[str, Any]) -> None:
-    from sketch_pe.evaluation.tuning.result import Choice
-
-    print(f"{result['agent']} chose {Choice(**result['choice'])}")
-    if result["held_out_error"] is not None:
-        error = figure(result["held_out_error"])
-        print(f"On {_features(result)}, its error against held-out returns is {error}")
-
-
-def _row(result: dict[str, Any], spread: float, steps: int) -> list[str]:
-    rmse, name = result["rmse"], result["agent"]
-    if rmse is None:
+def _row(attempt: "Attempt", trial: "Trial") -> list[str]:
+    name, curve, estimate, problem = attempt
+    if estimate is None:
         return [name, "diverged", "", "", "", ""]
-    start = value_cells(result["start_value"], result["interval"])
-    errors = figure(rmse), f"{rmse / spread:.3f}" if spread else ""
-    microseconds = figure(1e6 * result["seconds"] / steps)
-    return [f"{name} !" if result["problem"] else name, *start, *errors, microseconds]
+    start, rmse = value_cells(estimate.start_value, estimate.interval), curve.errors[-1]
+    errors = figure(rmse), f"{rmse / trial.spread:.3f}" if trial.spread else ""
+    microseconds = figure(1e6 * curve.seconds / trial.steps)
+    return [f"{name} !" if problem else name, *start, *errors, microseconds]
 
 
-def _write_files(out: Path, trial: "Trial", summary: dict[str, Any]) -> None:
+def _write_files(out: Path, env_id: str, trial: "Trial", summary: dict[str, object]) -> None:
     from sketch_pe.core.plotting import save_figure
     from sketch_pe.experiments.trial_plot import plot_trial
 
@@ -181,6 +176,6 @@ def _write_files(out: Path, trial: "Trial", summary: dict[str, Any]) -> None:
     ]
     with staging(out) as stage:
         write_csv(stage / "curves.csv", ["agent", "steps", "rmse"], rows)
-        save_figure(plot_trial(summary["env"], trial), stage / "evaluation.png")
+        save_figure(plot_trial(env_id, trial), stage / "evaluation.png")
         # The results hold timings, which never repeat.
         publish(stage, summary | {"results": rows})

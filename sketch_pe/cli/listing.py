@@ -36,10 +36,11 @@ def listing(
 
 
 def _describe_env(env_id: str) -> dict[str, Any]:
-    from sketch_pe.envs import make_env
+    from sketch_pe.envs import builtin, make_env
 
     with make_env(env_id) as env:
-        core: Any = env.unwrapped
+        core = builtin(env)
+    assert core is not None
     return {"name": env_id, "gamma": core.gamma, "features": list(core.feature_presets)}
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast
 
 import gymnasium as gym
 from typer import Argument, Option
@@ -15,7 +15,11 @@ from sketch_pe.cli.output import note
 from sketch_pe.core.naming import named_env, named_object, search_current_folder
 
 if TYPE_CHECKING:
+    from sketch_pe.core.types import PolicyLike
     from sketch_pe.envs.base import Env
+
+# Policies by name. None is a built-in env's own.
+Named: TypeAlias = dict[str, "PolicyLike | None"]
 
 PICKLE = "Loading runs pickle, so give only files that you trust."
 ENV_HELP = "A Gymnasium env id, module:id, or module:name for an env's class or maker."
@@ -71,14 +75,14 @@ def open_env(name: str) -> "Env":
 
 
 def named_policies(
-    env: Any,
+    env: "Env",
     models: list[str] | None,
     statistics: list[str] | None,
     policies: list[str] | None,
     deterministic: bool,
-) -> dict[str, Any]:
+) -> Named:
     """Each --policy and then each --model, by name. Of `env`, only the spaces are used."""
-    loaded: dict[str, Any] = {}
+    loaded: Named = {}
     for name in (each for text in policies or [] for each in _matches(text)):
         add_policy(loaded, name, _own_policy(name))
     for path, given in _model_files(models or [], statistics or []):
@@ -86,7 +90,7 @@ def named_policies(
     return loaded
 
 
-def add_policy(policies: dict[str, Any], name: str, policy: Any) -> None:
+def add_policy(policies: Named, name: str, policy: "PolicyLike | None") -> None:
     if name in policies:
         raise ValueError(f"Two policies would be called {name!r}. Leave one out, or rename a file.")
     policies[name] = policy
@@ -118,7 +122,7 @@ def _model_files(models: list[str], statistics: list[str]) -> Iterator[tuple[str
         raise ValueError(f"--vec-normalize {statistics[-1]} has no --model to go with. Add one.")
     for pattern, scaling in zip_longest(models, statistics):
         paths = _models(pattern)
-        given: list[Any] = _matches(scaling) if scaling else [None]
+        given: list[str | None] = [*_matches(scaling)] if scaling else [None]
         if len(given) not in (1, len(paths)):
             raise ValueError(
                 f"{pattern!r} matches {len(paths)} files, but {scaling!r} matches {len(given)}. "
@@ -127,7 +131,7 @@ def _model_files(models: list[str], statistics: list[str]) -> Iterator[tuple[str
         yield from zip(paths, given * len(paths), strict=False)
 
 
-def _own_policy(name: str) -> Any:
+def _own_policy(name: str) -> "PolicyLike":
     from sketch_pe.evaluation.storage import load
     from sketch_pe.sources.policies.base import Actor
 
@@ -137,7 +141,7 @@ def _own_policy(name: str) -> Any:
             raise ValueError(
                 f"{name} is a class. Make a policy of it in that module, and name that."
             )
-        return found
+        return cast("PolicyLike", found)
     if name.endswith(".zip"):
         raise ValueError(f"{name} looks like an SB3 model. Give it with --model.")
     if not (name.endswith(".npz") or Path(name).is_file()):
@@ -154,7 +158,7 @@ def _own_policy(name: str) -> Any:
     return loaded
 
 
-def _saved_model(path: Path, given: str | None, env: Any, deterministic: bool) -> Any:
+def _saved_model(path: Path, given: str | None, env: "Env", deterministic: bool) -> "PolicyLike":
     from sketch_pe.sb3 import policy, training
 
     search_current_folder()  # A model's file may name the user's own network classes.

@@ -1,5 +1,6 @@
 """Several learners on one trajectory, scored against the oracle: the work of the command line."""
 
+import math
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from sketch_pe.evaluation.curve import CURVE_POINTS, Curve, curve_steps
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.request import AGENT_NAMES, AUTO, Request
 from sketch_pe.evaluation.trainer import Trainer, train
+from sketch_pe.evaluation.tuning.result import TunedEstimate
 from sketch_pe.evaluation.tuning.search import LEAST_STEPS
 from sketch_pe.oracle.routing import true_values
 from sketch_pe.oracle.truth import TrueValues
@@ -30,6 +32,10 @@ class Attempt(NamedTuple):
     curve: Curve
     estimate: Estimate | None
     problem: str | None
+
+    @property
+    def tuned(self) -> TunedEstimate | None:
+        return self.estimate if isinstance(self.estimate, TunedEstimate) else None
 
 
 class Trial:
@@ -78,6 +84,17 @@ class Trial:
                 self.attempts.append(Attempt(name, curve, estimate, estimate.problem))
             except DivergenceError as error:
                 self.attempts.append(Attempt(name, curve, None, str(error)))
+
+    @property
+    def spread(self) -> float:
+        """The error of predicting the true values' mean."""
+        return float(self.truth.values.std())
+
+    @property
+    def noise(self) -> float | None:
+        """The true values' own standard error. One rollout from each state gives none."""
+        stderr = math.sqrt((self.truth.stderr**2).mean())
+        return None if math.isnan(stderr) else stderr
 
     def true_values(self, **options: Any) -> TrueValues:
         return true_values(

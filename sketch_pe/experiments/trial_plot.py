@@ -1,10 +1,9 @@
 """The picture of `sketch-pe evaluate`: learning curves, and learned values beside the true ones."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium.spaces import Box
 from matplotlib.axes import Axes
+from matplotlib.collections import Collection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
@@ -29,8 +28,8 @@ def plot_trial(title: str, trial: Trial) -> Figure:
     figure.suptitle(plain(f"{title}: {trial.steps:,} steps, γ = {trial.gamma:g}"))
     draw_panel(curves, Chart("Learning curves", "Steps", "RMSE", list(map(_line, trial.attempts))))
     _draw_agreement(scatter, trial)
-    if maps:
-        _draw_maps(figure, maps, trial)
+    if maps and isinstance(space, Box):
+        _draw_maps(figure, maps, trial, space)
     for panel in curves, scatter, *maps:
         panel.title.set_fontsize(11)
     return figure
@@ -54,9 +53,8 @@ def _draw_agreement(panel: Axes, trial: Trial) -> None:
     panel.set(title="On the scored states", xlabel="True value", ylabel="Learned value")
 
 
-def _draw_maps(figure: Figure, panels: list[Axes], trial: Trial) -> None:
+def _draw_maps(figure: Figure, panels: list[Axes], trial: Trial, space: Box) -> None:
     """Surfaces where the oracle is fast and can start anywhere; else the scored states."""
-    space: Any = trial.env.observation_space
     on_grid = builtin(trial.env) is not None and trial.actor is None
     on_grid = on_grid and not unbounded_dimensions(space)
     truth = trial.truth
@@ -70,13 +68,13 @@ def _draw_maps(figure: Figure, panels: list[Axes], trial: Trial) -> None:
         if attempt.estimate:
             label = f"{attempt.agent}, RMSE {attempt.curve.errors[-1]:.3g}"
             surfaces[label] = attempt.estimate.predict(states)
-    style: dict[str, Any] = {"norm": Normalize(truth.values.min(), truth.values.max())}
+    norm = Normalize(truth.values.min(), truth.values.max())
     for panel, (label, values) in zip(panels, surfaces.items(), strict=True):
-        drawn: Any
+        drawn: Collection
         if on_grid:
-            drawn = panel.pcolormesh(across, up, values.reshape(GRID_SIDE, -1), **style)
+            drawn = panel.pcolormesh(across, up, values.reshape(GRID_SIDE, -1), norm=norm)
         else:
-            drawn = panel.scatter(states[:, 0], states[:, 1], c=values, s=10, **style)
+            drawn = panel.scatter(states[:, 0], states[:, 1], c=values, s=10, norm=norm)
         panel.set(title=label, xlabel="observation[0]", ylabel="observation[1]")
     if on_grid:
         visited = np.asarray(trial.truth.observations[:MAX_POINTS])

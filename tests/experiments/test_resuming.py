@@ -237,6 +237,18 @@ def test_runs_that_a_shorter_study_left_out_are_renewed_too():
     assert [sweep(study | {"runs": runs}).computed for runs in (1, 2)] == [1, 1]
 
 
+def test_a_file_that_was_in_the_codes_own_cache_is_not_forgotten():
+    def restarted():
+        scope["setting"].cache_clear()
+        return scope["study"]
+
+    scope = notebook()
+    cells = "import functools; setting = functools.cache(setting); setting('learner')"
+    exec(cells, scope)
+    assert sweep(scope["study"]).computed == 2
+    assert [sweep(restarted()).computed for _ in range(2)] == [1, 0]
+
+
 def test_a_policy_of_the_same_name_is_another_study():
     scope = notebook()
     first = sweep(scope["study"]).folder

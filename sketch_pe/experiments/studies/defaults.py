@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Collection
 from inspect import Parameter, signature
-from typing import Any
 
 from sketch_pe.experiments.studies.fingerprint import package_digest
 
 # What a key means by leaving an option out, for any owner ("") or for one. Stored keys depend on
 # these, so never change a value. Add a new option at the default that keeps results as they were.
 # Remove a None when the rule behind it changes.
-IMPLIED: dict[str, dict[str, Any]] = {
+IMPLIED: dict[str, dict[str, object]] = {
     "": {
         **{"sketch": "gaussian", "left_sketch": None, "right_sketch": None},
         **{"initial_weights": None, "trace": "accumulating", "cutoff": 0.01, "half_life": None},
@@ -32,7 +31,7 @@ def by_rule() -> str:
     return f"sketch_pe {package_digest('sketch_pe')}"
 
 
-def relied_on(name: str, build: Callable[..., object], given: Collection[str]) -> dict[str, Any]:
+def relied_on(name: str, build: Callable[..., object], given: Collection[str]) -> dict[str, object]:
     """The defaults of the options that were left out, but for those that a key implies."""
     implied = IMPLIED[""] | IMPLIED.get(name, {})
     return {

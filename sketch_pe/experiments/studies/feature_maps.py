@@ -9,6 +9,7 @@ from sketch_pe.core import checks
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.seeds import derive_seed
+from sketch_pe.core.spaces import Batch
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.request import Request, named_options
@@ -49,7 +50,7 @@ def parse_features(entry: object, env: Env) -> dict[str, Any]:
     return {name: plain(name, v) for name, v in (options | {"kind": kind}).items()}
 
 
-def features_defaults(features: dict[str, Any], env: Env) -> dict[str, Any]:
+def features_defaults(features: dict[str, Any], env: Env) -> dict[str, object]:
     kind = features["kind"]
     if isinstance(kind, Own):
         return {}
@@ -58,7 +59,7 @@ def features_defaults(features: dict[str, Any], env: Env) -> dict[str, Any]:
     return relied_on(kind, BUILDABLE[kind], features)
 
 
-def build_features(features: dict[str, Any], env: Env, seed: int, sample: Any) -> Features:
+def build_features(features: dict[str, Any], env: Env, seed: int, sample: Batch) -> Features:
     """As `evaluate` builds them from this seed, and from the `sample` of its warm-up."""
     options, space = dict(features), env.observation_space
     kind, own_seed = options.pop("kind"), derive_seed(seed, "features")
@@ -70,8 +71,9 @@ def build_features(features: dict[str, Any], env: Env, seed: int, sample: Any) -
     if kind == DEFAULT:
         request = Request(env, gamma=0.0, seed=seed)
         return request.feature_map(sample if request.needs_sample else None)
-    sample = sample if kind_needs_sample(kind, space) else None
-    return make_features(kind, space, **{"seed": own_seed, "sample": sample} | options)
+    given = {"seed": own_seed, "sample": sample if kind_needs_sample(kind, space) else None}
+    options = given | options
+    return make_features(kind, space, **options)
 
 
 def l1_norms(rows: Rows) -> Vector:

@@ -1,7 +1,7 @@
 """The learners of a study, built-in or the user's own, and the options that each is to try."""
 
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Collection, Mapping
+from typing import cast
 
 from sketch_pe.agents import AGENTS, make_agent
 from sketch_pe.agents.base import Agent
@@ -54,7 +54,7 @@ def parse_grids(keys: Mapping[str, object], shared: list[object]) -> dict[str, G
     return grids
 
 
-def _agent(entry: Mapping[str, object]) -> tuple[str, str | Own, dict[str, Any]]:
+def _agent(entry: Mapping[str, object]) -> tuple[str, str | Own, dict[str, object]]:
     names = [value for key, value in entry.items() if str(key).lower() == "name"]
     if not names:
         raise ValueError(f'The agent {dict(entry)!r} has no name. Add, say, name = "atd-l".')
@@ -69,7 +69,7 @@ def _agent(entry: Mapping[str, object]) -> tuple[str, str | Own, dict[str, Any]]
     return text("label", keys.pop("label", short)), agent, keys
 
 
-def _defaults(agent: str | Own, options: dict[str, Any], has_features: bool) -> dict[str, Any]:
+def _defaults(agent: str | Own, options: Collection[str], has_features: bool) -> dict[str, object]:
     if isinstance(agent, Own):
         return {}  # They are part of its code.
     if agent == AUTO:

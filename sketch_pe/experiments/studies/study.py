@@ -79,6 +79,10 @@ class Truth:
     observed: Observed | None = field(default=None, metadata=LATER)
 
     @property
+    def files(self) -> Files:
+        return self.observed.files if self.observed else {}
+
+    @property
     def own_parts(self) -> list[Own]:
         return [each for each in (self.env, self.policy, self.behaviour) if isinstance(each, Own)]
 
@@ -91,7 +95,7 @@ class Setup:
     features: dict[str, Any]
     steps: int
     checkpoints: int
-    defaults: dict[str, Any] | None = field(default=None, metadata=LATER)
+    defaults: dict[str, object] | None = field(default=None, metadata=LATER)
     observed: Observed | None = field(default=None, metadata=LATER)
 
     @property
@@ -106,7 +110,7 @@ class Grid:
     agent: str | Own
     options: dict[str, list[Any]]
     divide_by_l1_norm: list[str]
-    defaults: dict[str, Any] | None = field(default=None, metadata=LATER)
+    defaults: dict[str, object] | None = field(default=None, metadata=LATER)
     observed: Observed | None = field(default=None, metadata=LATER)
 
     @property
@@ -155,9 +159,13 @@ class Task:
     @property
     def observed(self) -> list[Observed]:
         """Empty if all its code is built in."""
-        return [
-            each.observed for each in (self.setup.truth, self.setup, self.grid) if each.observed
-        ]
+        parts = self.setup.truth, self.setup, self.grid
+        return [each.observed for each in parts if each.observed]
+
+    @property
+    def files(self) -> Files:
+        """Those that its own code was seen to read."""
+        return {path: then for each in self.observed for path, then in each.files.items()}
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,9 @@ from sketch_pe.sources.policies.behaviour import behaviour_policy
 from sketch_pe.sources.policies.uniform import RandomPolicy
 from sketch_pe.sources.source import Source
 
-POLICIES: dict[str, Callable[[Any], object]] = {
+POLICIES: dict[str, Callable[[Env], object]] = {
     "behaviour": behaviour_policy,
-    "target": lambda env: env.unwrapped.target_policy,
+    "target": lambda env: env.get_wrapper_attr("target_policy"),
     "random": lambda env: RandomPolicy(env.action_space),
 }
 SETTINGS = (bool, int, float, str, np.generic, np.ndarray)
@@ -107,7 +107,7 @@ def open_env(env: str | Own) -> Env:
 def parse_policy(key: str, entry: object, env: Env) -> str | Own:
     if isinstance(entry, str) and not is_reference(entry):
         name = checks.canonical_name(f"{key} (your own is module:name)", entry, POLICIES)
-        if name == "target" and not hasattr(env.unwrapped, "target_policy"):
+        if name == "target" and not env.has_wrapper_attr("target_policy"):
             raise ValueError(f'{key} is "target", but this env has no target_policy.')
         if name == "behaviour" and not builtin(env):
             env_id = env.spec.id if env.spec else str(env)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -22,12 +21,12 @@ def within(place: str) -> Iterator[None]:
         raise ValueError(f"{place}: {error}" if place else str(error)) from error
 
 
-def table(kind: str, value: Any, known: Iterable[str]) -> dict[str, Any]:
+def table(kind: str, value: object, known: Iterable[str]) -> dict[str, object]:
     """A table whose keys are spelled as in `known`."""
     if not isinstance(value, Mapping):
         raise ValueError(f"Expected a table with a value for each {kind}, but found {value!r}.")
     names = list(known)
-    entries: dict[str, Any] = {}
+    entries: dict[str, object] = {}
     for key, entry in value.items():
         name = checks.canonical_name(kind, key, names)
         if name in entries:
@@ -36,7 +35,7 @@ def table(kind: str, value: Any, known: Iterable[str]) -> dict[str, Any]:
     return entries
 
 
-def several(name: str, value: Any) -> list[Any]:
+def several(name: str, value: object) -> list[object]:
     """A list, where one value stands for a list of one."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
@@ -46,7 +45,7 @@ def several(name: str, value: Any) -> list[Any]:
     return values
 
 
-def text(name: str, value: Any) -> str:
+def text(name: str, value: object) -> str:
     if not (isinstance(value, str) and value.strip() and len(value) <= MAX_TEXT):
         raise ValueError(
             f"{name} must be text in quotes, of 1 to {MAX_TEXT} characters, but is {value!r}."
@@ -54,14 +53,14 @@ def text(name: str, value: Any) -> str:
     return value.strip()
 
 
-def bounded(name: str, value: Any, most: int, *, least: int = 1) -> int:
+def bounded(name: str, value: object, most: int, *, least: int = 1) -> int:
     number = checks.count(name, value, least=least)
     if number > most:
         raise ValueError(f"{name} is {value!r}, and the limit is {most:,}. Lower it.")
     return number
 
 
-def plain(name: str, value: Any) -> Any:
+def plain(name: str, value: object) -> object:
     """An option as JSON, spelled one way, so that 1 and 1.0 make the same task."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
@@ -76,7 +75,7 @@ def plain(name: str, value: Any) -> Any:
     raise ValueError(f"{name} must be a finite number or a name, but is {value!r}.")
 
 
-def as_given(name: str, value: Any) -> Any:
+def as_given(name: str, value: object) -> object:
     """An option of the user's own code, to which case and type may matter."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
@@ -87,7 +86,7 @@ def as_given(name: str, value: Any) -> Any:
     return value
 
 
-def axis(name: str, value: Any, *, is_own: bool = False) -> list[Any]:
+def axis(name: str, value: object, *, is_own: bool = False) -> list[object]:
     """The values to try for one option: one, a list, or `{geomspace = [first, last, count]}`."""
     if name == "initial_weights":
         return [as_given(name, value)]
@@ -99,7 +98,7 @@ def axis(name: str, value: Any, *, is_own: bool = False) -> list[Any]:
     return list(dict.fromkeys(values))
 
 
-def _geomspace(name: str, arguments: Any) -> list[float]:
+def _geomspace(name: str, arguments: object) -> list[float]:
     if not (isinstance(arguments, list | tuple) and len(arguments) == 3):
         raise ValueError(f"{name}'s geomspace must be [first, last, count], but is {arguments!r}.")
     first, last = (checks.positive(f"Each end of {name}", plain(name, x)) for x in arguments[:2])

@@ -72,9 +72,15 @@ class Store:
         return dict(whole["result"]) if intact else None
 
     def missing(self, tasks: Iterable[Item]) -> list[Item]:
-        """Those that have no result, or one from files of the user's that have changed since."""
-        found = ((task, self._find(task)) for task in tasks)
-        return [task for task, it in found if it is None or not unchanged(it.get("files", {}))]
+        """Those that have no result, or one from other files than the user has now."""
+        return [task for task in tasks if not self._is_current(task)]
+
+    def _is_current(self, task: Task | Truth) -> bool:
+        if (record := self._find(task)) is None:
+            return False
+        files = record.get("files", {})
+        # Code that had a file in a cache of its own did not open it, so its result lacks it.
+        return task.files.keys() <= files.keys() and unchanged(files)
 
     def read(self, task: Task | Truth) -> Record:
         record = self._find(task)

@@ -63,8 +63,7 @@ def run_tasks(tasks: list[Task], truth: Record) -> list[tuple[Task, Record]]:
                 else:
                     record = {"rmse": as_json(run.errors(task.grid)), "l1_norm": run.l1_norm}
             # The earliest hash of a file wins, so that a change during the sweep shows next time.
-            for earlier in shared, truth.get("files", {}), *(each.files for each in task.observed):
-                files |= earlier
+            files |= shared | truth.get("files", {}) | task.files
             seconds = share + time.thread_time() - start
             finished.append((task, stamped(record, seconds, files if task.observed else {})))
     return finished

@@ -4,15 +4,14 @@ import time
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Space
 from scipy import sparse
 from scipy.linalg import eigh
 
-from sketch_pe.core.arrays import Vector
+from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.experience import picked
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, public_rows
 from sketch_pe.core.seeds import derive_seed
-from sketch_pe.core.spaces import ARRAY_SPACES, as_batch
+from sketch_pe.core.spaces import ARRAY_SPACES, Batch, Space, as_batch
 from sketch_pe.envs import builtin, plain_builtin
 from sketch_pe.envs.tabular import TabularEnv
 from sketch_pe.experiments.studies.feature_maps import l1_norms
@@ -36,17 +35,18 @@ def compute_truth(truth: Truth) -> list[tuple[Truth, Record]]:
     space = subjects.env.observation_space
     is_array = isinstance(space, ARRAY_SPACES)
     stored = np.asarray(observations).tolist() if is_array else space.to_jsonable(observations)
-    files = files | truth.observed.files if truth.observed else {}
+    files = files | truth.files if truth.observed else {}
     return [(truth, stamped({"observations": stored} | record, time.process_time() - start, files))]
 
 
-def observations_of(record: Record, space: Space[Any]) -> Any:
+def observations_of(record: Record, space: Space) -> Batch:
     stored = record["observations"]
     is_array = isinstance(space, ARRAY_SPACES)
-    return as_batch(space, stored if is_array else space.from_jsonable(stored))
+    batch: Batch = as_batch(space, stored if is_array else space.from_jsonable(stored))
+    return batch
 
 
-def _values(truth: Truth, subjects: Subjects) -> tuple[Any, Record]:
+def _values(truth: Truth, subjects: Subjects) -> tuple[Batch, Record]:
     env, policy, behaviour = subjects
     common: dict[str, Any] = {"gamma": truth.gamma, "seed": truth.seed}
     where: dict[str, Any] = {"n_states": truth.n_states}
@@ -63,16 +63,16 @@ def _values(truth: Truth, subjects: Subjects) -> tuple[Any, Record]:
     return found.observations, record
 
 
-def _steps(truth: Truth, subjects: Subjects) -> tuple[Any, Record]:
+def _steps(truth: Truth, subjects: Subjects) -> tuple[Batch, Record]:
     """Steps, each with its `share` of all steps: a tabular env's every one, or else a sample."""
     env, policy, behaviour = subjects
     core = plain_builtin(env)
-    columns: tuple[Any, ...] = ()
+    columns: tuple[Vector | Indices, ...] = ()
     if isinstance(core, TabularEnv):
         flows, followed = core.flows(policy), core.flows(policy if behaviour is None else behaviour)
         if flows and followed:
             occupancy = core.occupancy(followed)
-            observations: Any = np.arange(len(occupancy))
+            observations: Batch = np.arange(len(occupancy))
             shares = occupancy[flows.state] * flows.probability
             ends = flows.state, flows.next_state, flows.reward, truth.gamma * flows.continues
             columns = (*ends, np.ones(len(shares)), shares)
@@ -102,7 +102,7 @@ def probes_of(record: Record, features: Features) -> Probes:
     return Probes(rows, np.array(record["values"]), float(l1_norms(rows).mean()))
 
 
-def _bellman_probes(record: Record, features: Features, observations: Any) -> Probes:
+def _bellman_probes(record: Record, features: Features, observations: Batch) -> Probes:
     """MSPBE(w) = ‖C^(−½)(Aw − b)‖², with A = E[ρx(x − γ′x′)ᵀ], b = E[ρrx] and C = E[xxᵀ]."""
     d, l1_norm = features.n_features, 0.0
     a, b, c = np.zeros((d, d)), np.zeros(d), np.zeros((d, d))
