@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
+import gymnasium as gym
 import numpy as np
 
 from sketch_pe.core.checks import count, require_memory
 from sketch_pe.core.experience import Experience, first_steps
 from sketch_pe.core.seeds import env_seed, seeded
 from sketch_pe.core.spaces import as_batch
-from sketch_pe.core.types import PolicyLike
+from sketch_pe.core.types import EnvLike, PolicyLike
 from sketch_pe.envs import builtin, time_limit
 from sketch_pe.envs.base import Env, as_members
 from sketch_pe.envs.simulation import Model, walk_kernel
 from sketch_pe.sources.env_kinds import (
-    is_vector,
+    AnyVectorEnv,
     single_action_space,
     single_space,
 )
@@ -34,7 +35,7 @@ Contexts = Sequence[AbstractContextManager[object]]
 
 
 def collect(
-    env: Any,
+    env: EnvLike,
     policy: PolicyLike | None = None,
     *,
     steps: int,
@@ -52,7 +53,7 @@ def collect(
     steps, chunk_steps = count("steps", steps), count("chunk_steps", chunk_steps)
     actor = as_actor(policy, env, seed)
     contexts = contexts_of(env, actor, seed)
-    if is_vector(env):
+    if not isinstance(env, gym.Env):
         segments = within(contexts, _segments(env, actor, steps, seed, signals))
         return first_steps(chain.from_iterable(segments), steps)
     playing = actor.playing_in([env])
@@ -69,7 +70,7 @@ def collect(
     return (signals.over(each, env.observation_space) for each in pieces) if signals else pieces
 
 
-def contexts_of(env: Any, actor: Actor, seed: int | None) -> Contexts:
+def contexts_of(env: EnvLike, actor: Actor, seed: int | None) -> Contexts:
     """Those in which one run of a seeded `actor` is repeatable, and leaves no trace."""
     return normalisers_held(env), seeded(seed, single_action_space(env)), actor.drawing()
 
@@ -100,7 +101,7 @@ def _salvaged(pieces: Iterator[Experience], recorder: Recorder) -> Iterator[Expe
 
 
 def _stepped(
-    env: Env, playing: Actor, recorder: Recorder, observation: Any, sizes: Iterator[int]
+    env: Env, playing: Actor, recorder: Recorder, observation: object, sizes: Iterator[int]
 ) -> Iterator[Experience]:
     recorder.begin(observation)
     playing.begin()
@@ -117,7 +118,7 @@ def _stepped(
 
 
 def _segments(
-    env: Any, actor: Actor, steps: int, seed: int | None, signals: Signals | None
+    env: AnyVectorEnv, actor: Actor, steps: int, seed: int | None, signals: Signals | None
 ) -> Iterator[list[Experience]]:
     recorder = VectorRecorder(env, single_space(env), signals)
     rounds = vector_rollout(env, actor.playing_in(env), recorder, int(env_seed(seed, "env")))

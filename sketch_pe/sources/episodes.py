@@ -12,11 +12,11 @@ from sketch_pe.core.experience import Experience, step_columns
 from sketch_pe.core.seeds import derive_seed, env_seed, seeded
 from sketch_pe.envs.base import Env
 from sketch_pe.sources.collect import contexts_of, entered
-from sketch_pe.sources.env_kinds import single_space
+from sketch_pe.sources.env_kinds import AnyVectorEnv, single_space
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.rollout import Action, Observation, Rollout, vector_rollout
-from sketch_pe.sources.vector import VectorRecorder, last_info
+from sketch_pe.sources.vector import Infos, VectorRecorder, last_info
 
 # An interval needs this many episodes, so they are finished whatever the budget.
 LEAST_EPISODES = 2
@@ -49,7 +49,9 @@ class VectorEpisodes:
         steps: All that were taken.
     """
 
-    def __init__(self, env: Any, actor: Actor, steps: int, horizon: int, seed: int) -> None:
+    def __init__(
+        self, env: AnyVectorEnv, actor: Actor, steps: int, horizon: int, seed: int
+    ) -> None:
         self._env, self._actor, self._seed = env, as_actor(actor, env, seed), seed
         self._budget, self._horizon = steps, horizon
         self._contexts = contexts_of(env, self._actor, seed)
@@ -68,7 +70,7 @@ class VectorEpisodes:
             # Not every vector env can reset one of its own, so all wait until each is past the cut.
             while not is_stuck:
                 n_rounds = max(-((self.steps - self._budget) // env.num_envs), ROUNDS_A_LOOK)
-                infos: list[Any] = []
+                infos: list[Infos] = []
                 with entered(self._contexts):
                     while len(infos) < min(n_rounds, self._horizon) and not recorder.full:
                         infos.append(next(rounds)[-1])
@@ -84,7 +86,7 @@ class VectorEpisodes:
     def _wants_more(self, steps: int) -> bool:
         return steps < self._budget or len(self.finished) + len(self._open) < LEAST_EPISODES
 
-    def _note(self, steps: Experience, infos: list[Any], first_tick: int) -> None:
+    def _note(self, steps: Experience, infos: list[Infos], first_tick: int) -> None:
         assert steps.tick is not None and steps.stream is not None  # noqa: PT018
         starts = np.flatnonzero(np.diff(steps.episode, prepend=-1))
         before = self.steps + np.sort(steps.tick).searchsorted(steps.tick[starts])

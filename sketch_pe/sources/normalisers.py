@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 from gymnasium.wrappers import vector
+from numpy.typing import ArrayLike
 
 from sketch_pe.sources.env_kinds import (
     VEC_ENVS,
@@ -35,10 +36,10 @@ Change = Callable[[], Callable[[], object]]
 class Still(NamedTuple):
     """Stands in for running statistics."""
 
-    mean: Any
-    var: Any
+    mean: ArrayLike
+    var: ArrayLike
 
-    def update(self, batch: Any) -> None:
+    def update(self, batch: object) -> None:
         pass
 
 
@@ -49,7 +50,7 @@ class normalisers_held:
     normaliser, so a reward wrapper above it, which was meant for normalised ones, is left out.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: object) -> None:
         self._changes, self._undo = list(_changes(env, [])), ExitStack()
 
     def __enter__(self) -> None:
@@ -62,7 +63,7 @@ class normalisers_held:
         self._undo.close()
 
 
-def moving_normalisers(env: Any) -> list[str]:
+def moving_normalisers(env: object) -> list[str]:
     """The names of Gymnasium's normalisers that keep `env`'s values from being fixed and raw."""
     names = {
         type(layer).__name__
@@ -74,30 +75,30 @@ def moving_normalisers(env: Any) -> list[str]:
     return sorted(names | {name for name in remote if _workers_have(layers(env)[-1], remote[name])})
 
 
-def normalises_observations(env: Any) -> bool | None:
+def normalises_observations(env: object) -> bool | None:
     """Whether Gymnasium's NormalizeObservation is in `env`. None if it could be, out of sight."""
     found = any(isinstance(layer, OF_OBSERVATIONS) for layer in _all_layers(env))
     return found or (None if in_workers(layers(env)[-1]) else False)
 
 
-def reward_scale(env: Any) -> float:
+def reward_scale(env: object) -> float:
     """What one unit of a single env's normalised reward is now worth in raw reward."""
     found = (layer for layer in layers(env) if isinstance(layer, OF_REWARDS))
     return math.prod(math.sqrt(each.return_rms.var + each.epsilon) for each in found)
 
 
-def _all_layers(env: Any) -> list[Any]:
+def _all_layers(env: object) -> list[Any]:
     own = layers(env)
     return own + [layer for part in _sub_environments(own[-1]) for layer in layers(part)]
 
 
-def _sub_environments(core: Any) -> list[Any]:
+def _sub_environments(core: object) -> list[Any]:
     """Those that are in this process."""
     parts = getattr(core, "envs", ()) if is_vector(core) else ()
     return [part for part in parts if isinstance(part, gym.Env)]
 
 
-def _changes(env: Any, above: list[Any]) -> Iterator[Change]:
+def _changes(env: object, above: list[Any]) -> Iterator[Change]:
     """`above` holds the reward wrappers that were passed on the way down."""
     *outer, core = layers(env)
     for layer in outer:
@@ -146,11 +147,11 @@ def _only_clips(wrapper: Any) -> bool:
     return False
 
 
-def _step_beneath(wrapper: Any, action: Any) -> Any:
+def _step_beneath(wrapper: gym.Wrapper[Any, Any, Any, Any], action: object) -> object:
     return wrapper.env.step(action)
 
 
-def _set(layer: Any, **attributes: Any) -> Callable[[], None]:
+def _set(layer: object, **attributes: object) -> Callable[[], None]:
     own = vars(layer)
     before = {name: own[name] for name in attributes.keys() & own.keys()}
     own.update(attributes)

@@ -48,7 +48,7 @@ class ObservationCheck:
 
     def __init__(self, space: Space) -> None:
         self._space, self._shape = space, space.shape or ()
-        self.copy: Callable[[Any], Any] = self._any
+        self.copy: Callable[[object], Any] = self._any
         # The kinds of array that can pass the quick tests, and the range of a finite space.
         self._kinds, self._range = "", range(0)
         self._are_frames = isinstance(space, Box) and held_dtype(space) == np.uint8
@@ -65,11 +65,11 @@ class ObservationCheck:
             self.copy = self._indices
         self._is_short = is_short(space)
 
-    def passes(self, batch: Any, n: int) -> bool:
+    def passes(self, batch: object, n: int) -> bool:
         """Whether this is surely an array of `n` good observations."""
         return type(batch) is ndarray and batch.shape == (n, *self._shape) and self._is_good(batch)
 
-    def _is_good(self, array: Any) -> bool:
+    def _is_good(self, array: NDArray[Any]) -> bool:
         if self._are_frames:
             return bool(array.dtype == np.uint8)
         if array.dtype.kind not in self._kinds:
@@ -81,30 +81,33 @@ class ObservationCheck:
             return min(entries) in self._range and max(entries) in self._range
         return int(array.min()) in self._range and int(array.max()) in self._range
 
-    def _any(self, observation: Any) -> Any:
+    def _any(self, observation: object) -> object:
         checked = as_batch(self._space, [observation])[0]
         # Stacking has already copied the members of an array space.
         return checked if self._kinds else copy.deepcopy(checked)
 
-    def _short_box(self, observation: Any) -> Any:
+    def _short_box(self, observation: object) -> object:
         if type(observation) is ndarray and observation.shape == self._shape:
             entries = observation.tolist()
             if observation.dtype.kind in "fiu" and isfinite(sum(entries)):
                 return entries
         return self._any(observation)
 
-    def _array(self, observation: Any) -> Any:
-        is_array = type(observation) is ndarray and observation.shape == self._shape
-        if is_array and self._is_good(observation):
+    def _array(self, observation: object) -> object:
+        if (
+            type(observation) is ndarray
+            and observation.shape == self._shape
+            and self._is_good(observation)
+        ):
             return observation.tolist() if self._is_short else observation.copy()
         return self._any(observation)
 
-    def _index(self, observation: Any) -> Any:
+    def _index(self, observation: object) -> object:
         if isinstance(observation, (int, np.integer)) and int(observation) in self._range:
             return observation
         return self._any(observation)
 
-    def _indices(self, observation: Any) -> Any:
+    def _indices(self, observation: object) -> object:
         if type(observation) is tuple and len(observation) == len(self._ranges):
             pairs = zip(observation, self._ranges, strict=True)
             if all(type(each) is int and each in allowed for each, allowed in pairs):

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy import ndarray
 
+from sketch_pe.core.arrays import Vector
 from sketch_pe.core.experience import UNKNOWN_AGE
 from sketch_pe.core.spaces import Space
 from sketch_pe.sources.observations import ObservationCheck, steps_that_fit
@@ -50,7 +51,7 @@ class Recorder(Steps):
         self._current: Any = None
         self._first, self._episode, self._age = True, -1, UNKNOWN_AGE
 
-    def begin(self, observation: Any, after_reset: bool = True) -> None:
+    def begin(self, observation: object, after_reset: bool = True) -> None:
         self._current, self._first = None, True
         self._episode, self._age = self._episode + 1, 0 if after_reset else UNKNOWN_AGE
         self._current = self._checked_copy(observation)
@@ -64,7 +65,7 @@ class Recorder(Steps):
         terminated: Any,
         truncated: Any,
         action: Any = None,
-        info: Any = None,
+        info: dict[str, Any] | None = None,
     ) -> bool:
         """Record a step, and say if it is time to drain. Give `action` always or never."""
         # The commonest step by far goes in with the fewest calls. Any other is looked at below.
@@ -122,7 +123,7 @@ class Recorder(Steps):
         n_signals = (self._signals and self._signals.count) or 1
         return min(self._full, max(MOST_SIGNALS // n_signals, 1))
 
-    def _signals_of(self, step: Step) -> Any:
+    def _signals_of(self, step: Step) -> float | Vector:
         assert self._signals is not None
         if self._function:
             return self._signals.checked(self._function(step))
@@ -131,7 +132,7 @@ class Recorder(Steps):
         return reward
 
 
-def as_reward(reward: Any, signals: Signals | None = None) -> float:
+def as_reward(reward: object, signals: Signals | None = None) -> float:
     """A reward given as any real number or a one-element array. `signals` may say what is wrong."""
     value = reward if type(reward) is int else _only_entry(reward)
     if isinstance(value, int | float) and abs(value) < 1e308:
@@ -142,14 +143,14 @@ def as_reward(reward: Any, signals: Signals | None = None) -> float:
     raise ValueError(f"The reward must be one finite number, but the env gave {reward!r}.{remedy}")
 
 
-def as_flag(name: str, flag: Any) -> bool:
+def as_flag(name: str, flag: object) -> bool:
     value = flag if isinstance(flag, bool | np.bool_) else _only_entry(flag)
     if value not in (False, True):
         raise ValueError(f"{name} must be True or False, but the env gave {flag!r}.")
     return bool(value)
 
 
-def _only_entry(value: Any) -> Any:
+def _only_entry(value: object) -> Any:
     try:
         return np.asarray(value).item()
     except ValueError:

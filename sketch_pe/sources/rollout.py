@@ -18,7 +18,7 @@ from sketch_pe.core.arrays import Vector
 from sketch_pe.core.spaces import ARRAY_SPACES, Space, as_batch
 from sketch_pe.envs.base import Env
 from sketch_pe.sources.env_kinds import autoreset_mode, is_vec_env, single_action_space
-from sketch_pe.sources.policies.base import Actor
+from sketch_pe.sources.policies.base import Actor, Batch
 from sketch_pe.sources.recorder import as_reward
 from sketch_pe.sources.vector import VectorRecorder
 
@@ -196,7 +196,7 @@ def _copied(action: Action) -> Action:
     return action if isinstance(action, int | np.generic) else copy.deepcopy(action)
 
 
-def _stacked(space: Space, actions: Any, n: int) -> Any:
+def _stacked(space: Space, actions: Batch, n: int) -> Batch:
     if not isinstance(space, ARRAY_SPACES):
         empty: Any = create_empty_array(space, n)
         return concatenate(space, actions, empty)

@@ -63,7 +63,7 @@ class Signals:
         """Of one step's signals."""
         return (self.count,) if self.count and self.count > 1 else ()
 
-    def checked(self, given: Any) -> float | Vector:
+    def checked(self, given: object) -> float | Vector:
         """A copy of one step's signals. One alone is a float, in whatever shape it came."""
         if self.count == 1 and isinstance(given, SCALARS) and math.isfinite(given):
             return float(given)

@@ -5,8 +5,10 @@ import warnings
 from typing import Any
 
 from sketch_pe.core.spaces import Space
+from sketch_pe.core.types import EnvLike
 from sketch_pe.sources.env_kinds import layers, normaliser_of
 from sketch_pe.sources.policies.adapting import as_actor, is_model
+from sketch_pe.sources.policies.base import Actor, Batch
 from sketch_pe.sources.policies.normalised import Normalised, Statistics
 
 # SB3's wrappers that pass observations on, or only stack or transpose them.
@@ -19,7 +21,7 @@ KNOWN_WRAPPERS = {
 }
 
 
-def raw_env(env: Any) -> Any:
+def raw_env(env: object) -> Any:
     """An env that gives raw observations, with a warning where there is none.
 
     A normaliser that cannot or need not be taken out stays, and is held still as it is stepped.
@@ -54,7 +56,7 @@ def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
     return raw, actor
 
 
-def unnormalised(normaliser: Any, space: Space, observations: Any) -> Any:
+def unnormalised(normaliser: Any, space: Space, observations: Batch) -> Batch:
     """A raw copy of what an env with this `space` returned, anywhere above `normaliser`."""
     if normaliser is None or not normaliser.norm_obs:
         return copy.deepcopy(observations)
@@ -74,18 +76,18 @@ def _raw(env: Any) -> Any:
     return raw
 
 
-def _above_normaliser(env: Any) -> list[Any]:
+def _above_normaliser(env: object) -> list[Any]:
     normaliser = normaliser_of(env)
     return [] if normaliser is None else layers(env)[: layers(env).index(normaliser)]
 
 
-def _unknown_wrappers(env: Any) -> list[str]:
+def _unknown_wrappers(env: object) -> list[str]:
     """The names of those that are given normalised observations, and may depend on that."""
     unknown = [type(each).__name__ for each in _above_normaliser(env) if not _is_known(each)]
     return unknown if unknown and normaliser_of(env).norm_obs else []
 
 
-def _is_known(wrapper: Any) -> bool:
+def _is_known(wrapper: object) -> bool:
     kind = type(wrapper)
     return kind.__module__.startswith("stable_baselines3.") and kind.__name__ in KNOWN_WRAPPERS
 
@@ -99,7 +101,7 @@ def _model_as_given(policy: Any) -> Any:
     return acting.policy_of(policy, False, inputs.Inputs(policy, inputs.NO_STATISTICS), None)
 
 
-def _on_normalised(env: Any, policy: Any) -> Any:
+def _on_normalised(env: EnvLike, policy: object) -> Actor:
     actor = as_actor(policy, env, None).as_trained()
     if actor is None:
         raise ValueError("This policy needs raw observations. Pass the env beneath VecNormalize.")

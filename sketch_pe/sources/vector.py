@@ -4,19 +4,25 @@ import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from math import isfinite
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, iterate
 from numpy import ndarray
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.spaces import ARRAY_SPACES, Space
-from sketch_pe.sources.env_kinds import autoreset_mode, is_vec_env, single_action_space
+from sketch_pe.sources.env_kinds import (
+    AnyVectorEnv,
+    autoreset_mode,
+    is_vec_env,
+    single_action_space,
+)
 from sketch_pe.sources.observations import ObservationCheck, held_dtype, steps_that_fit
+from sketch_pe.sources.policies.base import Batch
 from sketch_pe.sources.recorder import MOST_SIGNALS, as_flag, as_reward
 from sketch_pe.sources.rounds import (
     LOST,
@@ -34,6 +40,9 @@ from sketch_pe.sources.signals import Signals, Step
 SEGMENT_STEPS = 256
 BOOL = np.dtype(bool)
 
+# A vector env's, or a VecEnv's.
+Infos: TypeAlias = dict[str, Any] | Sequence[dict[str, Any]]
+
 
 class VectorRecorder:
     """A `Recorder` for all the sub-environments of `env`, whose observations lie in `space`.
@@ -43,7 +52,11 @@ class VectorRecorder:
     """
 
     def __init__(
-        self, env: Any, space: Space, signals: Signals | None = None, keeps_actions: bool = True
+        self,
+        env: AnyVectorEnv,
+        space: Space,
+        signals: Signals | None = None,
+        keeps_actions: bool = True,
     ) -> None:
         n, action_space = env.num_envs, single_action_space(env)
         self._space, self._signals, self._rounds = space, signals, Rounds(space, n)
@@ -76,15 +89,17 @@ class VectorRecorder:
         steps = self._rounds.drain()
         return [] if steps is None else [steps]
 
-    def each(self, observations: Any) -> Any:
+    def each(self, observations: Batch) -> Batch:
         """A batch in Gymnasium's layout, in `Experience`'s."""
         return observations if self._layout is None else list(iterate(self._layout, observations))
 
-    def begin(self, observations: Any, mask: Any = None, after_reset: bool = True) -> None:
+    def begin(
+        self, observations: Batch, mask: Mask | None = None, after_reset: bool = True
+    ) -> None:
         streams, seen = self._all if mask is None else np.flatnonzero(mask), self.each(observations)
         _raise_first(self._begin(streams, seen, RESET if after_reset else RESUMED))
 
-    def add(self, step: tuple[Any, ...], actions: Any = None) -> None:
+    def add(self, step: tuple[Any, ...], actions: Batch = None) -> None:
         """Record what a vector env's or a VecEnv's `step` returned, given this batch of `actions`.
 
         The filler step of NEXT_STEP mode needs no care: it has no origin, so it is no step.
@@ -137,7 +152,7 @@ class VectorRecorder:
         return terminated, truncated, ended, [infos["final_obs"][index] for index in ended]
 
     def _own_steps(
-        self, reached: Any, reward: Any, terminated: Mask, truncated: Mask
+        self, reached: Batch, reward: ArrayLike, terminated: Mask, truncated: Mask
     ) -> list[Step]:
         paid = np.asarray(reward)
         if any(each.shape[:1] != self._all.shape for each in (paid, terminated, truncated)):
@@ -184,7 +199,7 @@ class VectorRecorder:
             return as_reward(step.reward)
         return self._signals.checked(self._function(step) if self._function else step.reward)
 
-    def _begin(self, streams: Indices, seen: Any, kind: int) -> list[Exception]:
+    def _begin(self, streams: Indices, seen: Batch, kind: int) -> list[Exception]:
         kinds = np.full(len(streams), kind, np.int8)
         if not self._function and self._check.passes(seen, len(self._all)):
             self._rounds.waiting.append(Round(self._tick, streams, kinds, seen[streams]))
@@ -212,14 +227,14 @@ class VectorRecorder:
         return np.array([blank if each is None else each for each in seen] or [blank])[: len(seen)]
 
 
-def last_info(infos: Any, index: int) -> dict[str, Any]:
+def last_info(infos: Infos, index: int) -> dict[str, Any]:
     """One sub-environment's info. Where it has been reset already, that of the step before."""
     info = _unbatched(infos, index) if isinstance(infos, dict) else infos[index]
     own: dict[str, Any] = info.get("final_info", info)
     return own
 
 
-def _unbatched(infos: dict[Any, Any], index: int) -> dict[Any, Any]:
+def _unbatched(infos: dict[str, Any], index: int) -> dict[str, Any]:
     """Gymnasium gives each key a batch, and says under "_key" which sub-environments have it."""
     masks = {f"_{key}" for key in infos}
     return {
@@ -229,7 +244,7 @@ def _unbatched(infos: dict[Any, Any], index: int) -> dict[Any, Any]:
     }
 
 
-def _with_finals(seen: Any, ended: Indices, finals: list[Any]) -> Any:
+def _with_finals(seen: Batch, ended: Indices, finals: list[Any]) -> Batch:
     """`seen`, with each episode's last observation in place of the next one's first."""
     if type(seen) is ndarray:
         # Ragged ones are left for the check of each row to refuse.

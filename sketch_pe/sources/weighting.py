@@ -12,6 +12,7 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import Space
+from sketch_pe.core.types import EnvLike
 from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor, Batch
@@ -33,7 +34,7 @@ class ActionProbabilities:
 def probability_of_taken(
     actor: Actor,
     steps: Experience,
-    env: Any,
+    env: EnvLike,
     place: Place,
     *,
     role: str = "behaviour",

@@ -18,7 +18,7 @@ from sketch_pe.envs import time_limit
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.collect import entered
-from sketch_pe.sources.env_kinds import representative_env
+from sketch_pe.sources.env_kinds import AnyVectorEnv, representative_env
 from sketch_pe.sources.episodes import LEAST_EPISODES, VectorEpisodes, begin_episode
 from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.adapting import as_actor
@@ -136,7 +136,7 @@ def play(
 
 
 def play_in_vector_env(
-    env: Any, actor: Actor, request: Request, steps: int, learn: Learn, advance: Advance
+    env: AnyVectorEnv, actor: Actor, request: Request, steps: int, learn: Learn, advance: Advance
 ) -> Played:
     # An env in which no limit can be seen is cut where a single one would be.
     cut = None if time_limit(representative_env(env)) else time_limit(request.limited(gym.Env()))
