@@ -103,7 +103,9 @@ class ObservationCheck:
         return self._any(observation)
 
     def _index(self, observation: object) -> object:
-        if isinstance(observation, (int, np.integer)) and int(observation) in self._range:
+        if type(observation) is int and observation in self._range:
+            return observation
+        if isinstance(observation, np.integer) and int(observation) in self._range:
             return observation
         return self._any(observation)
 

@@ -7,7 +7,6 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -68,24 +67,25 @@ def rollout(
 
     `check` checks and copies each reward. Without it they are not kept.
     """
-    step, finite, is_plain = env.step, math.isfinite, check is as_reward
+    step, is_plain = env.step, check is as_reward
     rewards: list[Any] = []
     length, terminated, truncated, info = 0, False, False, None
-    for length in count(1) if steps == math.inf else range(1, int(steps) + 1):  # noqa: B007
+    while length < steps:
+        length += 1
         action = act(observation)
-        if watch:
+        if watch is None:
+            observation, reward, terminated, truncated, info = step(action)
+        else:
             # The env may change its action in place.
             kept = action if type(action) is int else _copied(action)
             observation, reward, terminated, truncated, info = step(action)
             watch(observation, reward, terminated, truncated, kept, info)
-        else:
-            observation, reward, terminated, truncated, info = step(action)
-        if check:
-            is_checked = is_plain and isinstance(reward, float) and finite(reward)
+        if check is not None:
+            is_checked = is_plain and isinstance(reward, float) and math.isfinite(reward)
             rewards.append(reward if is_checked else check(reward))
         if terminated or truncated:
-            break
-    return Rollout(observation, rewards, length, bool(terminated), bool(truncated), info)
+            return Rollout(observation, rewards, length, bool(terminated), bool(truncated), info)
+    return Rollout(observation, rewards, length, False, False, info)
 
 
 def replay(

@@ -77,8 +77,8 @@ class Bandit(gym.Env):
 
 
 class Pulls(Table):
-    def __init__(self, *chances):
-        super().__init__([chances])
+    def __init__(self, *probabilities):
+        super().__init__([probabilities])
 
     def __call__(self, state):
         return super().__call__(state) - 1
@@ -157,10 +157,10 @@ def test_actions_that_the_behaviour_never_takes_are_warned_of():
     assert result.effective_sample_size == pytest.approx(1000)
 
 
-def claiming(*chances):
+def claiming(*probabilities):
     """Always takes the last action, whatever it says."""
     policy = Pulls(0, 0, 1)
-    policy.table = np.array([chances])
+    policy.table = np.array([probabilities])
     return policy
 
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def own_probabilities(name, episode):
-    """The chance of each action taken, as SB3 computes it."""
+    """The probability of each action taken, as SB3 computes it."""
     policy, seen = model(name).policy, as_seen(name, episode.observations[:-1])
     if name == "dqn":
         epsilon = model(name).exploration_rate

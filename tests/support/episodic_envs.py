@@ -25,7 +25,7 @@ class Luck(gym.Env):
 
 
 class ShortOrLong(gym.Env):
-    """Pays 1 a step for 1 step or for 19, with equal chances: a mean return of 10."""
+    """Pays 1 a step for 1 step or for 19, with equal odds: a mean return of 10."""
 
     observation_space, action_space = Discrete(20), Discrete(1)
 
