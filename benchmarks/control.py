@@ -141,7 +141,9 @@ def pendulum() -> Iterator[Figure]:
     )
     means, half_width = steps.mean(axis=1), 1.96 * steps.std(axis=1, ddof=1) / 10
     figure, (panel,) = new_figure(size=(6.0, 3.6))
-    panel.fill_between(sizes, means - half_width, means + half_width, color="#DDDDDD", label="95% interval")
+    panel.fill_between(
+        sizes, means - half_width, means + half_width, color="#DDDDDD", label="95% interval"
+    )
     panel.plot(sizes, means, "o-", color=colour("lstd"), markersize=4, label="Mean of 100 repeats")
     panel.plot(1_000, 2_850, "*", color=colour("atd-l"), markersize=11, label="Lagoudakis and Parr")
     panel.set(xlabel="Random training episodes", ylabel="Steps balanced, of 3,000", ylim=(0, 3_100))

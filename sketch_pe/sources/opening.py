@@ -1,18 +1,12 @@
 """Which kind of source a user's first argument is, and their policy as an actor for it."""
 
-from typing import TYPE_CHECKING, Any
-
 from sketch_pe.sources.env_kinds import single_space
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.logs.minari_reading import MinariEpisodes, is_dataset
 from sketch_pe.sources.logs.reader import LogReader
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor
-from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.vec_normalize import below_normaliser
-
-if TYPE_CHECKING:
-    from sketch_pe.sources.source import Source
 
 DEFAULT_STEPS = 10_000
 
@@ -35,17 +29,3 @@ def actor_for(policy: object, given: object) -> Actor:
     single_space(given)
     env, policy = below_normaliser(given, policy)
     return as_actor(policy, env, None)
-
-
-def open_source(
-    env: Any,
-    policy: Any,
-    behaviour: Any,
-    steps: int | None,
-    seed: int | None,
-    signals: Signals | None = None,
-) -> "Source":
-    from sketch_pe.sources.source import Source
-
-    actors = (None if each is None else actor_for(each, env) for each in (policy, behaviour))
-    return Source.scoring(env, *actors, steps=steps, seed=seed, signals=signals)

@@ -14,7 +14,7 @@ import sketch_pe as spe
 from sketch_pe.core.experience import Experience
 from sketch_pe.sources.logs import recording
 from sketch_pe.sources.logs.interrupts import interrupt_held
-from sketch_pe.sources.opening import open_source
+from sketch_pe.sources.source import Source
 from tests.support.lake import GAMMA, Table, lake, nearly_best
 
 pytestmark = pytest.mark.filterwarnings("ignore:The effective sample size")
@@ -237,7 +237,7 @@ def test_a_long_episode_that_was_split_is_read_as_one(monkeypatch):
     env = gym.wrappers.TimeLimit(Endless(spaces.Discrete(2)), 400)
     dataset = spe.record(env, Coin(), dataset_id="long-v0", steps=500)
     assert (dataset.total_episodes, dataset.storage.metadata["sketch_pe_format"]) == (5, 2)
-    steps = Experience.concatenate(list(open_source(dataset, None, None, None, 0)))
+    steps = Experience.concatenate(list(Source(dataset)))
     assert_array_equal(steps.age, np.arange(500) % 400)
     assert_array_equal(np.flatnonzero(steps.truncated), [399, 499])
     assert len(set(steps.episode)) == 2

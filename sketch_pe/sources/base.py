@@ -1,3 +1,0 @@
-from sketch_pe.sources.source import Source
-
-__all__ = ["Source"]
