@@ -7,12 +7,13 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 import numpy as np
 
 from sketch_pe.agents.engine.forgetting import Forgetting
+from sketch_pe.agents.engine.interleaved import StreamTraces
 from sketch_pe.agents.engine.lazy import LazyVectors
 from sketch_pe.agents.engine.replacing import ReplacingTrace
 from sketch_pe.agents.engine.sketching import Sketch, rebuild_sketch
 from sketch_pe.agents.engine.stepper import Stepper
 from sketch_pe.agents.engine.stream import Block, Stream
-from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import (
     DivergenceError,
     canonical_name,
@@ -144,6 +145,27 @@ class Learner(ABC):
                 if is_float32(part.x) and not self._bears_float32():
                     part = part.in_float64()
                 self.absorb(self.stream.prepare(part))
+        self._check_stable()
+
+    @property
+    def ignores_order(self) -> bool:
+        """Whether the weights are the same however several streams' steps are interleaved."""
+        return False
+
+    @property
+    def interleaves(self) -> bool:
+        """Whether it can `learn_interleaved`. Any learner can `set_trace_aside` instead."""
+        return self._replacing is None
+
+    def learn_interleaved(self, chunk: Chunk, streams: Indices, held: StreamTraces) -> None:
+        """Step t goes on with the trace that is `held` for `streams[t]`, unless it is `first`."""
+        self._check_width(chunk.x)
+        with self.lock:
+            self.expect_signals(chunk.n_signals)
+            size = self.block_size(chunk.x)
+            for start in range(0, chunk.steps, size):
+                part = chunk.between(start, start + size)
+                self.absorb(self.stream.prepare(part, streams[start : start + size], held))
         self._check_stable()
 
     def predict_rows(self, rows: Rows) -> Vector:

@@ -93,6 +93,14 @@ class MatrixFreeLSTD(Learner):
         self._history.add(_as_accumulating(block) if self._replacing else block)
         self._current = None
 
+    @property
+    def interleaves(self) -> bool:
+        return False
+
+    @property
+    def ignores_order(self) -> bool:
+        return True
+
     def _carried(self) -> list[Vector | LazyVectors]:
         return [*super()._carried(), self._history.lane]
 

@@ -1,43 +1,53 @@
 """Steps on their way into one learner: in blocks, with a trace for each sub-environment."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from sketch_pe.agents.base import Learner
+from sketch_pe.agents.engine.interleaved import StreamTraces
+from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.checks import DivergenceError
-from sketch_pe.core.experience import Experience
+from sketch_pe.core.experience import Experience, picked
+from sketch_pe.core.transitions import Chunk
 from sketch_pe.evaluation.diagnostics import NEVER_ENDS
 from sketch_pe.evaluation.fit import LearnedFit
+from sketch_pe.evaluation.streams import continues, grouped, in_time
 
 
 class Feed:
     """Teaches a fit's learner, and tells the fit what was learned. The caller holds its lock.
 
+    A vector env's steps come a sub-environment at a time, which is the fastest to learn. But that
+    order depends on where the pieces end. So with `by_tick` they are learned as they were taken.
+
     Attributes:
         after_gap: Whether the learner's trace does not lead up to the next step.
     """
 
-    def __init__(self, fit: LearnedFit) -> None:
-        self.fit, self.after_gap = fit, fit.steps > 0
-        # The stream whose trace the learner holds, and the traces of the others.
+    def __init__(self, fit: LearnedFit, by_tick: bool = False) -> None:
+        self.fit, self.after_gap, self._by_tick = fit, fit.steps > 0, by_tick
+        self._held = StreamTraces()
+        # For a learner that cannot interleave: whose trace it has, and those of the other streams.
         self._current: int | None = None
         self._aside: dict[int | None, list[object]] = {}
-        # The episode and age of the step that would follow on from each stream's last.
-        self._next: dict[int, tuple[int, int]] = {}
+        # For each stream, the episode and age of the step that would follow on from its last.
+        self._next = np.zeros((0, 2), np.int64)
 
     def learn(self, experience: Experience) -> None:
         if self.after_gap:
             # A copy, since other gammas, or the learner after a draft, learn these steps too.
             first = experience.first.copy()
             first[:1] = True
-            experience = replace(experience, first=first)
+            experience, self._next = replace(experience, first=first), self._next[:0]
         # If anything below fails, steps are lost, and no trace may cross where they were.
         self.after_gap = True
         try:
-            self._learn_blocks(experience)
+            if experience.stream is None:
+                self._learn_blocks(experience)
+            else:
+                self._learn_streams(experience, experience.stream)
         except DivergenceError as error:
             self.fit.returns.note(experience)
             self.explain(error)
@@ -53,33 +63,60 @@ class Feed:
         """Blocks, so that the steps' features are never all held."""
         fit, done = self.fit, 0
         try:
-            for piece in self._in_turn(experience):
-                for block in piece.blocks(fit.values.features.block_rows):
-                    fit.learner.learn(block.chunk(fit.encode(block.observations), fit.gamma))
-                    done += block.steps
+            for block in experience.blocks(fit.values.features.block_rows):
+                fit.learner.learn(block.chunk(fit.encode(block.observations), fit.gamma))
+                done += block.steps
         finally:
             if done:
                 fit.note(experience.between(0, done))
 
-    def _in_turn(self, experience: Experience) -> Iterator[Experience]:
-        """Pieces of one stream each. Each must be learned before the next is asked for."""
-        streams, learner = experience.stream, self.fit.learner
-        # A user's own agent has no way to set a trace aside, so there it stays cut.
-        if streams is None or not isinstance(learner, Learner):
-            yield experience
-            return
-        cuts = np.flatnonzero(streams[1:] != streams[:-1]) + 1
-        for start, stop in pairwise([0, *cuts.tolist(), len(streams)]):
-            piece, stream = experience.between(start, stop), streams.item(start)
-            episode, age, first = piece.episode, piece.age, np.empty(stop - start, bool)
-            first[0] = self._next.get(stream) != (episode.item(0), age.item(0))
-            first[1:] = (episode[1:] != episode[:-1]) | (age[1:] != age[:-1] + 1)
-            self._turn_to(stream, learner)
-            yield replace(piece, first=first)
-            self._next[stream] = episode.item(-1), age.item(-1) + 1
+    def _learn_streams(self, run: Experience, streams: Indices) -> None:
+        fit, done, size = self.fit, 0, self.fit.values.features.block_rows
+        is_sum = isinstance(fit.learner, Learner) and fit.learner.ignores_order
+        order = in_time(run) if self._by_tick and not is_sum else np.arange(run.steps)
+        first, discount = self._starts_afresh(run, streams), run.discount(fit.gamma)
+        rho = np.ones(run.steps) if run.rho is None else run.rho
+        try:
+            for steps in (order[start : start + size] for start in range(0, run.steps, size)):
+                # An observation that one step reaches and another leaves is encoded once.
+                needed = np.union1d(source := run.source[steps], source + 1)
+                rows, at = fit.encode(picked(run.observations, needed)), needed.searchsorted(source)
+                columns = run.reward[steps], discount[steps], rows[at + 1], first[steps], rho[steps]
+                self._learn_chunk(Chunk(rows[at], *columns), streams[steps])
+                done += len(steps)
+        finally:
+            if done:
+                fit.note(run if done == run.steps else grouped(run, order[:done]))
 
-    def _turn_to(self, stream: int, learner: Learner) -> None:
-        if stream != self._current:
-            self._aside[self._current], self._current = learner.set_trace_aside(), stream
-            if stream in self._aside:
-                learner.take_up_trace(self._aside.pop(stream))
+    def _starts_afresh(self, run: Experience, streams: Indices) -> Mask:
+        """Whether each step does not follow on from the last that its own stream took."""
+        if (more := streams.max() + 1 - len(self._next)) > 0:
+            self._next = np.vstack([self._next, np.full((more, 2), -1)])
+        order = streams.argsort(kind="stable")
+        own, clocks = streams[order], np.column_stack([run.episode, run.age])[order]
+        heads = np.flatnonzero(np.diff(own, prepend=-1))
+        tails = np.append(heads[1:], len(own)) - 1
+        follows = continues(*clocks.T)
+        follows[heads] = (clocks[heads] == self._next[own[heads]]).all(axis=1)
+        self._next[own[tails]] = clocks[tails] + (0, 1)
+        first = np.empty(run.steps, bool)
+        first[order] = ~follows
+        return first
+
+    def _learn_chunk(self, chunk: Chunk, streams: Indices) -> None:
+        learner = self.fit.learner
+        if isinstance(learner, Learner) and learner.interleaves:
+            learner.learn_interleaved(chunk, streams, self._held)
+            return
+        turns = np.diff(streams, prepend=-1 if self._current is None else self._current) != 0
+        if not isinstance(learner, Learner):
+            # A user's own agent has one trace, which is cut wherever another stream comes between.
+            self._current = streams.item(-1)
+            learner.learn(chunk._replace(first=chunk.first | turns))
+            return
+        for start, stop in pairwise([0, *(np.flatnonzero(turns[1:]) + 1).tolist(), chunk.steps]):
+            if (stream := streams.item(start)) != self._current:
+                self._aside[self._current], self._current = learner.set_trace_aside(), stream
+                if stream in self._aside:
+                    learner.take_up_trace(self._aside.pop(stream))
+            learner.learn(chunk.between(start, stop))

@@ -16,10 +16,12 @@ from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import Values
 from sketch_pe.evaluation.episode_sums import Episode, EpisodeSums, per_signal, summed
 from sketch_pe.evaluation.fading import FORGOTTEN, RECENT, Fading
+from sketch_pe.evaluation.streams import grouped
 from sketch_pe.sources.steps import Steps
 
 # Steps wait until there are this many, so that learning from one at a time stays cheap.
-BATCH_STEPS = 256
+# On a vector env they wait for this many from each sub-environment, if there is room.
+BATCH_STEPS, STREAM_STEPS = 256, 128
 # The latest steps and episodes are kept whole: this many, or as many as hold this many numbers
 # in their observations, or in their signals.
 RECENT_STEPS, RECENT_EPISODES, RECENT_ENTRIES, RECENT_SIGNALS = 2**13, 2**9, 2**21, 2**23
@@ -75,17 +77,21 @@ class ObservedReturns:
         self.pieces: deque[Experience] = deque()
         self._open: dict[int, Episode] = {}
         self._closed: list[Episode] = []
-        self._n_waiting = self._n_recent = self.steps = 0
+        self._n_waiting = self._n_recent = self.steps = self._n_streams = 0
         # Episodes' shares are reckoned from when the newest began, so that they never all vanish.
         self.newest = 0
 
     def note(self, experience: Experience) -> None:
         self._take_unnoted()
+        enough = BATCH_STEPS
+        if experience.stream is not None:
+            self._n_streams = max(self._n_streams, int(experience.stream.max()) + 1)
+            enough = max(min(STREAM_STEPS * self._n_streams, _room(experience)), enough)
         # Catching up copies the steps, so many signals' are taken a few at a time.
         for block in experience.blocks(max(RECENT_ENTRIES // experience.n_signals, BATCH_STEPS)):
             self._waiting.append(block)
             self._n_waiting += block.steps
-            if self._n_waiting >= BATCH_STEPS:
+            if self._n_waiting >= enough:
                 self.catch_up()
 
     def _take_unnoted(self) -> None:
@@ -98,12 +104,11 @@ class ObservedReturns:
         if not self._n_waiting:
             return
         run, self._waiting, self._n_waiting = Experience.concatenate(self._waiting), [], 0
-        run.actions = run.probability = run.stream = None
+        if run.stream is not None and (np.diff(run.stream) < 0).any():
+            run = grouped(run, np.arange(run.steps))
+        run.actions = run.probability = run.stream = run.tick = None
         self._note_range(run)
-        room = min(
-            RECENT_ENTRIES // _n_entries(run.observations[0]), RECENT_SIGNALS // run.n_signals
-        )
-        room = max(room, FEWEST_KEPT)
+        room = _room(run)
         self._keep_recent(run, self.fading.steps_in(RECENT, min(room, RECENT_STEPS)))
         self._follow_episodes(run)
         self.steps += run.steps
@@ -163,7 +168,7 @@ class ObservedReturns:
 
     def _retire_episodes(self, most: int) -> None:
         # An episode that its env was reset out of never closes by itself.
-        while len(self._open) > most:
+        while len(self._open) > max(most, 2 * self._n_streams):
             self._closed.append(self._open.pop(next(iter(self._open))))
         if len(self._closed) > 2 * most:
             retired, self._closed = self._closed[:-most], self._closed[-most:]
@@ -252,6 +257,12 @@ def batch_of(observations: list[Any]) -> Any:
     """Observations that were taken out of batches, as one again."""
     stacks = observations and isinstance(observations[0], np.ndarray | np.generic)
     return np.array(observations) if stacks else observations
+
+
+def _room(run: Experience) -> int:
+    """How many such steps may be held."""
+    room = min(RECENT_ENTRIES // _n_entries(run.observations[0]), RECENT_SIGNALS // run.n_signals)
+    return max(room, FEWEST_KEPT)
 
 
 def _own(observation: Any) -> Any:

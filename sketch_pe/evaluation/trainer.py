@@ -20,6 +20,7 @@ from sketch_pe.evaluation.feed import Feed
 from sketch_pe.evaluation.fit import LearnedFit
 from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.returns import RECENT_SIGNALS, RECENT_STEPS
+from sketch_pe.evaluation.streams import split_in_time
 from sketch_pe.evaluation.tuning.correction import correct_start_value
 from sketch_pe.evaluation.tuning.result import TunedEstimate, TunedFit
 from sketch_pe.evaluation.tuning.tune import tune
@@ -65,10 +66,14 @@ class Trainer:
         request: Request,
         problems: Sequence[Problem] = (),
         advance: Callable[[float], None] | None = None,
+        by_tick: bool = False,
     ) -> None:
-        """`problems` are those of the steps' source. `advance` is told each share of the tuning."""
+        """`problems` are those of the steps' source. `advance` is told each share of the tuning.
+
+        With `by_tick`, what is learned from a vector env does not depend on where its pieces end.
+        """
         self._request, self._problems, self._advance = request, problems, advance
-        self.lock = Lock()
+        self.lock, self._by_tick = Lock(), by_tick
         self._n_signals: int | None = None
         waits = request.needs_sample or request.is_auto
         self._held: list[Experience] | None = [] if waits else None
@@ -170,7 +175,7 @@ class Trainer:
         run = Experience.concatenate(self._held or [])
         # The pieces would be a second copy. If what follows fails, the next read tries again.
         self._held, self._draft_steps = [run], 0
-        sample = run.between(0, n_steps)
+        sample, rest = split_in_time(run, n_steps)
         if self._request.is_auto:
             self._take_up(self._tuned_fits(sample))
         else:
@@ -178,8 +183,10 @@ class Trainer:
         self._held, self._draft_steps, self._n_drafted = [run] if is_draft else None, n_steps, 1
 
         def catch_up(feed: Feed) -> None:
-            if feed.fit.steps < run.steps:
-                feed.learn(run.between(feed.fit.steps, run.steps))
+            if not feed.fit.steps:
+                feed.learn(run)
+            elif rest:
+                feed.learn(rest)
 
         self.for_each_gamma(catch_up)
 
@@ -206,7 +213,7 @@ class Trainer:
     def _take_up(self, fits: list[LearnedFit]) -> None:
         for fit in fits:
             fit.lock, fit.problems = self.lock, self._problems
-        self.feeds, first = [Feed(fit) for fit in fits], fits[0]
+        self.feeds, first = [Feed(fit, self._by_tick) for fit in fits], fits[0]
         if self._request.is_listed:
             self._estimate = Estimate([*fits])
         else:

@@ -26,7 +26,7 @@ class Evaluator:
     """Steps wait in a buffer, and every read learns from them first. Any thread may read."""
 
     def _set_up(self, request: Request, make_recorder: Callable[..., Any]) -> None:
-        self._trainer, self._next_check = Trainer(request), FIRST_CHECK_STEPS
+        self._trainer, self._next_check = Trainer(request, by_tick=True), FIRST_CHECK_STEPS
         signals = Signals(request.signals, self._trainer.expect_signals)
         self._recorder = make_recorder(request.space, signals=signals, keeps_actions=False)
         self.gamma, self._is_encoded = self._trainer.estimate().gamma, request.decode is not None

@@ -5,11 +5,15 @@ import copy
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
 from numpy.testing import assert_allclose
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import sketch_pe as spe
-from tests.support.reading import GAMMA, TILES, drift, reader, teach
+from sketch_pe.agents import AGENTS
+from sketch_pe.evaluation import trainer
+from tests.support.reading import COSINES, GAMMA, TILES, drift, reader, teach
+from tests.support.toy_envs import Drift, Spy, counter
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 VECTORISERS = {mode.name: lambda makers, mode=mode: SyncVectorEnv(makers, autoreset_mode=mode)
@@ -55,3 +59,63 @@ def test_td_on_a_vector_env_is_td_with_a_trace_for_each():
             e[:] = (not first) * GAMMA * lambda_ * e + x
             w += alpha * (reward + discount * x_next @ w - x @ w) * e
         assert env.value(seen[0]) == pytest.approx((TILES(seen) @ w)[0])
+
+
+def watched(n_envs, rounds, every, **options):
+    """An evaluator on `n_envs` envs with episodes of unequal length, read so often."""
+    makers = [lambda at=at: TimeLimit(Drift(), 9 + 4 * at) for at in range(n_envs)]
+    env = spe.SketchedEvaluator(SyncVectorEnv(makers), gamma=GAMMA, seed=0, **options)
+    env.reset(seed=0)
+    for t in range(rounds):
+        seen = env.step(np.zeros(n_envs, int))[0]
+        if t % every == every - 1:
+            env.predict(seen)
+    return env
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"agent": name, "features": TILES} for name in ("td", "atd-l", "lstd")),
+        {"agent": "atd-l", "features": COSINES, "half_life": 50},
+        {"agent": "lstd-l", "features": TILES, "half_life": 50},
+        {"agent": "td", "features": TILES, "agent_kwargs": {"trace": "replacing"}},
+        {"agent": "td", "features": TILES, "signals": lambda step: step.next_observation},
+        {"agent": "atd-l"},
+        {"agent": "auto"},
+    ],
+    ids=str,
+)
+def test_reading_changes_nothing_that_is_learned(options, monkeypatch):
+    monkeypatch.setattr(trainer, "WARM_UP_STEPS", 50)
+    monkeypatch.setattr(trainer, "TUNING_STEPS", 80)
+    often, seldom, never = (watched(3, 40, every, **options) for every in (1, 7, 1000))
+    for env in often, seldom:
+        assert env.estimate.steps == never.estimate.steps
+        assert_allclose(env.agent.weights, never.agent.weights, atol=1e-7)
+
+
+@pytest.mark.parametrize("features", [TILES, COSINES], ids=["sparse", "dense"])
+@pytest.mark.parametrize("name", AGENTS)
+def test_interleaved_traces_are_those_that_are_set_aside_in_turn(name, features, monkeypatch):
+    together = watched(3, 40, 17, agent=name, features=features).agent.weights
+    monkeypatch.setattr(AGENTS[name], "interleaves", False)
+    assert_allclose(
+        together, watched(3, 40, 17, agent=name, features=features).agent.weights, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_a_users_agent_is_told_the_same_whenever_it_is_read(n_envs):
+    def told(every):
+        envs = SyncVectorEnv([lambda: counter(5)] * n_envs)
+        env = spe.SketchedEvaluator(envs, gamma=GAMMA, agent=Spy())
+        env.reset()
+        for t in range(17):
+            env.step(np.zeros(n_envs, int))
+            if t % every == 0:
+                env.value(0)
+        return env.agent.steps
+
+    assert told(1) == told(1000)
+    assert sum(step[3] for step in told(1)) == (3 if n_envs == 1 else 45)

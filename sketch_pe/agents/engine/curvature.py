@@ -136,11 +136,12 @@ class Accelerated(Stepping):
                 *((schedule.vectors, schedule.sums) if schedule else UNSCHEDULED),
             )
             steps = block.with_own_x() if schedule and isinstance(block.x, SparseRows) else block
+            carried = own[-1][TRACE_SUM : TRACE_SUM + 1]
             if self.signal_shape:
                 target = schedule.target if schedule else np.zeros(0)
-                descent.advance(accelerated_signals_step, steps, (*own, target))
+                descent.advance(accelerated_signals_step, steps, (*own, target), carried)
             else:
-                descent.advance(accelerated_step, steps, own)
+                descent.advance(accelerated_step, steps, own, carried)
 
     def _coefficients(self, descent: Descent) -> Vector:
         """c, with a column for each signal if there are several."""

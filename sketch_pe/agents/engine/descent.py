@@ -82,6 +82,10 @@ class Stepping(Learner):
         for descent in self.descents:
             descent.advance(rule, block)
 
+    @property
+    def interleaves(self) -> bool:
+        return super().interleaves and not self.signal_shape and len(self.descents) == 1
+
     def _carried(self) -> list[Vector | LazyVectors]:
         descent = self.descents[0]
         return [*super()._carried(), descent.lazy, *([descent.own[:1]] if self._own else [])]

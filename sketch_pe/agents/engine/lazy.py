@@ -10,6 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from sketch_pe.agents.engine.interleaved import Aside
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
 from sketch_pe.core.numerics.jit import UNCOUNTED, in_place
@@ -304,3 +305,38 @@ def _rescale(e: Lazy, live: Columns | None, count: int) -> int:
         factors[which, OFFSET], factors[which, OVERLAP] = 0.0, scale * factors[which, OVERLAP]
     factors[TRACE, SCALE], factors[TRACE, OVERLAP] = 1.0, scale**2 * factors[TRACE, OVERLAP]
     return kept
+
+
+@in_place
+def exchange_trace(e: Lazy, scalar: Vector, aside: Aside, old: int, new: int) -> None:
+    """Put the trace and its `scalar` aside as stream `old`'s, and take up those of `new`.
+
+    Where either is negative, the trace is dropped, or is left clear.
+    """
+    (_, vectors, factors, live, is_live), (_, values, columns, counts, scalars) = e, aside
+    n_live, count = int(factors[BOOKS, N_LIVE]), 0
+    is_dense = n_live == ALL
+    if is_dense:
+        n_live = len(is_live)
+        _rescale(e, None, n_live)
+    else:
+        n_live = _rescale(e, live, n_live)
+    for entry in range(n_live):
+        j = np.uint32(entry) if is_dense else live[entry]
+        if old >= 0 and vectors[TRACE, j] != 0:
+            values[old, count], columns[old, count] = vectors[TRACE, j], j
+            count += 1
+        vectors[TRACE, j], is_live[j] = 0.0, False
+    if old >= 0:
+        counts[old], scalars[old] = count, scalar[0] if len(scalar) else 0.0
+    count, y_y, y_h = counts[new] if new >= 0 else 0, 0.0, 0.0
+    for entry in range(count):
+        j, y = columns[new, entry], values[new, entry]
+        vectors[TRACE, j], live[entry], is_live[j] = y, j, True
+        y_y += y * y
+        if len(vectors) > SECONDARY:
+            y_h += y * vectors[SECONDARY, j]
+    factors[TRACE, OVERLAP], factors[SECONDARY, OVERLAP] = y_y, factors[SECONDARY, SCALE] * y_h
+    factors[BOOKS, N_LIVE] = ALL if is_dense else count
+    if len(scalar):
+        scalar[0] = scalars[new] if new >= 0 else 0.0

@@ -45,6 +45,10 @@ class LeastSquares(Learner):
         self.system.fade(factor)
         fade(self._target, factor)
 
+    @property
+    def ignores_order(self) -> bool:
+        return self.forgetting is None
+
     def _carried(self) -> list[Vector | LazyVectors]:
         return [*super()._carried(), self.system.trace]
 

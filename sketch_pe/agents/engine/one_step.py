@@ -84,7 +84,7 @@ def _learn_and_read(
     curvature, basis, share = (c, h, z, gain, turn, schedule, sums), rows[5:6], plans[SHARE, t]
     row_product((product[0], None, 0, k), root, basis)
     if signals is None:
-        if accelerated_step(x, x_next, d, scalars, settings, curvature, *lazy):
+        if accelerated_step(x, x_next, d, scalars, settings, curvature, settings[:0], None, *lazy):
             return math.nan
         value = _value(reached, basis, c, lazy[0], lazy[1])
         return (
@@ -92,7 +92,8 @@ def _learn_and_read(
             if len(schedule)
             else value
         )
-    if accelerated_signals_step(x, x_next, d, scalars, settings, (u, (*curvature, targets)), *lazy):
+    own = u, (*curvature, targets)
+    if accelerated_signals_step(x, x_next, d, scalars, settings, own, settings[:0], None, *lazy):
         return math.nan
     return _signal_values(reached, basis[0, :k], c, u, lazy[0][TRACE], averages, share, values)
 

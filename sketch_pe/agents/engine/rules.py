@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from sketch_pe.agents.engine.interleaved import Aside
 from sketch_pe.agents.engine.lazy import (
     BOOKS,
     FLOOR,
@@ -17,6 +18,7 @@ from sketch_pe.agents.engine.lazy import (
     LazyVectors,
     Row,
     RowParts,
+    exchange_trace,
     row_of,
 )
 from sketch_pe.agents.engine.stream import (
@@ -90,13 +92,17 @@ _rule: Callable[[Learned, Transition], float]
 
 def _loop(
     x: RowParts, x_next: RowParts, difference: RowParts, scalars: Matrix, settings: Vector,
-    own: object,
+    own: object, carried: Vector, aside: Aside | None,
     vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask,
 ) -> bool:  # fmt: skip
     """Return whether the weights ran away."""
     held = (vectors, factors, live, is_live)
     learned = Learned(Lazy(WEIGHTS, *held), Lazy(TRACE, *held), Lazy(SECONDARY, *held), own)
+    stream = -1
     for t in range(len(scalars)):
+        if aside is not None and aside.streams[t] != stream:
+            exchange_trace(learned.e, carried, aside, stream, aside.streams[t])
+            stream = aside.streams[t]
         now, peak = scalars[t], scalars[t, PEAK_NORM]
         unit, size = 1 / peak if peak > 0 else 0.0, np.sqrt(peak)
         alpha = settings[ALPHA] + unit * settings[DEFAULT_ALPHA]
@@ -110,6 +116,8 @@ def _loop(
         error = abs(_rule(learned, step)) * max(1.0, alpha * peak)  # noqa: F821
         if not error <= RUNAWAY * (now[PEAK_RETURN] + settings[INITIAL_NORM] * size):
             return True
+    if aside is not None:
+        exchange_trace(learned.e, carried, aside, stream, -1)
     return False
 
 
@@ -122,10 +130,16 @@ class Descent:
     own: Vector
     diverged: bool = False
 
-    def advance(self, rule: BlockRule, block: Block, own: object = None) -> None:
+    def advance(
+        self, rule: BlockRule, block: Block, own: object = None, carried: Vector | None = None
+    ) -> None:
+        """`carried` is a view of the number, if any, that goes with the trace."""
         if not self.diverged:
             rows = (each.parts if isinstance(each, SparseRows) else each for each in block[:3])
             own = self.lazy.beside(block, self.own if own is None else own)
+            carried, aside = self.own if carried is None else carried, None
+            if block.held is not None and block.streams is not None:
+                aside = block.held.aside(block.streams, block.x)
             self.diverged = rule(
-                *rows, block.scalars, self.settings, own, *self.lazy.parts(block.x)
+                *rows, block.scalars, self.settings, own, carried, aside, *self.lazy.parts(block.x)
             )

@@ -27,6 +27,8 @@ def summed_by_feature(system: System, block: Block, lambda_: float) -> Matrix | 
     x, (steps, n_signals) = block.x, block.rewards.shape
     if not isinstance(x, SparseRows) or n_signals < TILE * LANES or steps < RUN:
         return None
+    if block.streams is not None:
+        return None
     (data, indices, start, stop), scratch = x.parts, scratch_zeros(x.shape[1])
     before = data, indices, np.roll(start, 1), np.roll(stop, 1)
     changes, _ = sparse_differences(x.parts, np.sign(np.arange(steps) % RUN) * 1.0, before, scratch)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sketch_pe.core.arrays import Mask, Matrix, Vector
+from sketch_pe.agents.engine.interleaved import StreamTraces
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.numerics.jit import in_place, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
@@ -42,6 +43,7 @@ class Block(NamedTuple):
     Sparse rows of `difference` repeat no index; dense ones are padded with zeros.
     `first_norm` is ‖x‖² of the stream's first non-zero row, and `first_active` is its effective
     number of active features, ‖x‖₁²/‖x‖². Both are 0 until there is such a row.
+    Where several streams are interleaved, `streams` has each step's, and `held` their traces.
     """
 
     x: Rows
@@ -52,10 +54,16 @@ class Block(NamedTuple):
     first_norm: float
     first_active: float
     sketches: dict[Any, Matrix]
+    streams: Indices | None = None
+    held: StreamTraces | None = None
 
     def traces(self, sketch: "Sketch", lambda_: float, trace: Matrix) -> Matrix:
         """z = Se for each step. `trace` holds the last z in its one row, and is advanced."""
-        return scan_traces(self._sketched(sketch, "x"), self.scalars, lambda_, trace)
+        rows = self._sketched(sketch, "x")
+        if self.held is None or self.streams is None:
+            return scan_traces(rows, self.scalars, lambda_, trace)
+        held = self.held.sketched(trace.shape[1])
+        return _interleaved_traces(rows, self.scalars, lambda_, held, self.streams)
 
     def sketched_difference(self, sketch: "Sketch") -> Matrix:
         return self._sketched(sketch, "difference")
@@ -64,7 +72,8 @@ class Block(NamedTuple):
         if start == 0 and stop >= len(self.scalars):
             return self
         parts: list[Any] = [part[start:stop] for part in self[:5]]
-        return Block._make([*parts, self.first_norm, self.first_active, {}])
+        streams = None if self.streams is None else self.streams[start:stop]
+        return Block._make([*parts, self.first_norm, self.first_active, {}, streams, self.held])
 
     def split(self, room: Callable[[], int]) -> Iterator["Block"]:
         """Pieces, each of as many steps as there is `room` for when its turn comes."""
@@ -95,7 +104,9 @@ class Stream:
         # Only a check for runaway weights needs this pass over the signals.
         self.sizes_signals = False
 
-    def prepare(self, chunk: Chunk) -> Block:
+    def prepare(
+        self, chunk: Chunk, streams: Indices | None = None, held: StreamTraces | None = None
+    ) -> Block:
         x, reward, discount, x_next, first, rho = chunk
         difference: Rows
         if isinstance(x, SparseRows):
@@ -110,13 +121,18 @@ class Stream:
         scalar = reward
         if reward.ndim == 2:
             scalar = _total_sizes(reward) if self.sizes_signals else np.zeros(len(reward))
-        scalars, first_norm = step_scalars(scalar, discount, first, rho, norms, self.memory)
+        steps = scalar, discount, first, rho, norms, self.memory
+        if held is None or streams is None:
+            scalars, first_norm = step_scalars(*steps)
+        else:
+            scalars, first_norm = _interleaved_scalars(*steps, held.memory(streams), streams)
         self.steps += len(reward)
         if first_norm and not self.first_active:
             row = int(np.argmax(scalars[:, PEAK_NORM] > 0))
             sizes = np.abs(dense_rows(x[row : row + 1]))
             self.first_active = float(1 / np.square(sizes / sizes.sum()).sum())
-        return Block(x, x_next, difference, scalars, reward, first_norm, self.first_active, {})
+        scales = first_norm, self.first_active
+        return Block(x, x_next, difference, scalars, reward, *scales, {}, streams, held)
 
     @property
     def carried(self) -> Vector:
@@ -270,6 +286,23 @@ def step_scalars(
     return scalars, scalars_into(reward, discount, first, rho, norms, memory, scalars)
 
 
+@kernel
+def _interleaved_scalars(
+    reward: Vector, discount: Vector, first: Mask, rho: Vector, norms: Matrix, memory: Vector,
+    carried: Matrix, streams: Indices,
+) -> tuple[Matrix, float]:  # fmt: skip
+    scalars, first_norm = np.empty((len(reward), N_SCALARS)), 0.0
+    for t in range(len(reward)):
+        now, own = slice(t, t + 1), streams[t]
+        memory[0], memory[3] = carried[own, 0], carried[own, 1]
+        first_norm = scalars_into(
+            reward[now], discount[now], first[now], rho[now], norms[now], memory, scalars[now]
+        )
+        carried[own, 0], carried[own, 1] = memory[0], memory[3]
+    memory[0] = memory[3] = 0.0
+    return scalars, first_norm
+
+
 @in_place
 def scalars_into(
     reward: Vector, discount: Vector, first: Mask, rho: Vector, norms: Matrix, memory: Vector,
@@ -297,6 +330,17 @@ def scan_traces(rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix) ->
     """The eligibility trace of each row: e ← ρ(cλe + x). O(width) a row."""
     traces = aligned_empty(*rows.shape)
     traces_into(rows, scalars, lambda_, trace, traces)
+    return traces
+
+
+@kernel
+def _interleaved_traces(
+    rows: Matrix, scalars: Matrix, lambda_: float, held: Matrix, streams: Indices
+) -> Matrix:
+    traces = aligned_empty(*rows.shape)
+    for t in range(len(rows)):
+        now, own = slice(t, t + 1), slice(streams[t], streams[t] + 1)
+        traces_into(rows[now], scalars[now], lambda_, held[own], traces[now])
     return traces
 
 
