@@ -9,7 +9,6 @@ import numpy as np
 
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.experience import Experience
-from sketch_pe.core.problems import Problem
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.request import Request
@@ -57,15 +56,10 @@ class Curve:
     seconds: float = 0.0
 
     def follow(
-        self,
-        request: Request,
-        source: Source,
-        checkpoints: Sequence[int],
-        label: str | None,
-        problems: Sequence[Problem] = (),
+        self, request: Request, source: Source, checkpoints: Sequence[int], label: str | None
     ) -> Estimate:
         """Learn from `source`, with a progress bar if there is a `label`."""
-        trainer, done = Trainer(request, problems), 0
+        trainer, done = Trainer(request), 0
         # So that states which do not suit the env fail before any step is taken.
         # Only a step can show how many signals there are.
         check = self.truth.rmse if self.truth.values.ndim == 1 else self._predict
@@ -76,7 +70,7 @@ class Curve:
             start = time.perf_counter()
             trainer.learn(piece)
             if (done := done + piece.steps) == checkpoints[-1]:
-                trainer.finish()
+                trainer.finish(source)
                 _ = [feed.fit.agent.weights for feed in trainer.feeds]
             self.seconds += time.perf_counter() - start
             advance(piece.steps)
@@ -91,9 +85,7 @@ class Curve:
         return estimate.predict(self.truth.observations)
 
 
-def learn_with_curve(
-    request: Request, source: Source, truth: object, problems: Sequence[Problem]
-) -> Estimate:
+def learn_with_curve(request: Request, source: Source, truth: object) -> Estimate:
     if isinstance(truth, tuple) and len(truth) == 2:
         values = finite_array("The true values", truth[1])
         if not request.is_listed and (values.ndim == 0 or values.size == len(truth[0])):
@@ -104,6 +96,6 @@ def learn_with_curve(
             f"truth must be what true_values returns, or (observations, values), not {truth!r}."
         )
     curve, label = Curve(truth), "Learning" if request.progress else None
-    estimate = curve.follow(request, source, curve_steps(source.steps), label, problems)
+    estimate = curve.follow(request, source, curve_steps(source.steps), label)
     estimate.curve = list(zip(curve.steps, curve.errors, strict=True))
     return estimate

@@ -9,8 +9,10 @@ from sketch_pe.core.problems import Problem
 from sketch_pe.core.report import Interval
 from sketch_pe.core.statistics import RULE_OF_THREE, Statistic, hull
 from sketch_pe.evaluation.assessment import IMPOSSIBLE, Assessment
-from sketch_pe.evaluation.fading import FORGOTTEN, LATEST, RECENT, have_shifted, is_among
+from sketch_pe.evaluation.fading import FORGOTTEN, LATEST, RECENT, have_shifted
+from sketch_pe.evaluation.neighbours import Neighbours, is_among
 from sketch_pe.evaluation.residuals import (
+    ENOUGH_EPISODES,
     ROUGH_DOF,
     UNKNOWN,
     Calibration,
@@ -121,8 +123,15 @@ def checks(returns: ObservedReturns, values: ValueFunction) -> Iterator[Checks]:
     seen = returns.seen(run)
     recent: list[Calibration | None] = [None] * len(seen)
     latest, shifted = recent, [False] * len(seen)
+    gaps, episodes = None, returns.episodes()
     if run is not None:
-        predicted = values.predict(run.observations, returns.encode)
+        # Episodes that are no longer kept whole have lost their starts.
+        is_few = 0 < len(episodes) < ENOUGH_EPISODES and not returns.older.n_episodes
+        near = None
+        if is_few and run.rho is None and not fading.forgets:
+            near = Neighbours(batch_of([each.start for each in episodes]), returns.encode)
+        predicted = values.predict(run.observations, near.encode if near else returns.encode)
+        gaps = near.gaps(run, predicted, returns.gamma) if near else None
         recent = calibrations(run, predicted, returns.gamma)
         if fading.forgets:
             last = run.last(fading.steps_in(LATEST, run.steps))
@@ -130,6 +139,11 @@ def checks(returns: ObservedReturns, values: ValueFunction) -> Iterator[Checks]:
             shifted = have_shifted(run.reward)
     noises = [each.noise if each else 0.0 for each in recent]
     began = starts(returns, values.predictor.predict_rows, noises)
+    if gaps:
+        began = [
+            each._replace(nearby=each.learned.plus(gap))
+            for each, gap in zip(began, gaps, strict=True)
+        ]
     if began and returns.half_lives_since_a_start() > RECENT:
         began = _long_ago(returns, began, recent, run and run.observations)
     return map(Checks, seen, recent, latest, shifted, began or repeat(None))
@@ -165,7 +179,11 @@ def by_returns(began: Starts) -> Interval | None:
     low, high = began.returned.interval()
     # V need not be off by as much where returns were cut as where they began.
     slack = abs(began.gap.value) * (1 - began.leverage) / 2
-    return hull(began.learned.value, low - slack, high + slack)
+    low, high = low - slack, high + slack
+    # The neighbours' returns are many, but are believed only if the starts' own bear them out.
+    if began.nearby and low < began.nearby.value < high:
+        low, high = min((low, high), began.nearby.interval(), key=lambda ends: ends[1] - ends[0])
+    return hull(began.learned.value, low, high)
 
 
 def other_discounts(gammas: Sequence[float], gamma: float) -> Problem | None:

@@ -15,7 +15,9 @@ from sketch_pe.evaluation.assessment import Assessment, Label, labelled_problems
 from sketch_pe.evaluation.estimate_plot import draw_start_values, draw_values, is_drawable
 from sketch_pe.evaluation.fit import Fit
 from sketch_pe.evaluation.request import half_life_of
+from sketch_pe.evaluation.values import Encode, encoded_batch
 from sketch_pe.features.base import FeatureMap
+from sketch_pe.sources.encoded import Encoder
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,6 +44,8 @@ class Estimate(Reported):
         self._is_listed = isinstance(fits, list)
         self.fits = fits if isinstance(fits, list) else [fits]
         self.curve: list[tuple[int, float]] | None = None
+        # That of the FeatureObservation above which it was learned. It is not saved.
+        self.encoder: Encoder | None = None
         self._lock = self.fits[0].lock
 
     def _per_gamma(self, each: list[Any]) -> Any:
@@ -79,12 +83,21 @@ class Estimate(Reported):
 
     def value(self, observation: Observation) -> Values:
         """The value of one observation."""
-        values = self._predicted(self._batch_of_one(observation))
+        values = self._of_encoded([observation])
+        if values is None:
+            values = self._predicted(self._batch_of_one(observation))
         return values.item() if values.ndim == 1 else values[0]
 
     def predict(self, observations: Observations) -> Vector:
         """The values of a sequence of observations, or of a batch in Gymnasium's layout."""
-        return self._predicted(self._batch(observations))
+        values = self._of_encoded(observations)
+        return self._predicted(self._batch(observations)) if values is None else values
+
+    def _of_encoded(self, observations: object) -> Vector | None:
+        """None unless they are the features that the env's wrapper gives in their place."""
+        if self.encoder is None or (batch := encoded_batch(self.encoder, observations)) is None:
+            return None
+        return self._predicted(batch, self.encoder.decode)
 
     def _batch(self, observations: Observations) -> Any:
         """A user's observations, checked, as the features take them."""
@@ -93,9 +106,9 @@ class Estimate(Reported):
     def _batch_of_one(self, observation: Observation) -> Any:
         return batch_of_one(self.fits[0].values.features.space, observation)
 
-    def _predicted(self, batch: Any) -> Vector:
+    def _predicted(self, batch: Any, encode: Encode | None = None) -> Vector:
         with self._lock:
-            values = [fit.values.predict(batch) for fit in self.fits]
+            values = [fit.values.predict(batch, encode) for fit in self.fits]
         return np.stack(values, axis=1) if self._is_listed else values[0]
 
     def _assessed(self) -> list[tuple[Label, Assessment]]:

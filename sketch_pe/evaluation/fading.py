@@ -1,20 +1,17 @@
 """What a half-life leaves of the past, for checks that must forget as their learner does."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.rows import Rows, dense_rows, public_rows
 from sketch_pe.core.types import Values
 
 # In half-lives: the steps that the values are judged by, those that show whether the values lag,
 # and the age at which a step has no weight left to speak of.
 RECENT, LATEST, FORGOTTEN = 3.0, 0.5, 10.0
 FEWEST_STEPS = 64
-PROBES = 32
 # Rewards have shifted if the last few of these batches differ by this many standard errors.
 BATCHES, LAST_BATCHES, SHIFTED = 24, 4, 3.0
 
@@ -53,24 +50,3 @@ def have_shifted(rewards: Vector) -> list[bool]:
     variance = np.square(np.diff(means, axis=0)).mean(axis=0) / 2
     stderr = np.sqrt(variance * (1 / LAST_BATCHES + 1 / (BATCHES - LAST_BATCHES)))
     return [*map(bool, np.ravel(abs(shift) > SHIFTED * stderr + 1e-9 * abs(means[-1])))]
-
-
-def is_among(state: Any, run: Any, encode: Callable[[Any], Rows], block: int) -> bool:
-    """Whether a batch of one `state` is about as near to some state of a `run` as its own are.
-
-    Nearness is in the features. The measure is how near the run's second half comes to its first.
-    """
-    half = len(run) // 2
-    if not half:
-        return False
-    probes = [state, *(run[at : at + 1] for at in range(0, half, -(-half // PROBES)))]
-    points = np.vstack([dense_rows(encode(each)) for each in probes])
-    nearest = np.full((2, len(points)), np.inf)
-    for own, part in zip(nearest, (run[:half], run[half:]), strict=True):
-        for at in range(0, len(part), block):
-            rows: Any = public_rows(encode(part[at : at + block]))
-            squares = (rows * rows).sum(axis=1)[:, None] - 2 * (rows @ points.T)
-            np.minimum(own, squares.min(axis=0), out=own)
-    sizes = np.vecdot(points, points)
-    nearest += sizes
-    return bool(nearest[:, 0].min() <= 2 * nearest[1, 1:].max() + 1e-9 * sizes[0])

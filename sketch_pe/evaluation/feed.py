@@ -72,8 +72,9 @@ class Feed:
 
     def _learn_streams(self, run: Experience, streams: Indices) -> None:
         fit, done, size = self.fit, 0, self.fit.values.features.block_rows
-        is_sum = isinstance(fit.learner, Learner) and fit.learner.ignores_order
-        order = in_time(run) if self._by_tick and not is_sum else np.arange(run.steps)
+        # A user's own agent has one trace, which only long turns leave whole.
+        is_timed = isinstance(fit.learner, Learner) and not fit.learner.ignores_order
+        order = in_time(run) if self._by_tick and is_timed else np.arange(run.steps)
         first, discount = self._starts_afresh(run, streams), run.discount(fit.gamma)
         rho = np.ones(run.steps) if run.rho is None else run.rho
         try:
@@ -110,7 +111,6 @@ class Feed:
             return
         turns = np.diff(streams, prepend=-1 if self._current is None else self._current) != 0
         if not isinstance(learner, Learner):
-            # A user's own agent has one trace, which is cut wherever another stream comes between.
             self._current = streams.item(-1)
             learner.learn(chunk._replace(first=chunk.first | turns))
             return

@@ -32,7 +32,7 @@ from sketch_pe.envs.base import BuiltinEnv, Env
 from sketch_pe.features import FEATURES, as_features, kind_needs_sample, make_features
 from sketch_pe.features.base import Features
 from sketch_pe.features.defaults import default_features, needs_sample
-from sketch_pe.sources.encoded import encoder_of
+from sketch_pe.sources.encoded import Encoder, encoder_of
 from sketch_pe.sources.env_kinds import representative_env, single_space
 from sketch_pe.sources.opening import reader_of
 from sketch_pe.sources.signals import SignalsLike
@@ -57,7 +57,7 @@ class Request:
         features: As they were given. `feature_map` builds them.
         names_learner: Whether any of `agent`, `agent_kwargs` and `features` was given.
         space: What the observations of the steps are checked against.
-        decode: Gives the rows of steps whose observations are features already.
+        encoder: That of a FeatureObservation, if its features are the ones to learn from.
     """
 
     def __init__(
@@ -133,13 +133,13 @@ class Request:
 
     def _set_features(self, features: Any, env: object, core: BuiltinEnv | None) -> None:
         self.features: FeaturesLike | None = features
-        self.decode: Callable[[Any], Rows] | None = None
+        self.encoder: Encoder | None = None
         # The map if it is built already, or else the options that will build it.
         self._map: Features | None = None
         self._map_options: dict[str, Any] | None = None
         encoder = encoder_of(env, self.space)
         if encoder is not None and (features is None or features is encoder.features):
-            self._map, self.decode, self.space = encoder.map, encoder.decode, encoder.plain_space
+            self._map, self.encoder, self.space = encoder.map, encoder, encoder.plain_space
         elif features is None or isinstance(features, str):
             self._map_options = named_options(features, core, self.space)
         else:
@@ -155,6 +155,11 @@ class Request:
         return self.changed(
             env, agent=agent, agent_kwargs=off_policy_options(agent, self.agent_kwargs)
         )
+
+    @property
+    def decode(self) -> Callable[[Any], Rows] | None:
+        """Gives the rows of steps whose observations are features already."""
+        return self.encoder.decode if self.encoder else None
 
     @property
     def per_gamma(self) -> "list[Request]":

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import Rows, as_rows
 from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.episode_sums import summed
 from sketch_pe.evaluation.returns import ObservedReturns
+from sketch_pe.evaluation.streams import continues
 
 # The recent steps are cut into this many folds, whose errors are taken to be independent.
 N_FOLDS = 32
@@ -52,20 +53,52 @@ class Calibration(NamedTuple):
     noise: float
 
 
+class ByEpisode(NamedTuple):
+    """A run's steps, an episode at a time. Off-policy their traces are Retrace's.
+
+    Attributes:
+        order: Where each step is in the run.
+        carry: The share of a trace that each step takes over from the one before.
+        cuts: The first step of each fold.
+    """
+
+    order: Indices
+    source: Indices
+    discount: Vector
+    rho: Vector
+    carry: Vector
+    cuts: Indices
+
+    @staticmethod
+    def of(run: Experience, gamma: float) -> "ByEpisode":
+        order = np.lexsort((run.age, run.episode))
+        source, discount = run.source[order], run.discount(gamma)[order]
+        rho = np.ones(run.steps) if run.rho is None else run.rho[order]
+        follows = continues(run.episode[order], run.age[order])
+        carry = follows * np.roll(discount * np.minimum(rho, 1), 1)
+        cuts = np.unique(np.arange(N_FOLDS) * run.steps // N_FOLDS)
+        return ByEpisode(order, source, discount, rho, carry, cuts)
+
+    def td_errors(self, reward: Vector, values: Vector) -> Vector:
+        """From the run's own rewards, and a value for each of its observations."""
+        return reward[self.order] + self.discount * values[self.source + 1] - values[self.source]
+
+    def traces_and_differences(self, features: Matrix) -> tuple[Matrix, Matrix]:
+        """For LSTD(1), from a row for each feature with an entry for each observation."""
+        here, there = features[:, self.source], features[:, self.source + 1]
+        traces = np.array([sum_behind(row.copy(), self.carry) * self.rho for row in here])
+        return traces, here - self.discount * there
+
+
 def calibrations(run: Experience, values: Vector, gamma: float) -> list[Calibration | None]:
     """For each signal, LSTD(1) on two features, 1 and V, with V's TD errors as the rewards.
 
-    `values` has an entry for each of the run's observations. Off-policy the traces are Retrace's.
+    `values` has an entry for each of the run's observations.
     """
-    order = np.lexsort((run.age, run.episode))
-    source, discount = run.source[order], run.discount(gamma)[order]
-    rho = np.ones(run.steps) if run.rho is None else run.rho[order]
-    follows = (np.diff(run.episode[order]) == 0) & (np.diff(run.age[order]) == 1)
-    carry = np.append(0.0, follows * (discount * np.minimum(rho, 1))[:-1])
+    order, source, discount, rho, carry, cuts = ByEpisode.of(run, gamma)
     constant_trace = sum_behind(np.ones(run.steps), carry) * rho
     if constant_trace @ (1 - discount) < LEAST_LEVERAGE * run.steps:
         return [None] * run.n_signals
-    cuts = np.unique(np.arange(N_FOLDS) * run.steps // N_FOLDS)
 
     def calibration(reward: Vector, left: Vector, reached: Vector) -> Calibration:
         mean, deviation = float(left.mean()), float(left.std())
@@ -109,6 +142,7 @@ class Starts(NamedTuple):
         returned: Their mean return. A cut return is completed as if V were off by `gap` too.
         gap: `returned` less `learned`.
         leverage: The share of the returns that is rewards, and not V where they were cut.
+        nearby: `returned` again, from the returns of states near the starts, if it was asked for.
     """
 
     signal: int
@@ -119,6 +153,7 @@ class Starts(NamedTuple):
     returned: Statistic
     gap: Statistic = UNKNOWN
     leverage: float = 0.0
+    nearby: Statistic | None = None
 
     @property
     def can_judge(self) -> bool:

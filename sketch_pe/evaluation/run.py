@@ -8,7 +8,6 @@ from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from sketch_pe.agents.base import Agent
-from sketch_pe.core.problems import Problem
 from sketch_pe.core.types import EnvLike, FeaturesLike, Observations, Options, PolicyLike
 from sketch_pe.evaluation.curve import learn_with_curve
 from sketch_pe.evaluation.episodic.run import evaluate_episodes
@@ -21,7 +20,7 @@ from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.opening import actor_for, is_log, reader_of
-from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor
+from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.signals import Signals, SignalsLike
 from sketch_pe.sources.source import Source
 
@@ -171,7 +170,6 @@ def _learn_state_values(
         # The caller keeps this agent, so a bad row must be found before it learns anything.
         for _ in source:
             pass
-    problems = source.problems + [Problem("has_memory", NO_STATE_VALUES)] * source.has_memory
     if truth is None:
-        return train(request, source, source.steps, problems)
-    return learn_with_curve(request, source, truth, problems)
+        return train(request, source, source.steps)
+    return learn_with_curve(request, source, truth)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ from sketch_pe.evaluation.streams import split_in_time
 from sketch_pe.evaluation.tuning.correction import correct_start_value
 from sketch_pe.evaluation.tuning.result import TunedEstimate, TunedFit
 from sketch_pe.evaluation.tuning.tune import tune
+from sketch_pe.sources.policies.base import NO_STATE_VALUES
+from sketch_pe.sources.source import Source
 
 WARM_UP_STEPS = 2048
 # Tuning takes this many steps, or fewer if their observations or signals would hold more numbers.
@@ -32,19 +34,14 @@ TUNING_STEPS, TUNING_ENTRIES, FEWEST_TUNING_STEPS = 2**16, 2**25, 256
 WEIGHT_COPIES, CHECK_COPIES = 3, 4
 
 
-def train(
-    request: Request,
-    experiences: Iterable[Experience],
-    steps: int,
-    problems: Sequence[Problem] = (),
-) -> Estimate:
-    """What is learned from a stream of `steps` steps, which has these `problems`."""
+def train(request: Request, experiences: Iterable[Experience], steps: int) -> Estimate:
+    """What is learned from a stream of `steps` steps, which may be a Source."""
     with progress_bar("Learning", 1 + request.is_auto, request.progress) as advance:
-        trainer = Trainer(request, problems, advance)
+        trainer = Trainer(request, advance)
         for experience in experiences:
             trainer.learn(experience)
             advance(experience.steps / steps)
-        trainer.finish()
+        trainer.finish(experiences if isinstance(experiences, Source) else None)
     return trainer.estimate()
 
 
@@ -64,15 +61,14 @@ class Trainer:
     def __init__(
         self,
         request: Request,
-        problems: Sequence[Problem] = (),
         advance: Callable[[float], None] | None = None,
         by_tick: bool = False,
     ) -> None:
-        """`problems` are those of the steps' source. `advance` is told each share of the tuning.
+        """`advance` is told each share of the tuning.
 
         With `by_tick`, what is learned from a vector env does not depend on where its pieces end.
         """
-        self._request, self._problems, self._advance = request, problems, advance
+        self._request, self._advance = request, advance
         self.lock, self._by_tick = Lock(), by_tick
         self._n_signals: int | None = None
         waits = request.needs_sample or request.is_auto
@@ -97,14 +93,21 @@ class Trainer:
                 if self._n_held >= self._warm_up_steps:
                     self._start_over(self._warm_up_steps, is_draft=False)
 
-    def finish(self) -> None:
-        """No more steps are expected. End any warm-up now, with the sample that there is."""
+    def finish(self, source: Source | None = None) -> None:
+        """No more steps are expected. End any warm-up now, with the sample that there is.
+
+        The estimate takes on the problems of the steps' `source`, which reading it may have shown.
+        """
         with self.lock:
             if self._held:
                 self._start_over(self._n_held, is_draft=False)
             if self._finished_at != self._estimate.steps:
                 self._finished_at = self._estimate.steps
                 self.for_each_gamma(_finish)
+            if source is not None:
+                memory = [Problem("memory", NO_STATE_VALUES)] * source.has_memory
+                for feed in self.feeds:
+                    feed.fit.problems = source.problems + memory
 
     def estimate(self) -> Estimate:
         """What has been learned from every step so far. After the warm-up it stays current."""
@@ -212,7 +215,7 @@ class Trainer:
 
     def _take_up(self, fits: list[LearnedFit]) -> None:
         for fit in fits:
-            fit.lock, fit.problems = self.lock, self._problems
+            fit.lock = self.lock
         self.feeds, first = [Feed(fit, self._by_tick) for fit in fits], fits[0]
         if self._request.is_listed:
             self._estimate = Estimate([*fits])
@@ -220,6 +223,7 @@ class Trainer:
             self._estimate = (
                 TunedEstimate(first) if isinstance(first, TunedFit) else Estimate(first)
             )
+        self._estimate.encoder = self._request.encoder
 
 
 def _new_agent(request: Request, n_features: int, is_draft: bool) -> Agent:

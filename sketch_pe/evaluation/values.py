@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
 
 from sketch_pe.agents import rebuild_agent
 from sketch_pe.agents.base import Learner
@@ -13,11 +15,13 @@ from sketch_pe.agents.td import TD
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import require_memory
 from sketch_pe.core.rows import Rows, RowsLike, as_rows
+from sketch_pe.core.spaces import as_batch
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import FeatureMap, Features
 from sketch_pe.features.custom import CustomFeatures
+from sketch_pe.sources.encoded import Encoder
 
 # From a checked batch of observations to their rows.
 Encode = Callable[[Any], Rows]
@@ -83,6 +87,25 @@ class ValueFunction:
             found = predictor.predict_rows(rows) if weights is None else rows @ weights
             values[start : start + size] = found
         return values
+
+
+def encoded_batch(encoder: Encoder, observations: object) -> NDArray[Any] | None:
+    """These observations, if they are as a FeatureObservation gives them. None if they are raw.
+
+    Indices are told by their shape and their integer type, and dense features by their shape.
+    """
+    space = encoder.space
+    if isinstance(observations, list) and all(
+        isinstance(each, np.ndarray) and each.shape == space.shape for each in observations
+    ):
+        observations = np.array(observations)
+    if not isinstance(observations, np.ndarray) or observations.shape[1:] != space.shape:
+        return None
+    is_dense = isinstance(space, Box)
+    is_raw = (
+        space.shape == encoder.map.space.shape if is_dense else observations.dtype.kind not in "iu"
+    )
+    return None if is_raw else as_batch(encoder.plain_space, observations)
 
 
 def rebuild_values(saved: Saved, features: FeaturesLike | None) -> tuple[Features, Vector]:

@@ -80,7 +80,7 @@ class Trial:
             curve, source = Curve(self.truth), self._source(self.steps)
             self._load_kernels(request)
             try:
-                estimate = curve.follow(request, source, checkpoints, name, source.problems)
+                estimate = curve.follow(request, source, checkpoints, name)
                 self.attempts.append(Attempt(name, curve, estimate, estimate.problem))
             except DivergenceError as error:
                 self.attempts.append(Attempt(name, curve, None, str(error)))

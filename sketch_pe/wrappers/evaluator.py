@@ -106,7 +106,11 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         return observation, info
 
     def step(self, action: Action) -> tuple[Observation, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        if self._raw_rewards is None:
+            observation, reward, terminated, truncated, info = result = self.env.step(action)
+        else:
+            result, raw = self._raw_rewards.step(partial(self.env.step, action))
+            observation, reward, terminated, truncated, info = raw
         if self._recorder.add(observation, reward, terminated, truncated, action, info):
             self._flush()
         return result
@@ -125,4 +129,4 @@ class VectorEvaluator(Evaluator, VectorWrapper):
         return observations, infos
 
     def step(self, actions: Any) -> Any:
-        return self._record(self.env.step(actions), actions)
+        return self._record(partial(self.env.step, actions), actions)

@@ -17,6 +17,7 @@ from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.steps import Steps
 from sketch_pe.wrappers.online import OnlineReader
+from sketch_pe.wrappers.raw_rewards import RawRewards, Stepped
 
 # Earlier than this, an estimate is expected to be wild and an episode to be unfinished.
 FIRST_CHECK_STEPS = 1000
@@ -34,17 +35,20 @@ class Evaluator:
         self._drafted = Steps(request.space)
         # A step takes it only when the buffer is full.
         self._lock = self._trainer.lock
-        if names := " and ".join(moving_normalisers(self)):
+        raw = RawRewards(self)
+        self._raw_rewards = raw if raw.names else None
+        if names := " and ".join(sorted({*moving_normalisers(self)} - raw.names)):
             warnings.warn(
-                f"SketchedEvaluator is above {names}, so it learns from a scale that may keep "
-                "changing, and not in the env's own units. For those, wrap below it.",
+                f"SketchedEvaluator is above {names}, so it learns from observations whose scale "
+                "may keep changing. For raw ones, wrap below it.",
                 RuntimeWarning,
                 stacklevel=3,
             )
 
-    def _record(self, step: tuple[Any, ...], actions: Any) -> Any:
-        """Pass on what a vector env's `step` returned."""
-        self._recorder.add(step, actions)
+    def _record(self, take: Callable[[], Stepped], actions: object) -> Stepped:
+        """Pass on what `take` returns, which is a vector env's step."""
+        step, raw = self._raw_rewards.step(take) if self._raw_rewards else (take(),) * 2
+        self._recorder.add(raw, actions)
         if self._recorder.full:
             self._flush()
         return step
@@ -108,11 +112,11 @@ class Evaluator:
         return self.estimate.features
 
     def value(self, observation: Observation) -> Values:
-        """The value of one raw observation, as `Estimate.value` gives it."""
+        """The value of one observation: as `step` gave it, or raw from beneath its features."""
         if self._online and (value := self._online.value(observation)) is not None:
             return value
         return self.estimate.value(observation)
 
     def predict(self, observations: Observations) -> Vector:
-        """The values of a sequence of raw observations, as `Estimate.predict` gives them."""
+        """The values of a sequence of such observations, or of a batch in Gymnasium's layout."""
         return self.estimate.predict(observations)

@@ -33,4 +33,4 @@ class VecEnvEvaluator(Evaluator, VecEnvWrapper):
         self.venv.step_async(actions)
 
     def step_wait(self) -> Any:
-        return self._record(self.venv.step_wait(), self._actions)
+        return self._record(self.venv.step_wait, self._actions)

@@ -121,3 +121,41 @@ def test_merged_shards_have_the_start_value_and_interval_of_them_all(through_fil
     low, high = merged.interval
     assert merged.start_value == pytest.approx(merged.predict([0, 1]).mean(), rel=2e-3)
     assert high - low == pytest.approx(np.mean(widths) / np.sqrt(2), rel=0.3)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("error", [0.0, 2.0])
+def test_a_run_that_is_never_reset_is_judged_by_its_returns_to_the_start(error):
+    ring = Ring(n=30, offset=1)
+    values, held, widths = ring.values(0.9), 0, []
+    for seed in range(30):
+        agent = spe.TD(30, alpha=0, initial_weights=values + error * np.cos(np.arange(30)))
+        low, high = spe.evaluate(ring, stay, gamma=0.9, steps=4000, agent=agent, seed=seed).interval
+        held += low < values[0] < high
+        widths.append(high - low)
+    assert held >= 26
+    assert np.median(widths) < error + 1.5
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_start_that_the_run_leaves_for_good_borrows_no_other_states_returns():
+    class Entered(Ring):
+        """It starts at state 8, which is as state 0 but pays 1.5 more, and is never seen again."""
+
+        def reset(self, **options):
+            self.is_new = bool(super().reset(**options))
+            return 8, {}
+
+        def step(self, action):
+            state, reward, *rest = super().step(action)
+            reward, self.is_new = reward + 1.5 * self.is_new, False
+            return state, reward, *rest
+
+    env = Entered(offset=1)
+    env.observation_space = gym.spaces.Discrete(9)
+    values, held = env.values(0.9), 0
+    for seed in range(20):
+        agent = spe.TD(9, alpha=0, initial_weights=np.append(values, values[0]))
+        low, high = spe.evaluate(env, stay, gamma=0.9, steps=2000, agent=agent, seed=seed).interval
+        held += low < values[0] + 1.5 < high
+    assert held >= 18

@@ -88,7 +88,7 @@ def test_gymnasiums_normalisers_are_held_and_then_released(kind):
     assert all(
         now["count"] > then["count"] for now, then in zip(statistics(env), before, strict=True)
     )
-    with pytest.warns(RuntimeWarning, match="above NormalizeObservation and NormalizeReward"):
+    with pytest.warns(RuntimeWarning, match="above NormalizeObservation, so"):
         spe.SketchedEvaluator(env, gamma=0.5, agent="td", features=np.square).close()
 
 

@@ -105,17 +105,16 @@ def test_interleaved_traces_are_those_that_are_set_aside_in_turn(name, features,
     )
 
 
-@pytest.mark.parametrize("n_envs", [1, 3])
-def test_a_users_agent_is_told_the_same_whenever_it_is_read(n_envs):
+def test_a_users_agent_keeps_its_trace_through_reads_of_one_sub_environment():
     def told(every):
-        envs = SyncVectorEnv([lambda: counter(5)] * n_envs)
+        envs = SyncVectorEnv([lambda: counter(5)])
         env = spe.SketchedEvaluator(envs, gamma=GAMMA, agent=Spy())
         env.reset()
         for t in range(17):
-            env.step(np.zeros(n_envs, int))
+            env.step([0])
             if t % every == 0:
                 env.value(0)
         return env.agent.steps
 
     assert told(1) == told(1000)
-    assert sum(step[3] for step in told(1)) == (3 if n_envs == 1 else 45)
+    assert sum(step[3] for step in told(1)) == 3

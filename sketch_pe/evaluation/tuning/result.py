@@ -16,6 +16,7 @@ from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.fit import Fit, LearnedFit
 from sketch_pe.evaluation.residuals import Starts
 from sketch_pe.evaluation.tuning.table import mean_row
+from sketch_pe.evaluation.values import encoded_batch
 
 
 class Choice(NamedTuple):
@@ -169,10 +170,14 @@ class TunedEstimate(Estimate):
 
     def interval_at(self, observations: Observations) -> tuple[Values, Values] | None:
         """A 95% interval for the mean value of a batch. It does not cover the features' bias."""
-        fit, batch = self._fit, self._batch(observations)
+        fit, features = self._fit, self._fit.values.features
+        encoded = None if self.encoder is None else encoded_batch(self.encoder, observations)
+        batch = self._batch(observations) if encoded is None else encoded
         if not len(batch):
             raise ValueError("interval_at needs at least one observation, but the batch is empty.")
-        row = mean_row(fit.values.features.encode, batch, fit.values.features.block_rows)
+        row = mean_row(
+            features.encode if encoded is None else fit.encode, batch, features.block_rows
+        )
         values = enumerate(np.ravel(row @ fit.agent.weights).tolist())
         each = [fit.evidence.interval(row, signal, value, fit.steps) for signal, value in values]
         return stacked_intervals(each, self.signal_shape) if self.signal_shape else each[0]

@@ -1,0 +1,109 @@
+"""States that are near the start states, in the features, as evidence of the starts' value."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.experience import Experience
+from sketch_pe.core.rows import Rows, SparseRows, dense_rows, public_rows
+from sketch_pe.core.statistics import Statistic
+from sketch_pe.evaluation.residuals import ByEpisode, by_signal
+
+# The shares of a run's states that count as a start's neighbours, and as those of a second opinion.
+NEAREST, WIDER = 0.01, 0.04
+# A neighbour's squared distance is also below this share of the median state's.
+NEAR = 0.75
+# The neighbours must be spread over as many folds of the run as so many equal ones.
+FEWEST_FOLDS = 8
+PROBES = 32
+
+
+def squared_distances(rows: Rows, points: Matrix) -> Matrix:
+    """From each row to each of a few `points`."""
+    x: Any = public_rows(rows)
+    sizes = (x * x).sum(axis=1) if isinstance(rows, SparseRows) else np.vecdot(x, x)
+    return np.asarray(sizes[:, None] - 2 * (x @ points.T) + np.vecdot(points, points))
+
+
+class Neighbours:
+    """Measures how far a run's states are from some `starts`, as they are encoded for their values.
+
+    A run that is seldom reset has few returns from its starts, but may often pass close to them.
+    """
+
+    def __init__(self, starts: Any, encode: Callable[[Any], Rows]) -> None:
+        self._encode, self._points = encode, np.array(dense_rows(encode(starts)))
+        self._distances: list[Vector] = []
+
+    def encode(self, observations: Any) -> Rows:
+        """To be called on each of the run's observations once, in their order."""
+        rows = self._encode(observations)
+        self._distances.append(squared_distances(rows, self._points))
+        return rows
+
+    def gaps(self, run: Experience, values: Vector, gamma: float) -> list[Statistic] | None:
+        """For each signal, the neighbours' mean return less their value. None if they are too few.
+
+        A neighbour is not the start itself, so the change in a wider circle counts as a bias.
+        """
+        steps, distances = ByEpisode.of(run, gamma), np.concatenate(self._distances)
+        rounding = 1e-9 * np.vecdot(self._points, self._points)
+        is_near = distances < NEAR * np.median(distances, axis=0) - rounding
+        circles = [
+            is_near & (distances <= np.quantile(distances, share, axis=0) + rounding)
+            for share in (NEAREST, WIDER)
+        ]
+        # Each start must have neighbours of its own.
+        visits = np.add.reduceat(circles[0][steps.source], steps.cuts, dtype=float)
+        if (visits.sum(axis=0) ** 2 <= FEWEST_FOLDS * np.square(visits).sum(axis=0)).any():
+            return None
+        # Every start counts the same, however many neighbours it has.
+        memberships = [each @ (1 / each.sum(axis=0)) for each in circles]
+        visits = np.add.reduceat(memberships[0][steps.source], steps.cuts)
+        dof = visits.sum() ** 2 / (visits @ visits) - 1
+        near, wider = (_mean_gap(steps, each) for each in memberships)
+        found = []
+        for reward, own in zip(by_signal(run.reward), by_signal(values), strict=True):
+            errors = steps.td_errors(reward, own)
+            (gap, terms), (other, _) = near(errors), wider(errors)
+            influence = terms * math.sqrt(1 + 1 / dof)
+            found.append(Statistic(gap, influence, dof, np.array([other - gap])))
+        return found
+
+
+def _mean_gap(steps: ByEpisode, weights: Vector) -> Callable[[Vector], tuple[float, Vector]]:
+    """From TD errors, the weighted mean of return less value, and each fold's part in its error.
+
+    It is LSTD(1) on a constant and the `weights`, so that a cut return is completed fairly.
+    """
+    features = np.array([np.ones(len(weights)), weights / weights.max()])
+    traces, differences = steps.traces_and_differences(features)
+    gain, mean = np.linalg.pinv(traces @ differences.T) @ traces, features @ weights / weights.sum()
+
+    def gap(errors: Vector) -> tuple[float, Vector]:
+        change = gain @ errors
+        terms = (mean @ gain) * (errors - change @ differences)
+        return float(mean @ change), np.add.reduceat(terms, steps.cuts)
+
+    return gap
+
+
+def is_among(state: Any, run: Any, encode: Callable[[Any], Rows], block: int) -> bool:
+    """Whether a batch of one `state` is about as near to some state of a `run` as its own are.
+
+    The measure is how near the run's second half comes to its first.
+    """
+    half = len(run) // 2
+    if not half:
+        return False
+    probes = [state, *(run[at : at + 1] for at in range(0, half, -(-half // PROBES)))]
+    points = np.vstack([dense_rows(encode(each)) for each in probes])
+    nearest = np.full((2, len(points)), np.inf)
+    for own, part in zip(nearest, (run[:half], run[half:]), strict=True):
+        for at in range(0, len(part), block):
+            squares = squared_distances(encode(part[at : at + block]), points)
+            np.minimum(own, squares.min(axis=0), out=own)
+    return bool(nearest[:, 0].min() <= 2 * nearest[1, 1:].max() + 1e-9 * (points[0] @ points[0]))
