@@ -21,7 +21,7 @@ from sketch_pe.core.report import value_cells
 from sketch_pe.core.tables import figure, write_csv
 
 if TYPE_CHECKING:
-    from sketch_pe.experiments.trial import Attempt, Trial
+    from sketch_pe.experiments.trial import LearnerRun, Trial
     from sketch_pe.features.base import Features
 
 # A tenth of the oracle's own default, which would take half a minute of two cores on Acrobot.
@@ -82,7 +82,7 @@ def evaluate(
         if actor is None:
             n_states = BUILTIN_STATES if n_states is None else n_states
             n_rollouts = BUILTIN_ROLLOUTS if n_rollouts is None else n_rollouts
-        trial.run(n_states=n_states, n_rollouts=n_rollouts, with_curves=out is not None)
+        trial.carry_out(n_states=n_states, n_rollouts=n_rollouts, with_curves=out is not None)
         summary = {"env": env_id, "policy": name} | _summary(trial)
         if as_json:
             print_json(summary)
@@ -90,10 +90,10 @@ def evaluate(
             _print_summary(f"{env_id}, {name} policy", trial)
         if out is not None:
             _write_files(out, env_id, trial, summary | {"k": k})
-    for learner, _, estimate, problem in trial.attempts:
+    for learner, _, estimate, problem in trial.runs:
         if problem:
             complain("Warning" if estimate else "Error", f"{learner}: {problem}")
-    if any(attempt.estimate is None for attempt in trial.attempts):
+    if any(run.estimate is None for run in trial.runs):
         raise typer.Exit(1)
 
 
@@ -111,12 +111,12 @@ def _summary(trial: "Trial") -> dict[str, object]:
             "spread": trial.spread,
             "stderr": trial.noise,
         },
-        "results": [_result(attempt) for attempt in trial.attempts],
+        "results": [_result(run) for run in trial.runs],
     }
 
 
-def _result(attempt: "Attempt") -> dict[str, object]:
-    agent, curve, estimate, problem = attempt
+def _result(run: "LearnerRun") -> dict[str, object]:
+    agent, curve, estimate, problem = run
     result: dict[str, object] = {
         "agent": agent,
         "rmse": curve.errors[-1] if estimate else None,
@@ -125,7 +125,7 @@ def _result(attempt: "Attempt") -> dict[str, object]:
         "seconds": curve.seconds,
         "problem": problem,
     }
-    if tuned := attempt.tuned:
+    if tuned := run.tuned:
         result |= {"choice": tuned.choice._asdict(), "held_out_error": tuned.held_out_error}
         features = tuned.fits[0].values.features
         result |= {"features": features.kind, "n_features": features.n_features}
@@ -133,17 +133,17 @@ def _result(attempt: "Attempt") -> dict[str, object]:
 
 
 def _print_summary(subject: str, trial: "Trial") -> None:
-    truth, attempts = trial.truth, trial.attempts
-    shared = "" if all(each.tuned for each in attempts) else f" on {_described(trial.features)}"
+    truth, runs = trial.truth, trial.runs
+    shared = "" if all(each.tuned for each in runs) else f" on {_described(trial.features)}"
     print(f"{subject}, gamma {trial.gamma:g}: {trial.steps:,} steps{shared}")
     columns = ["Agent", "Start value", "95% interval", "RMSE", "/ spread", "µs a step"]
-    print_table(columns, [_row(each, trial) for each in attempts])
-    for tuned in filter(None, (each.tuned for each in attempts)):
+    print_table(columns, [_row(each, trial) for each in runs])
+    for tuned in filter(None, (each.tuned for each in runs)):
         print(f"auto chose {tuned.choice}")
         if tuned.held_out_error is not None:
             features, error = tuned.fits[0].values.features, figure(tuned.held_out_error)
             print(f"On {_described(features)}, its error against held-out returns is {error}")
-    if any(each.problem and each.estimate for each in attempts):
+    if any(each.problem and each.estimate for each in runs):
         print("! Not to be trusted: see the warning.")
     method = f"{truth.n_rollouts:,} rollouts each" if truth.n_rollouts else "exact"
     if trial.noise:
@@ -155,8 +155,8 @@ def _described(features: "Features") -> str:
     return f"{features.n_features:,} {features.kind} features"
 
 
-def _row(attempt: "Attempt", trial: "Trial") -> list[str]:
-    name, curve, estimate, problem = attempt
+def _row(run: "LearnerRun", trial: "Trial") -> list[str]:
+    name, curve, estimate, problem = run
     if estimate is None:
         return [name, "diverged", "", "", "", ""]
     start, rmse = value_cells(estimate.start_value, estimate.interval), curve.errors[-1]
@@ -171,7 +171,7 @@ def _write_files(out: Path, env_id: str, trial: "Trial", summary: dict[str, obje
 
     rows = [
         (agent, steps, error)
-        for agent, curve, _, _ in trial.attempts
+        for agent, curve, _, _ in trial.runs
         for steps, error in zip(curve.steps, curve.errors, strict=True)
     ]
     with staging(out) as stage:

@@ -25,7 +25,7 @@ from sketch_pe.sources.source import Source
 MAX_TRIAL_SOLVE = 4096
 
 
-class Attempt(NamedTuple):
+class LearnerRun(NamedTuple):
     """How one learner did. If it diverged, it has a `problem` and no `estimate`."""
 
     agent: str
@@ -61,7 +61,7 @@ class Trial:
         self.actor = None if policy is None else actor_for(policy, env)
         if self._source(steps).has_memory:
             raise ValueError(f"{NO_STATE_VALUES} Try `sketch-pe compare --episodic`.")
-        self.attempts: list[Attempt] = []
+        self.runs: list[LearnerRun] = []
         ask = partial(Request, env, gamma=gamma, features=features, seed=seed)
         self._requests = {
             name: ask(agent=name, agent_kwargs=options)
@@ -72,7 +72,7 @@ class Trial:
         self.gamma = request.gamma
         self.features = request.feature_map(request.stand_in_sample())
 
-    def run(self, *, n_states: int | None, n_rollouts: int | None, with_curves: bool) -> None:
+    def carry_out(self, *, n_states: int | None, n_rollouts: int | None, with_curves: bool) -> None:
         self.truth = self.true_values(n_states=n_states, n_rollouts=n_rollouts)
         require_one_signal(self.truth.values.shape[1:], "This command")
         checkpoints = curve_steps(self.steps, CURVE_POINTS if with_curves else 1)
@@ -81,9 +81,9 @@ class Trial:
             self._load_kernels(request)
             try:
                 estimate = curve.follow(request, source, checkpoints, name)
-                self.attempts.append(Attempt(name, curve, estimate, estimate.problem))
+                self.runs.append(LearnerRun(name, curve, estimate, estimate.problem))
             except DivergenceError as error:
-                self.attempts.append(Attempt(name, curve, None, str(error)))
+                self.runs.append(LearnerRun(name, curve, None, str(error)))
 
     @property
     def spread(self) -> float:

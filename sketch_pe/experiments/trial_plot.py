@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sketch_pe.core.plotting import colour, new_figure, plain
 from sketch_pe.envs import builtin
 from sketch_pe.experiments.reports.drawing import Chart, Line, draw_panel
-from sketch_pe.experiments.trial import Attempt, Trial
+from sketch_pe.experiments.trial import LearnerRun, Trial
 from sketch_pe.features.scaling import unbounded_dimensions
 
 GRID_SIDE = 48
@@ -19,14 +19,14 @@ MAX_POINTS = 2000
 
 
 def plot_trial(title: str, trial: Trial) -> Figure:
-    learned = [attempt for attempt in trial.attempts if attempt.estimate]
+    learned = [run for run in trial.runs if run.estimate]
     space = trial.env.observation_space
     is_plane = isinstance(space, Box) and space.shape == (2,)
     n_maps = 1 + len(learned) if is_plane else 0
     columns = 4 if n_maps in (2, 5, 6) else 3
     figure, (curves, scatter, *maps) = new_figure(2 + n_maps, columns=columns, size=(4.3, 3.6))
     figure.suptitle(plain(f"{title}: {trial.steps:,} steps, γ = {trial.gamma:g}"))
-    draw_panel(curves, Chart("Learning curves", "Steps", "RMSE", list(map(_line, trial.attempts))))
+    draw_panel(curves, Chart("Learning curves", "Steps", "RMSE", list(map(_line, trial.runs))))
     _draw_agreement(scatter, trial)
     if maps and isinstance(space, Box):
         _draw_maps(figure, maps, trial, space)
@@ -35,20 +35,18 @@ def plot_trial(title: str, trial: Trial) -> Figure:
     return figure
 
 
-def _line(attempt: Attempt) -> Line:
-    label = attempt.agent if attempt.estimate else f"{attempt.agent} (diverged)"
-    errors = np.array(attempt.curve.errors)
-    return Line(label, attempt.agent, np.array(attempt.curve.steps), errors, np.zeros_like(errors))
+def _line(run: LearnerRun) -> Line:
+    label = run.agent if run.estimate else f"{run.agent} (diverged)"
+    errors = np.array(run.curve.errors)
+    return Line(label, run.agent, np.array(run.curve.steps), errors, np.zeros_like(errors))
 
 
 def _draw_agreement(panel: Axes, trial: Trial) -> None:
     states, values = trial.truth.observations[:MAX_POINTS], trial.truth.values[:MAX_POINTS]
-    for attempt in trial.attempts:
-        if attempt.estimate:
-            learned = attempt.estimate.predict(states)
-            panel.scatter(
-                values, learned, s=4, alpha=0.4, color=colour(attempt.agent), linewidths=0
-            )
+    for run in trial.runs:
+        if run.estimate:
+            learned = run.estimate.predict(states)
+            panel.scatter(values, learned, s=4, alpha=0.4, color=colour(run.agent), linewidths=0)
     panel.axline((values[0], values[0]), slope=1, color="#888888", linewidth=0.8)
     panel.set(title="On the scored states", xlabel="True value", ylabel="Learned value")
 
@@ -64,10 +62,10 @@ def _draw_maps(figure: Figure, panels: list[Axes], trial: Trial, space: Box) -> 
         truth = trial.true_values(states=grid, n_rollouts=GRID_ROLLOUTS)
     states = np.asarray(truth.observations)
     surfaces = {"True values": truth.values}
-    for attempt in trial.attempts:
-        if attempt.estimate:
-            label = f"{attempt.agent}, RMSE {attempt.curve.errors[-1]:.3g}"
-            surfaces[label] = attempt.estimate.predict(states)
+    for run in trial.runs:
+        if run.estimate:
+            label = f"{run.agent}, RMSE {run.curve.errors[-1]:.3g}"
+            surfaces[label] = run.estimate.predict(states)
     norm = Normalize(truth.values.min(), truth.values.max())
     for panel, (label, values) in zip(panels, surfaces.items(), strict=True):
         drawn: Collection

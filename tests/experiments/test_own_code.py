@@ -1,33 +1,14 @@
 """Sweeps of a user's own env, policies, features and learner."""
 
-import sys
-
 import gymnasium as gym
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import sketch_pe as spe
-from sketch_pe.experiments.reports import charts
-from tests.support.studies import forget_own_modules, read_csv, write_own_study
+from tests.support.studies import BOYAN, read_csv, sweep, write_own_study
 
-BOYAN = {"env": "sketch_pe/BoyanChain-v0", "runs": 1, "steps": 60, "checkpoints": 2}
-BOYAN |= {"agent": {"name": "td", "alpha": 0.1}}
-
-
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch, tmp_path):
-    monkeypatch.setattr(charts, "draw_charts", lambda *_: None)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    # Python would trust a compiled file after an edit of the same length in the same second.
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    yield
-    forget_own_modules()
-
-
-def sweep(study, out="out"):
-    return spe.sweep(study, out=out, workers=1)
+pytestmark = pytest.mark.usefixtures("own_folder", "no_plots")
 
 
 def test_the_users_td_gives_what_ours_does(tmp_path):

@@ -11,36 +11,21 @@ import numpy as np
 import pytest
 
 import sketch_pe as spe
-from sketch_pe.experiments.reports import charts
 from sketch_pe.experiments.studies import defaults
 from sketch_pe.experiments.studies.fingerprint import Fingerprint
 from tests.support.studies import (
+    BOYAN,
     OWN_FILES,
     SMALL,
     forget_own_modules,
     keys_of,
     read_csv,
     start,
+    sweep,
     write_own_study,
 )
 
-BOYAN = {"env": "sketch_pe/BoyanChain-v0", "runs": 1, "steps": 60, "checkpoints": 2}
-BOYAN |= {"agent": {"name": "td", "alpha": 0.1}}
-
-
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch, tmp_path):
-    monkeypatch.setattr(charts, "draw_charts", lambda *_: None)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    # Python would trust a compiled file after an edit of the same length in the same second.
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    yield
-    forget_own_modules()
-
-
-def sweep(study, out="out"):
-    return spe.sweep(study, out=out, workers=1)
+pytestmark = pytest.mark.usefixtures("own_folder", "no_plots")
 
 
 def edit(path, old, new):

@@ -14,7 +14,7 @@ import sketch_pe as spe
 from sketch_pe.cli import main
 from sketch_pe.core.outputs import LEDGER
 from sketch_pe.core.plotting import COLOURS
-from sketch_pe.experiments.reports import charts, drawing
+from sketch_pe.experiments.reports import drawing
 from sketch_pe.experiments.reports.compact import with_stderr
 from sketch_pe.experiments.reports.drawing import MARKERS
 from sketch_pe.experiments.studies.study import Grid
@@ -22,12 +22,6 @@ from sketch_pe.experiments.work.scores import RunningMeans
 from tests.support.studies import SMALL, SMALL_TOML, read_csv, task_files
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sweep-1"
-
-
-@pytest.fixture
-def no_plots(monkeypatch):
-    """Drawing is most of a small sweep's time."""
-    monkeypatch.setattr(charts, "draw_charts", lambda *_: None)
 
 
 def sweep(out, **changes):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import sketch_pe as spe
 from sketch_pe.experiments.studies.parse import read_study
 from sketch_pe.experiments.studies.study import Study, digest
 
@@ -20,6 +21,9 @@ SMALL = {
     "agent_kwargs": {"lambda_": [0.5, 0.9]},
 }
 
+BOYAN = {"env": "sketch_pe/BoyanChain-v0", "runs": 1, "steps": 60, "checkpoints": 2}
+BOYAN |= {"agent": {"name": "td", "alpha": 0.1}}
+
 SMALL_TOML = """\
 env = "sketch_pe/PuddleWorld-v0"
 features = "tiles"
@@ -33,6 +37,10 @@ agent = [{ name = "td", alpha = [0.003, 0.03] }, { name = "lstd-l", k = 8, xi = 
 [agent_kwargs]
 lambda_ = [0.5, 0.9]
 """
+
+
+def sweep(study, out="out"):
+    return spe.sweep(study, out=out, workers=1)
 
 
 def read_csv(path):

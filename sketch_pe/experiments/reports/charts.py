@@ -9,7 +9,7 @@ import numpy as np
 from sketch_pe.experiments.reports.compact import spelled
 from sketch_pe.experiments.reports.drawing import Chart, Line, draw_charts
 from sketch_pe.experiments.studies.study import SCORES, Panel, Study
-from sketch_pe.experiments.work.scores import Outcome
+from sketch_pe.experiments.work.scores import Performance
 
 # More curves than this cannot be told apart, so the panel shows each learner's mean alone.
 MAX_CURVES = 10
@@ -18,7 +18,7 @@ SYMBOLS = {"alpha": "α", "eta": "η", "xi": "ξ", "lambda_": "λ"}
 SCALES = ("alpha", "eta", "xi")
 
 
-def draw_study(study: Study, outcomes: list[Outcome], folder: Path, formats: list[str]) -> None:
+def draw_study(study: Study, outcomes: list[Performance], folder: Path, formats: list[str]) -> None:
     panels = _grouped(outcomes, lambda outcome: outcome.selection.panel.title)
     trends = _grouped(outcomes, lambda o: t.title if (t := o.selection.panel.trend) else None)
     reported = f"{study.title}: {study.runs} runs, ± one standard error"
@@ -41,11 +41,13 @@ def _score(panel: Panel) -> str:
     return SCORES[panel.setup.truth.score]
 
 
-def _grouped(outcomes: list[Outcome], key: Callable[[Outcome], str | None]) -> list[list[Outcome]]:
+def _grouped(
+    outcomes: list[Performance], key: Callable[[Performance], str | None]
+) -> list[list[Performance]]:
     return [list(group) for name, group in itertools.groupby(outcomes, key) if name]
 
 
-def _curve(outcome: Outcome, scale: float = 1.0, note: str = "") -> Line:
+def _curve(outcome: Performance, scale: float = 1.0, note: str = "") -> Line:
     selection, curve = outcome.selection, outcome.curve
     x = np.array(selection.panel.setup.scored_steps) * scale
     lost = f"{curve.diverged[0]} of {curve.runs} runs diverged" if curve.diverged[0] else ""
@@ -53,7 +55,7 @@ def _curve(outcome: Outcome, scale: float = 1.0, note: str = "") -> Line:
     return Line(selection.label, str(selection.grid.agent), x, curve.mean, curve.stderr, notes)
 
 
-def _curves(outcomes: list[Outcome]) -> Chart:
+def _curves(outcomes: list[Performance]) -> Chart:
     panel = outcomes[0].selection.panel
     lines = [_curve(outcome) for outcome in outcomes]
     if len(lines) <= MAX_CURVES:
@@ -70,7 +72,7 @@ def _is_wide(values: list[float]) -> bool:
     return min(sizes) > 0 and max(sizes) >= 10 * min(sizes)
 
 
-def _sensitivity(outcomes: list[Outcome]) -> Iterator[Chart]:
+def _sensitivity(outcomes: list[Performance]) -> Iterator[Chart]:
     """Options that span decades share a log axis. Any other option has a chart to itself."""
     charts: dict[tuple[str, tuple[str, ...]], list[Line]] = {}
     for selection in (outcome.selection for outcome in outcomes):
@@ -96,7 +98,7 @@ def _sensitivity(outcomes: list[Outcome]) -> Iterator[Chart]:
         yield Chart(panel.title, *axes, lines, "grid", panel.setup.truth, not option, names)
 
 
-def _trend(outcomes: list[Outcome]) -> Chart:
+def _trend(outcomes: list[Performance]) -> Chart:
     points: dict[tuple[str, str], list[tuple[float, float, float]]] = {}
     for outcome in outcomes:
         selection, error = outcome.selection, outcome.error
@@ -111,7 +113,7 @@ def _trend(outcomes: list[Outcome]) -> Chart:
     return chart._replace(log_x=_is_wide(lines[0].x.tolist()))
 
 
-def _clock(outcomes: list[Outcome]) -> Chart:
+def _clock(outcomes: list[Performance]) -> Chart:
     """Samples arrive at a fixed rate, and a learner that is slower takes them as it can."""
     panel, lines = outcomes[0].selection.panel, []
     for outcome in outcomes:

@@ -13,7 +13,7 @@ from sketch_pe.core.report import Record, Report, Reported
 from sketch_pe.experiments.reports import tables
 from sketch_pe.experiments.reports.compact import as_markdown, panel_report
 from sketch_pe.experiments.studies.study import SCORES, Study, as_data, digest
-from sketch_pe.experiments.work.scores import Outcome
+from sketch_pe.experiments.work.scores import Performance
 from sketch_pe.experiments.work.store import FORMAT, Store, versions
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class SweepResult(Reported):
 
 def write_report(
     study: Study,
-    outcomes: list[Outcome],
+    outcomes: list[Performance],
     store: Store,
     out: Path,
     formats: list[str],

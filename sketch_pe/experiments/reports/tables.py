@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from sketch_pe.core.tables import write_csv
 from sketch_pe.experiments.studies.study import Grid, Setting, Stage, Study
-from sketch_pe.experiments.work.scores import Outcome, Selection, stored_runs
+from sketch_pe.experiments.work.scores import Performance, Selection, stored_runs
 from sketch_pe.experiments.work.store import Store
 
 Row: TypeAlias = dict[str, Any]
@@ -30,7 +30,7 @@ def _setup(selection: Selection) -> Row:
     return _names(selection) | names | {"agent": str(selection.grid.agent)}
 
 
-def summary_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
+def summary_rows(study: Study, outcomes: list[Performance]) -> Iterator[Row]:
     columns, score = _columns(study), study.score
     for outcome in outcomes:
         selection, errors = outcome.selection, outcome.selection.errors
@@ -56,7 +56,7 @@ def summary_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
         }
 
 
-def curve_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
+def curve_rows(study: Study, outcomes: list[Performance]) -> Iterator[Row]:
     score = study.score
     for outcome in outcomes:
         steps, curve = outcome.selection.panel.setup.scored_steps, outcome.curve
@@ -68,7 +68,7 @@ def curve_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
             }
 
 
-def sensitivity_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
+def sensitivity_rows(study: Study, outcomes: list[Performance]) -> Iterator[Row]:
     score = study.score
     for selection in (outcome.selection for outcome in outcomes):
         errors = selection.errors
@@ -87,7 +87,7 @@ def sensitivity_rows(study: Study, outcomes: list[Outcome]) -> Iterator[Row]:
                 }
 
 
-def run_rows(study: Study, outcomes: list[Outcome], store: Store) -> Iterator[Row]:
+def run_rows(study: Study, outcomes: list[Performance], store: Store) -> Iterator[Row]:
     """One row for each setting on each run."""
     columns, score = _columns(study), study.score
     for selection in (outcome.selection for outcome in outcomes):

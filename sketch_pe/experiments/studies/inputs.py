@@ -18,7 +18,7 @@ from sketch_pe.experiments.studies.fingerprint import is_users
 Files: TypeAlias = dict[str, str | None]
 
 # What Python and Numba keep of their compiling, and what only looks like a file.
-COMPILED, SYSTEM_FOLDERS = (".pyc", ".nbi", ".nbc"), ("/dev/", "/proc/", "/sys/")
+COMPILED, SYSTEM_FOLDERS = (".pyc", ".nbi", ".nbc"), ("/proc/", "/sys/")
 # A file this large is hashed again only if its size or its times have changed.
 LARGE_BYTES = 2**20
 

@@ -103,7 +103,7 @@ def select(store: Store, study: Study, panel: Panel, label: str) -> Selection:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Performance:
     """How a chosen setting did on the reported runs."""
 
     selection: Selection
@@ -116,7 +116,7 @@ class Outcome:
     seconds_per_sample: float | None
 
 
-def measure(store: Store, study: Study, selection: Selection) -> Outcome:
+def measure(store: Store, study: Study, selection: Selection) -> Performance:
     panel, fresh = selection.panel, study.selection_runs > 0
     grid, row = (selection.winner, 0) if fresh else (selection.grid, selection.best)
     curve, error, finished = RunningMeans(panel.setup.checkpoints), RunningMeans(1), []
@@ -134,7 +134,7 @@ def measure(store: Store, study: Study, selection: Selection) -> Outcome:
         timed = store.read(clock_task(study, selection))
         per_sample, seconds = timed["seconds_per_sample"], seconds + timed["cpu_seconds"]
     median = float(np.median(finished)) if finished else np.nan
-    return Outcome(selection, curve, error, late, median, l1_norm, seconds, per_sample)
+    return Performance(selection, curve, error, late, median, l1_norm, seconds, per_sample)
 
 
 def clock_task(study: Study, selection: Selection) -> Task:
