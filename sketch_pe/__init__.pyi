@@ -41,6 +41,7 @@ from .features.tiled_rbf import TiledRBF as TiledRBF
 from .features.tiles import TileCoder as TileCoder
 from .oracle.routing import true_values as true_values
 from .oracle.truth import TrueValues as TrueValues
+from .sources.logs.actors import by_rows as by_rows
 from .sources.logs.log import Log as Log
 from .sources.logs.recording import record as record
 from .sources.policies.behaviour import behaviour_policy as behaviour_policy

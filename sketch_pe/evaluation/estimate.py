@@ -18,6 +18,7 @@ from sketch_pe.evaluation.request import half_life_of
 from sketch_pe.evaluation.values import Encode, encoded_batch
 from sketch_pe.features.base import FeatureMap
 from sketch_pe.sources.encoded import Encoder
+from sketch_pe.sources.logs.schema import Schema
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,6 +48,8 @@ class Estimate(Reported):
         # That of the FeatureObservation above which it was learned. It is not saved.
         self.encoder: Encoder | None = None
         self._lock = self.fits[0].lock
+        # From a table's observations to the states that were learned on, where those differ.
+        self.schema: Schema | None = None
 
     def _per_gamma(self, each: list[Any]) -> Any:
         return each if self._is_listed else each[0]
@@ -101,9 +104,13 @@ class Estimate(Reported):
 
     def _batch(self, observations: Observations) -> Any:
         """A user's observations, checked, as the features take them."""
+        if self.schema:
+            return self.schema.encoded(observations)
         return as_batch(self.fits[0].values.features.space, observations)
 
     def _batch_of_one(self, observation: Observation) -> Any:
+        if self.schema:
+            return self.schema.encoded([observation])
         return batch_of_one(self.fits[0].values.features.space, observation)
 
     def _predicted(self, batch: Any, encode: Encode | None = None) -> Vector:
@@ -170,6 +177,11 @@ class Estimate(Reported):
                 f"Cannot merge results with gamma={self.gamma} and gamma={other.gamma}. "
                 "Give every shard the same gamma."
             )
+        if self.schema != other.schema:
+            raise ValueError(
+                "Cannot merge results from tables whose labels, blanks or history were read "
+                "differently. Read the whole table as one log, and make the shards by its split."
+            )
         pairs = list(zip(self.fits, other.fits, strict=True))
         # Every gamma is checked before any is changed.
         for mine, theirs in pairs:
@@ -234,7 +246,11 @@ class Estimate(Reported):
     @property
     def _space(self) -> Space | None:
         """What `predict` takes."""
-        return self.fits[0].values.features.space if self.fits[0].has_values else None
+        return (
+            self.fits[0].values.features.space
+            if self.fits[0].has_values and not self.schema
+            else None
+        )
 
     def _panels(self) -> tuple[int, tuple[float, float]]:
         n_rows = len(self._rows()) if self._shape else 1

@@ -19,6 +19,9 @@ from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.logs.log import Log
+from sketch_pe.sources.logs.lookup import as_logged
+from sketch_pe.sources.logs.reader import LogReader
+from sketch_pe.sources.logs.schema import needed
 from sketch_pe.sources.opening import actor_for, is_log, reader_of
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.signals import Signals, SignalsLike
@@ -116,6 +119,9 @@ def estimate_policy(
 
     On a log, an `actor` of None stands for the policy that made it.
     """
+    if actor is None and behaviour is None and isinstance(env, Log) and request.is_auto:
+        # State values count every row alike, and need a row after each.
+        actor = as_logged(env.reader) if _is_uneven(env.reader) or not env.steps else None
     by_actions = _needs_action_values(env, actor, behaviour, request)
     if truth is not None and (by_actions or request.episodic):
         raise ValueError(
@@ -138,6 +144,10 @@ def estimate_policy(
     return _learn_state_values(env, actor, behaviour, request, truth)
 
 
+def _is_uneven(log: LogReader) -> bool:
+    return log.has_weights or log.has_durations
+
+
 def _needs_action_values(
     env: object, actor: Actor | None, behaviour: Actor | None, request: Request
 ) -> bool:
@@ -157,6 +167,11 @@ def _needs_action_values(
 def _learn_state_values(
     env: object, actor: Actor | None, behaviour: Actor | None, request: Request, truth: object
 ) -> Estimate:
+    if (log := reader_of(env)) and _is_uneven(log):
+        raise ValueError(
+            "A named learner counts every step alike, so it cannot take a log with weights or "
+            "durations. Leave agent out."
+        )
     signals = Signals(request.signals)
     source = Source.scoring(
         env, actor, behaviour, steps=request.steps, seed=request.seed, signals=signals
@@ -171,5 +186,8 @@ def _learn_state_values(
         for _ in source:
             pass
     if truth is None:
-        return train(request, source, source.steps)
-    return learn_with_curve(request, source, truth)
+        estimate = train(request, source, source.steps)
+    else:
+        estimate = learn_with_curve(request, source, truth)
+    estimate.schema = needed(log.schema) if log else None
+    return estimate

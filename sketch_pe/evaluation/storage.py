@@ -24,6 +24,7 @@ from sketch_pe.evaluation.ope.result import LogEstimate
 from sketch_pe.evaluation.tuning.result import TunedEstimate, TunedFit
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
+from sketch_pe.sources.logs.schema import Schema
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 
 FORMAT = "sketch_pe"
@@ -95,7 +96,10 @@ def save(path: str | os.PathLike[str], item: object, /) -> None:
             f"an LSPI policy, not {type(item).__name__}."
         )
     arrays: dict[str, Any] = {}
-    state = _without_arrays(cast(Any, item).export(), "state", arrays)
+    state = cast(Any, item).export()
+    if isinstance(item, Estimate) and item.schema:
+        state["schema"] = item.schema.export()
+    state = _without_arrays(state, "state", arrays)
     header = {"format": FORMAT, "version": VERSION, "kind": kinds[-1], "state": state}
     arrays["header"] = np.array(json.dumps(header, default=np.generic.item))
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -124,7 +128,11 @@ def load(path: str | os.PathLike[str], /, *, features: FeaturesLike | None = Non
             header = _header(arrays)
             kind = choose("kind of saved object", header.get("kind"), KINDS)
             state = Saved(_with_arrays(header, arrays)).value("state", dict)
-            return kind.rebuild(Saved(upgraded(state, header["version"]), "state."), features)
+            saved = Saved(upgraded(state, header["version"]), "state.")
+            item = kind.rebuild(saved, features)
+            if isinstance(item, Estimate) and saved.has("schema"):
+                item.schema = Schema.rebuild(saved.part("schema"))
+            return item
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise ValueError(f"Cannot load {os.fspath(path)!r}. {error}") from error
 

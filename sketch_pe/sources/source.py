@@ -131,12 +131,12 @@ class Source:
     def _seeded(self, actor: Actor, role: str) -> Actor:
         return as_actor(actor, self.env, derive_seed(self._seed, role), check=not self.inferred)
 
-    def read(self, *, actions: bool = True, **options: bool) -> Iterator[Experience]:
-        """The steps as they were taken, with no ratios. `options` are for a log's reader."""
+    def read(self, *, actions: bool = True, unlinked: bool = False) -> Iterator[Experience]:
+        """The steps as they were taken, with no ratios. A log's may include `unlinked` ones."""
         if self.log:
             probabilities = actions and self._behaviour is None
-            logged = self.log.read(actions=actions, probabilities=probabilities, **options)
-            return first_steps(logged, self.steps)
+            logged = self.log.read(actions=actions, probabilities=probabilities, unlinked=unlinked)
+            return logged if self.steps == self.log.steps else first_steps(logged, self.steps)
         steps, seed, signals = self.steps, self._seed, self._signals
         size = self._piece_steps
         return collect(

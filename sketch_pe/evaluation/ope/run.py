@@ -18,6 +18,7 @@ from sketch_pe.evaluation.ope.parts import Parts
 from sketch_pe.evaluation.ope.result import LogEstimate, LogFindings
 from sketch_pe.evaluation.ope.terms import ActionTerms
 from sketch_pe.evaluation.request import Request
+from sketch_pe.sources.logs.schema import needed
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.source import Source
 
@@ -44,8 +45,9 @@ def score_policies(
         raise ValueError("One agent cannot learn several policies' values. Pass its name.")
     actors = {name: source.as_target(actor) for name, actor in actors.items()}
 
-    with progress_bar("Reading", source.steps, request.progress) as advance:
-        log = Parts(source.read(actions=True), source.steps, seed, advance)
+    expected = source.steps or (source.log.unlinked_steps if source.log else 0)
+    with progress_bar("Reading", expected, request.progress) as advance:
+        log = Parts(source.read(actions=True, unlinked=True), expected, seed, advance)
     problems.require_transitions(log, gamma)
     limit = problems.episode_limit(log, source.time_limit, gamma) if request.episodic else None
     exact, basis = _bases(source, log, request)
@@ -89,6 +91,7 @@ def score_policies(
         )
         agent = agents[at] if agents else None
         results[name] = LogEstimate(findings, state_weights, gamma, log.steps, agent)
+        results[name].schema = needed(source.log.schema) if source.log else None
     return results
 
 

@@ -1,21 +1,26 @@
 """`Log`: steps that were taken earlier, from arrays or a table."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Self, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from sketch_pe.core.checks import count, unit_interval
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.types import Observations
-from sketch_pe.sources.logs.inference import Extent, flattened
-from sketch_pe.sources.logs.reader import HeldRows
-from sketch_pe.sources.logs.rows import BATCH_ENTRIES, Naming
+from sketch_pe.sources.logs.arrays import REQUIRED, rows_of_arrays
+from sketch_pe.sources.logs.extent import check_spaces
+from sketch_pe.sources.logs.held import HeldSteps
+from sketch_pe.sources.logs.loading import load
 
 if TYPE_CHECKING:
     from narwhals.typing import IntoFrame
 
 Columns: TypeAlias = str | Sequence[str]
+# The roles that several columns may fill.
+LISTED = (*REQUIRED, "next_observations", "episodes", "time", "categories")
 
 
 class Log:
@@ -31,8 +36,8 @@ class Log:
         rewards: The reward that followed each action.
         terminations: True where the episode ended for good. By default none did.
         truncations: True where it was cut, as by a time limit.
-        next_observations: By default the episode's next row. A cut episode's last row then only
-            shows where the one before it led.
+        next_observations: By default the episode's next row. A cut episode's last row then gives
+            its reward, which may be NaN, and shows where the one before it led.
         episodes: A name or number for each episode, so that they may be interleaved. By default
             one begins after each end, and at a row that does not begin where the last one led.
         probabilities: The logger's probability, or density, of the action that it took. They add
@@ -42,19 +47,11 @@ class Log:
             `MultiDiscrete` for several whole numbers, with up to 4,096 states, or 64 values in each
             part of an action. Otherwise, and for any array of float vectors, an unbounded `Box`.
 
-    Attributes:
-        observation_space, action_space: As given or inferred.
-        steps: How many steps it holds.
-
     Example:
         >>> steps = {"observations": [0] * 4, "actions": ["stay", "go"] * 2, "rewards": [0, 1] * 2}
         >>> spe.Log(**steps, terminations=[True] * 4)
         Log(4 steps, from Discrete(1) to ['go', 'stay'])
     """
-
-    steps: int
-    observation_space: Space
-    action_space: Space
 
     def __init__(
         self,
@@ -80,7 +77,7 @@ class Log:
             "episodes": episodes,
             "probabilities": probabilities,
         }
-        self._hold(_held_arrays(given, observation_space, action_space))
+        self.reader = _held_arrays(given, observation_space, action_space)
 
     @classmethod
     def from_table(
@@ -89,45 +86,58 @@ class Log:
         *,
         observations: Columns,
         actions: Columns,
-        rewards: str,
+        rewards: Columns,
         terminations: str | None = None,
         truncations: str | None = None,
         next_observations: Columns | None = None,
-        episodes: str | None = None,
+        episodes: Columns | None = None,
         probabilities: str | None = None,
+        time: Columns | None = None,
+        categories: Columns | None = None,
+        history: int | None = None,
+        weights: str | None = None,
+        durations: str | None = None,
         observation_space: Space | None = None,
         action_space: Space | None = None,
     ) -> Self:
         """A log from a table with a row for each step. It needs the `tables` extra.
 
-        Each episode's rows must be oldest first. No column of times is read, so sort by it first.
         A row holds the observation seen before its action, and the reward that followed.
+        Observations may be numbers, labels, booleans, dates or durations, and may be blank.
 
-        A missing column, a blank or non-numeric cell, a number such as 1,234 that could be read in
-        two ways, labels that differ only in letter case, and a step after its episode's end are
-        each a ValueError that names the column and row. Rows of a CSV count from 1 below the
-        header, without blank ones. All others count from 0.
+        A missing column, a blank reward, a number such as 1,234 that could be read in two ways,
+        actions that differ only in letter case, and a step after its episode's end are each a
+        ValueError that names the column and row. Rows of a CSV or a sheet count from 1 below the
+        header, without blank ones. Those of a frame count from 0.
 
         Args:
-            table: A pandas, Polars or Arrow frame; a CSV or Parquet file; or a folder of them,
-                which are joined in the order of their names. So an episode may go on in the next
-                file, and its name must not be used again. A header may lie 50 rows below a title.
-            observations, actions, next_observations: A column's name, or a list of names that
-                make a vector. A policy gets a number for "x", and a vector for ["x"].
-            rewards, terminations, truncations, episodes, probabilities: A column's name.
+            table: A pandas, Polars or Arrow frame. Or a CSV, Parquet, Feather, JSON Lines or xlsx
+                file, which may be compressed. Or a folder of such files, which are joined in the
+                order of their names.
+            observations, actions, next_observations: A column's name, or a list of names. A
+                function gets a number for "x" and a vector for ["x"], with NaN for a blank. If any
+                column is text or a date, it gets a dict by name.
+            rewards: A column's name, or a list of outcomes, of which the first is scored.
+            terminations, truncations, probabilities: A column's name. See `Log`.
+            episodes: The column that names each row's episode, or several that do so together.
+            time: The column that orders an episode's rows. Without it, they must be oldest first.
+            categories: Columns of observations or actions whose numbers are labels.
+            history: How many earlier rows join each state, with their observations and actions.
+            weights: A column of how much each row counts, such as 10 where one in ten was kept.
+            durations: A column of how long each step took. Its discount is gamma ** duration.
             observation_space, action_space: As in `Log`.
 
         Returns:
-            The log. The table is read once, a batch of rows at a time.
+            The log. It keeps its own copy of these columns.
 
         Example:
             >>> _ = open("log.csv", "w").write("x;u;r\\n0,5;left;1\\n0,7;right;0\\n0,2;left;1\\n")
             >>> spe.Log.from_table("log.csv", observations=["x"], actions="u", rewards="r").steps
             2
         """
-        from sketch_pe.sources.logs.tables import Table
+        from sketch_pe.sources.logs.tables.table import Table
 
-        named = {
+        given = {
             "observations": observations,
             "actions": actions,
             "rewards": rewards,
@@ -136,57 +146,103 @@ class Log:
             "next_observations": next_observations,
             "episodes": episodes,
             "probabilities": probabilities,
+            "time": time,
+            "weights": weights,
+            "durations": durations,
         }
-        source = Table(table, {role: names for role, names in named.items() if names is not None})
-        observed = Extent("observations", observation_space, None)
-        acted = Extent("actions", action_space, None)
-        scalar = isinstance(observations, str)
-        return cls._of(HeldRows(source, source.naming, observed, acted, scalar=scalar))
+        named = {
+            role: _names(role, names)
+            for role, names in given.items()
+            if names is not None or role in REQUIRED
+        }
+        coded = (
+            [] if categories is None or not len(categories) else _names("categories", categories)
+        )
+        history = 0 if history is None else count("history", history, least=0)
+        check_spaces(observation_space, action_space)
+        source = Table(table)
+        held = load(
+            source.rows(named, coded, numbers_only=observation_space is not None),
+            observation_space,
+            action_space,
+            table=source,
+            is_scalar=isinstance(observations, str),
+        )
+        return cls.of(held.with_history(history) if history else held)
+
+    def split(self, share: float = 0.5, *, seed: int | None = None) -> tuple[Self, Self]:
+        """Two logs with no episode in common: one to choose a policy on, and one to score it.
+
+        A log of one long run is cut into 20 blocks, and each then counts as an episode.
+
+        Args:
+            share: About how many of the episodes go to the first log, between 0 and 1.
+            seed: The same seed gives the same two logs.
+
+        Returns:
+            The two logs. They have this one's columns, labels and spaces.
+
+        Example:
+            >>> steps = {"observations": [0] * 8, "actions": [0] * 8, "rewards": [1] * 8}
+            >>> [part.steps for part in spe.Log(**steps, terminations=[1] * 8).split(0.75, seed=0)]
+            [6, 2]
+        """
+        if unit_interval("share", share) in (0, 1):
+            raise ValueError(f"share must lie between 0 and 1, but is {share}.")
+        first, second = self.reader.split(share, seed)
+        return self.of(first), self.of(second)
 
     @classmethod
-    def _of(cls, rows: HeldRows) -> Self:
+    def of(cls, steps: HeldSteps) -> Self:
+        """The log of steps that have been checked."""
         log = cls.__new__(cls)
-        log._hold(rows)
+        log.reader = steps
         return log
 
-    def _hold(self, rows: HeldRows) -> None:
-        self.reader = self._reader = rows
-        self.steps = rows.steps
-        self.observation_space = rows.env.observation_space
-        self.action_space = rows.env.action_space
+    @property
+    def steps(self) -> int:
+        """How many steps it holds. A cut episode's last row is none, without next_observations."""
+        return self.reader.steps
+
+    @property
+    def observation_space(self) -> Space:
+        """As given or inferred. With labels, blanks, dates or history, that of the states."""
+        return self.reader.columns.space
+
+    @property
+    def action_space(self) -> Space:
+        """As given or inferred."""
+        return self.reader.action_space
 
     def __repr__(self) -> str:
-        actions = self.reader.labels or self.action_space
-        return f"Log({self.steps:,} steps, from {self.observation_space} to {actions})"
+        schema, actions = self.reader.columns, self.reader.labels or self.action_space
+        kinds = ", ".join(f"{each.name}: {each.kind}" for each in schema.observations)
+        seen = self.observation_space if schema.is_plain else f"({kinds})"
+        left_out = "".join(
+            f", without {n:,} rows of {why}" for why, n in self.reader.left_out.items()
+        )
+        return f"Log({self.steps:,} steps, from {seen} to {actions}{left_out})"
 
 
-def log_of_arrays(given: Mapping[str, Any], observed: Space, acted: Space) -> Log:
+def log_of_arrays(given: Mapping[str, object], observed: Space, acted: Space) -> Log:
     """As `Log`, but `given` may also mark the rows that are "resumed"."""
-    return Log._of(_held_arrays(given, observed, acted))
+    return Log.of(_held_arrays(given, observed, acted))
 
 
-def _held_arrays(given: Mapping[str, Any], observed: Space | None, acted: Space | None) -> HeldRows:
-    columns = {
-        role: flattened(role, observed if role.endswith("observations") else None, values)
-        for role, values in given.items()
-        if values is not None or role in ("observations", "actions", "rewards")
-    }
-    steps = len(columns["rewards"])
-    for role, values in columns.items():
-        if len(values) != steps:
-            raise ValueError(
-                f"{role} has {len(values):,} rows, but rewards has {steps:,}. Each needs one for "
-                "each step; what a last step led to goes in next_observations."
-            )
+def _held_arrays(
+    given: Mapping[str, object], observed: Space | None, acted: Space | None
+) -> HeldSteps:
+    check_spaces(observed, acted)
+    return load(rows_of_arrays(given, observed), observed, acted)
 
-    def batches() -> Iterator[dict[str, Any]]:
-        size = BATCH_ENTRIES * steps // sum(each.size for each in columns.values()) + 1
-        for start in range(0, steps, size):
-            yield {role: values[start : start + size] for role, values in columns.items()}
 
-    return HeldRows(
-        batches() if steps else [],
-        Naming({}),
-        Extent("observations", observed, columns["observations"].shape[1:]),
-        Extent("actions", acted, columns["actions"].shape[1:]),
-    )
+def _names(role: str, given: object) -> list[Hashable]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    names = list(given) if isinstance(given, Iterable) and is_list else [given]
+    most = len(names) if role in LISTED else 1
+    if not 0 < len(names) <= most or any(
+        not isinstance(name, str | int | np.generic) for name in names
+    ):
+        more = ", or a list of them" if role in LISTED else ""
+        raise ValueError(f"{role} must be the name of a column{more}, not {given!r:.60}.")
+    return names

@@ -19,6 +19,8 @@ from sketch_pe.sources.logs import description
 from sketch_pe.sources.logs.description import AGE, GOES_ON, PROBABILITY
 from sketch_pe.sources.logs.interrupts import interrupt_held
 from sketch_pe.sources.logs.minari_arrow import arrow_episode
+from sketch_pe.sources.logs.schema import Schema
+from sketch_pe.sources.policies.checking import require
 
 # HDF5 caches what it reads for as long as a file is open, so it is reopened this often.
 EPISODES_A_VISIT = 128
@@ -34,8 +36,9 @@ class MinariEpisodes:
     """The `LogReader` of a dataset, which reads an episode at a time."""
 
     labels: Sequence[str] = ()
-    inferred = False
-    doubt: str | None = None
+    inferred = has_weights = has_durations = False
+    unlinked_steps = 0
+    schema: Schema | None = None
 
     def __init__(self, dataset: Any) -> None:
         if not dataset.total_episodes:
@@ -52,10 +55,12 @@ class MinariEpisodes:
             self.steps: int = dataset.total_steps
         self.has_probabilities = PROBABILITY in (next(self._episodes()).infos or {})
 
-    def check_features(self, features: Any) -> None:
+    def check_features(self, features: object) -> None:
         description.require_fit(self._dataset, features)
 
-    def read(self, *, actions: bool, probabilities: bool) -> Iterator[Experience]:
+    def read(
+        self, *, actions: bool, probabilities: bool, unlinked: bool = False
+    ) -> Iterator[Experience]:
         """Each episode, with these columns too if they are asked for."""
         steps, unfinished = 0, None
         for data in filter(len, self._episodes()):
@@ -134,7 +139,7 @@ class MinariEpisodes:
             valid = (rows >= low) & (rows <= high) & (rows == np.floor(rows))
         shown = rows[:, 0] if isinstance(space, Discrete) else rows
         inside = np.asarray(valid.all(axis=1))
-        weighting.require(inside, "The action", shown, place, f"It must lie in {space}.")
+        require(inside, "The action", shown, place, f"It must lie in {space}.")
         return actions.reshape(-1, *space.shape).astype(space.dtype)
 
     def _probabilities(self, data: Any) -> Vector | None:

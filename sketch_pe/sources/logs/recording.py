@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
@@ -20,11 +20,12 @@ from sketch_pe.sources import weighting
 from sketch_pe.sources.collect import collect
 from sketch_pe.sources.logs.minari_writing import Piece, Writer
 from sketch_pe.sources.policies.adapting import as_actor
+from sketch_pe.sources.policies.checking import Place
 
 if TYPE_CHECKING:
     from minari import MinariDataset
 
-Likelihood = Callable[[Experience, weighting.Place], Vector | None]
+Likelihood = Callable[[Experience, Place], Vector | None]
 
 # Minari reads and writes whole episodes, so one that holds more numbers than this is cut.
 EPISODE_ENTRIES = 2**20
@@ -128,10 +129,10 @@ def _check_env(env: Env) -> None:
         )
 
 
-def _likelihood(env: Env, policy: Any, seed: int | None) -> Likelihood:
+def _likelihood(env: Env, policy: PolicyLike | None, seed: int | None) -> Likelihood:
     actor, space = as_actor(policy, env, seed), env.action_space
 
-    def of_vectors(steps: Experience, place: weighting.Place) -> Vector | None:
+    def of_vectors(steps: Experience, place: Place) -> Vector | None:
         seen = weighting.as_given(steps.origins(), env.observation_space)
         logs = None if actor.has_memory else actor.log_prob(seen, steps.actions)
         if logs is None:
@@ -141,8 +142,10 @@ def _likelihood(env: Env, policy: Any, seed: int | None) -> Likelihood:
     if not isinstance(space, Discrete):
         return of_vectors
     if actor.gives_probabilities:
-        table = weighting.ActionProbabilities("behaviour", policy, env, seed)
-        return lambda steps, place: weighting.possible(table.of(steps, place), place)
+        weighting.require_weighable(space, actor)
+        return lambda steps, place: weighting.possible(
+            weighting.probability_of_taken(actor, steps, env, place), place
+        )
     warnings.warn(
         "The policy has no probabilities(observations) method, so none are logged. Other policies "
         "can be scored from this dataset, but not checked by importance sampling.",

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import sketch_pe as spe
 from sketch_pe.core import spill_list
-from sketch_pe.sources.logs import log as log_module
+from sketch_pe.sources.logs import rows as stored
 from tests.support.logs import steps_of
 
 ROWS = {"observations": [0, 1, 2, 3, 4], "actions": [0, 1, 0, 1, 0], "rewards": [1, 2, 3, 4, 5]}
@@ -19,7 +19,7 @@ ROWS = {"observations": [0, 1, 2, 3, 4], "actions": [0, 1, 0, 1, 0], "rewards": 
 @pytest.fixture(params=["whole", "in batches"])
 def batches(request, monkeypatch):
     if request.param == "in batches":
-        monkeypatch.setattr(log_module, "BATCH_ENTRIES", 7)
+        monkeypatch.setattr(stored, "BLOCK_ENTRIES", 7)
 
 
 def test_one_endless_run_loses_only_its_last_row(batches):
@@ -118,7 +118,7 @@ def test_nested_observations_reach_the_policy_as_they_were():
         ({"observation_space": Discrete(4)}, r"observations, row 4, .* lie in Discrete\(4\)"),
         ({"action_space": Box(0, 1, (2,))}, "actions has 1 numbers a row"),
         ({"action_space": 2}, "action_space must be a Gymnasium space"),
-        ({"episodes": range(5)}, "no steps, in 5 rows"),
+        ({"observations": [0], "actions": [0], "rewards": [1]}, "no steps, in 1 rows"),
         ({"observations": [], "actions": [], "rewards": []}, "no steps"),
     ],
 )

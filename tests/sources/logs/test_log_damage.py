@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sketch_pe as spe
-from sketch_pe.sources.logs import log as log_module
+from sketch_pe.sources.logs import rows as stored
 from tests.support.logs import steps_of
 
 NUMBERS = st.integers(-400, 400).map(lambda n: n / 8)
@@ -62,7 +62,7 @@ def test_any_rows_in_any_batches_give_their_steps(columns, entries, as_text):
     if as_text:
         columns["episodes"] = ["run " + "x" * name for name in columns["episodes"]]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(log_module, "BATCH_ENTRIES", entries)
+        patch.setattr(stored, "BLOCK_ENTRIES", entries)
         assert held(spe.Log(**columns)) == spelled_out(columns)
 
 
@@ -78,7 +78,14 @@ def test_a_cell_that_is_no_number_is_refused_by_name(columns, data, role, junk, 
     if role in ("episodes", "actions"):
         # Most things can be a label.
         junk = data.draw(st.sampled_from([None, np.nan, "", " ", pd.NA, pd.NaT]))
-    row = data.draw(st.integers(0, len(columns[role]) - 1))
+    elif role == "observations" and in_frame:
+        # A table's observation may be blank, and text beside one number may be a label.
+        junk = np.inf
+    # A cut episode's last reward may be blank too, and its action with it.
+    rows = [
+        at for at, name in enumerate(columns["episodes"]) if name in columns["episodes"][at + 1 :]
+    ]
+    row = data.draw(st.sampled_from(rows))
     columns[role] = np.array(columns[role], object)
     columns[role][row] = junk
     frame = pd.DataFrame({name: pd.Series(each, dtype=object) for name, each in columns.items()})

@@ -8,7 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import sketch_pe as spe
-from sketch_pe.sources.logs import tables
+from sketch_pe.sources.logs import rows as stored
 from sketch_pe.sources.logs.opening import open_log
 from tests.support.logs import dataset_of, episode, steps_of
 
@@ -119,7 +119,7 @@ def test_batches_join_without_losing_a_step(suffix, tmp_path, monkeypatch):
     rng, path = np.random.default_rng(0), tmp_path / f"long.{suffix}"
     rows = {"s": np.arange(400) / 2, "a": rng.integers(2, size=400), "e": rng.integers(5, size=400)}
     getattr(pd.DataFrame(rows), f"to_{suffix}")(path)
-    monkeypatch.setattr(tables, "BATCH_ENTRIES", 1)
+    monkeypatch.setattr(stored, "BLOCK_ENTRIES", 1)
     log = spe.Log.from_table(path, observations="s", actions="a", rewards="s", episodes="e")
     whole = spe.Log(
         observations=rows["s"], actions=rows["a"], rewards=rows["s"], episodes=rows["e"]
@@ -133,16 +133,14 @@ def test_batches_join_without_losing_a_step(suffix, tmp_path, monkeypatch):
     [
         (CLEAN.replace("reward", "rewards"), "column 'reward'. Did you mean 'rewards'"),
         (CLEAN.replace("-2.5", ""), "column 'reward', row 3 below the header .* blank"),
-        (CLEAN.replace("0.25", "n/a"), "column 'x', row 2 .* 'n/a'"),
+        (CLEAN.replace("0.25", "low"), "column 'x', row 2 .* 'low'.* categories="),
         (CLEAN.replace("0.25", "inf"), "column 'x', row 2 .* 'inf'"),
         (CLEAN.replace("right,0", " ,0"), "column 'u', row 2 .* blank"),
         (CLEAN.replace("4,left", "4,LEFT"), "column 'u', row .* both 'LEFT' and 'left'"),
         (CLEAN.replace("0,False", "0,maybe"), "column 'done', row 2 .* 'maybe'"),
         (CLEAN.replace("0,False", "0,True"), "column 'run', row 4 .* after its end"),
-        (CLEAN.replace("1000.5", '"1,000"'), "column 'reward', row 4 .* decimals or thousands"),
-        (EUROPEAN.replace("1000,5", "1.000"), "column 'reward', row 4 .* decimals or thousands"),
         (CLEAN.replace("1000.5", "1,000.5"), "more cells .* row 4"),
-        (CLEAN.replace(",4,left,1000.5,True", ""), "column 'v', row 4 .* blank"),
+        (CLEAN.replace(",4,left,1000.5,True", ""), "2 cells in row 4 .* 6 names"),
         (CLEAN.replace("done", "X,done").replace("x", "X"), "2 columns named 'x'"),
         (CLEAN.splitlines()[0], "no steps"),
         ("", "no steps|Cannot read"),

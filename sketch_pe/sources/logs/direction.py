@@ -5,8 +5,6 @@ observation if the row is later, and nothing if it is earlier. This is the other
 rows are newest first, and where each holds the observation that its action led to.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -15,6 +13,7 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.core.problems import Problem
 
 MOST_ROWS, MOST_COLUMNS, MOST_ONE_HOT, ROWS_A_TERM = 2048, 128, 16, 4
+MOST_READ = 2**20
 # An action must explain this share of the change before it, and so many times that after it.
 LEAST_SHARE, LEAST_RATIO = 0.1, 4.0
 # A change that is foretold but for this share is not explained any further.
@@ -31,32 +30,37 @@ BACKWARDS = Problem(
 class OrderCheck:
     """Holds the log's first rows that have a neighbour on each side, with those neighbours."""
 
-    def __init__(self) -> None:
-        self._seen: list[Any] = []
-        self._taken: list[Any] = []
+    def __init__(self, has_labels: bool) -> None:
+        self._seen: list[Matrix] = []
+        self._taken: list[Matrix] = []
+        self._has_labels, self._read = has_labels, 0
 
-    def note(self, steps: Experience) -> None:
+    def note(self, steps: Experience) -> bool:
+        """Whether it wants more steps."""
         assert steps.actions is not None
-        room = MOST_ROWS - sum(map(len, self._seen))
-        if room and steps.observations.shape[1] + steps.actions.shape[1] <= MOST_COLUMNS:
-            middle = 1 + np.flatnonzero(~steps.first[1:-1] & ~steps.first[2:])
-            # Rows that shared a neighbour would seem to explain each other.
-            triples = middle[::3][:room, None] + np.arange(-1, 2)
-            self._seen.append(steps.observations[steps.source[triples]])
-            self._taken.append(steps.actions[triples])
+        if steps.observations.shape[1] + steps.actions.shape[1] > MOST_COLUMNS:
+            return False
+        room, self._read = MOST_ROWS - sum(map(len, self._seen)), self._read + steps.steps
+        middle = 1 + np.flatnonzero(~steps.first[1:-1] & ~steps.first[2:])
+        # Rows that shared a neighbour would seem to explain each other.
+        triples = middle[::3][:room, None] + np.arange(-1, 2)
+        self._seen.append(steps.observations[steps.source[triples]])
+        self._taken.append(steps.actions[triples])
+        return len(triples) < room and self._read < MOST_READ
 
     def problems(self) -> list[Problem]:
         """Both halves of the rows must show it, since a few rare steps can mislead one."""
         if not any(map(len, self._seen)):
             return []
-        seen, taken = _standard(np.concatenate(self._seen)), _terms(np.concatenate(self._taken))
+        seen = _standard(np.concatenate(self._seen))
+        taken = _terms(np.concatenate(self._taken), self._has_labels)
         if len(seen) < 2 * ROWS_A_TERM * (seen.shape[2] + 2 * taken.shape[2] + 8):
             return []
         shown = (_is_backwards(seen[half::2], taken[half::2]) for half in (0, 1))
         return [BACKWARDS] if all(shown) else []
 
 
-def _is_backwards(seen: Any, taken: Any) -> bool:
+def _is_backwards(seen: Matrix, taken: Matrix) -> bool:
     # Taking off the row of the nearest state removes what the state explains, linearly or not.
     untied = seen[:, OWN] + 1e-6 * np.random.default_rng(0).normal(size=seen[:, OWN].shape)
     nearest = np.ravel(KDTree(untied).query(untied, [2])[1])
@@ -79,16 +83,17 @@ def _share(change: Matrix, action: Matrix, known: Matrix) -> float:
     return float(((without - within) / (without + floor)).max())
 
 
-def _terms(taken: Any) -> Any:
+def _terms(taken: Matrix, are_labels: bool) -> Matrix:
     """One-hot for labels and for a few values, and otherwise the numbers themselves."""
     values, counts = np.unique(taken, return_counts=True)
-    if taken.dtype.kind == "U" or (taken.shape[2] == 1 and len(values) <= MOST_ONE_HOT):
-        return (taken == values[np.argsort(-counts)[:MOST_ONE_HOT]]).astype(float)
+    if are_labels or (taken.shape[2] == 1 and len(values) <= MOST_ONE_HOT):
+        return np.asarray(taken == values[np.argsort(-counts)[:MOST_ONE_HOT]], float)
     return _standard(taken)
 
 
-def _standard(triples: Any) -> Any:
+def _standard(triples: Matrix) -> Matrix:
     """Each column with a deviation of 1. Dividing by the largest first keeps squares finite."""
     triples = triples.astype(float)
     triples /= np.maximum(abs(triples).max(axis=(0, 1)), np.finfo(float).tiny)
-    return (triples - triples.mean(axis=(0, 1))) / np.maximum(triples.std(axis=(0, 1)), 1e-12)
+    deviation = np.maximum(triples.std(axis=(0, 1)), 1e-12)
+    return np.asarray((triples - triples.mean(axis=(0, 1))) / deviation)

@@ -1,0 +1,205 @@
+"""What follows an episode's end: padding, a vector env's reset, or another episode.
+
+Each verdict is on the whole log, since one row alone may look like padding by chance.
+"""
+
+import numpy as np
+
+from sketch_pe.core.arrays import Indices, Mask
+from sketch_pe.core.problems import Problem
+from sketch_pe.sources.logs import likeness
+from sketch_pe.sources.logs.ordering import Arrangement, changes
+from sketch_pe.sources.logs.rows import RowStore, keys_of
+
+PADDING, RESETS = "padding after an end", "resets of a vector env"
+# A pattern holds if this share of the rows show it. The rest may be where one run gives way to
+# the next.
+NEARLY_ALL, MOST = 0.9, 0.75
+FEWEST_PADDED = 10
+GOES_ON = Problem(
+    "goes-on-after-ends",
+    "After most terminations the next row goes on from where the last one led, so those rows are "
+    "valued as the starts of episodes. If only the first termination of a run ends it, remove "
+    "the rows after that one. If the run truly goes on, leave terminations out.",
+)
+
+
+def settle_ends(store: RowStore, found: Arrangement) -> None:
+    """Leave out the rows that are no steps, and refuse steps that follow their episode's end."""
+    if store.ended.all() or not store.ended.any():
+        return
+    if store.episodes is None:
+        _drop_unnamed_padding(store, found)
+    elif not _drop_padding(store, found):
+        found.split(_reused_names(store, found))
+        _drop_padding(store, found)
+    late = np.flatnonzero(_after_end(store, found) & ~found.opens)
+    if _drop_resets(store, found) or not len(late):
+        return
+    if store.episodes is not None and not (
+        store.has_next and _share_chained(store, found, late) < 0.5
+    ):
+        raise ValueError(
+            f"In {store.naming.cell('episodes', found.rows[late].min())}, the episode has a step "
+            "after its end, and it is no padding. If the rows are out of order, sort them or name "
+            "their time. If the name is used again, give each episode its own. If only the first "
+            "end counts, remove the rows after it."
+        )
+    if store.has_next and _goes_on(store, found, late):
+        found.problems.append(GOES_ON)
+
+
+def _after_end(store: RowStore, found: Arrangement) -> Mask:
+    return np.append(False, store.ended[found.rows[:-1]])
+
+
+def _late(store: RowStore, found: Arrangement) -> Mask:
+    """The rows that come anywhere after an end of their own episode."""
+    after = _after_end(store, found) & ~found.opens
+    if not after.any():
+        return after
+    ends = np.cumsum(after, dtype=found.rows.dtype)
+    return np.asarray(ends > ends[found.opens][found.episodes])
+
+
+def _same_as_before(store: RowStore, found: Arrangement, at: Indices) -> tuple[Mask, Mask]:
+    """Whether these rows have the observation of the row before, and whether they repeat it."""
+    own, before, keys = found.rows[at], found.rows[at - 1], store.keys
+    still = keys.observations[own] == keys.observations[before]
+    same = (keys.actions[own] == keys.actions[before]) & (
+        store.rewards[own] == store.rewards[before]
+    )
+    return still, still & same
+
+
+def _drop_padding(store: RowStore, found: Arrangement) -> bool:
+    """Whether no row is left after the end of its named episode.
+
+    Padding repeats the last row, or keeps its flag and pays a constant, or stands still and pays 0.
+    """
+    late = _late(store, found)
+    if not len(at := np.flatnonzero(late)):
+        return True
+    rewards, flagged = np.nan_to_num(store.rewards[found.rows[at]]), store.ended[found.rows[at]]
+    still, repeats = _same_as_before(store, found, at)
+    is_idle = (rewards == 0) & (flagged | still | ~late[at - 1])
+    is_constant = len(at) >= FEWEST_PADDED and flagged.all() and (rewards == rewards[0]).all()
+    if is_padding := bool(is_constant or (repeats | is_idle).all()):
+        found.drop(late, PADDING)
+    return is_padding
+
+
+def _reused_names(store: RowStore, found: Arrangement) -> Mask:
+    """Where a name comes again after its end: in another file, or further down a joined table.
+
+    In a table of interleaved episodes every row lies apart from the one before, ended or not.
+    """
+    jumps = np.append(False, np.diff(found.rows) != 1) & ~found.opens
+    heads = np.flatnonzero(jumps | found.opens)
+    has_end = np.logical_or.reduceat(store.ended[found.rows], heads)
+    if jumps.sum() > 2 and has_end[:-1][jumps[heads[1:]]].mean() >= NEARLY_ALL:
+        return np.asarray(jumps)
+    return store.crosses_files(found.rows) & _after_end(store, found)
+
+
+def _drop_unnamed_padding(store: RowStore, found: Arrangement) -> None:
+    """An end that follows an end is an episode of one step, unless it is of a kind that goes
+    nowhere, and most longer episodes are followed by that kind.
+    """
+    after, ended = _after_end(store, found), store.ended[found.rows]
+    rewards, is_real = np.nan_to_num(store.rewards[found.rows]), ended & ~after
+    if store.terminations is not None and (store.terminations == 1).any():
+        is_real &= store.terminations[found.rows] == 1
+    following = np.flatnonzero(is_real[:-1]) + 1
+
+    def is_usual(marked: Mask) -> bool:
+        return len(following) >= FEWEST_PADDED and bool(marked[following].mean() >= MOST)
+
+    flagged = after & ended & ~found.opens
+    idle, same_reward = flagged & (rewards == 0), flagged & ~changes(rewards)
+    if not is_usual(idle | same_reward):
+        return
+    seen, reached = store.keys.observations[found.rows], store.keys.next_observations
+    still = ~changes(seen)
+    if reached is not None:
+        stays = idle & (seen == reached[found.rows]) & (seen == np.roll(reached[found.rows], 1))
+    else:
+        again = idle & still & np.roll(idle, 1)
+        stays = again | np.roll(again, -1)
+        lengths = np.diff(np.flatnonzero(after & ~stays))
+        # A state in which every episode ends at once, for nothing, would stand still as well.
+        stays &= len(np.unique(seen[stays])) > 1 or len(np.unique(lengths)) == 1
+    for padding in stays, same_reward & still & ~changes(store.keys.actions[found.rows]):
+        if is_usual(padding) and (seen[padding] != seen[0]).any():
+            found.drop(padding, PADDING)
+            return
+
+
+def _drop_resets(store: RowStore, found: Arrangement) -> bool:
+    """Gymnasium's vector envs spend the step after an end on a reset, which pays 0.
+
+    Such a row shows the last episode's final observation, and leads to an unrelated start.
+    """
+    rows, after = found.rows, np.flatnonzero(_after_end(store, found))
+    is_idle = (store.rewards[rows[after]] == 0) & ~store.ended[rows[after]]
+    if not len(after) or is_idle.mean() < 0.5:
+        return False
+    suspects, is_chained = np.ones(len(after), bool), False
+    if store.has_next and (reached := store.keys.next_observations) is not None:
+        seen, finals = store.keys.observations[rows[after]], reached[store.ended]
+        suspects = np.isin(seen, finals)
+        are_distinct = len(np.unique(finals)) >= NEARLY_ALL * len(finals)
+        is_chained = are_distinct or (seen == reached[rows[after - 1]]).mean() >= NEARLY_ALL
+    if suspects.mean() < 0.5 or is_idle[suspects].mean() < NEARLY_ALL:
+        return False
+    at = after[suspects & is_idle]
+    if not _look_like_resets(store, found, at, is_chained=bool(is_chained)):
+        return False
+    resets = np.zeros(len(rows), bool)
+    resets[at] = True
+    found.opens = found.opens | resets
+    found.drop(resets, RESETS)
+    return True
+
+
+def _look_like_resets(
+    store: RowStore, found: Arrangement, at: Indices, *, is_chained: bool
+) -> bool:
+    """Where rewards are sparse, an episode's true first row pays 0 as well."""
+    rewards, n = store.rewards, len(at)
+    zeros_elsewhere = ((rewards == 0).sum() - n) / max(len(rewards) - n, 1)
+    is_odd = rewards[found.rows[0]] != 0 and zeros_elsewhere**n < 1e-6 and n > 2
+    at = likeness.some(at[at < len(found.rows) - 1])
+    if not len(at) or not (is_odd or n >= likeness.FEWEST_ROWS):
+        return False
+    own = store.sample(found.rows[at])
+    reached = own.next_observations
+    if reached is None:
+        reached = store.sample(found.rows[at + 1]).observations
+    first = store.sample(found.rows[:1]).observations
+    start, seen, led_to = likeness.standardised(first, own.observations, reached)
+    if likeness.is_nearer(start, seen, led_to) or likeness.depends(seen, led_to):
+        return False
+    return bool(is_odd or is_chained or likeness.is_nearer(start, led_to, seen))
+
+
+def _share_chained(store: RowStore, found: Arrangement, at: Indices) -> float:
+    """How many of these rows begin where the one before led."""
+    before, own = (store.sample(found.rows[likeness.some(at) + shift]) for shift in (-1, 0))
+    return float(
+        np.mean(keys_of(own.observations) == keys_of(np.asarray(before.next_observations)))
+    )
+
+
+def _goes_on(store: RowStore, found: Arrangement, at: Indices) -> bool:
+    """Some loggers write the next start as an end's next observation, which chains as well."""
+    if store.terminations is None:
+        return False
+    at = likeness.some(at[store.terminations[found.rows[at - 1]] == 1])
+    if len(at) < likeness.FEWEST_ROWS or _share_chained(store, found, at) < MOST:
+        return False
+    samples = (store.sample(found.rows[each]).observations for each in (at[:1] * 0, at - 1, at))
+    start, last, first = likeness.standardised(*samples)
+    usual = np.median(first, axis=0)
+    is_one_other_state = (first == usual).all(axis=1).mean() >= MOST and (usual != start).any()
+    return bool(is_one_other_state or likeness.depends(last, first))

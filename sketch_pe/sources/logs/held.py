@@ -1,0 +1,194 @@
+"""The steps of a `Log`, and the parts and variants that can be made of them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Protocol, Self
+
+import numpy as np
+
+from sketch_pe.core.arrays import Indices, Mask, Matrix
+from sketch_pe.core.experience import Experience, step_columns
+from sketch_pe.core.problems import Problem
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import Space
+from sketch_pe.core.spill_list import SpillList
+from sketch_pe.envs.base import Env
+from sketch_pe.features import FEATURES
+from sketch_pe.features.base import Features
+from sketch_pe.features.custom import CustomFeatures
+from sketch_pe.features.one_hot import OneHot
+from sketch_pe.features.random_fourier import RandomFourier
+from sketch_pe.sources.logs import history
+from sketch_pe.sources.logs.columns import Column, Numbers
+from sketch_pe.sources.logs.description import Spaces
+from sketch_pe.sources.logs.schema import Schema
+
+# One long run is split into this many blocks.
+BLOCKS = 20
+ORDERING_FEATURES = FEATURES.keys() - {OneHot.kind, RandomFourier.kind}
+
+
+class Origin(Protocol):
+    """The table that a log was read from."""
+
+    def column(self, name: str, like: Sequence[Column]) -> tuple[Sequence[Column], Numbers]:
+        """A column that may not have been read yet, as actions `like` the log's, row by row."""
+
+    def frame(self, columns: Sequence[Column], cells: Matrix) -> object:
+        """A frame of the table's own kind, with these cells."""
+
+    def place(self, row: int) -> str: ...
+
+
+@dataclass(frozen=True)
+class StoredSteps:
+    """Pieces whose observations and actions are cells as they were read, and their recodings."""
+
+    pieces: SpillList[Experience]
+    recode_observations: Callable[[Numbers], Numbers]
+    recode_actions: Callable[[Numbers], Numbers]
+    linked: int
+    unlinked: int
+
+
+@dataclass(eq=False)
+class HeldSteps:
+    """The `LogReader` of a `Log`.
+
+    Attributes:
+        table: None for arrays.
+        outcomes: The names of the rewards, of which the first is scored.
+        left_out: How many of the table's rows were found to be no steps, for each reason.
+    """
+
+    stored: StoredSteps
+    columns: Schema
+    action_space: Space
+    inferred: bool
+    table: Origin | None
+    outcomes: list[str]
+    left_out: dict[str, int]
+    problems: list[Problem] = field(default_factory=list)
+    name: str = "the log"
+    time_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        self.schema: Schema | None = self.columns
+        self.env: Env = Spaces(self.columns.space, self.action_space)
+        self.steps, self.unlinked_steps = self.stored.linked, self.stored.unlinked
+        self.labels: Sequence[str] = [str(each) for each in self.columns.actions[0].labels]
+        some = self.stored.pieces[0]
+        self.has_probabilities = some.probability is not None
+        self.has_weights, self.has_durations = some.weight is not None, some.duration is not None
+
+    def check_features(self, features: object) -> None:
+        """Refuse what would take a label's code for an amount, or a stand-in for a cell."""
+        if self.columns.is_plain or features is None:
+            return
+        if not isinstance(features, str | Features) or isinstance(features, CustomFeatures):
+            raise ValueError(
+                "Your own features need a table of plain numbers, with no labels, blanks, dates or "
+                "history. Leave features out, or make the columns that you want in the table."
+            )
+        kind = features.kind if isinstance(features, Features) else features
+        labels = [each for each in self.columns.entries if each.kind == "label"]
+        names = [each.name for each in labels if each.levels is not None and len(each.levels) > 2]
+        if names and kind.lower().replace("_", "-") in ORDERING_FEATURES:
+            raise ValueError(
+                f"The features {kind!r} would put the labels of {names[0]!r} in an order. Leave "
+                "features out, or ask for 'one-hot' or 'random-fourier'."
+            )
+
+    def flat(self, *, unlinked: bool) -> Iterator[Experience]:
+        """The steps with a flat row of numbers for each state and each action."""
+        pieces = map(self._typed, self.stored.pieces)
+        for piece in history.lagging(self.columns, pieces) if self.columns.history else pieces:
+            assert piece.unlinked is not None
+            if unlinked:
+                yield piece
+            elif not piece.unlinked.all():
+                yield replace(subset(piece, ~piece.unlinked), unlinked=None)
+
+    def _typed(self, piece: Experience) -> Experience:
+        assert piece.actions is not None
+        piece.actions = self.stored.recode_actions(piece.actions)
+        if not self.columns.is_plain:
+            cells = self.stored.recode_observations(piece.observations)
+            piece.observations = self.columns.current(cells)
+        return piece
+
+    def read(
+        self, *, actions: bool, probabilities: bool, unlinked: bool = False
+    ) -> Iterator[Experience]:
+        if not (self.steps or unlinked):
+            raise ValueError(
+                f"The log has no steps, in {self.unlinked_steps:,} rows: each is the last of a cut "
+                "episode. If each row is a whole decision, mark it in terminations."
+            )
+        space = self.action_space
+        for piece in self.flat(unlinked=unlinked):
+            assert piece.actions is not None
+            piece.observations = self.columns.batch(piece.observations)
+            piece.actions = piece.actions.reshape(-1, *(space.shape or ())).astype(space.dtype)
+            yield piece
+
+    def with_history(self, rows: int) -> Self:
+        """The same steps, with so many earlier rows in each state. These must have none yet."""
+        assert not self.columns.history
+        schema = history.with_history(self.columns, rows, self.flat(unlinked=False))
+        return replace(self, columns=schema)
+
+    def split(self, share: float, seed: int | None) -> tuple[Self, Self]:
+        """About `share` of the episodes, and the rest. Blocks stand in for those of one run."""
+        pieces = self.stored.pieces
+        n_units = int(pieces[len(pieces) - 1].episode[-1]) + 1
+        n_blocks = 0
+        if n_units == 1:
+            n_units = n_blocks = min(BLOCKS, self.steps)
+        if n_units < 2:
+            raise ValueError("A log of one step cannot be split.")
+        size = min(max(round(share * n_units), 1), n_units - 1)
+        chosen = generator(seed, "split").permutation(n_units) < size
+        return self._part(chosen, n_blocks), self._part(~chosen, n_blocks)
+
+    def _part(self, chosen: Mask, n_blocks: int) -> Self:
+        pieces: SpillList[Experience] = SpillList()
+        numbers, n_steps, n_unlinked = np.cumsum(chosen) - 1, 0, 0
+        for piece in self._in_blocks(n_blocks) if n_blocks else self.stored.pieces:
+            if (kept := chosen[piece.episode]).any():
+                part = subset(piece, kept)
+                assert part.unlinked is not None
+                part.episode = numbers[part.episode]
+                n_steps, n_unlinked = n_steps + part.steps, n_unlinked + int(part.unlinked.sum())
+                pieces.append(part)
+        counts = {"linked": n_steps - n_unlinked, "unlinked": n_unlinked}
+        return replace(self, stored=replace(self.stored, pieces=pieces, **counts), left_out={})  # type: ignore[arg-type]
+
+    def _in_blocks(self, n_blocks: int) -> Iterator[Experience]:
+        """One run, as so many cut episodes."""
+        firsts: Indices = np.arange(n_blocks) * self.steps // n_blocks
+        done = 0
+        for piece in self.stored.pieces:
+            at = done + np.arange(piece.steps)
+            done += piece.steps
+            piece.episode = np.searchsorted(firsts, at, "right") - 1
+            piece.age = at - firsts[piece.episode]
+            piece.truncated = piece.truncated | np.isin(at + 1, firsts)
+            # Each block needs its own copy of the observation that it shares with the next.
+            starts = np.flatnonzero(piece.age == 0).tolist()
+            for start, stop in pairwise(sorted({0, *starts, piece.steps})):
+                block = piece.between(start, stop)
+                block.first = block.first | (block.age == 0)
+                yield block
+
+
+def subset(steps: Experience, kept: Mask) -> Experience:
+    """Some of the steps: whole episodes, or all but the last of some."""
+    if kept.all():
+        return steps
+    source = steps.source[kept]
+    is_used = np.zeros(len(steps.observations), bool)
+    is_used[source] = is_used[source + 1] = True
+    columns = [None if each is None else each[kept] for each in step_columns(steps)]
+    return Experience(steps.observations[is_used], np.cumsum(is_used)[source] - 1, *columns)  # type: ignore[arg-type]
