@@ -4,7 +4,8 @@ from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.request import Request
 from sketch_pe.features.base import Features
-from sketch_pe.features.defaults import moments, needs_sample
+from sketch_pe.features.defaults import needs_sample
+from sketch_pe.features.inputs import moments
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.features.random_fourier import RandomFourier, default_length_scale
 from sketch_pe.sources.policies.base import Batch
@@ -35,6 +36,11 @@ class Settings:
     def __init__(self, env: Env, request: Request) -> None:
         self.is_automatic = request.features is None and not made_for_control(env)
         self._space, self._request = env.observation_space, request
+        if self.is_automatic and request.compressor:
+            raise ValueError(
+                "lspi has no default features for images or text. Pass as features= a function "
+                "from a batch of observations to an (n, d) array."
+            )
         if self.is_automatic:
             features = RandomFourier.kind if needs_sample(self._space) else OneHot(self._space)
             self._request = request.changed(env, features=features)

@@ -1,6 +1,6 @@
 """The linear quadratic regulator, and the closed-form value of any linear policy in it."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +9,7 @@ from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import finite_array, positive
 from sketch_pe.core.numerics.jit import kernel
-from sketch_pe.envs.base import BuiltinEnv, Presets, Rng, ValueFunction, box
+from sketch_pe.envs.base import BuiltinEnv, LinearFeedback, Presets, Rng, ValueFunction, box
 from sketch_pe.envs.canvas import BLUE, INK, PALE, Canvas
 
 # Recht's three-state system.
@@ -123,7 +123,7 @@ class LQR(BuiltinEnv):
         return self.gain
 
     def exact_values(self, policy: object, gamma: float) -> ValueFunction | None:
-        """Known for any policy with a `gain`, and for the behaviour policy of any LQR."""
+        """Known for a `LinearPolicy`, and for the behaviour policy of any LQR."""
         gain = self.gain if policy is None else gain_of(policy)
         if gain is None:
             return None
@@ -174,9 +174,9 @@ class LQR(BuiltinEnv):
             canvas.line([(across, 0.5), (across, 0.5 + 0.86 * height)], radius, BLUE)
 
 
-def gain_of(policy: Any) -> Any:
-    """The K of a policy that says that it is u = Kx, and otherwise None."""
-    return getattr(getattr(policy, "core", policy), "gain", None)
+def gain_of(policy: object) -> Matrix | None:
+    """The K of a policy that is known to be u = Kx, and otherwise None."""
+    return policy.feedback_gain() if isinstance(policy, LinearFeedback) else None
 
 
 def _matrix(name: str, values: ArrayLike) -> Matrix:

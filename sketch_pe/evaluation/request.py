@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from sketch_pe.agents import AGENTS, make_agent
+from sketch_pe.agents.atd_l import LeftSketchedATD
 from sketch_pe.agents.base import Agent, Learner
 from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.core.checks import (
@@ -31,7 +32,9 @@ from sketch_pe.envs import builtin, discount_of, time_limit
 from sketch_pe.envs.base import BuiltinEnv, Env
 from sketch_pe.features import FEATURES, as_features, kind_needs_sample, make_features
 from sketch_pe.features.base import Features
-from sketch_pe.features.defaults import default_features, needs_sample
+from sketch_pe.features.compression import Compressor, has_images_or_text
+from sketch_pe.features.defaults import IMAGE_TEXT_ATD, default_features, needs_sample
+from sketch_pe.features.image_text import ImageTextFeatures
 from sketch_pe.sources.encoded import Encoder, encoder_of
 from sketch_pe.sources.env_kinds import representative_env, single_space
 from sketch_pe.sources.opening import reader_of
@@ -145,6 +148,17 @@ class Request:
         else:
             self._map = as_features(features, self.space)
 
+    @cached_property
+    def compressor(self) -> Compressor | None:
+        """Packs the steps' observations, if the features are the default ones of images or text."""
+        if self._map is None:
+            is_default = self._map_options is None and has_images_or_text(self.space)
+            return Compressor(self.space) if is_default else None
+        is_shared = not (self.decode or is_list(self._given["features"]))
+        return (
+            self._map.compressor if is_shared and isinstance(self._map, ImageTextFeatures) else None
+        )
+
     def changed(self, env: object, **options: Any) -> "Request":
         """The same request on `env`, but for these options."""
         return Request(env, **self._given | options)
@@ -201,12 +215,16 @@ class Request:
             return self.agent
         options: dict[str, Any] = {"seed": self.agent_seed, **self.agent_kwargs}
         options |= self.forgetting_options
+        if self.agent == LeftSketchedATD.name and self.compressor:
+            # A sketch that is built already has its own k.
+            has_own_k = not isinstance(options.get("sketch", ""), str)
+            options = IMAGE_TEXT_ATD | ({"k": None} if has_own_k else {}) | options
         return make_agent(self.agent, n_features, **options)
 
     @property
     def fits_features(self) -> bool:
         """Whether the features too are left to the tuning."""
-        return self.is_auto and self.features is None and self._map is None
+        return self.is_auto and self.features is None and self._map is None and not self.compressor
 
     @cached_property
     def needs_sample(self) -> bool:

@@ -275,7 +275,7 @@ def _n_entries(observation: Any) -> int:
         parts = observation.values() if isinstance(observation, dict) else observation
         # A Python object takes the room of many numbers.
         return sum(8 + _n_entries(part) for part in parts) or 1
-    return int(getattr(observation, "size", 1)) or 1
+    return int(getattr(observation, "nbytes", 8)) // 8 or 1
 
 
 @kernel

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ from sketch_pe.evaluation.tuning.tune import tune
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
 from sketch_pe.sources.source import Source
 
-WARM_UP_STEPS = 2048
+# Images are costly to hold, and show their background soon.
+WARM_UP_STEPS, IMAGE_WARM_UP_STEPS = 2048, 1024
 # Tuning takes this many steps, or fewer if their observations or signals would hold more numbers.
 TUNING_STEPS, TUNING_ENTRIES, FEWEST_TUNING_STEPS = 2**16, 2**25, 256
 # About how many times over the weights, and the recent steps' signals, are held at the peak.
@@ -83,6 +85,8 @@ class Trainer:
                 "agent='auto' judges settings by the returns in the data, and these are another "
                 "policy's. Name a learner, such as agent='lstd'."
             )
+        if compress := self._request.compressor:
+            experience = replace(experience, observations=compress(experience.observations))
         with self.lock:
             self.expect_signals(experience.n_signals)
             if self._held is None:
@@ -167,8 +171,12 @@ class Trainer:
     def _warm_up_steps(self) -> int:
         request, n_signals = self._request, self._n_signals or 1
         if not request.is_auto:
-            return WARM_UP_STEPS
-        steps = TUNING_ENTRIES // (math.prod(request.space.shape or (64,)) or 1)
+            return IMAGE_WARM_UP_STEPS if request.compressor else WARM_UP_STEPS
+        entries = math.prod(request.space.shape or (64,)) or 1
+        if request.compressor:
+            # Eight bytes of a code take the room of a number.
+            entries = request.compressor.code_space.low.size // 8
+        steps = TUNING_ENTRIES // entries
         if n_signals > 1:
             steps = min(steps, int(min(TUNING_ENTRIES, request.budget / 64) / n_signals))
         return min(TUNING_STEPS, max(steps, FEWEST_TUNING_STEPS))

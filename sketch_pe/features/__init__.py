@@ -9,8 +9,9 @@ from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved
 from sketch_pe.features.base import Features
 from sketch_pe.features.custom import CustomFeatures
-from sketch_pe.features.defaults import moments
 from sketch_pe.features.fourier import Fourier
+from sketch_pe.features.image_text import ImageTextFeatures
+from sketch_pe.features.inputs import moments
 from sketch_pe.features.landmarks import Landmarks
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.features.polynomial import Polynomial
@@ -27,7 +28,9 @@ from sketch_pe.features.tiles import TileCoder
 _MAPS = (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier, Polynomial, Quadratic)
 FEATURES: dict[str, type[Features]] = {each.kind: each for each in _MAPS}
 # These are made only from data, so a file may name them but a user may not.
-FITTED: dict[str, type[Features]] = {each.kind: each for each in (Landmarks, StateTable)}
+FITTED: dict[str, type[Features]] = {
+    each.kind: each for each in (ImageTextFeatures, Landmarks, StateTable)
+}
 # A table suits only the small envs, whose presets name it.
 BUILDABLE = ChainMap[str, type[Features]](FEATURES, {Lookup.kind: Lookup})
 
@@ -66,7 +69,10 @@ def as_features(features: object, space: Space) -> Features:
         )
     if not isinstance(features, Features):
         return CustomFeatures(space, features)
-    if features.space != space and not isinstance(features, CustomFeatures):
+    if isinstance(features, ImageTextFeatures):
+        if not features.fits(space):
+            raise ValueError(f"The features were made for {features.space}, not {space}.")
+    elif features.space != space and not isinstance(features, CustomFeatures):
         made_for, actual = n_dimensions(features.space), n_dimensions(space)
         if made_for != actual or features.space.shape != space.shape:
             raise ValueError(

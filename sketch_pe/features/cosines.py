@@ -10,7 +10,6 @@ from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.checks import count
 from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
 from sketch_pe.core.numerics.jit import kernel
-from sketch_pe.core.rows import Rows
 from sketch_pe.core.spaces import Batch
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Encoding, Features
@@ -40,7 +39,7 @@ class Cosines(Features):
     def _inputs(self) -> SmoothInputs:
         return SmoothInputs(self.space, most_categories=0)
 
-    def encode(self, observations: Batch) -> Rows:
+    def encode(self, observations: Batch) -> Matrix:
         at = self._inputs(observations)
         rows = np.empty((len(at), self.n_features))
         if 0 < len(self._origin) <= FEW_INPUTS:

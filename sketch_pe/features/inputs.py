@@ -1,11 +1,13 @@
 """Observations as the numbers that a smooth feature map takes, and their robust scales."""
 
+from typing import Any
+
 import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
-from sketch_pe.core.spaces import Batch, Space, leaves, n_dimensions, points
+from sketch_pe.core.spaces import Batch, Space, leaves, limits, n_dimensions, points
 
 MAX_CATEGORIES = 256
 # A reading is wild if it lies this many times the width of the bulk outside the bulk.
@@ -54,3 +56,16 @@ def tamed(sample: Matrix) -> tuple[Matrix, Vector]:
     low, high = lows[level, each], highs[level, each]
     width = np.where(moves.any(axis=0), high - low, 0.0)
     return np.clip(sample, low - WILD * width, high + WILD * width), width
+
+
+def moments(space: Space, sample: Batch | None) -> dict[str, Any]:
+    """The `mean` and `scale` that standardise a batch of observations."""
+    if sample is None:
+        return {}
+    at, _ = tamed(points(space, sample))
+    mean, deviation = at.mean(axis=0), at.std(axis=0)
+    low, high = limits(space)
+    # A dimension that has not moved yet may do so later, and then by a share of its range.
+    resting = np.where(np.isfinite(high - low) & (high > low), (high - low) / 2, 1.0)
+    moved = deviation > 1e-9 * np.abs(mean)
+    return {"mean": mean, "scale": np.where(moved, deviation, resting)}

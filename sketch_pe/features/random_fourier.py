@@ -72,4 +72,8 @@ class RandomFourier(Cosines):
 
 
 def default_length_scale(space: Space) -> float:
-    return float(0.5 * n_dimensions(space) ** 0.8)
+    return length_scale_for(n_dimensions(space))
+
+
+def length_scale_for(n_inputs: int) -> float:
+    return float(0.5 * n_inputs**0.8)

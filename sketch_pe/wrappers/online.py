@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from struct import Struct
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium.spaces import Discrete, Tuple
@@ -17,8 +17,11 @@ from sketch_pe.core.types import Observation, Values
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.feed import Feed
 from sketch_pe.evaluation.trainer import Trainer
+from sketch_pe.features.base import Features
+from sketch_pe.features.image_text import ImageTextFeatures
 from sketch_pe.sources.observations import is_short
 from sketch_pe.sources.steps import Steps
+from sketch_pe.wrappers.codes import CodeRecorder, CodeRows
 
 # More steps than this are learned faster as a block.
 FEW_STEPS = 4
@@ -38,25 +41,26 @@ class OnlineReader:
         """`estimate` is the trainer's current one, and must have learned a step already."""
         self.estimate, self._feeds = estimate, trainer.feeds
         self._waiting, self._room = recorder.waiting, 0
-        space, encoding, fits = recorder.space, None, [feed.fit for feed in self._feeds]
+        space, fits = recorder.space, [feed.fit for feed in self._feeds]
         features, is_listed = fits[0].values.features, isinstance(estimate.gamma, list)
-        if _is_few_numbers(space) and all(
+        rows: PointRows | CodeRows | None = None
+        if all(
             isinstance(fit.learner, Learner) and fit.values.features is features for fit in fits
         ):
-            point = np.clip(0.0, *limits(space))[None]
-            encoding = features.encoding(point)
-        self._is_able = encoding is not None
+            rows = _step_rows(features, recorder)
+        self._is_able = rows is not None
         # A second lock would be a twentieth of a step, so the learner's serves where there is one.
         self._lock = trainer.lock
         if self._is_able and not is_listed:
             self._lock = cast(Learner, fits[0].learner).lock
-        if encoding is None:
+        if rows is None:
             return
-        x_next, self.encode = encoding
-        x, self._x, self._x_next = _copied(x_next)
-        self._place = partial(Struct(f"{point.size}d").pack_into, point.data, 0)
-        self._is_scalar, self._reached = isinstance(space, Discrete), None
-        learn_by = {feed: _learning(feed, x, x_next, space) for feed in self._feeds}
+        self._place: Callable[..., None] = rows.place
+        self.encode, self._x, self._x_next = rows.encode, rows.x_bytes, rows.x_next_bytes
+        self._codes, self._reached = recorder if isinstance(recorder, CodeRecorder) else None, None
+        # Whether an observation is placed whole, and not as its entries.
+        self._is_scalar = isinstance(space, Discrete) or self._codes is not None
+        learn_by = {feed: _learning(feed, rows.x, rows.x_next, space) for feed in self._feeds}
         self._learn = _for_each_gamma(trainer, learn_by) if is_listed else learn_by[self._feeds[0]]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -100,16 +104,43 @@ class OnlineReader:
                 if not waiting and (
                     observation.tolist() == reached
                     if type(observation) is ndarray and type(reached) is list
-                    else observation is reached
+                    else observation is reached or self._has_code(observation, reached)
                 ):
                     return value
         return None
+
+    def _has_code(self, observation: Observation | None, code: Any) -> bool:
+        codes = self._codes
+        return codes is not None and observation is not None and codes.is_code_of(observation, code)
 
     def _stop_at_gap(self) -> None:
         """A step may be lost, and no trace may cross where it was."""
         self._room, self._reached = 0, None
         for feed in self._feeds:
             feed.after_gap = True
+
+
+class PointRows(NamedTuple):
+    """The two rows of a step between short observations. `CodeRows` says what each part is."""
+
+    x: Rows
+    x_bytes: memoryview
+    x_next_bytes: memoryview
+    x_next: Rows
+    encode: Callable[[], object]
+    place: Callable[..., None]
+
+
+def _step_rows(features: Features, recorder: Steps) -> PointRows | CodeRows | None:
+    if isinstance(recorder, CodeRecorder) and isinstance(features, ImageTextFeatures):
+        return CodeRows(features)
+    if not _is_few_numbers(recorder.space):
+        return None
+    point = np.clip(0.0, *limits(recorder.space))[None]
+    if (encoding := features.encoding(point)) is None:
+        return None
+    place = partial(Struct(f"{point.size}d").pack_into, point.data, 0)
+    return PointRows(*_copied(encoding[0]), *encoding, place)
 
 
 def _copied(row: Rows) -> tuple[Rows, memoryview, memoryview]:

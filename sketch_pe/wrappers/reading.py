@@ -16,6 +16,7 @@ from sketch_pe.sources.normalisers import moving_normalisers
 from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.steps import Steps
+from sketch_pe.wrappers.codes import CodeRecorder
 from sketch_pe.wrappers.online import OnlineReader
 from sketch_pe.wrappers.raw_rewards import RawRewards, Stepped
 
@@ -29,10 +30,15 @@ class Evaluator:
     def _set_up(self, request: Request, make_recorder: Callable[..., Any]) -> None:
         self._trainer, self._next_check = Trainer(request, by_tick=True), FIRST_CHECK_STEPS
         signals = Signals(request.signals, self._trainer.expect_signals)
-        self._recorder = make_recorder(request.space, signals=signals, keeps_actions=False)
+        self._recorder: Any
+        if make_recorder is Recorder and request.compressor:
+            self._recorder = CodeRecorder(request.compressor, signals)
+            self._drafted = Steps(self._recorder.space)
+        else:
+            self._recorder = make_recorder(request.space, signals=signals, keeps_actions=False)
+            self._drafted = Steps(request.space)
         self.gamma, self._is_encoded = self._trainer.estimate().gamma, request.decode is not None
         self._online: OnlineReader | None = None
-        self._drafted = Steps(request.space)
         # A step takes it only when the buffer is full.
         self._lock = self._trainer.lock
         raw = RawRewards(self)

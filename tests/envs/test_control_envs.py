@@ -49,6 +49,16 @@ def test_a_linear_policy_has_its_own_closed_form():
         spe.true_values(env, spe.LinearPolicy([[0.5]]))
 
 
+def test_a_policy_that_only_has_an_attribute_called_gain_is_rolled_out():
+    def clipped(x):
+        return np.clip(clipped.gain @ x, -0.5, 0.5)
+
+    # From 1.5 it acts −0.5 three times, at costs of 2.25 + 0.25 and 1 + 0.25 and 0.25 + 0.25.
+    clipped.gain = np.float32([[-1]])
+    truth = spe.true_values(lqr(A=1, Q=1, sigma=0), clipped, states=[[1.5]], n_rollouts=2)
+    assert truth.values[0] == pytest.approx(-(2.5 + 0.9 * 1.25 + 0.81 * 0.5))
+
+
 def test_lstd_finds_the_lyapunov_solution_and_the_residual_method_does_not():
     short, long = (
         np.mean([lyapunov_error("lstd", steps, seed) for seed in range(6)])

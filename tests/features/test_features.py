@@ -276,7 +276,6 @@ def test_default_features_do_not_depend_on_units_and_survive_a_constant_dimensio
         (lambda: as_features(RBF, SQUARE), "features must be"),
         (lambda: as_features(lambda batch: batch[:, 0], SQUARE), "whole batch"),
         (lambda: as_features(lambda batch: batch * np.nan, SQUARE)([[0, 0]]), "nan in row 0"),
-        (lambda: default_features(Box(0, 255, (84, 84, 3), np.uint8), None, seed=0), "images"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
@@ -65,8 +66,15 @@ class StateValuer:
         self._request = request.changed(env, progress=False)
         if request.names_learner:
             Trainer(self._request)
-        self._kept = FirstSteps(self._space)
-        self.keep = self._kept.add
+        self._compressor = self._request.compressor
+        self._kept = FirstSteps(self._compressor.code_space if self._compressor else self._space)
+
+    def keep(self, experience: Experience) -> None:
+        if self._compressor and self._kept.has_room:
+            # In a list, so that replays of a step share its code.
+            codes = list(self._compressor(experience.observations))
+            experience = replace(experience, observations=codes)
+        self._kept.add(experience)
 
     def estimate(
         self,
@@ -96,10 +104,10 @@ class StateValuer:
         return values, [Problem(STATE_VALUES, message)] if problems else []
 
     def _timed(self, run: Experience, limit: int | None) -> Timed:
-        space, features = self._space, self._request.features
-        if features is None and not _is_small(space):
+        space, has_map = self._space, self._request.features is not None or self._compressor
+        if not (has_map or _is_small(space)):
             return Timed(space, limit)
-        if features is None:
+        if not has_map:
             plain: Features = OneHot(space)
         else:
             plain = self._request.feature_map(run.origins())

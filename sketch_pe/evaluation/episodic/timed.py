@@ -10,6 +10,7 @@ from sketch_pe.core.arrays import Indices
 from sketch_pe.core.rows import PublicRows, public_rows
 from sketch_pe.core.spaces import Space, as_batch, limits, points
 from sketch_pe.features.base import Features
+from sketch_pe.features.image_text import ImageTextFeatures
 from sketch_pe.sources.policies.base import Batch
 
 # A given feature map is repeated at so many steps, and at fewer if that would make too many.
@@ -28,7 +29,9 @@ class AtKnots:
 
     def __call__(self, batch: Batch) -> PublicRows:
         observations, steps = zip(*batch, strict=True)
-        rows = self.features.encode(as_batch(self.features.space, list(observations)))
+        features, seen = self.features, list(observations)
+        takes_codes = isinstance(features, ImageTextFeatures)
+        rows = features.encode(seen if takes_codes else as_batch(features.space, seen))
         plain = sparse.csr_array(public_rows(rows))
         shares = (np.interp(steps, self.knots, one) for one in np.eye(len(self.knots)))
         return sparse.hstack([sparse.diags_array(each) @ plain for each in shares], format="csr")

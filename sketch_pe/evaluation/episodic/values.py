@@ -34,8 +34,12 @@ class FirstSteps:
         self._room = min(MOST_STEPS, MOST_BYTES // max(held_bytes(space), 1))
         self._parts: list[Experience] = []
 
+    @property
+    def has_room(self) -> bool:
+        return self._room > 0
+
     def add(self, experience: Experience) -> None:
-        if self._room > 0 and experience.steps:
+        if self.has_room and experience.steps:
             self._parts.append(experience.between(0, self._room))
             self._room -= experience.steps
 
@@ -50,7 +54,8 @@ class StateValues(NamedTuple):
     timed: Timed
 
     def predict(self, batch: Batch, steps: Indices) -> Vector:
-        return self.estimate.predict(self.timed.joined(batch, steps))
+        """Of a checked batch, or of the codes of images and text."""
+        return self.estimate.fits[0].values.predict(self.timed.joined(batch, steps))
 
 
 def limit_of(run: Experience, stated: int | None) -> int | None:

@@ -70,7 +70,7 @@ class BehaviourPolicy(Actor, LinearFeedback):
             return self.actions(seen)
         seen = seen if seen.ndim else seen[None]
         if seen.shape != core.state.shape or not math.isfinite(sum(seen.tolist())):
-            raise self._misfit(observation)
+            raise self._mismatch(observation)
         action = np.empty(self._action_shape)
         core.behave(seen, action, core.policy_parameters)
         if not self._n_actions:
@@ -150,13 +150,13 @@ class BehaviourPolicy(Actor, LinearFeedback):
     def _choices(self, observations: Observations) -> Matrix:
         core, seen = self.core, finite_array("observations", observations)
         if seen.ndim == 0 or seen.shape[1:] != core.observation_space.shape:
-            raise self._misfit(f"a batch of shape {seen.shape}")
+            raise self._mismatch(f"a batch of shape {seen.shape}")
         choices = np.empty((len(seen), *self._action_shape))
         rows, choose = seen.reshape(-1, len(core.state)), choice_kernel(core.behave, len(seen))
         choose(core.behave, core.policy_parameters, rows, choices)
         return choices
 
-    def _misfit(self, given: object) -> ValueError:
+    def _mismatch(self, given: object) -> ValueError:
         return ValueError(
             f"The policy of {type(self.core).__name__} takes finite observations from "
             f"{self.core.observation_space}, not {given}."
