@@ -11,7 +11,7 @@ import numpy as np
 import sketch_pe as spe
 from benchmarks.harness import Figure, best_times
 from sketch_pe.oracle import routing
-from sketch_pe.oracle.foreign import SteppedOracle
+from sketch_pe.oracle.stepped import SteppedOracle
 from sketch_pe.sources.collect import collect
 from sketch_pe.sources.recorder import Recorder
 
@@ -78,7 +78,7 @@ def trial_figures() -> Iterator[Figure]:
         yield overhead_figure(
             f"What the trial adds to a default call on CartPole, {name}",
             lambda policy=policy: spe.true_values(cart, policy, gamma=0.99, seed=0),
-            *(SteppedOracle, "_measure", 20),
+            *(SteppedOracle, "measure", 20),
         )
     spe.true_values(puddles, n_states=1)
     work = "What all else adds to the compiled rollouts of a default call on PuddleWorld"

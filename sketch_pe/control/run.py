@@ -26,7 +26,7 @@ from sketch_pe.envs.lqr import LQR, gain_of
 from sketch_pe.evaluation.request import Request
 from sketch_pe.features.base import Features
 from sketch_pe.features.one_hot import OneHot
-from sketch_pe.oracle.recorders import is_bystander
+from sketch_pe.oracle.recorders import is_passive
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor
@@ -115,7 +115,7 @@ def _check_env(env: object) -> None:
         raise ValueError(f"lspi needs one Gymnasium env, such as gym.make gives, not {env!r}.")
     if encoder_of(env, env.observation_space):
         raise ValueError("lspi encodes states itself. Pass the env with no FeatureObservation.")
-    is_lqr = isinstance(builtin(env), LQR) and all(map(is_bystander, wrappers_of(env)))
+    is_lqr = isinstance(builtin(env), LQR) and all(map(is_passive, wrappers_of(env)))
     if not (is_lqr or isinstance(env.action_space, Discrete)):
         raise ValueError(
             f"lspi needs Discrete actions, but {env} has {env.action_space}. Other actions work "

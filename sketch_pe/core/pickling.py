@@ -164,6 +164,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         if id(part) in self.shared:
             return self.shared[id(part)][0]
+        if type(part) in (dict, list, tuple):
+            return self._share(part) if self._is_shared and self._is_shared(part) else None
         if is_generator(part):
             if _is_global_generator(part):
                 return self._share(part)
@@ -222,6 +224,8 @@ class Reader(_Pickler):
         if type(part) in (str, bytes):
             # A pickle tells two equal strings from one string that is held twice.
             return self._texts.setdefault(part, part)
+        if type(part) in ATOMS:
+            return None
         if is_generator(part):
             super().persistent_id(part)
             return self._name_generator(part)

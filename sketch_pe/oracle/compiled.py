@@ -29,7 +29,7 @@ FEWEST_BLOCKS, BLOCK_ROLLOUTS = 64, 2**15
 WORTH_CACHING = 10**6
 
 
-class Job(NamedTuple):
+class CompiledJob(NamedTuple):
     """Rollouts from each of `states`. They end after `steps_left` from each, if that is given."""
 
     model: Model
@@ -39,7 +39,7 @@ class Job(NamedTuple):
     n_rollouts: int
 
 
-def roll_out(job: Job, settings: RolloutSettings) -> RolloutSummary:
+def roll_out(job: CompiledJob, settings: RolloutSettings) -> RolloutSummary:
     """Each block of states has its own random stream, so the number of threads changes nothing."""
     model, action_size, states, steps_left, n_rollouts = job
     kernel, stop = rollout_kernel(), Event()
@@ -77,7 +77,7 @@ def roll_out(job: Job, settings: RolloutSettings) -> RolloutSummary:
     )
 
 
-def cached_roll_out(job: Job, settings: RolloutSettings) -> RolloutSummary:
+def cached_roll_out(job: CompiledJob, settings: RolloutSettings) -> RolloutSummary:
     """Processes that race each write the same whole file, so there is no lock."""
     folder, key = cache_folder("truth"), _key(job, settings)
     if folder is None or key is None:
@@ -92,7 +92,7 @@ def cached_roll_out(job: Job, settings: RolloutSettings) -> RolloutSummary:
     return summary
 
 
-def _key(job: Job, settings: RolloutSettings) -> str | None:
+def _key(job: CompiledJob, settings: RolloutSettings) -> str | None:
     """A hash of all that the result depends on, code included. None for a user's own env."""
     model, _, states, steps_left, n_rollouts = job
     kernels = (model.advance.py_func, model.behave.py_func)

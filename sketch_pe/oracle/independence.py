@@ -1,21 +1,21 @@
-"""Whether rollouts are independent: is there chance in the env that reseeding does not reach?"""
+"""Whether rollouts are independent: does the env draw where reseeding does not reach?"""
 
-import copy
 import enum
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sketch_pe.oracle.episodes import Driver, Step, Twin, new_seed, play, same
+from sketch_pe.core.seeds import EnvSeed
 from sketch_pe.oracle.restoring import Restorer
-from sketch_pe.oracle.trial import RESET_COST
+from sketch_pe.oracle.simulation import Episode, Moment, new_seed, recorded, same
 
-# With this many starts and no two alike, none will be found.
-MOST_STARTS = 30
-# Missing the chance that rollouts do have would raise a false alarm, so that search is the longest.
+# A reset counts as this many steps of the budget.
+RESET_COST = 4
+# Missing the randomness that rollouts do have would raise a false alarm, so that search is longer.
 PATIENCE = 5
+# With this many starts and no two alike, none will be found.
+MOST_STARTS = 20
 
 
 class Hidden(enum.Enum):
@@ -31,88 +31,77 @@ class Hidden(enum.Enum):
 
 @dataclass
 class Independence:
-    """Each search takes about `budget` steps, in episodes of up to `length`."""
+    """Gives two episodes the same actions, and the same draws from every generator that was found.
 
-    twin: Twin
-    actor: Driver
+    They differ only in their past, which is the seed of the reset before, or in what their starts
+    do not show. If they still diverge, then something that no rollout redraws decides outcomes.
+    The search takes about `budget` steps, in episodes of up to `length`.
+    """
+
     restorer: Restorer
     budget: int
     length: int
     rng: np.random.Generator
 
-    def hidden_chance(self) -> Hidden | None:
-        in_starts, in_steps = self._seed_outlives_reseeding()
-        if in_steps:
-            return Hidden.GENERATOR
-        if (in_starts or self._like_episodes_diverge()) and not self._rollouts_diverge():
-            return Hidden.GENERATOR if in_starts else Hidden.GENERATOR_OR_STATE
-        return None
-
-    def _seed_outlives_reseeding(self) -> tuple[bool, bool]:
-        """Whether a seed given to `reset` still shows once every generator found is reseeded.
-
-        It may show in the next episode's start, or else in its steps.
-        """
-        twin, left = self.twin, self.budget
-        before = self.restorer.snapshot(twin, twin.begin(new_seed(self.rng)))
-
-        def start(earlier: int, found: int, *, told: bool = True) -> Any:
-            self.restorer.restore(twin, before)
-            twin.begin(earlier, told=told)
-            return copy.deepcopy(twin.begin(found, told=False).observation)
-
+    def hidden(self) -> Hidden | None:
+        own, left, is_suspect = self.restorer.own, self.budget, False
+        alike = self._alike_starts()
         while left > 0:
-            one, other, found = (new_seed(self.rng) for _ in range(3))
-            first = start(one, found)
-            record = self._play(first, left)
-            left -= len(record) + 3 * RESET_COST
-            same_start = same(start(other, found), first)
-            if same_start and self._repeats(record):
-                continue
-            # It shows nothing about seeds if the env does not repeat itself, or recalls any reset.
-            repeatable = same(start(one, found), first) and self._repeats(record)
-            unseeded = start(one, found, told=False)
-            record = self._play(unseeded, self.budget)
-            forgets = same(start(other, found, told=False), unseeded) and self._repeats(record)
-            return repeatable and forgets and not same_start, repeatable and forgets and same_start
-        return False, False
+            past, other, seed = (new_seed(self.rng) for _ in range(3))
+            # The first has the same draws at its reset, and the second only a start that is alike.
+            seeds = alike or (seed,)
+            episode = Episode(seed, None, isolated=True)
+            moment = self._start(past, seeds[0], episode)
+            start = recorded(moment.observation)
+            left -= self._record(moment, left) + 4 * RESET_COST
+            for draws in seeds:
+                moment = self._start(other, draws, episode)
+                starts_alike = same(recorded(moment.observation), start, exact=True)
+                if starts_alike and own.repeats(moment):
+                    continue
+                # If the same past always gives the same episode, then its seed is what shows.
+                again = (self._repeats(past, draws, episode, start) for _ in range(3))
+                by_seed = draws == seeds[0] and all(again)
+                if by_seed and starts_alike:
+                    return Hidden.GENERATOR
+                is_suspect |= by_seed or starts_alike
+            alike = alike and self._alike_starts()
+        return Hidden.GENERATOR_OR_STATE if is_suspect and not self._rollouts_diverge() else None
 
-    def _like_episodes_diverge(self) -> bool:
-        """Whether two episodes from one observation differ, though every generator found agrees."""
-        twin, left = self.twin, self.budget
-        starts: dict[int, Any] = {}
-        while left > 0 and len(starts) < MOST_STARTS:
-            moment = twin.begin(new_seed(self.rng))
-            start, left = copy.deepcopy(moment.observation), left - RESET_COST
-            alike = [seed for seed, seen in starts.items() if same(seen, start, exact=True)]
-            if not alike:
-                starts[moment.seed] = start
-                continue
-            record = self._play(start, left)
-            left -= len(record)
-            again = twin.begin(alike[0]).observation
-            if same(again, start, exact=True) and not self._repeats(record):
-                return True
-        return False
+    def _alike_starts(self) -> tuple[int, ...]:
+        """Two seeds for the generators that lead to the same first observation, if there are."""
+        own, starts = self.restorer.own, dict[int, object]()
+        own.find_sources()
+        for seed in (new_seed(self.rng) for _ in range(MOST_STARTS)):
+            start = recorded(own.restart(seed, None))
+            if found := [each for each, seen in starts.items() if same(seen, start, exact=True)]:
+                return found[0], seed
+            starts[seed] = start
+        return ()
+
+    def _start(self, past: int, draws: int, episode: Episode) -> Moment:
+        """Reset with the seed `past`, and then with none, once all that was found is reseeded."""
+        own = self.restorer.own
+        own.sources = own.reset_sources
+        own.restart(past, EnvSeed(past))
+        own.find_sources()
+        return Moment(episode, 0, own.restart(draws, None))
+
+    def _repeats(self, past: int, draws: int, episode: Episode, start: object) -> bool:
+        moment = self._start(past, draws, episode)
+        return same(recorded(moment.observation), start) and self.restorer.own.repeats(moment)
+
+    def _record(self, start: Moment, left: int) -> int:
+        moments = self.restorer.own.record(start)
+        return sum(1 for _ in itertools.islice(moments, min(left, self.length) + 1))
 
     def _rollouts_diverge(self) -> bool:
-        twin, left = self.twin, PATIENCE * self.budget
+        restorer, left = self.restorer, PATIENCE * self.budget
         while left > 0:
-            snapshot = self.restorer.snapshot(twin, twin.begin(new_seed(self.rng)))
-            record = self._play(snapshot.moment.observation, left)
-            left -= len(record) + RESET_COST
-            self.restorer.restore(twin, snapshot)
-            if not self._repeats([step._replace(seed=new_seed(self.rng)) for step in record]):
+            snapshot = restorer.snapshot(start := restorer.begin(new_seed(self.rng)))
+            left -= self._record(start, left) + RESET_COST
+            moment = restorer.restore(snapshot)
+            redrawn = replace(moment.episode, seed=new_seed(self.rng))
+            if not restorer.slots[0].repeats(moment._replace(episode=redrawn)):
                 return True
         return False
-
-    def _play(self, observation: Any, left: int) -> list[Step]:
-        act: Callable[[Any], Any] = self.actor.playing(self.twin.env)
-        steps = max(1, min(left, self.length))
-        return play(self.twin, act, copy.deepcopy(observation), steps, self.rng)
-
-    def _repeats(self, record: list[Step]) -> bool:
-        try:
-            return self.twin.repeats(record)
-        except Exception:
-            return False  # An action that was legal in the other episode is not in this one.

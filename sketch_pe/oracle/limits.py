@@ -1,92 +1,67 @@
 """Values ignore a time limit, unless a wrapper above it makes the limit part of the problem."""
 
-import itertools
-import math
-import re
-
 import gymnasium as gym
 import numpy as np
 
-from sketch_pe.core.private_names import ELAPSED_STEPS, MAX_EPISODE_STEPS
-from sketch_pe.envs.base import Env
-from sketch_pe.oracle.episodes import Driver, Twin, new_seed, walk
-from sketch_pe.oracle.objects import attributes
-from sketch_pe.oracle.recorders import is_bystander, speaks_of
-from sketch_pe.oracle.restoring import Restorer
+from sketch_pe.core.private_names import ELAPSED_STEPS
+from sketch_pe.oracle.recorders import is_passive
+from sketch_pe.oracle.restoring import Restorer, Snapshot
+from sketch_pe.oracle.simulation import NO_LIMIT, Unfit, matches_record, new_seed
 
-# A limit is made to strike at these steps of an episode, and where it really does.
-EARLY_STRIKES = (0, 2, 9, 30, 70)
-MOST_STRIKES, LONGEST_RUN = 20, 2_000
-# The steps of these pass `truncated` on unread.
-BLIND = (gym.Wrapper, gym.ObservationWrapper, gym.RewardWrapper, gym.ActionWrapper)
+# The search for an episode that reaches the limit gives up after so many steps, or episodes.
+MOST_STEPS, MOST_EPISODES = 2_000, 10
 
 
-def unseen_limits(twin: Twin) -> set[int]:
-    """The places, among the twin's layers, of the limits that no wrapper is able to notice."""
-    blind = [cls.step for cls in BLIND]
-    return {
-        index
-        for index, above in _timeless(twin).items()
-        if all(type(wrapper).step in blind for wrapper in above)
-    }
-
-
-def ignorable_limits(
-    twin: Twin, actor: Driver, restorer: Restorer, rng: np.random.Generator
-) -> set[int]:
-    """Those, and the limits that wrappers are seen to do no more with than pass on."""
-    unseen = unseen_limits(twin)
-    return {
-        index
-        for index in _timeless(twin)
-        if index in unseen or not _striking_shows(twin, index, actor, restorer, rng)
-    }
-
-
-def _timeless(twin: Twin) -> dict[int, list[Env]]:
-    """The wrappers above each limit, for the limits whose time none of them keeps."""
-    found = {}
-    for index, steps in twin.around.limits.items():
-        above = [each for each in twin.layers[:index] if not is_bystander(each)]
-        if not any(_keeps_time(each, steps) for each in above):
-            found[index] = above
+def liftable_limits(restorer: Restorer, rng: np.random.Generator) -> set[int]:
+    """The places, among the layers, of the limits that rollouts may go past."""
+    found = set()
+    for index in restorer.own.common.limits:
+        above = [each for each in restorer.own.layers[:index] if not is_passive(each)]
+        is_shown = any(isinstance(each, gym.wrappers.TimeAwareObservation) for each in above)
+        if not (is_shown or (above and _is_heeded(restorer, index, rng))):
+            found.add(index)
     return found
 
 
-def _keeps_time(wrapper: Env, limit: int) -> bool:
-    """Whether it reads the limit's clock or, as `TimeAwareObservation` does, runs its own."""
-    return speaks_of(wrapper, ELAPSED_STEPS, MAX_EPISODE_STEPS) or any(
-        type(value) is int
-        and value == limit
-        and re.search("max.*(step|time|len)|limit|horizon", name)
-        for name, value in attributes(wrapper).items()
-    )
-
-
-def _striking_shows(
-    twin: Twin, index: int, actor: Driver, restorer: Restorer, rng: np.random.Generator
-) -> bool:
-    """Whether anything but `truncated` changes when the limit strikes at the very end of a step."""
-    limit, clock = twin.around.limits[index], twin.layers[index]
-    stride, early, late = 1, 0, 0
-    run = itertools.islice(walk(twin, actor, rng), min(3 * limit + 100, LONGEST_RUN))
-    for moment, act in run:
-        elapsed = getattr(clock, ELAPSED_STEPS)
-        if elapsed + stride >= limit and late < MOST_STRIKES:
-            late += 1
-        elif moment.age in EARLY_STRIKES and early < MOST_STRIKES:
-            early += 1
-        else:
-            continue
-        snapshot = restorer.snapshot(twin, moment)
-        twin.set_limit(index, math.inf)
-        free = twin.seeded_step(act(snapshot.moment.observation), new_seed(rng))
-        stride = getattr(twin.layers[index], ELAPSED_STEPS) - elapsed
-        restorer.restore(twin, snapshot)
-        twin.set_limit(index, elapsed + stride)
-        struck = twin.seeded_step(free.action, free.seed).outcome
-        restorer.restore(twin, snapshot)
-        twin.set_limit(index, limit)
-        if not struck._replace(truncated=free.outcome.truncated).matches(free.outcome):
+def _is_heeded(restorer: Restorer, index: int, rng: np.random.Generator) -> bool:
+    """Whether episodes without the limit differ from those with it by more than `truncated`."""
+    own, steps = restorer.own, 0
+    limit, space = own.common.limits[index], own.env.observation_space
+    for _ in range(MOST_EPISODES):
+        start = restorer.begin(new_seed(rng))
+        snapshot = restorer.snapshot(start)
+        own.set_limit(index, NO_LIMIT)
+        # The limit's count of steps at each age, and whether the observation was in its space.
+        counts, fits = [], []
+        try:
+            for moment in own.record(start):
+                counts.append(getattr(own.layers[index], ELAPSED_STEPS))
+                fits.append(counts[-1] < limit - 1 or space.contains(moment.observation))
+                if sum(each >= limit for each in counts[-2:]) == 2 or moment.age == MOST_STEPS:
+                    break
+        except Exception:
+            return True  # If the limit is not the cause, the error will come again.
+        last = next((age for age, count in enumerate(counts) if count >= limit), len(counts) - 1)
+        # A wrapper that shows a clock of its own leaves its space once that runs past the limit.
+        if last and fits[last - 1] and counts[last - 1] == limit - 1 and not fits[-1]:
             return True
+        for age in {min(1, last), last} - {0}:
+            # The limit is made to strike at the very end of a step, which may take in several.
+            if not _repeats(restorer, snapshot, index, counts[age], age):
+                if not _repeats(restorer, snapshot, index, NO_LIMIT, age):
+                    raise Unfit("once restored, it did not go on as it had before")
+                return True
+        steps += len(counts)
+        if counts[-1] >= limit or steps >= MOST_STEPS:
+            break
     return False
+
+
+def _repeats(restorer: Restorer, snapshot: Snapshot, index: int, limit: int, stop: int) -> bool:
+    start = restorer.restore(snapshot)
+    restorer.slots[0].set_limit(index, limit)
+    pairs = zip(restorer.slots[0].follow(start, stop), start.episode.outcomes, strict=False)
+    try:
+        return all(matches_record(new._replace(truncated=old.truncated), old) for new, old in pairs)
+    except Exception:
+        return False

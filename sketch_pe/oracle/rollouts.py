@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.oracle.truth import NeverEnded, TrueValues
+from sketch_pe.sources.policies.base import Batch
 
 # A default horizon leaves out at most this share of the discounted weight.
 TAIL = 1e-4
@@ -53,7 +54,7 @@ class RolloutSettings(NamedTuple):
         )
 
     def truth(
-        self, observations: Any, ages: Indices, summary: RolloutSummary, method: str
+        self, observations: Batch, ages: Indices, summary: RolloutSummary, method: str
     ) -> TrueValues:
         """`ages` are the steps that the states' episodes had taken."""
         error, gamma = 0.0, self.gamma
@@ -74,7 +75,7 @@ class RolloutSettings(NamedTuple):
             episode_steps=ages if self.episodic else None,
         )
 
-    def exact(self, observations: Any, ages: Indices, values: Vector) -> TrueValues:
+    def exact(self, observations: Batch, ages: Indices, values: Vector) -> TrueValues:
         steps = ages if self.episodic else None
         return TrueValues(
             observations, values, np.zeros(len(values)), method="exact", episode_steps=steps

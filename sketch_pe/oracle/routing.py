@@ -1,9 +1,10 @@
 """Check a request for true values, and answer it in the fastest way that is right."""
 
-import copy
+import dataclasses
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -11,26 +12,28 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.checks import count, require_memory
+from sketch_pe.core.pickling import CannotCopy, copy_of
 from sketch_pe.core.progress import progress_bar
-from sketch_pe.core.seeds import EnvSeed, derive_seed
+from sketch_pe.core.seeds import EnvSeed, derive_seed, seeded
 from sketch_pe.core.types import PolicyLike
 from sketch_pe.envs import builtin, discount_of, plain_builtin, time_limit
 from sketch_pe.envs.base import Env, ValueFunction
 from sketch_pe.envs.chain_walk import ChainWalk
-from sketch_pe.oracle.compiled import Job, cached_roll_out, roll_out
-from sketch_pe.oracle.copies import Copier, Unfit
-from sketch_pe.oracle.episodes import Driver
-from sketch_pe.oracle.foreign import ONE_AT_A_TIME, THINNING, Pair, StateSelection, SteppedOracle
-from sketch_pe.oracle.recorders import is_bystander, needed_layers
+from sketch_pe.envs.simulation import Model
+from sketch_pe.oracle.compiled import CompiledJob, cached_roll_out, roll_out
+from sketch_pe.oracle.loan import ONE_AT_A_TIME, loan_of
+from sketch_pe.oracle.recorders import is_passive, needed_layers
+from sketch_pe.oracle.restoring import Pair
 from sketch_pe.oracle.rollouts import RolloutSettings, default_horizon
+from sketch_pe.oracle.selection import THINNING, StateSelection
+from sketch_pe.oracle.stepped import Answer, SteppedOracle
 from sketch_pe.oracle.stepping import BYTES_A_RETURN
-from sketch_pe.oracle.streams import seed_shared_streams, streams_put_back
 from sketch_pe.oracle.tabular import shown_model
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.collect import collect
-from sketch_pe.sources.encoded import own_encoder
+from sketch_pe.sources.encoded import Encoder, own_encoder
 from sketch_pe.sources.policies.adapting import as_actor
-from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor, FunctionPolicy
+from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
 
 N_STATES, N_STEPPED_STATES = 2_000, 100
@@ -41,8 +44,6 @@ PATIENCE, STEPPED_PATIENCE = 100_000, 10_000
 MAX_HORIZON = 1_000_000
 # What a state costs beyond its returns: a task for the threads, or a snapshot.
 BYTES_A_STATE = 2_500
-# Given as `states`, this asks for states that episodes start from. It is not public.
-EPISODE_STARTS: Any = object()
 
 Core = TypeVar("Core")
 State = TypeVar("State")
@@ -63,7 +64,10 @@ def true_values(
     seed: int | None = None,
     progress: bool = False,
 ) -> TrueValues:
-    """The values of `policy` at states that it visits. `env` is left as it was.
+    """The values of `policy` at states that it visits.
+
+    Afterwards `env` is as it was, unless its state could not be saved, and `method` is "replay".
+    Then it has been reset.
 
     Args:
         env: One Gymnasium env. Wrappers count, but values ignore a time limit unless a wrapper
@@ -93,64 +97,135 @@ def true_values(
         >>> spe.true_values(env, lambda state: 3, gamma=0.5, n_states=2).values.round(2)
         array([-2., -2.])
     """
+    _require_single(env)
+    truth, problems = values_of(
+        env,
+        as_actor(policy, env, None),
+        gamma=gamma,
+        episodic=episodic,
+        n_states=n_states,
+        n_rollouts=n_rollouts,
+        states=states,
+        horizon=horizon,
+        pair=_checked_pair(snapshot, restore),
+        seed=seed,
+        progress=progress,
+    )
+    for problem in problems:
+        warnings.warn(problem.message, RuntimeWarning, stacklevel=2)
+    return truth
+
+
+def values_of(
+    env: Env,
+    actor: Actor,
+    *,
+    gamma: float | None = None,
+    episodic: bool = False,
+    n_states: int | None = None,
+    n_rollouts: int | None = None,
+    states: ArrayLike | None = None,
+    at_starts: bool = False,
+    horizon: int | None = None,
+    pair: Pair | None = None,
+    seed: int | None = None,
+    progress: bool = False,
+) -> Answer:
+    """`true_values` for an Actor, with problems in place of warnings.
+
+    `at_starts` values states that episodes start from. Policies share them, given the same `seed`.
+    """
+    _require_single(env)
+    if not isinstance(episodic, bool | np.bool_):
+        raise ValueError(f"episodic must be True or False, but is {episodic!r}.")
+    gamma = discount_of(env, 1 if episodic and gamma is None else gamma)
+    given = None if states is None else _checked_states(env, states)
+    n_states, n_rollouts = _optional("n_states", n_states), _optional("n_rollouts", n_rollouts)
+    horizon = _optional("horizon", horizon)
+    if horizon and horizon > MAX_HORIZON:
+        raise ValueError(f"horizon must be {MAX_HORIZON:,} at most, but is {horizon:,}.")
+    if actor.declares_memory and not (episodic or at_starts or given is not None):
+        raise ValueError(NO_STATE_VALUES)
+    own_seed, limit = derive_seed(seed, "oracle"), time_limit(env)
+    layers, actor, encoder = _beneath_features(env, as_actor(actor, env, own_seed))
+    view = encoder.encode if encoder and not isinstance(actor, BehaviourPolicy) else None
+    may_solve = not (horizon or n_rollouts or at_starts)
+
+    plain = _plain_copy(layers) if pair is None and view is None else None
+    model = compiled_model(plain, actor) if plain else None
+    may_use_formula = not (horizon or at_starts or episodic or actor.has_memory)
+    exact = _exact(plain, actor, gamma) if plain and may_use_formula else None
+    fast = bool(model or exact)
+    n_states = len(given) if given is not None else n_states
+    n_states = n_states or (N_STATES if fast else N_STEPPED_STATES)
+    selection = StateSelection(n_states, given, at_starts or actor.declares_memory)
+    _require_room(n_states, 0 if exact else n_rollouts or 0, all_at_once=not fast)
+    patience = PATIENCE if fast else STEPPED_PATIENCE
+    if episodic or not fast:
+        patience = max(patience, 2 * (limit or 0))
+    cut = (horizon, False) if horizon else default_horizon(gamma, patience)
+
+    with progress_bar("True values", 1, progress) as report:
+        settings = RolloutSettings(gamma, *cut, bool(episodic), own_seed, report)
+        if plain and fast:
+            # Compiled steps share no stream with the caller, so threads may take them side by side.
+            with nullcontext() if model and not at_starts else _seeded_streams(env, own_seed):
+                points, ages = _builtin_states(plain, actor, selection, limit, own_seed)
+            found = _BuiltinStates(plain, points, ages, settings.steps_left(ages, limit), settings)
+            truth = found.exact(exact) if exact else found.solved(actor) if may_solve else None
+            if truth is None:
+                assert model is not None
+                truth = found.compiled(model, n_rollouts, cached=seed is not None)
+            answer = Answer(truth, [])
+        else:
+            with loan_of(env, layers, actor, view, pair, own_seed) as loan:
+                oracle = SteppedOracle(env, loan, selection, n_rollouts, settings, pair)
+                answer = oracle.answer(may_solve=may_solve)
+    features = encoder.map if encoder else None
+    return answer._replace(truth=dataclasses.replace(answer.truth, features=features))
+
+
+@dataclasses.dataclass
+class _BuiltinStates:
+    """States of a built-in env, the steps that their episodes had taken, and those left."""
+
+    env: Env
+    points: Matrix
+    ages: Indices
+    steps_left: Indices | None
+    settings: RolloutSettings
+
+    @property
+    def observations(self) -> Matrix | Indices:
+        is_box = self.env.observation_space.shape
+        return self.points if is_box else self.points[:, 0].astype(np.int64)
+
+    def exact(self, formula: ValueFunction) -> TrueValues:
+        return self.settings.exact(self.observations, self.ages, formula(self.points))
+
+    def solved(self, actor: Actor) -> TrueValues | None:
+        if type(self.env) is not ChainWalk or not (chain := shown_model(self.env, actor)):
+            return None
+        states = self.observations.astype(np.int64)
+        values = chain.values(states, self.settings.gamma, self.steps_left)
+        return None if values is None else self.settings.exact(states, self.ages, values)
+
+    def compiled(self, model: Model, n_rollouts: int | None, *, cached: bool) -> TrueValues:
+        (action_size,) = self.env.action_space.shape or (1,)
+        n_rollouts = n_rollouts or (N_EPISODIC_ROLLOUTS if self.settings.episodic else N_ROLLOUTS)
+        job = CompiledJob(model, action_size, self.points, self.steps_left, n_rollouts)
+        summary = (cached_roll_out if cached else roll_out)(job, self.settings)
+        return self.settings.truth(self.observations, self.ages, summary, "compiled")
+
+
+def _require_single(env: object) -> None:
     if not isinstance(env, gym.Env):
         raise ValueError(
             f"The oracle needs a single Gymnasium env, such as gym.make gives, not {env!r}."
         )
-    if not isinstance(episodic, bool | np.bool_):
-        raise ValueError(f"episodic must be True or False, but is {episodic!r}.")
-    gamma = discount_of(env, 1 if episodic and gamma is None else gamma)
-    starts = states is EPISODE_STARTS
-    given = None if starts or states is None else _checked_states(env, states)
-    n_states, n_rollouts = _optional("n_states", n_states), _optional("n_rollouts", n_rollouts)
-    horizon, pair = _optional("horizon", horizon), _checked_pair(snapshot, restore)
-    if horizon and horizon > MAX_HORIZON:
-        raise ValueError(f"horizon must be {MAX_HORIZON:,} at most, but is {horizon:,}.")
-    own_seed, limit = derive_seed(seed, "oracle"), time_limit(env)
-    layers, actor = _beneath_features(env, as_actor(policy, env, own_seed))
-    if actor.policy.has_memory and not (episodic or starts or given is not None):
-        raise ValueError(NO_STATE_VALUES)
-    may_solve = not (horizon or n_rollouts or starts)
-
-    plain = _plain_copy(layers) if pair is None and actor.view is None else None
-    model = compiled_model(plain, actor.policy) if plain else None
-    may_use_formula = not (horizon or starts or episodic)
-    exact = _exact(plain, actor.policy, gamma) if plain and may_use_formula else None
-    fast = bool(model or exact)
-    n_states = n_states or (N_STATES if fast else N_STEPPED_STATES)
-    starts = starts or actor.policy.has_memory
-    selection = StateSelection(n_states if given is None else len(given), given, starts)
-    _require_room(selection.n_states, 0 if exact else n_rollouts or 0, all_at_once=not fast)
-    patience = PATIENCE if fast else STEPPED_PATIENCE
-    if episodic or not fast:
-        patience = max(patience, 2 * (limit or 0))
-    reach = (horizon, False) if horizon else default_horizon(gamma, patience)
-
-    with progress_bar("True values", 1, progress) as report:
-        settings = RolloutSettings(gamma, *reach, bool(episodic), own_seed, report)
-        if plain is None or not fast:
-            request = (env, layers, actor, selection, n_rollouts, settings, pair, may_solve)
-            return SteppedOracle(*request).true_values()
-        # Compiled steps share no stream with the caller, so threads may take them side by side.
-        with nullcontext() if model and not starts else _seeded_streams(env, own_seed):
-            points, ages = _builtin_states(plain, actor.policy, selection, limit, own_seed)
-        observations = points if plain.observation_space.shape else points[:, 0].astype(np.int64)
-        if exact:
-            return settings.exact(observations, ages, exact(points))
-        left = settings.steps_left(ages, limit)
-        if may_solve and type(plain) is ChainWalk and (chain := shown_model(plain, actor)):
-            values = chain.values(observations.astype(np.int64), gamma, left)
-            if values is not None:
-                return settings.exact(observations, ages, values)
-        assert model is not None
-        (action_size,) = plain.action_space.shape or (1,)
-        n_rollouts = n_rollouts or (N_EPISODIC_ROLLOUTS if episodic else N_ROLLOUTS)
-        run = roll_out if seed is None else cached_roll_out
-        summary = run(Job(model, action_size, points, left, n_rollouts), settings)
-        return settings.truth(observations, ages, summary, "compiled")
 
 
-def _checked_states(env: Env, states: Any) -> Matrix:
+def _checked_states(env: Env, states: ArrayLike) -> Matrix:
     core = builtin(env)
     if core is None:
         raise ValueError(
@@ -167,7 +242,7 @@ def _optional(name: str, value: int | None) -> int | None:
     return None if value is None else count(name, value)
 
 
-def _checked_pair(snapshot: Any, restore: Any) -> Pair | None:
+def _checked_pair(snapshot: object, restore: object) -> Pair | None:
     if snapshot is None and restore is None:
         return None
     if not (callable(snapshot) and callable(restore)):
@@ -186,40 +261,28 @@ def _require_room(n_states: int, n_rollouts: int, *, all_at_once: bool) -> None:
     require_memory(n_bytes, what, "Lower n_states or n_rollouts.")
 
 
-def _beneath_features(env: Env, policy: Actor) -> tuple[list[Env], Driver]:
+def _beneath_features(env: Env, actor: Actor) -> tuple[list[Env], Actor, Encoder | None]:
     """The layers to step, less a `FeatureObservation`: learners predict from raw observations."""
     layers = needed_layers(env)
-    top: Any = next((each for each in layers[:-1] if not is_bystander(each)), None)
-    encoded = own_encoder(top) is not None
-    layers = [each for each in layers if not (encoded and each is top)]
-    if isinstance(policy, BehaviourPolicy):
-        changed = policy.watched and policy.acting_in(top.env if encoded else env).watched
-        space = env.unwrapped.observation_space if policy.watched else env.observation_space
-        # It is shown whichever copy it is acting in, so it needs no hold on the caller's env.
-        policy = policy.acting_in(env.unwrapped)
-        policy.core = copy.copy(policy.core)
-        policy.core.state = policy.core.state.copy()
-        return layers, Driver(policy, _raw_observation if changed else None, space)
-    view = (lambda _, observation: top.observation(observation)) if encoded else None
-    return layers, Driver(policy, view, env.observation_space)
-
-
-def _raw_observation(env: Any, observation: Any) -> Any:
-    return env.unwrapped.observe()
+    top = next((each for each in layers[:-1] if not is_passive(each)), None)
+    if not isinstance(top, gym.Wrapper) or not (encoder := own_encoder(top)):
+        return layers, actor, None
+    if isinstance(actor, BehaviourPolicy):
+        actor = actor.acting_in(top.env)
+    return [each for each in layers if each is not top], actor, encoder
 
 
 def _plain_copy(layers: list[Env]) -> Env | None:
     """A copy of a built-in env, if nothing around it changes its values."""
-    if plain_builtin(layers[-1]) and all(map(is_bystander, layers[:-1])):
-        with suppress(Unfit):
-            return Copier().clone(layers[-1:])[0]
+    if plain_builtin(layers[-1]) and all(map(is_passive, layers[:-1])):
+        with suppress(CannotCopy):
+            return cast(Env, copy_of(layers[-1]))
     return None
 
 
 @contextmanager
 def _seeded_streams(env: Env, seed: int) -> Iterator[None]:
-    with ONE_AT_A_TIME, streams_put_back([], env.action_space):
-        seed_shared_streams(env.action_space, seed)
+    with ONE_AT_A_TIME, seeded(seed, env.action_space):
         yield
 
 
@@ -232,7 +295,7 @@ def _exact(env: Env, policy: Actor, gamma: float) -> ValueFunction | None:
             own.policy_parameters, core.policy_parameters
         ):
             return core.exact_values(None, gamma)
-    return core.exact_values(policy.function if type(policy) is FunctionPolicy else policy, gamma)
+    return core.exact_values(policy.unwrapped, gamma)
 
 
 def _builtin_states(

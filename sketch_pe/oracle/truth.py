@@ -2,16 +2,19 @@
 
 import inspect
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.checks import float_array
 from sketch_pe.core.report import Record, Report, Reported
 from sketch_pe.core.tables import figure
+from sketch_pe.features.base import Features
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +38,7 @@ class TrueValues(Reported):
         stderr: The standard error of each mean: 0 if exact, NaN from a single rollout, and
             infinite if the env draws where no rollout can reseed it.
         method: "exact", "compiled", or how a stepped env was restored: "snapshot", "setter",
-            "copy", "replay" or "borrow".
+            "copy" or "replay".
         n_rollouts: Rollouts from each state.
         steps: The env steps that all the rollouts took.
         horizon: The steps after which a rollout was cut, or None for exact values.
@@ -44,6 +47,8 @@ class TrueValues(Reported):
             than the largest seen. Infinite if any rollout was cut at γ = 1.
         episode_steps: For episodic values, the step of its episode at which each state was met.
             Otherwise None.
+        features: Those of the env's `FeatureObservation`, if it has one. `observations` are what
+            enters it.
 
     Example:
         >>> truth = spe.true_values(gym.make("sketch_pe/LQR-v0", sigma=0), states=[(0, 0, 0)])
@@ -62,13 +67,17 @@ class TrueValues(Reported):
     hit_horizon: int = 0
     horizon_error: float = 0.0
     episode_steps: Indices | None = field(default=None, repr=False)
+    features: Features | None = field(default=None, repr=False)
 
-    def rmse(self, result: object) -> float:
+    def rmse(self, result: object, *, features: Callable[..., object] | None = None) -> float:
         """Score an estimate against these values.
 
         Args:
             result: Anything that has `predict(observations)`, such as a result of `evaluate`.
                 If the values are episodic and `predict` takes `step`, it gets `episode_steps`.
+                An agent that learned from the env's `FeatureObservation` gets those features.
+            features: A feature map. `predict` gets its rows in place of the observations, as a
+                bare agent needs if these values were taken without the wrapper.
 
         Returns:
             The root mean squared error, which includes the noise in `values`. It is over all the
@@ -84,7 +93,15 @@ class TrueValues(Reported):
             raise ValueError(f"rmse needs an object with predict(observations), not {result!r}.")
         timed = self.episode_steps is not None and _takes_step(result.predict)
         options = {"step": self.episode_steps} if timed else {}
-        predicted = float_array("The predictions", result.predict(self.observations, **options))
+        if features is None and isinstance(result, Agent):
+            fits = self.features and self.features.n_features == result.n_features
+            features = self.features if fits else None
+        if not (features is None or callable(features)):
+            raise ValueError(
+                f"features must be the feature map that the agent learned on, not {features!r}."
+            )
+        given: Any = self.observations if features is None else features(self.observations)
+        predicted = float_array("The predictions", result.predict(given, **options))
         if predicted.shape not in (self.values.shape, (*self.values.shape, 1)):
             wanted = "one value" if self.values.ndim == 1 else f"shape {self.values.shape[1:]}"
             raise ValueError(
@@ -141,14 +158,14 @@ class TrueValues(Reported):
             panels[0].legend()
 
 
-def _takes_step(predict: Any) -> bool:
+def _takes_step(predict: Callable[..., object]) -> bool:
     try:
         return "step" in inspect.signature(predict).parameters
     except ValueError:  # A compiled function may have no signature.
         return False
 
 
-def _flat(observation: Any) -> Record:
+def _flat(observation: object) -> Record:
     """A column for each entry of a vector. What is not a number or a vector is given as text."""
     if not isinstance(observation, np.ndarray | np.generic) or observation.ndim > 1:
         return {"observation": str(observation)}

@@ -56,7 +56,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
     """
 
     # The oracle may leave this wrapper out of its copies.
-    only_watches = _only_watches = True
+    only_watches = True
 
     def __new__(cls, env: EnvLike | None = None, **options: object) -> Self:
         if not is_vector(env):

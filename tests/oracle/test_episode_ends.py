@@ -1,6 +1,5 @@
 """Time limits, an env's own truncation, episodic values, and policies with memory."""
 
-import itertools
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -68,6 +67,36 @@ def test_a_limit_is_kept_if_the_observation_holds_its_clock():
     with pytest.warns(RuntimeWarning, match="truncated"):
         truth = spe.true_values(env, stay, gamma=0.9, **SMALL)
     assert_allclose(truth.values, -10 * (1 - 0.9 ** (6 - truth.observations[:, -1])))
+
+
+class OwnClock(gym.ObservationWrapper):
+    """Shows the share of six steps that is left."""
+
+    observation_space = gym.spaces.Box(0, 1, ())
+
+    def observation(self, position):
+        return np.array(1 - position / 6, np.float32)
+
+
+class ReadsTheLimit(gym.RewardWrapper):
+    def reward(self, reward):
+        return reward * 6 / self.env._max_episode_steps
+
+
+@pytest.mark.parametrize("wrapper", [OwnClock, ReadsTheLimit])
+def test_a_limit_is_kept_if_a_wrapper_of_the_users_goes_by_it(wrapper):
+    with pytest.warns(RuntimeWarning, match="truncated 20 rollouts"):
+        truth = spe.true_values(wrapper(TimeLimit(Corridor(99), 6)), stay, gamma=1, **SMALL)
+    seen = truth.observations
+    assert_allclose(truth.values, 6 * seen if wrapper is OwnClock else 6 - seen, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["speed_limit", "max_steps", "horizon"])
+def test_an_attributes_name_does_not_keep_a_limit(name):
+    env = Rewriting(TimeLimit(Corridor(20), 5), lambda *outcome: outcome[:3])
+    setattr(env, name, 5)
+    truth = spe.true_values(env, stay, gamma=1, **SMALL)
+    assert_array_equal(truth.values, 20 - truth.observations)
 
 
 class Skipping(gym.Wrapper):
@@ -149,28 +178,45 @@ def test_a_policy_with_memory_is_valued_at_start_states_or_not_at_all():
     assert (set(truth.values), set(truth.episode_steps)) == ({2}, {0})
 
 
-def test_memory_that_a_policy_does_not_declare_is_found_out():
-    last, calls = [0], itertools.count()
-    noise = np.random.default_rng(0).integers(2, size=10_000)
+def by_the_last():
+    last = [0]
 
-    def by_the_last(observation):
+    def policy(observation):
         action, last[0] = last[0] % 2, observation
         return action
 
-    def drawn_ahead(observation):
-        last[0] += 1
-        return noise[last[0]]
+    return policy
 
-    with pytest.warns(RuntimeWarning, match=r"shown before.*reset\(\)"):
-        spe.true_values(PaysTheAction(7), by_the_last, gamma=1, **SMALL)
-    for innocent in drawn_ahead, lambda observation: noise[next(calls)]:
-        spe.true_values(PaysTheAction(7), innocent, gamma=1, **SMALL)
+
+@pytest.mark.parametrize("episodic", [False, True])
+def test_memory_that_a_policy_does_not_declare_goes_with_the_state(episodic):
+    truth = spe.true_values(PaysTheAction(7), by_the_last(), gamma=1, episodic=episodic, **SMALL)
+    # It is paid at 2, 4 and 6, which follow odd positions.
+    assert_array_equal(truth.values, np.array([3, 3, 3, 2, 2, 1, 1])[truth.observations])
+
+
+@pytest.mark.parametrize("holds_env", [False, True])
+def test_noise_that_a_policy_drew_ahead_is_not_used_twice(holds_env):
+    class DrawnAhead:
+        noise = np.random.default_rng(0).integers(2, size=100_000)
+
+        def __init__(self, env):
+            self.env, self.used = env, 0
+
+        def __call__(self, observation):
+            self.used += 1
+            return self.noise[self.used]
+
+    env, options = PaysTheAction(4), {"gamma": 1, "n_states": 3, "n_rollouts": 200, "seed": 0}
+    truth = spe.true_values(env, DrawnAhead(env if holds_env else None), **options)
+    assert_agree(truth, (4 - truth.observations) / 2)
+    assert_allclose(truth.stderr, np.sqrt((4 - truth.observations) / 4 / 200), rtol=0.2)
 
 
 def test_contribs_models_keep_their_masks_and_their_memory():
     contrib = pytest.importorskip("sb3_contrib")
     from sketch_pe import sb3
-    from tests.oracle.test_faithful_copies import Masked
+    from tests.oracle.test_restoring import Masked
 
     truth = spe.true_values(Masked(), contrib.MaskablePPO("MlpPolicy", Masked()), gamma=1, **SMALL)
     assert_array_equal(truth.values, 6 - truth.observations)

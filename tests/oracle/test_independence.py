@@ -15,11 +15,11 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 import sketch_pe as spe
-from sketch_pe.oracle.routing import EPISODE_STARTS
 from tests.oracle.test_oracle import assert_agree, stay
+from tests.support.small_envs import Corridor
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-MODULE_RNG = np.random.default_rng(0)
+MODULE_RNG, COUNTER = np.random.default_rng(0), itertools.count()
 ONE_STEP = {"gamma": 1, "n_states": 1, "n_rollouts": 150, "seed": 0}
 
 
@@ -88,8 +88,8 @@ UNIFORM = {
     "method": (lambda seed: np.random.default_rng(seed).random, call),
     "builtin method": (lambda seed: random.Random(seed).random, call),
     "partial": (lambda seed: partial(np.random.default_rng(seed).uniform, 0, 1), call),
-    "class": (lambda seed: OnTheClass(), lambda held: held.draw()),
-    "module": (lambda seed: None, lambda held: MODULE_RNG.random()),
+    "numpy's own": (lambda seed: np.random.rand, call),
+    "python's own": (lambda seed: None, lambda held: random.random()),
     "deep": (buried, dig),
     "bits": (np.random.PCG64, lambda bits: bits.random_raw() / 2**64),
     "space": (lambda seed: Box(0, 1, ()), lambda space: space.sample()),
@@ -113,12 +113,8 @@ def test_generators_are_found_wherever_they_are_kept(where, at_reset):
 @pytest.mark.parametrize("where", ["closure", "builtin method", "list"])
 def test_the_users_generator_is_left_as_it_was_and_the_seed_repeats(where):
     env, twin = Noise(*UNIFORM[where]), Noise(*UNIFORM[where])
-    before = MODULE_RNG.bit_generator.state, OnTheClass.rng.getstate()
     assert_array_equal(*(spe.true_values(env, stay, **ONE_STEP).values for _ in "12"))
-    for shared in "module", "class":
-        spe.true_values(Noise(*UNIFORM[shared]), stay, **ONE_STEP | {"n_rollouts": 2})
     assert env.step(0) == twin.step(0)
-    assert before == (MODULE_RNG.bit_generator.state, OnTheClass.rng.getstate())
 
 
 def test_torchs_generators_are_reseeded_and_put_back():
@@ -194,7 +190,7 @@ class DrawnAhead(Noise):
         lambda: DrawnAhead(lambda seed: None, list.pop),
     ],
 )
-def test_chance_that_cannot_be_reseeded_is_not_given_a_small_error(make):
+def test_randomness_that_cannot_be_reseeded_is_not_given_a_small_error(make):
     with pytest.warns(RuntimeWarning, match="may not be independent"):
         truth = spe.true_values(make(), stay, **ONE_STEP | {"n_rollouts": 5})
     assert np.isinf(truth.stderr).all()
@@ -221,6 +217,20 @@ def test_an_env_that_recalls_its_resets_raises_no_alarm():
     assert not spe.true_values(env, stay, **ONE_STEP | {"gamma": 0.1}).stderr.round(9).any()
 
 
+@pytest.mark.parametrize("period", [2, 3, 4, 6])
+def test_starts_that_cycle_raise_no_alarm(period):
+    class Cycling(Corridor):
+        def reset(self, **options):
+            self.position = next(self.starts)
+            return self.position, {}
+
+    env = Cycling(7)
+    env.starts = itertools.cycle(range(period))
+    truth = spe.true_values(env, stay, **ONE_STEP | {"n_states": 9, "n_rollouts": 2})
+    assert_array_equal([truth.values, truth.stderr], [7 - truth.observations, np.zeros(9)])
+    assert env.reset()[0] == 0
+
+
 def test_a_policys_own_generator_moves_on():
     rng = np.random.default_rng(0)
     before = rng.bit_generator.state
@@ -228,10 +238,12 @@ def test_a_policys_own_generator_moves_on():
     assert rng.bit_generator.state != before
 
 
-def test_chance_that_no_seed_controls_is_refused():
-    counter = itertools.count()
-    with pytest.raises(ValueError, match="did not go on as it had before"):
-        spe.true_values(Noise(lambda seed: None, lambda held: next(counter)), stay, **ONE_STEP)
+@pytest.mark.parametrize(
+    "draw", [lambda _: next(COUNTER), lambda _: MODULE_RNG.random(), lambda _: OnTheClass().draw()]
+)
+def test_randomness_that_no_seed_controls_is_refused(draw):
+    with pytest.raises(ValueError, match=r"did not go on as it had before.*np_random.*snapshot="):
+        spe.true_values(Noise(lambda seed: None, draw), stay, **ONE_STEP)
 
 
 def test_seeds_fit_in_32_bits():
@@ -253,7 +265,8 @@ def test_atari_rollouts_have_the_spread_of_plain_episodes():
     def weave(ram):
         return 2 + int(ram[90]) // 2 % 2  # Byte 90 counts frames.
 
-    truth = spe.true_values(env, weave, episodic=True, states=EPISODE_STARTS, **ONE_STEP)
+    weave.reset = lambda: None  # As a policy with memory, it is valued at a start.
+    truth = spe.true_values(env, weave, episodic=True, **ONE_STEP)
     returns = np.zeros(100)
     env.reset(seed=0)
     for episode in range(len(returns)):
@@ -264,3 +277,24 @@ def test_atari_rollouts_have_the_spread_of_plain_episodes():
     assert truth.method == "setter"
     assert_agree(truth, returns.mean(), returns.std() / 10)
     assert truth.stderr[0] * math.sqrt(150) == pytest.approx(returns.std(), rel=0.3)
+
+
+@pytest.mark.parametrize("reads_emulator", [False, True])
+def test_atari_is_left_as_it_was_and_a_policy_may_read_its_emulator(reads_emulator):
+    gym.register_envs(pytest.importorskip("ale_py"))
+    env, other = (gym.make("ALE/Breakout-v5", obs_type="ram", max_episode_steps=9) for _ in "12")
+    for each in env, other:
+        each.reset(seed=0)
+        each.step(0 if reads_emulator else 2)
+    held, errors = SimpleNamespace(ale=env.unwrapped.ale if reads_emulator else None), []
+
+    class Reader:
+        def __call__(self, ram):
+            errors.append(reads_emulator and (type(self).held.ale.getRAM() != ram).any())
+            return 2
+
+    Reader.held = held
+    spe.true_values(env, Reader(), episodic=True, n_states=2, n_rollouts=2, seed=0)
+    assert not any(errors[-4:])
+    for action in [3, 2] * 10:
+        assert_array_equal(env.step(action)[0], other.step(action)[0])

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch_pe as spe
-from sketch_pe.oracle.routing import EPISODE_STARTS
 from sketch_pe.oracle.truth import NeverEnded
 from tests.support.small_envs import Corridor
 
@@ -152,12 +151,34 @@ def test_a_policy_that_never_ends_is_refused_at_gamma_one(env, policy):
 def test_policies_share_start_states():
     options = {"n_states": 6, "n_rollouts": 2, "gamma": 0.5, "seed": 0}
     compiled, stepped = (
-        spe.true_values(puddles(), policy, states=EPISODE_STARTS, **options)
-        for policy in (None, stay)
+        spe.compare(puddles(), {"one": policy}, steps=200, **options)["one"].truth
+        for policy in (spe.behaviour_policy(puddles()), stay)
     )
     assert_array_equal(compiled.observations, stepped.observations)
     assert len(np.unique(compiled.observations, axis=0)) == 6
     assert stepped.steps == 6 * 2 * stepped.horizon
+
+
+@pytest.mark.parametrize("features", ["tiles", "rbf"])
+def test_rmse_scores_an_agent_that_learned_from_the_wrappers_observations(features):
+    env, options = spe.FeatureObservation(puddles(), features), {"n_states": 20, "seed": 0}
+    agent, policy = spe.TD(env.features.n_features), spe.behaviour_policy(env, seed=0)
+    x, _ = env.reset(seed=0)
+    for _ in range(20):
+        x_next, reward, *_ = env.step(policy(x))
+        agent.update(spe.Transitions(x, reward, 1.0, x_next))
+        x = x_next
+    truth, bare = (spe.true_values(each, n_rollouts=5, **options) for each in (env, puddles()))
+    predicted = agent.predict(np.array([env.observation(each) for each in truth.observations]))
+    assert predicted.any()
+    expected = pytest.approx(np.sqrt(np.mean((predicted - truth.values) ** 2)))
+    assert truth.rmse(agent) == expected
+    assert bare.rmse(agent, features=env.features) == expected
+    with pytest.raises(ValueError, match="features must be the feature map"):
+        bare.rmse(agent, features=features)
+    doubled = gym.wrappers.TransformReward(env, lambda reward: 2 * reward)
+    truth = spe.true_values(doubled, n_states=3, n_rollouts=1, horizon=3, seed=0)
+    assert truth.rmse(spe.TD(agent.n_features)) == pytest.approx(np.sqrt(np.mean(truth.values**2)))
 
 
 def test_rmse_takes_anything_that_predicts():

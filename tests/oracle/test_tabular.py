@@ -20,8 +20,8 @@ def few_rollouts(monkeypatch):
 
 
 class Tabled:
-    def __init__(self, chances, says=None):
-        self.sums, self.says = np.cumsum(chances), np.array(says or chances)
+    def __init__(self, probabilities, says=None):
+        self.sums, self.says = np.cumsum(probabilities), np.array(says or probabilities)
         self.rng = np.random.default_rng(0)
 
     def __call__(self, observation):
@@ -31,25 +31,25 @@ class Tabled:
         return np.tile(self.says, (len(observations), 1))
 
 
-def iterated(env, chances, gamma, sweeps):
+def iterated(env, probabilities, gamma, sweeps):
     """The values with 0, 1, 2 and so on steps to go, by the Bellman equation."""
     model, history = env.unwrapped.P, [np.zeros(env.observation_space.n)]
     for _ in range(sweeps):
         values = np.zeros(len(model))
-        for state, action in np.ndindex(len(model), len(chances)):
+        for state, action in np.ndindex(len(model), len(probabilities)):
             for p, reached, reward, ended in model[state][action]:
                 later = 0 if ended else gamma * history[-1][reached]
-                values[state] += chances[action] * p * (reward + later)
+                values[state] += probabilities[action] * p * (reward + later)
         history.append(values)
     return np.array(history)
 
 
 @pytest.mark.parametrize("gamma", [0.9, 1])
 def test_frozen_lake_is_solved(gamma):
-    env, chances = gym.make("FrozenLake-v1"), [0.1, 0.4, 0.4, 0.1]
-    truth = spe.true_values(env, Tabled(chances), gamma=gamma, n_states=20, seed=0)
+    env, probabilities = gym.make("FrozenLake-v1"), [0.1, 0.4, 0.4, 0.1]
+    truth = spe.true_values(env, Tabled(probabilities), gamma=gamma, n_states=20, seed=0)
     assert (truth.method, truth.stderr.max()) == ("exact", 0)
-    assert_allclose(truth.values, iterated(env, chances, gamma, 200)[-1, truth.observations])
+    assert_allclose(truth.values, iterated(env, probabilities, gamma, 200)[-1, truth.observations])
 
 
 def test_a_rainy_taxi_is_solved_for_an_sb3_model():
@@ -63,11 +63,12 @@ def test_a_rainy_taxi_is_solved_for_an_sb3_model():
 
 
 def test_episodic_values_are_worked_back_from_the_limit():
-    env, chances = gym.make("CliffWalking-v1", max_episode_steps=9), [0.25] * 4
-    truth = spe.true_values(env, Tabled(chances), episodic=True, n_states=20, seed=0)
+    env, probabilities = gym.make("CliffWalking-v1", max_episode_steps=9), [0.25] * 4
+    truth = spe.true_values(env, Tabled(probabilities), episodic=True, n_states=20, seed=0)
     assert truth.method == "exact"
     assert_allclose(
-        truth.values, iterated(env, chances, 1, 9)[9 - truth.episode_steps, truth.observations]
+        truth.values,
+        iterated(env, probabilities, 1, 9)[9 - truth.episode_steps, truth.observations],
     )
 
 
@@ -81,7 +82,7 @@ def test_the_chain_is_solved_and_its_rollouts_agree(policy):
 
 
 class Windy(FrozenLakeEnv):
-    """Has the outcomes that P lists, but not its chances."""
+    """Has the outcomes that P lists, but not its probabilities."""
 
     def step(self, action):
         return super().step(1 if self.np_random.random() < 0.3 else action)
@@ -116,6 +117,21 @@ def test_rollouts_are_used_when_asked_for_or_when_the_model_is_in_doubt(env, pol
     truth = spe.true_values(env, policy, gamma=0.5, n_states=2, seed=0, **options)
     assert truth.method != "exact"
     assert truth.n_rollouts >= 3
+
+
+def test_a_policy_that_reads_the_env_is_not_taken_at_its_word():
+    env = gym.make("FrozenLake-v1", is_slippery=False)
+    moves = {0: 1, 4: 1, 8: 2, 9: 1, 13: 2, 14: 2}
+
+    class Reading:
+        def __call__(self, observation):
+            return moves.get(int(getattr(env.unwrapped, "s", 0)), 0)
+
+        def probabilities(self, observations):
+            return np.eye(4)[[self(None)] * len(observations)]
+
+    truth = spe.true_values(env, Reading(), gamma=0.5, n_states=6, seed=0)
+    assert_allclose(truth.values, [0.5 ** (5 - list(moves).index(s)) for s in truth.observations])
 
 
 def test_a_policy_that_never_ends_has_no_solution_at_gamma_one():

@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -24,7 +23,7 @@ from sketch_pe.evaluation.comparison.workers import Workers
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.run import estimate_policy
-from sketch_pe.oracle.routing import EPISODE_STARTS, true_values
+from sketch_pe.oracle.routing import values_of
 from sketch_pe.oracle.truth import NeverEnded, TrueValues
 from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor
 from sketch_pe.sources.signals import require_one_signal
@@ -62,25 +61,21 @@ def _score(actor: Actor, request: Request, n_states: int, n_rollouts: int, env: 
     estimate, problems = _learned(env, actor, request)
     learned = time.perf_counter()
     try:
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always", RuntimeWarning)
-            truth = true_values(
-                env,
-                actor,
-                states=EPISODE_STARTS,
-                gamma=request.gamma,
-                seed=request.seed,
-                n_states=n_states,
-                n_rollouts=n_rollouts,
-                horizon=request.horizon,
-                progress=request.progress,
-            )
+        truth, of_rollouts = values_of(
+            env,
+            actor,
+            at_starts=True,
+            gamma=request.gamma,
+            seed=request.seed,
+            n_states=n_states,
+            n_rollouts=n_rollouts,
+            horizon=request.horizon,
+            progress=request.progress,
+        )
     except NeverEnded as error:
         return Score(PolicyValue(), [Problem("endless", str(error))])
     require_one_signal(truth.values.shape[1:], "compare")
-    problems += [
-        Problem("rollouts", str(each.message)) for each in warned if each.category is RuntimeWarning
-    ]
+    problems += of_rollouts
     rolled = rolled_mean(truth)
     result = PolicyValue(
         monte_carlo=float(truth.values.mean()),

@@ -1,7 +1,6 @@
 """What the oracle steps behaves as the user's env does, and the user's is left as it was."""
 
 import copy
-import threading
 import tracemalloc
 from types import SimpleNamespace
 
@@ -13,7 +12,7 @@ from gymnasium.wrappers import AddRenderObservation, TimeLimit, TransformReward
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch_pe as spe
-from tests.oracle.test_oracle import stay
+from tests.oracle.test_oracle import assert_agree, stay
 from tests.support.small_envs import Corridor
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -105,20 +104,14 @@ def test_a_batched_policy_that_seldom_reads_the_env_is_asked_singly():
     assert set(errors[-50:]) == {0}
 
 
-def test_another_thread_sees_the_users_own_env():
-    env, seen = Corridor(5), []
-    env.reset()
-    env.step(0)
+def test_a_policy_that_reads_a_global_env_and_draws_from_a_global_generator():
+    GLOBAL.env, GLOBAL.rng = Masked(), np.random.default_rng(0)
 
-    def policy(observation):
-        if observation == 4 and len(seen) < 3:
-            thread = threading.Thread(target=lambda: seen.append(env.position))
-            thread.start()
-            thread.join()
-        return 0
+    def half_right(_):
+        return (GLOBAL.env.board.legal + (GLOBAL.rng.random() < 0.25)) % 4
 
-    spe.true_values(env, policy, **SMALL)
-    assert seen == [1, 1, 1]
+    truth = spe.true_values(GLOBAL.env, half_right, **SMALL | {"n_rollouts": 100})
+    assert_agree(truth, (6 - truth.observations) / 2)
 
 
 def sum_to_six(positions):
@@ -146,17 +139,22 @@ def test_a_reward_function_that_holds_part_of_a_simulator():
             (other, lambda _: other.unwrapped.data.qpos[1]),
         ]
     )
-    assert (held.method, read.method) == ("borrow", "setter")
+    assert (held.method, read.method) == ("setter", "setter")
     assert_allclose(held.values, read.values)
     assert_array_equal(before, base.unwrapped.state_vector())
 
 
-def test_a_part_that_can_be_neither_shown_nor_put_back_is_named():
+def test_a_policy_may_hold_part_of_a_simulator_that_cannot_be_copied():
     env = gym.make("LunarLander-v3")
-    env.reset(seed=0)
-    world = env.unwrapped.world
-    with pytest.raises(ValueError, match="holds its part 'world'"):
-        spe.true_values(env, lambda _: world.contactCount % 4, **SMALL)
+    core, errors = env.unwrapped, []
+
+    def policy(observation):
+        errors.append(observation[4] - core.lander.angle)
+        return 1
+
+    truth = spe.true_values(env, policy, **SMALL | {"n_states": 2, "horizon": 5})
+    assert truth.method == "replay"
+    assert_allclose(errors, 0, atol=1e-5)
 
 
 def test_a_closures_own_state_is_restored_with_the_envs():
@@ -179,7 +177,7 @@ def test_a_closures_own_state_is_restored_with_the_envs():
 
 
 class Viewing(Corridor):
-    """A deep copy parts the view from the array that it shows."""
+    """Most copies part the view from the array that it shows."""
 
     def __init__(self):
         super().__init__(6)
@@ -196,8 +194,8 @@ class Forgetful:
 
     scale = 0
 
-    def __deepcopy__(self, memo):
-        return Forgetful()
+    def __reduce__(self):
+        return Forgetful, ()
 
 
 class Edited(Corridor):
@@ -220,14 +218,16 @@ class ByIdentity(Corridor):
         return self.pay[id(self.cells[self.position])]
 
 
-@pytest.mark.parametrize("make", [Viewing, Edited, ByIdentity])
-def test_an_env_whose_copies_differ_from_it_is_borrowed(make):
+@pytest.mark.parametrize(
+    ("make", "method"), [(Viewing, "copy"), (Edited, "replay"), (ByIdentity, "replay")]
+)
+def test_an_env_whose_copies_differ_from_it_is_replayed_and_left_reset(make, method):
     env = make()
-    before = dict(vars(env))
+    env.reset()
+    env.step(0)
     truth = spe.true_values(env, stay, **SMALL)
     assert_array_equal(truth.values, sum_to_six(truth.observations))
-    assert (truth.method, vars(env).keys()) == ("borrow", before.keys())
-    assert make is not Viewing or not env.whole.any()
+    assert (truth.method, env.step(0)[1]) == (method, 2 if method == "copy" else 1)
 
 
 class Drawn(Corridor):
@@ -300,7 +300,7 @@ def test_a_constant_table_is_copied_once():
 
 def test_a_table_that_changes_only_late_in_rollouts_is_state_after_all():
     env = Tabled(400, rewrites_at=391)
-    env.table = np.ones(1_000)
+    env.table = np.ones(10_000)
     truth = spe.true_values(env, stay, **SMALL | {"n_states": 2})
     assert_array_equal(truth.values, 400 - truth.observations + 10)
     assert env.table[0] == 1
@@ -311,7 +311,7 @@ def test_states_too_large_to_keep_are_replayed_or_refused(monkeypatch):
     truth = spe.true_values(Tabled(3, rewrites_at=3), stay, **SMALL)
     assert_array_equal(truth.values, 4 - truth.observations)
     assert truth.method == "replay"
-    monkeypatch.setenv("SKETCH_PE_MAX_GIB", "0.05")
+    monkeypatch.setenv("SKETCH_PE_MAX_GIB", "0.01")
     with pytest.raises(ValueError, match="SKETCH_PE_MAX_GIB"):
         spe.true_values(Tabled(3, rewrites_at=3), stay, **SMALL)
 
