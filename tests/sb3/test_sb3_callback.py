@@ -123,14 +123,17 @@ def test_a_window_that_fails_costs_one_entry_and_not_the_run():
     assert (learner.num_timesteps, callback.history, callback.estimate) == (96, [], None)
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "message"),
-    [("ppo", {"agent_kwargs": {"kk": 5}}, "kk"), ("cnn", {}, "look like images")],
-)
-def test_bad_options_fail_before_any_training(name, options, message):
-    learner = untrained(name)
-    with pytest.raises(ValueError, match=message):
-        learner.learn(32, sb3.SketchedValueCallback(**options))
+def test_a_model_that_sees_images_is_watched_with_no_features_given():
+    callback = sb3.SketchedValueCallback(steps=32, seed=0)
+    untrained("cnn").learn(32, callback)
+    assert [entry["steps"] for entry in callback.history] == [32]
+    assert np.isfinite(callback.history[0]["critic_error"])
+
+
+def test_bad_options_fail_before_any_training():
+    learner = untrained("ppo")
+    with pytest.raises(ValueError, match="kk"):
+        learner.learn(32, sb3.SketchedValueCallback(agent_kwargs={"kk": 5}))
     assert learner.num_timesteps == 0
 
 
