@@ -10,25 +10,11 @@ from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.checks import float_array
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.problems import Problem
-from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.types import EnvLike
 from sketch_pe.sources.env_kinds import single_action_space, single_space
-from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor, Batch
 from sketch_pe.sources.policies.checking import SUM_TOLERANCE, Place, require
-
-__all__ = ["SUM_TOLERANCE", "Place", "require"]
-
-
-class ActionProbabilities:
-    def __init__(self, role: str, policy: Any, env: Any, seed: int | None) -> None:
-        self._role, self._env = role, env
-        self._actor = as_actor(policy, env, derive_seed(seed, role))
-        require_weighable(single_action_space(env), self._actor)
-
-    def of(self, experience: Experience, place: Place) -> Vector:
-        return probability_of_taken(self._actor, experience, self._env, place, role=self._role)
 
 
 def probability_of_taken(
