@@ -89,8 +89,8 @@ def test_policies_that_cannot_serve_say_why():
     env = gym.make("CartPole-v1")
     with pytest.raises(ValueError, match="no behaviour policy"):
         as_actor(None, env, 0)
-    with pytest.raises(ValueError, match="not 'ppo'"):
-        as_actor("ppo", env, 0)
+    with pytest.raises(ValueError, match="not 42"):
+        as_actor(42, env, 0)
     with pytest.raises(ValueError, match="how likely"):
         as_actor(stay, env, 0).probabilities([0])
     with pytest.raises(ValueError, match="PuddleWorld takes"):

@@ -174,7 +174,7 @@ def claiming(*probabilities):
         (claiming(1, 1, 1), Pulls(0, 0, 1), "sum to 1"),
         (claiming(0.5, 0.5), Pulls(0, 0, 1), r"shape \(1000, 2\), not \(1000, 3\)"),
         (lambda _: 2, Pulls(0, 0, 1), "target's action at step 0 is 2"),
-        ("greedy", Pulls(0, 0, 1), "A policy is a function"),
+        (42, Pulls(0, 0, 1), "A policy is a function"),
     ],
 )
 def test_a_bad_policy_is_named_and_the_agent_learns_nothing(target, behaviour, message):
