@@ -21,18 +21,6 @@ from sketch_pe.sources.policies.checking import Place
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecEnv
 
-    from sketch_pe.sources.policies.function import FunctionActor as FunctionPolicy
-
-    __all__ = [
-        "NEEDS_EPISODES",
-        "NO_STATE_VALUES",
-        "Actor",
-        "Batch",
-        "Envs",
-        "FunctionPolicy",
-        "count_envs",
-    ]
-
 NO_STATE_VALUES = (
     "This policy has memory, so what it earns from a state depends on how it came there, and a "
     "state's value has no meaning. For the return of its episodes, pass episodic=True."
@@ -223,11 +211,3 @@ class Actor:
 
 def count_envs(envs: Envs) -> int:
     return len(envs) if isinstance(envs, Sequence) else envs.num_envs
-
-
-def __getattr__(name: str) -> Any:
-    if name != "FunctionPolicy":
-        raise AttributeError(name)
-    from sketch_pe.sources.policies.function import FunctionActor
-
-    return FunctionActor

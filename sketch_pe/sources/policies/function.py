@@ -55,7 +55,6 @@ class FunctionActor(Actor):
             declares_memory
             or (holdings.is_isolated and self._shows_memory(holdings, self._probes()))
         )
-        self.function = function
         # Real observations for a second trial. Seeded copies share the list, and so the trial.
         self._seen: list[Observation] = []
         self._seen_enough = [False]
