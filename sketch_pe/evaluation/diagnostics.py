@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.report import Interval
+from sketch_pe.core.spaces import Batch
 from sketch_pe.core.statistics import RULE_OF_THREE, Statistic, hull
 from sketch_pe.evaluation.assessment import IMPOSSIBLE, Assessment
 from sketch_pe.evaluation.fading import FORGOTTEN, LATEST, RECENT, have_shifted
@@ -145,12 +146,15 @@ def checks(returns: ObservedReturns, values: ValueFunction) -> Iterator[Checks]:
             for each, gap in zip(began, gaps, strict=True)
         ]
     if began and returns.half_lives_since_a_start() > RECENT:
-        began = _long_ago(returns, began, recent, run and run.observations)
+        began = _long_ago(returns, began, recent, run.observations if run else None)
     return map(Checks, seen, recent, latest, shifted, began or repeat(None))
 
 
 def _long_ago(
-    returns: ObservedReturns, began: list[Starts], recent: list[Calibration | None], states: Any
+    returns: ObservedReturns,
+    began: list[Starts],
+    recent: list[Calibration | None],
+    states: Batch | None,
 ) -> list[Starts]:
     """The episodes' returns are out of date. A start state is known only if the run comes by it."""
     newest = max(returns.episodes(), key=lambda each: each.began, default=None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.state import Saved, State
-from sketch_pe.core.types import Values
+from sketch_pe.core.types import Observation, Values
 
 # The rewards of older episodes are summed in this many groups, whose spread shows rare outcomes.
 GROUPS = 64
@@ -21,9 +21,9 @@ class Episode:
     `began` counts the run's steps before it, and `reward` has an entry for each of several signals.
     """
 
-    start: Any
+    start: Observation
     began: int
-    last: Any = None
+    last: Observation | None = None
     reward: Values = 0.0
     weight: float = 1.0
     steps: int = 0

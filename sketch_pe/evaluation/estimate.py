@@ -1,14 +1,14 @@
 """What `evaluate` returns: a policy's value function, and how far to trust it."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.problems import Problem, joined
 from sketch_pe.core.report import Interval, Record, Report, Reported, ends, value_cells
-from sketch_pe.core.spaces import Space, as_batch, batch_of_one
+from sketch_pe.core.spaces import Batch, Space, as_batch, batch_of_one
 from sketch_pe.core.state import State
 from sketch_pe.core.types import Observation, Observations, Values
 from sketch_pe.evaluation.assessment import Assessment, Label, labelled_problems, stacked_intervals
@@ -102,18 +102,18 @@ class Estimate(Reported):
             return None
         return self._predicted(batch, self.encoder.decode)
 
-    def _batch(self, observations: Observations) -> Any:
+    def _batch(self, observations: Observations) -> Batch:
         """A user's observations, checked, as the features take them."""
         if self.schema:
             return self.schema.encoded(observations)
-        return as_batch(self.fits[0].values.features.space, observations)
+        return cast(Batch, as_batch(self.fits[0].values.features.space, observations))
 
-    def _batch_of_one(self, observation: Observation) -> Any:
+    def _batch_of_one(self, observation: Observation) -> Batch:
         if self.schema:
             return self.schema.encoded([observation])
-        return batch_of_one(self.fits[0].values.features.space, observation)
+        return cast(Batch, batch_of_one(self.fits[0].values.features.space, observation))
 
-    def _predicted(self, batch: Any, encode: Encode | None = None) -> Vector:
+    def _predicted(self, batch: Batch, encode: Encode | None = None) -> Vector:
         with self._lock:
             values = [fit.values.predict(batch, encode) for fit in self.fits]
         return np.stack(values, axis=1) if self._is_listed else values[0]
@@ -267,5 +267,5 @@ class Estimate(Reported):
                 name = f"Value of {rows[at][0]}" if self._shape else "Value"
                 draw_values(panel, space, partial(self._entry_of, at), name)
 
-    def _entry_of(self, index: int, states: Any) -> Vector:
+    def _entry_of(self, index: int, states: Batch) -> Vector:
         return self.predict(states).reshape(len(states), -1)[:, index]

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.spaces import Space
+from sketch_pe.core.spaces import Batch, Space
 from sketch_pe.evaluation.assessment import Assessment
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def is_drawable(space: Space | None) -> TypeGuard["Box | Discrete[Any]"]:
 
 
 def draw_values(
-    panel: "Axes", space: "Box | Discrete[Any]", predict: Callable[[Any], Vector], name: str
+    panel: "Axes", space: "Box | Discrete[Any]", predict: Callable[[Batch], Vector], name: str
 ) -> None:
     from sketch_pe.core.plotting import colour
 

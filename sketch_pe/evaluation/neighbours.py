@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from sketch_pe.agents.engine.stream import merged, scratch_zeros
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.experience import Experience
-from sketch_pe.core.rows import Rows, SparseRows, dense_rows, public_rows
+from sketch_pe.core.rows import Rows, SparseRows, dense_rows
+from sketch_pe.core.spaces import Batch
 from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.residuals import ByEpisode, by_signal
 
@@ -23,9 +24,15 @@ PROBES = 32
 
 def squared_distances(rows: Rows, points: Matrix) -> Matrix:
     """From each row to each of a few `points`."""
-    x: Any = public_rows(rows)
-    sizes = (x * x).sum(axis=1) if isinstance(rows, SparseRows) else np.vecdot(x, x)
-    return np.asarray(sizes[:, None] - 2 * (x @ points.T) + np.vecdot(points, points))
+    if isinstance(rows, SparseRows):
+        # Hashed features may repeat an index, whose entries must be added before they are squared.
+        values, _, start, stop = merged(rows.parts, scratch_zeros(rows.shape[1]))
+        sums = np.append(0.0, np.square(values).cumsum())
+        sizes = sums[stop] - sums[start]
+    else:
+        sizes = np.vecdot(rows, rows)
+    products = rows @ np.ascontiguousarray(points.T)
+    return np.asarray(sizes[:, None] - 2 * products + np.vecdot(points, points))
 
 
 class Neighbours:
@@ -34,11 +41,11 @@ class Neighbours:
     A run that is seldom reset has few returns from its starts, but may often pass close to them.
     """
 
-    def __init__(self, starts: Any, encode: Callable[[Any], Rows]) -> None:
+    def __init__(self, starts: Batch, encode: Callable[[Batch], Rows]) -> None:
         self._encode, self._points = encode, np.array(dense_rows(encode(starts)))
         self._distances: list[Vector] = []
 
-    def encode(self, observations: Any) -> Rows:
+    def encode(self, observations: Batch) -> Rows:
         """To be called on each of the run's observations once, in their order."""
         rows = self._encode(observations)
         self._distances.append(squared_distances(rows, self._points))
@@ -91,7 +98,7 @@ def _mean_gap(steps: ByEpisode, weights: Vector) -> Callable[[Vector], tuple[flo
     return gap
 
 
-def is_among(state: Any, run: Any, encode: Callable[[Any], Rows], block: int) -> bool:
+def is_among(state: Batch, run: Batch, encode: Callable[[Batch], Rows], block: int) -> bool:
     """Whether a batch of one `state` is about as near to some state of a `run` as its own are.
 
     The measure is how near the run's second half comes to its first.

@@ -12,8 +12,9 @@ from sketch_pe.core.arrays import Vector
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.rows import Rows, SparseRows, public_rows
+from sketch_pe.core.spaces import Batch
 from sketch_pe.core.state import Saved, State
-from sketch_pe.core.types import Values
+from sketch_pe.core.types import Observation, Values
 from sketch_pe.evaluation.episode_sums import Episode, EpisodeSums, per_signal, summed
 from sketch_pe.evaluation.fading import FORGOTTEN, RECENT, Fading
 from sketch_pe.evaluation.streams import grouped
@@ -65,7 +66,7 @@ class ObservedReturns:
     """
 
     def __init__(
-        self, encode: Callable[[Any], Rows], block_rows: int, gamma: float, fading: Fading
+        self, encode: Callable[[Batch], Rows], block_rows: int, gamma: float, fading: Fading
     ) -> None:
         self.encode, self.block_rows, self.gamma = encode, block_rows, gamma
         self.fading, self.older, self.is_sparse = fading, EpisodeSums(), False
@@ -211,7 +212,7 @@ class ObservedReturns:
 
     def row_sum(
         self, observations: list[Any], weights: Vector, show: Callable[[Rows], None] | None = None
-    ) -> Any:
+    ) -> Values:
         """The weighted sum of their features. `show` is given each block of rows on the way."""
         total: Any = 0.0
         for at in range(0, len(weights), self.block_rows):
@@ -253,7 +254,7 @@ def no_returns() -> State:
     return EpisodeSums().export(()) | {"least": 0.0, "most": 0.0, "endings": 0, "newest": 0}
 
 
-def batch_of(observations: list[Any]) -> Any:
+def batch_of(observations: list[Any]) -> Batch:
     """Observations that were taken out of batches, as one again."""
     stacks = observations and isinstance(observations[0], np.ndarray | np.generic)
     return np.array(observations) if stacks else observations
@@ -265,12 +266,12 @@ def _room(run: Experience) -> int:
     return max(room, FEWEST_KEPT)
 
 
-def _own(observation: Any) -> Any:
+def _own(observation: Observation) -> Observation:
     """A row of a batch would keep all of the batch alive."""
     return observation.copy() if type(observation) is np.ndarray else observation
 
 
-def _n_entries(observation: Any) -> int:
+def _n_entries(observation: object) -> int:
     if isinstance(observation, dict | tuple):
         parts = observation.values() if isinstance(observation, dict) else observation
         # A Python object takes the room of many numbers.

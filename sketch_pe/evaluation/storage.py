@@ -3,11 +3,12 @@
 import json
 import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sketch_pe.agents import rebuild_agent
 from sketch_pe.agents.base import Learner
@@ -38,10 +39,10 @@ class SavedKind(NamedTuple):
     """A class with an `export` method, and how to rebuild one given a user's own features."""
 
     holds: type
-    rebuild: Callable[[Saved, Any], Any]
+    rebuild: Callable[[Saved, Any], Loaded]
 
 
-def _rebuild_gammas(saved: Saved, features: Any) -> Estimate:
+def _rebuild_gammas(saved: Saved, features: FeaturesLike | list[FeaturesLike] | None) -> Estimate:
     listed = saved.part("parts")
     fits: list[Fit] = []
     for at in range(max(len(saved.value("parts", dict)), 1)):
@@ -137,7 +138,7 @@ def load(path: str | os.PathLike[str], /, *, features: FeaturesLike | None = Non
             raise ValueError(f"Cannot load {os.fspath(path)!r}. {error}") from error
 
 
-def _without_arrays(value: Any, name: str, arrays: dict[str, Any]) -> Any:
+def _without_arrays(value: object, name: str, arrays: dict[str, NDArray[Any]]) -> object:
     """`value` as JSON, with each array moved into `arrays` under its path."""
     if isinstance(value, np.ndarray):
         arrays[name] = value
@@ -147,7 +148,7 @@ def _without_arrays(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     return value
 
 
-def _with_arrays(value: Any, arrays: dict[str, Any]) -> Any:
+def _with_arrays(value: object, arrays: dict[str, NDArray[Any]]) -> Any:
     if not isinstance(value, dict):
         return value
     if ARRAY not in value:
@@ -157,12 +158,17 @@ def _with_arrays(value: Any, arrays: dict[str, Any]) -> Any:
     return arrays[value[ARRAY]]
 
 
-def _read_arrays(file: BinaryIO) -> dict[str, Any]:
+def _read_arrays(file: BinaryIO) -> dict[str, NDArray[Any]]:
     try:
         with zipfile.ZipFile(file) as archive:
-            members = archive.infolist()
-            require_memory(sum(each.file_size for each in members), "It", "Raise the limit.")
-            return {each.filename.removesuffix(".npy"): _array(archive, each) for each in members}
+            size = sum(each.file_size for each in archive.infolist())
+            require_memory(size, "It", "Raise the limit.")
+            # NumPy reads no further than a shape says, and so may never reach a checksum.
+            if name := archive.testzip():
+                raise zipfile.BadZipFile(f"{name!r} fails its checksum")
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as arrays:
+            return {name: _array(arrays, name) for name in arrays}
     except ValueError:
         raise
     # Damage shows as a dozen kinds of error, from zipfile, its codecs and NumPy's header parser.
@@ -170,19 +176,15 @@ def _read_arrays(file: BinaryIO) -> dict[str, Any]:
         raise ValueError(f"It is truncated, damaged or not an .npz file: {error}.") from error
 
 
-def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
-    with archive.open(member) as stream:
-        try:
-            array = np.lib.format.read_array(stream, allow_pickle=False)
-        except ValueError as error:
-            raise ValueError(f"{member.filename!r} is not a plain array: {error}.") from error
-        # Reading on to the end is also what makes zipfile compare the checksum.
-        if stream.read(1):
-            raise ValueError(f"{member.filename!r} is damaged: it is longer than its shape says.")
+def _array(arrays: Mapping[str, NDArray[Any]], name: str) -> NDArray[Any]:
+    try:
+        array = arrays[name]
+    except ValueError as error:
+        raise ValueError(f"{name!r} is not a plain array: {error}.") from error
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def _header(arrays: dict[str, Any]) -> State:
+def _header(arrays: dict[str, NDArray[Any]]) -> State:
     try:
         header = json.loads(arrays["header"].item())
     except (KeyError, ValueError, TypeError):

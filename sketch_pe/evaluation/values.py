@@ -15,7 +15,7 @@ from sketch_pe.agents.td import TD
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import require_memory
 from sketch_pe.core.rows import Rows, RowsLike, as_rows
-from sketch_pe.core.spaces import as_batch
+from sketch_pe.core.spaces import Batch, as_batch
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
 from sketch_pe.features import rebuild_features
@@ -70,7 +70,7 @@ class ValueFunction:
         own = self.features.function if isinstance(self.features, CustomFeatures) else None
         return own if isinstance(own, FeatureMap) else self.features
 
-    def predict(self, batch: Any, encode: Encode | None = None) -> Vector:
+    def predict(self, batch: Batch, encode: Encode | None = None) -> Vector:
         """The values of a checked batch. `encode` is for one that is not of raw observations."""
         predictor, size = self.predictor, self.features.block_rows
         encode = encode or self.features.encode

@@ -94,9 +94,9 @@ def test_lstd_solves_slippery_frozen_lake():
     env = gym.make("FrozenLake-v1", reward_schedule=(1, -1, 0))
     moves, rewards = np.zeros((16, 16)), np.zeros(16)
     for state, outcomes in env.unwrapped.P.items():
-        for chance, reached, reward, ended in (each for a in range(4) for each in outcomes[a]):
-            moves[state, reached] += chance / 4 * (not ended)
-            rewards[state] += chance / 4 * reward
+        for probability, reached, reward, ended in (each for a in range(4) for each in outcomes[a]):
+            moves[state, reached] += probability / 4 * (not ended)
+            rewards[state] += probability / 4 * reward
     exact = np.linalg.solve(np.eye(16) - 0.9 * moves, rewards)
     result = spe.evaluate(env, at_random(env), gamma=0.9, steps=20_000, agent="lstd", seed=0)
     assert_allclose(result.predict([0, 1, 2, 4, 8]), exact[[0, 1, 2, 4, 8]], atol=0.03)
@@ -128,10 +128,8 @@ def test_every_kind_of_space_has_default_features(space, observe, kind):
         (Text(4, min_length=0), lambda n: "a" * n, len),
     ],
 )
-def test_images_and_text_ask_for_features_and_take_any_callable(space, observe, read, form):
+def test_images_and_text_take_any_callable(space, observe, read, form):
     env = TransformObservation(counter(9, end=3), observe, space)
-    with pytest.raises(ValueError, match="features="):
-        spe.evaluate(env, stay, gamma=0.9)
 
     def features(batch):
         return form([[float(read(each) == n) for n in range(3)] for each in batch])

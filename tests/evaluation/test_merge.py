@@ -107,12 +107,12 @@ def test_a_mismatch_is_named_and_changes_nothing(name, other, message):
         learned(make_agent(**each), random_stream("dense", d=each["n_features"]))
         for each in (options, options | other)
     )
-    twin, more = copy.deepcopy(mine), random_stream("dense", seed=1)
+    clone, more = copy.deepcopy(mine), random_stream("dense", seed=1)
     with pytest.raises(ValueError, match=message):
         mine.merge(theirs)
     with pytest.raises(ValueError, match="Cannot merge"):
         theirs.merge(mine)
-    assert_array_equal(learned(mine, more).weights, learned(twin, more).weights)
+    assert_array_equal(learned(mine, more).weights, learned(clone, more).weights)
 
 
 def test_merged_results_count_every_step_and_ratio():
@@ -165,3 +165,17 @@ def test_an_agent_does_not_merge_with_itself():
     agent = learned(explicit("lstd"), random_stream("dense"))
     with pytest.raises(ValueError, match="with itself"):
         agent.merge(agent)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "kind",
+    ["tiles", "rbf", "spline", "tiled-rbf", "fourier", "polynomial", "quadratic", "random-fourier"],
+)
+def test_a_loaded_result_merges_with_a_new_one_on_the_same_features(kind, tmp_path):
+    env = gym.make("MountainCar-v0")
+    features = spe.FeatureObservation(env, kind).features
+    options = {"gamma": 0.9, "steps": 20, "agent": "lstd-l", "agent_kwargs": {"k": 2}, "seed": 0}
+    first, second = (spe.evaluate(env, lambda _: 0, features=features, **options) for _ in "ab")
+    spe.save(tmp_path / "first.npz", first)
+    assert spe.load(tmp_path / "first.npz").merge(second).steps == 40

@@ -26,16 +26,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def assert_reads_follow(agent, features, logged, steps, every=1):
-    """Each value that is read must be that of a twin's weights, after the same steps."""
-    twin = copy.deepcopy(agent)
+    """Each value that is read must be that of a clone's weights, after the same steps."""
+    clone = copy.deepcopy(agent)
     env = spe.SketchedEvaluator(logged, gamma=GAMMA, agent=agent, features=features)
     read, expected = [], []
 
     def compare(t, reached):
         if t % every == 0:
             read.append(env.value(reached))
-            teach(twin, features, logged.steps)
-            expected.append((features([reached]) @ twin.weights)[0])
+            teach(clone, features, logged.steps)
+            expected.append((features([reached]) @ clone.weights)[0])
             logged.steps.clear()
 
     drive(env, steps, after_step=compare)
@@ -137,15 +137,15 @@ def test_each_kind_of_space_and_features(make, kind):
 def test_reads_of_other_states_and_steps_from_elsewhere_can_come_between():
     logged, agent = drift(), spe.LeftSketchedATD(37, k=8, seed=0)
     env = spe.SketchedEvaluator(logged, gamma=GAMMA, agent=agent, features=TILES)
-    twin = copy.deepcopy(agent)
+    clone = copy.deepcopy(agent)
 
     def compare(t, reached):
         asked = (reached, reached / 2, reached.tolist())[t % 3]
         value = env.predict([asked])[0] if t % 7 == 0 else env.value(asked)
-        teach(twin, TILES, logged.steps[-1:])
-        assert value == pytest.approx(twin.predict(TILES([asked]))[0])
+        teach(clone, TILES, logged.steps[-1:])
+        assert value == pytest.approx(clone.predict(TILES([asked]))[0])
         if t % 10 == 0:
-            for each in agent, twin:
+            for each in agent, clone:
                 teach(each, COSINES, logged.steps[-1:])
 
     drive(env, 100, after_step=compare)
@@ -167,10 +167,10 @@ def test_drafts_read_as_if_nobody_had_read_before(monkeypatch, ordinary_steps):
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
 def test_a_copy_made_between_reads_goes_on_by_itself(features, duplicate):
     env, read = reader(features=features)
-    twin = duplicate(drive(env, 45, after_step=read))
-    drive(twin, 30, seed=1, after_step=lambda t, seen: twin.value(seen))
-    assert (env.estimate.steps, twin.estimate.steps) == (45, 75)
-    assert_allclose(drive(env, 30, seed=1).agent.weights, twin.agent.weights, atol=1e-8)
+    clone = duplicate(drive(env, 45, after_step=read))
+    drive(clone, 30, seed=1, after_step=lambda t, seen: clone.value(seen))
+    assert (env.estimate.steps, clone.estimate.steps) == (45, 75)
+    assert_allclose(drive(env, 30, seed=1).agent.weights, clone.agent.weights, atol=1e-8)
 
 
 @pytest.mark.parametrize("features", [TILES, COSINES], ids=["sparse", "dense"])

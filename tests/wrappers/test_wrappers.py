@@ -96,10 +96,8 @@ def test_an_instance_learns_each_step_once_even_if_read_during_the_warm_up():
 
 
 def test_an_env_that_overwrites_its_observation_teaches_the_same():
-    twins = [
-        drive(SketchedEvaluator(Drift(each), gamma=0.9, seed=0), 200) for each in (True, False)
-    ]
-    assert_array_equal(twins[0].agent.weights, twins[1].agent.weights)
+    pair = [drive(SketchedEvaluator(Drift(each), gamma=0.9, seed=0), 200) for each in (True, False)]
+    assert_array_equal(pair[0].agent.weights, pair[1].agent.weights)
 
 
 @pytest.mark.parametrize("form", [np.float32, lambda value: np.array([value])])
@@ -230,9 +228,9 @@ def test_it_can_be_sent_to_another_process():
 
 def test_a_copy_goes_on_by_itself():
     env = drive(SketchedEvaluator(counter(3, end=3), gamma=0.9, agent="td"), 4)
-    twin = drive(copy.deepcopy(env), 5)
-    assert (env.estimate.steps, twin.estimate.steps) == (4, 9)
-    assert_array_equal(drive(env, 5).agent.weights, twin.agent.weights)
+    clone = drive(copy.deepcopy(env), 5)
+    assert (env.estimate.steps, clone.estimate.steps) == (4, 9)
+    assert_array_equal(drive(env, 5).agent.weights, clone.agent.weights)
 
 
 def test_a_long_run_that_never_ends_at_gamma_one_warns():

@@ -7,6 +7,7 @@ through the data serves every fold. SciPy's solvers take neither shifts nor seve
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sketch_pe.agents.engine.history import weighted_errors
 from sketch_pe.core.arrays import Matrix, Vector
@@ -15,6 +16,8 @@ from sketch_pe.evaluation.tuning.folds import Folds
 
 TOLERANCE, MAX_PASSES = 1e-3, 256
 PASSES_BETWEEN_CHECKS, LATEST = 8, 4
+
+Singles = NDArray[np.float32]
 
 
 class Arnoldi:
@@ -77,21 +80,21 @@ class Arnoldi:
             return None
         return shares if (abs(hessenberg[:, -1, -1] * shares[:, -1]) <= TOLERANCE).all() else None
 
-    def _weighted_errors(self, weights: Any, reward_scale: float) -> Matrix:
+    def _weighted_errors(self, weights: NDArray[Any], reward_scale: float) -> Matrix:
         """reward_scale·b − Aw for each fold's row of weights, summed over the other folds."""
         fold = self._folds.fold
         total = weighted_errors(*self._steps, weights.T, self._lambda, reward_scale, fold)
         return np.ascontiguousarray(total.T[: len(weights)])
 
 
-def _sweep(vectors: Any, basis: Any) -> Any:
+def _sweep(vectors: Singles, basis: Singles) -> Singles:
     """Take from each fold's vector its overlaps with that fold's basis, and return them."""
-    overlaps = np.matmul(basis, vectors[:, :, None])[:, :, 0]
+    overlaps: Singles = np.matmul(basis, vectors[:, :, None])[:, :, 0]
     vectors -= np.matmul(overlaps[:, None], basis)[:, 0]
     return overlaps
 
 
-def _normalise(vectors: Any, floor: float) -> Vector:
+def _normalise(vectors: Singles | Matrix, floor: float) -> Vector:
     sizes = np.sqrt(np.vecdot(vectors, vectors))
     sizes[sizes <= floor] = 0.0
     vectors /= np.where(sizes == 0, np.inf, sizes)[:, None]

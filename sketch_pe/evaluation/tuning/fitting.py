@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.rows import MAX_FEATURES
-from sketch_pe.core.spaces import Space, n_states
+from sketch_pe.core.spaces import Batch, Space, n_states
 from sketch_pe.evaluation.tuning.factoring import Factoring, SparseFactoring
 from sketch_pe.evaluation.tuning.plan import Plan, rounded
-from sketch_pe.evaluation.tuning.search import LAMBDAS, N_REPLICATES, Attempt, Search, descend
+from sketch_pe.evaluation.tuning.search import LAMBDAS, N_REPLICATES, Candidate, Search, descend
 from sketch_pe.evaluation.tuning.table import RunRows
 from sketch_pe.features.defaults import MAX_TABLE_STATES
 from sketch_pe.features.landmarks import Landmarks, LandmarkSample
@@ -42,14 +41,16 @@ CENTRES = {4: 640, 16: 768, 64: 1024, np.inf: 1280}
 STEPS_A_CENTRE, FEWEST_CENTRES, EVERY_STATE = 12, 64, 1.6
 
 
-def fit_features(space: Space, states: Any, search: Search, budget: float, seed: int) -> Attempt:
+def fit_features(
+    space: Space, states: Batch, search: Search, budget: float, seed: int
+) -> Candidate:
     """The features cover `states`, of which the search may have only the latest."""
     if table := _state_table(space, states, budget):
         return _best_table(table, search)
     return _best_landmarks(LandmarkSample(space, states, seed), search, budget)
 
 
-def _state_table(space: Space, seen: Any, budget: float) -> StateTable | None:
+def _state_table(space: Space, seen: Batch, budget: float) -> StateTable | None:
     size, most = n_states(space), min(MAX_TABLE_STATES, int((budget / 40) ** 0.5))
     if size <= most:
         return StateTable(space, np.arange(int(size)), CONSTANT)
@@ -63,7 +64,7 @@ def _state_table(space: Space, seen: Any, budget: float) -> StateTable | None:
     return StateTable(space, np.sort(states[np.argsort(-visits, kind="stable")[:most]]), CONSTANT)
 
 
-def _best_table(features: StateTable, search: Search) -> Attempt:
+def _best_table(features: StateTable, search: Search) -> Candidate:
     table = RunRows(features.encode, search.run.observations, 4096)
     table.hold()
     is_small = len(table.visited()) <= MOST_DENSE_STATES
@@ -79,7 +80,7 @@ def _best_table(features: StateTable, search: Search) -> Attempt:
     return best if search.gain(usual, best) > EVIDENCE else usual
 
 
-def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> Attempt:
+def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> Candidate:
     run = search.run
     most = next(n for limit, n in CENTRES.items() if sample.even_metric.shape[1] <= limit)
     fitting = min(budget / (8 * len(run.observations)), (budget / 200) ** 0.5)
@@ -91,7 +92,9 @@ def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> At
         # A metric that suits a few centres would only merge states that these can tell apart.
         most, rounds = sample.n_distinct, 0
 
-    def attempt(centres: int, metric: Matrix | None, scale: float, like: Attempt | None) -> Attempt:
+    def attempt(
+        centres: int, metric: Matrix | None, scale: float, like: Candidate | None
+    ) -> Candidate:
         features = sample.features(centres, metric, scale, CONSTANT)
         table = RunRows(features.encode_roughly, run.observations, 1024)
         table.hold()
@@ -112,7 +115,7 @@ def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> At
             break
         best, metric = latest, bent
     best = search.best_lambda(best)
-    scaled: Callable[[float], Attempt] = partial(attempt, few, metric, like=best)
+    scaled: Callable[[float], Candidate] = partial(attempt, few, metric, like=best)
     best = descend(lambda index: scaled(LENGTH_SCALES[index]), scale_at, len(LENGTH_SCALES), best)
     assert best.length_scale is not None
     return attempt(most, metric, best.length_scale, best) if most > few else best

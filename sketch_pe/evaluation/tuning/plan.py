@@ -1,17 +1,19 @@
 """Which learner suits a problem's size and the memory at hand, and how to try its settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketch_pe.core.arrays import Indices, Matrix
+from sketch_pe.agents import make_agent
+from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.checks import DivergenceError
 from sketch_pe.core.rows import SparseRows, public_rows
 from sketch_pe.evaluation.tuning.arnoldi import Arnoldi
 from sketch_pe.evaluation.tuning.factoring import Factoring, strong_directions
 from sketch_pe.evaluation.tuning.folds import Folds
-from sketch_pe.evaluation.tuning.stepping import SteppedPath
 from sketch_pe.evaluation.tuning.table import RunRows
 
 # ξ‖x‖² and α‖x‖² or η‖x‖². A search starts from the middle of its grid.
@@ -111,6 +113,33 @@ def plan(table: RunRows, source: Indices, needs: Needs, budget: float, seed: int
     return Plan(agent, option, sizes, table, path)
 
 
-def rounded(grid: Any) -> list[float]:
+class SteppedPath:
+    """A learner that steps its weights, run without each fold. One run follows every step size.
+
+    `step_sizes` must rise: a run is given up once the first of them has diverged.
+    """
+
+    def __init__(
+        self, folds: Folds, lambda_: float, agent: str, step_sizes: Sequence[float], seed: int
+    ) -> None:
+        self._step_sizes, d = list(step_sizes), folds.table.n_features
+        signals = folds.data.reward.shape[1:]
+        self._weights = np.full((len(step_sizes), len(folds), d, *signals), np.nan)
+        # A learner follows several step sizes or several signals, but not both.
+        for held_out, *signal in np.ndindex(len(folds), *signals):
+            learner = make_agent(agent, d, lambda_=lambda_, seed=seed)
+            learner.branch(step_sizes)
+            with suppress(DivergenceError):
+                for fold in (fold for fold in range(len(folds)) if fold != held_out):
+                    for chunk in folds.chunks(fold):
+                        learner.learn(chunk._replace(reward=chunk.reward[:, *signal].copy()))
+                self._weights[:, held_out, :, *signal] = learner.branch_weights().T
+
+    def __call__(self, step_size: float) -> Matrix:
+        """A row of weights for each fold, NaN where it diverged."""
+        return np.asarray(self._weights[self._step_sizes.index(step_size)])
+
+
+def rounded(grid: Vector) -> list[float]:
     """So that a setting, as it is printed, is the setting that was used."""
     return [float(f"{value:.3g}") for value in grid]

@@ -22,7 +22,7 @@ FIT_SHARE = 0.12
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Candidate:
     """A setting, as indices into LAMBDAS and the plan's grid, with its held-out error.
 
     Where there are too few steps to hold any out, it has no `folds` or `path`, and no finite error.
@@ -50,16 +50,18 @@ class Attempt:
         return weights
 
 
-def descend(attempt_at: Callable[[int], Attempt], start: int, size: int, first: Attempt) -> Attempt:
-    """A local minimum among `size` indices, where `first` is the attempt at `start`."""
+def descend(
+    candidate_at: Callable[[int], Candidate], start: int, size: int, first: Candidate
+) -> Candidate:
+    """A local minimum among `size` indices, where `first` is the candidate at `start`."""
     best, at = first, start
     for step in (-1, 1):
         while 0 <= at + step < size:
-            attempt = attempt_at(at + step)
+            candidate = candidate_at(at + step)
             # No error is known where a solve failed or a run diverged, and lower is safer.
-            if not (attempt.error < best.error or (best.error == math.inf and step < 0)):
+            if not (candidate.error < best.error or (best.error == math.inf and step < 0)):
                 break
-            best, at = attempt, at + step
+            best, at = candidate, at + step
         if at != start:
             break
     return best
@@ -80,50 +82,50 @@ class Search:
         lambda_at: int,
         option_at: int,
         n_folds: int | None = None,
-    ) -> Attempt:
-        attempt = Attempt(features, plan, lambda_at, option_at)
+    ) -> Candidate:
+        candidate = Candidate(features, plan, lambda_at, option_at)
         if self.run.steps < LEAST_STEPS:
-            return attempt
+            return candidate
         folds = Folds(self.run, plan.table, self.gamma, n_folds or N_FOLDS)
-        attempt = replace(attempt, folds=folds, path=plan.path(folds, LAMBDAS[lambda_at]))
+        candidate = replace(candidate, folds=folds, path=plan.path(folds, LAMBDAS[lambda_at]))
         if self._advance:
             self._advance(FIT_SHARE * self._left)
         self._left *= 1 - FIT_SHARE
-        return self.moved(attempt, option_at)
+        return self.moved(candidate, option_at)
 
-    def moved(self, attempt: Attempt, option_at: int) -> Attempt:
+    def moved(self, candidate: Candidate, option_at: int) -> Candidate:
         """The same but for the plan's option, which is cheap to change."""
-        if attempt.folds is None or attempt.path is None:
-            return attempt
-        errors = attempt.folds.held_out_error(attempt.path(attempt.plan.grid[option_at]))
+        if candidate.folds is None or candidate.path is None:
+            return candidate
+        errors = candidate.folds.held_out_error(candidate.path(candidate.plan.grid[option_at]))
         error = math.hypot(*np.ravel(errors)) / math.sqrt(errors.size)
-        return replace(attempt, option_at=option_at, error=error, errors=errors)
+        return replace(candidate, option_at=option_at, error=error, errors=errors)
 
     def best_option(
         self,
         features: Features,
         plan: Plan,
-        like: Attempt | None = None,
+        like: Candidate | None = None,
         n_folds: int | None = None,
-    ) -> Attempt:
+    ) -> Candidate:
         """At the λ of `like`, and starting from its option."""
         start = (like.lambda_at, like.option_at) if like else (FIRST_LAMBDA, len(plan.grid) // 2)
         first = self.at(features, plan, *start, n_folds)
         return descend(lambda index: self.moved(first, index), start[1], len(plan.grid), first)
 
-    def best_lambda(self, first: Attempt) -> Attempt:
+    def best_lambda(self, first: Candidate) -> Candidate:
         if first.folds is None:
             return first
         latest = first
 
-        def attempt_at(index: int) -> Attempt:
+        def candidate_at(index: int) -> Candidate:
             nonlocal latest
             latest = self.best_option(first.features, first.plan, replace(latest, lambda_at=index))
             return replace(latest, length_scale=first.length_scale)
 
-        return descend(attempt_at, first.lambda_at, len(LAMBDAS), first)
+        return descend(candidate_at, first.lambda_at, len(LAMBDAS), first)
 
-    def gain(self, worse: Attempt, better: Attempt) -> float:
+    def gain(self, worse: Candidate, better: Candidate) -> float:
         """The log-likelihood ratio, were there one return for each horizon's worth of steps."""
         if not 0 < better.error < worse.error:
             return math.inf if better.error < worse.error else 0.0

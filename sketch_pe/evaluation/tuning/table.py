@@ -11,13 +11,14 @@ from sketch_pe.core.experience import picked
 from sketch_pe.core.numerics.products import multiply
 from sketch_pe.core.numerics.simd import pad
 from sketch_pe.core.rows import Rows, SparseRows, dense_rows, public_rows, visited_columns
+from sketch_pe.core.spaces import Batch
 
 
 def pieces(start: int, stop: int, size: int) -> Iterator[slice]:
     return (slice(at, min(at + size, stop)) for at in range(start, stop, size))
 
 
-def mean_row(encode: Callable[[Any], Rows], observations: Any, block: int) -> Vector:
+def mean_row(encode: Callable[[Batch], Rows], observations: Batch, block: int) -> Vector:
     parts = pieces(0, len(observations), block)
     total: Any = sum(public_rows(encode(observations[part])).sum(axis=0) for part in parts)
     return np.asarray(total / len(observations))
@@ -26,8 +27,8 @@ def mean_row(encode: Callable[[Any], Rows], observations: Any, block: int) -> Ve
 class RunRows:
     """One row for each observation, indexed as `Rows` are, and best read `block` rows at a time."""
 
-    def __init__(self, encode: Callable[[Any], Any], observations: Any, block: int) -> None:
-        self.encode: Callable[[Any], Rows] = encode
+    def __init__(self, encode: Callable[[Batch], Any], observations: Batch, block: int) -> None:
+        self.encode: Callable[[Batch], Rows] = encode
         self._observations, self.block = observations, block
         self._held: Rows | None = None
 
@@ -80,7 +81,7 @@ class RunRows:
         """The rows times `basis`."""
         padded, k = pad(basis), basis.shape[1]
 
-        def encode(observations: Any) -> Rows:
+        def encode(observations: Batch) -> Rows:
             rows = self.encode(observations)
             product = multiply(rows, padded) if isinstance(rows, SparseRows) else rows @ padded
             return np.ascontiguousarray(product[:, :k])

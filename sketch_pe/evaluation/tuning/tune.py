@@ -17,7 +17,7 @@ from sketch_pe.evaluation.tuning.fitting import fit_features
 from sketch_pe.evaluation.tuning.folds import probes
 from sketch_pe.evaluation.tuning.plan import Needs, plan
 from sketch_pe.evaluation.tuning.result import Choice, Evidence, TunedFit
-from sketch_pe.evaluation.tuning.search import LAMBDAS, N_REPLICATES, Attempt, Search
+from sketch_pe.evaluation.tuning.search import LAMBDAS, N_REPLICATES, Candidate, Search
 from sketch_pe.evaluation.tuning.table import RunRows
 
 # A table this small is solved so fast that it can have twice the replicates.
@@ -72,7 +72,7 @@ def tune(
 
 def _best_for_given_features(
     request: Request, run: Experience, search: Search, needs: Needs
-) -> Attempt:
+) -> Candidate:
     features = request.feature_map(run.origins() if request.needs_sample else None)
     # Matrix products want more rows at a time than streaming does.
     block = max(features.block_rows, min(2**20 // features.n_features, 1024))
@@ -81,9 +81,9 @@ def _best_for_given_features(
     return search.best_lambda(search.best_option(features, planned))
 
 
-def _for_every_signal(search: Search, best: Attempt, budget: float) -> Attempt:
+def _for_every_signal(search: Search, best: Candidate, budget: float) -> Candidate:
     """The setting that suited the probes, tried on the signals themselves if that is affordable."""
-    untried = Attempt(best.features, best.plan, best.lambda_at, best.option_at)
+    untried = Candidate(best.features, best.plan, best.lambda_at, best.option_at)
     if best.folds is not None and best.plan.option == "xi":
         n_folds = _n_replicates(best)
         entries = n_folds * best.features.n_features * search.run.n_signals
@@ -92,12 +92,12 @@ def _for_every_signal(search: Search, best: Attempt, budget: float) -> Attempt:
     return replace(untried, length_scale=best.length_scale)
 
 
-def _n_replicates(best: Attempt) -> int:
+def _n_replicates(best: Candidate) -> int:
     is_tiny = best.plan.exact and len(best.plan.table.visited()) <= TINY_TABLE
     return N_REPLICATES * (2 if is_tiny else 1)
 
 
-def _replicates(search: Search, best: Attempt) -> Matrix | None:
+def _replicates(search: Search, best: Candidate) -> Matrix | None:
     """None for a learner that steps its weights: they lag, and a jackknife cannot see that."""
     chosen = best.plan
     if best.folds is None or chosen.option != "xi":

@@ -230,8 +230,8 @@ def test_a_version_1_file_gives_the_interval_that_its_arrays_define():
     assert_array_equal(result.predict(STATES), result.agent.weights)
     with np.load(FIXTURE) as file:
         values = file["state.evidence.replicates"][:, 0]
-    reach = 2.364624 * np.sqrt(7 / 8 * np.sum((values - values.mean()) ** 2))
-    assert_allclose(result.interval, values.mean() + np.array([-reach, reach]), rtol=1e-5)
+    half_width = 2.364624 * np.sqrt(7 / 8 * np.sum((values - values.mean()) ** 2))
+    assert_allclose(result.interval, values.mean() + np.array([-half_width, half_width]), rtol=1e-5)
     assert result.interval[0] < exact[0] < result.interval[1]
 
 

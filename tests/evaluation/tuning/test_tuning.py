@@ -12,8 +12,8 @@ from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.tuning.arnoldi import Arnoldi
 from sketch_pe.evaluation.tuning.factoring import Factoring, strong_directions
 from sketch_pe.evaluation.tuning.folds import Folds
-from sketch_pe.evaluation.tuning.search import Attempt, descend
-from sketch_pe.evaluation.tuning.stepping import SteppedPath
+from sketch_pe.evaluation.tuning.plan import SteppedPath
+from sketch_pe.evaluation.tuning.search import Candidate, descend
 from sketch_pe.evaluation.tuning.table import RunRows
 from sketch_pe.sources.collect import collect
 from tests.support import textbook
@@ -101,5 +101,5 @@ def test_strong_directions_span_rows_of_low_rank(d):
     ],
 )
 def test_descent_finds_the_minimum_and_leaves_failed_settings_downwards(errors, best):
-    trials = [Attempt(None, None, 0, index, error=error) for index, error in enumerate(errors)]
+    trials = [Candidate(None, None, 0, index, error=error) for index, error in enumerate(errors)]
     assert descend(trials.__getitem__, 2, 5, trials[2]).option_at == best
