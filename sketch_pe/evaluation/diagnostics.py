@@ -184,9 +184,13 @@ def by_returns(began: Starts) -> Interval | None:
     # V need not be off by as much where returns were cut as where they began.
     slack = abs(began.gap.value) * (1 - began.leverage) / 2
     low, high = low - slack, high + slack
-    # The neighbours' returns are many, but are believed only if the starts' own bear them out.
-    if began.nearby and low < began.nearby.value < high:
-        low, high = min((low, high), began.nearby.interval(), key=lambda ends: ends[1] - ends[0])
+    if began.nearby:
+        # The neighbours' returns are many, but stand alone only if the starts' own bear them out.
+        near = began.nearby.interval()
+        if not low < began.nearby.value < high:
+            low, high = hull(low, high, *near)
+        elif near[1] - near[0] < high - low:
+            low, high = near
     return hull(began.learned.value, low, high)
 
 
