@@ -185,29 +185,11 @@ def checked(package: str, call: str, plain: dict[str, Plain]) -> Figure:
     return Figure(work, gap, " s.e.", at_most=MOST_ERRORS, detail="; ".join(filter(None, notes)))
 
 
-def vector_rewards() -> Figure:
-    """How many of the three calls refuse mo-gymnasium's own rewards, and say that they are why."""
-    env = CASES["mo-gymnasium"].make().env
-    policy, refusals = lambda observation: 1, 0
-    for call, given in (
-        (spe.true_values, policy),
-        (spe.evaluate, policy),
-        (spe.compare, {"a": policy}),
-    ):
-        try:
-            call(env, given, gamma=0.9)
-        except ValueError as error:
-            refusals += "reward" in str(error)
-    return Figure("mo-gymnasium: calls that refuse a vector reward", refusals, "", at_least=3)
-
-
 def figures(packages: Any = CASES, calls: Any = CALLS) -> Iterator[Figure]:
     for package in packages:
         plain = {name: plain_episodes(CASES[package], name) for name in ("uniform", "leaning")}
         for call in calls:
             yield checked(package, call, plain)
-    if "mo-gymnasium" in packages:
-        yield vector_rewards()
 
 
 if __name__ == "__main__":

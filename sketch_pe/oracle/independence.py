@@ -8,7 +8,7 @@ import numpy as np
 
 from sketch_pe.core.seeds import EnvSeed
 from sketch_pe.oracle.restoring import Restorer
-from sketch_pe.oracle.simulation import Episode, Moment, new_seed, recorded, same
+from sketch_pe.oracle.simulation import EpisodeRecord, Moment, new_seed, recorded, same
 
 # A reset counts as this many steps of the budget.
 RESET_COST = 4
@@ -50,7 +50,7 @@ class Independence:
             past, other, seed = (new_seed(self.rng) for _ in range(3))
             # The first has the same draws at its reset, and the second only a start that is alike.
             seeds = alike or (seed,)
-            episode = Episode(seed, None, isolated=True)
+            episode = EpisodeRecord(seed, None, isolated=True)
             moment = self._start(past, seeds[0], episode)
             start = recorded(moment.observation)
             left -= self._record(moment, left) + 4 * RESET_COST
@@ -79,7 +79,7 @@ class Independence:
             starts[seed] = start
         return ()
 
-    def _start(self, past: int, draws: int, episode: Episode) -> Moment:
+    def _start(self, past: int, draws: int, episode: EpisodeRecord) -> Moment:
         """Reset with the seed `past`, and then with none, once all that was found is reseeded."""
         own = self.restorer.own
         own.sources = own.reset_sources
@@ -87,7 +87,7 @@ class Independence:
         own.find_sources()
         return Moment(episode, 0, own.restart(draws, None))
 
-    def _repeats(self, past: int, draws: int, episode: Episode, start: object) -> bool:
+    def _repeats(self, past: int, draws: int, episode: EpisodeRecord, start: object) -> bool:
         moment = self._start(past, draws, episode)
         return same(recorded(moment.observation), start) and self.restorer.own.repeats(moment)
 

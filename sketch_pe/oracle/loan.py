@@ -18,9 +18,9 @@ from sketch_pe.envs import wrappers_of
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.checkpoint import Checkpoint, is_whole, size_of
 from sketch_pe.oracle.recorders import recorders_bypassed
-from sketch_pe.oracle.restoring import Pair, can_copy, own_copy
+from sketch_pe.oracle.restoring import Pair, own_copy
 from sketch_pe.oracle.sharing import SharedParts, either
-from sketch_pe.oracle.simulation import Common, Episode, Simulation, View, limits_of, new_seed
+from sketch_pe.oracle.simulation import Common, EpisodeRecord, Simulation, View, limits_of, new_seed
 from sketch_pe.oracle.simulators import emulator_replaced
 from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.base import Actor
@@ -50,7 +50,7 @@ class Loan:
 
         own.reset_sources = own.find_sources()
         # What belongs to a simulator or a connection must not be wound back without it.
-        self._whole = Checkpoint(own.layers, is_left_out) if can_copy(own) else None
+        self._whole = Checkpoint(own.layers, is_left_out) if own.can_copy() else None
         around = (own.layers, own.sources.generators, own.sources.spaces)
         self._around = Checkpoint(around, either(is_left_out, lambda part: part is core))
         self._generator = getattr(core, SPACE_GENERATOR)
@@ -62,7 +62,7 @@ class Loan:
     def warm_up(self, rng: np.random.Generator) -> None:
         """Take a few steps, to bring out the env's tables and generators, and a policy's memory."""
         own = self.own
-        episodes = (Episode(new_seed(rng), None, isolated=False) for _ in itertools.count())
+        episodes = (EpisodeRecord(new_seed(rng), None, isolated=False) for _ in itertools.count())
         moments = itertools.chain.from_iterable(own.record(own.reset(each)) for each in episodes)
         view = own.common.view or copy.deepcopy
         seen = [view(each.observation) for each in itertools.islice(moments, WARM_UP_STEPS)]
@@ -72,7 +72,7 @@ class Loan:
 
     def put_back(self) -> bool:
         """Return whether that took in the unwrapped env."""
-        if self._whole and can_copy(self.own):
+        if self._whole and self.own.can_copy():
             self._whole.put_back()
             return True
         self._around.put_back()

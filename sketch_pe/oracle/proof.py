@@ -16,12 +16,12 @@ from sketch_pe.oracle.simulation import Outcome, Unfit, is_restart, matches_reco
 
 # A snapshot, and restoring it, count as this many steps of the budget.
 SNAPSHOT_COST = 8
-# What a reset draws may tell only when the episode ends, or at a rare reward. Such stretches are
+# What a reset draws may tell only when the episode ends, or at a rare reward. Such segments are
 # tried after at least this many resets, so that no run of lucky draws can hide it.
 FEWEST_RESETS = 12
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """The recorded steps from a snapshot to the age `stop`."""
 
     snapshot: Snapshot
@@ -58,15 +58,15 @@ class Proof:
         room: float,
     ) -> None:
         self._restorer, self._rng, self.was_cut = restorer, rng, False
-        # Short stretches cover every step. A long one shows a fault that takes time to tell.
-        self._short: list[Stretch] = []
-        self._long: list[Stretch] = []
+        # Short segments cover every step. A long one shows a fault that takes time to tell.
+        self._short: list[Segment] = []
+        self._long: list[Segment] = []
         while budget > 0:
             snapshots = self._record(longest, from_starts or restorer.replays, room)
             length = len(snapshots[0].moment.episode.outcomes)
             stops = [*(each.moment.age for each in snapshots[1:]), length]
-            self._short += map(Stretch, snapshots, stops)
-            self._long += [Stretch(each, length) for each in snapshots[1:-1][:1]]
+            self._short += map(Segment, snapshots, stops)
+            self._long += [Segment(each, length) for each in snapshots[1:-1][:1]]
             budget -= length + SNAPSHOT_COST * len(snapshots)
 
     def _record(self, longest: int, only_start: bool, room: float) -> list[Snapshot]:
@@ -87,7 +87,7 @@ class Proof:
         return snapshots
 
     def check(self, *, abreast: bool) -> None:
-        """Raise `Unfit` unless every stretch repeats, with two at a time if rollouts go abreast."""
+        """Raise `Unfit` unless every segment repeats, with two at a time if rollouts go abreast."""
         chooses = self._restorer.checks_policy
         short = itertools.chain(
             self._follow(reversed(self._short), 0, chooses=chooses, after_reset=True),
@@ -102,8 +102,8 @@ class Proof:
         for _ in steps:
             pass
 
-    def _eventful(self) -> list[Stretch]:
-        """The stretches to try again. A replay starts with its own reset, and needs none."""
+    def _eventful(self) -> list[Segment]:
+        """The segments to try again. A replay starts with its own reset, and needs none."""
         if self._restorer.replays:
             return []
         paid = [np.array([step.reward for step in each.outcomes]) for each in self._short]
@@ -122,7 +122,7 @@ class Proof:
 
     def _follow(
         self,
-        stretches: Iterable[Stretch],
+        segments: Iterable[Segment],
         slot: int,
         *,
         chooses: bool = False,
@@ -130,14 +130,14 @@ class Proof:
     ) -> Iterator[None]:
         """Yields between each step and its check, for another copy to take its turn."""
         restorer = self._restorer
-        for stretch in stretches:
+        for segment in segments:
             if after_reset:
                 restorer.begin(new_seed(self._rng))
-            moment = restorer.restore(stretch.snapshot, slot)
+            moment = restorer.restore(segment.snapshot, slot)
             simulation = restorer.slots[slot]
             simulation.lift_limits()
-            outcomes = simulation.follow(moment, stretch.stop, chooses=chooses)
-            for record in stretch.outcomes:
+            outcomes = simulation.follow(moment, segment.stop, chooses=chooses)
+            for record in segment.outcomes:
                 try:
                     outcome = next(outcomes)
                 except Unfit:

@@ -9,7 +9,7 @@ import numpy as np
 from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.seeds import derive_seed, generator
 from sketch_pe.core.types import Action, Observation
-from sketch_pe.oracle.simulation import Episode, Moment, Simulation, new_seed
+from sketch_pe.oracle.simulation import EpisodeRecord, Moment, Simulation, new_seed
 from sketch_pe.sources.rollout import rollout
 
 # States are picked from a run this many times as long as their number.
@@ -62,7 +62,7 @@ class StateSelection(NamedTuple):
             yield moment
 
 
-def _recording(own: Simulation, episode: Episode) -> Callable[[Observation], Action]:
+def _recording(own: Simulation, episode: EpisodeRecord) -> Callable[[Observation], Action]:
     def act(observation: Observation) -> Action:
         action = own.act(observation)
         own.isolate(episode, len(episode.actions))

@@ -10,7 +10,15 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from sketch_pe.core.pickling import CannotCopy, PartTest, Pickled, checksum, is_generator, parts_of
+from sketch_pe.core.pickling import (
+    CannotCopy,
+    PartTest,
+    Pickled,
+    Reduction,
+    checksum,
+    is_generator,
+    parts_of,
+)
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.checkpoint import is_mutable, is_whole, slot_values
 from sketch_pe.oracle.simulators import setter_of
@@ -42,6 +50,13 @@ def is_output(part: object) -> bool:
 def _is_display(kind: type) -> bool:
     known = (getattr(sys.modules.get(module), name, ()) for module, name in DISPLAYS)
     return any(issubclass(kind, each) for each in known)
+
+
+def refuse_files(part: object) -> Reduction:
+    """For `Pickled`. A file that is read has a position, which could not be put back."""
+    if isinstance(part, io.TextIOWrapper):
+        raise CannotCopy(f"it reads {part!r}")
+    return NotImplemented
 
 
 class SharedParts:

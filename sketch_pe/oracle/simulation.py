@@ -10,13 +10,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from sketch_pe.core.pickling import CannotCopy, Pickled
 from sketch_pe.core.private_names import MAX_EPISODE_STEPS, max_episode_steps
 from sketch_pe.core.seeds import EnvSeed, seeded
 from sketch_pe.core.types import Action, Observation
 from sketch_pe.envs.base import Env
-from sketch_pe.oracle.checkpoint import Checkpoint
+from sketch_pe.oracle.checkpoint import Checkpoint, is_whole, slot_values
 from sketch_pe.oracle.randomness import RandomSources
-from sketch_pe.oracle.sharing import SharedParts
+from sketch_pe.oracle.sharing import SharedParts, either, refuse_files
 from sketch_pe.oracle.simulators import forget_past
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.rollout import Reward, replay
@@ -35,6 +36,10 @@ class Unfit(ValueError):
 
 class PolicyDiffers(Unfit):
     """The env went on as it had before, but the policy did not."""
+
+
+class ReadsOriginal(PolicyDiffers):
+    """Something looked at the user's env while the rollouts ran in copies."""
 
 
 class Outcome(NamedTuple):
@@ -56,7 +61,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(eq=False)
-class Episode:
+class EpisodeRecord:
     """How an episode began, and what has been recorded of it.
 
     In an `isolated` one, every generator is reseeded before each choice and each step. That is
@@ -74,7 +79,7 @@ class Episode:
 
 
 class Moment(NamedTuple):
-    episode: Episode
+    episode: EpisodeRecord
     age: int
     observation: Observation
 
@@ -120,11 +125,21 @@ class Simulation:
         self._has_moved = False
         return self.sources
 
+    def can_copy(self) -> bool:
+        """Whether all of the unwrapped env can be pickled."""
+        core = self.layers[-1]
+        shared = either(self.common.shared, lambda part: part is core or is_whole(part))
+        try:
+            Pickled((vars(core), slot_values(core)), shared, refuse_files)
+        except CannotCopy:
+            return False
+        return True
+
     def reseed(self, seed: int) -> None:
         self.common.streams.reseed(seed % 2**32)
         self.sources.reseed(seed)
 
-    def reset(self, episode: Episode) -> Moment:
+    def reset(self, episode: EpisodeRecord) -> Moment:
         """It reseeds the same generators every time, so that the same episode can begin again."""
         self.sources = self.reset_sources
         observation = self.restart(episode.seed, EnvSeed(episode.seed), episode.options)
@@ -158,7 +173,7 @@ class Simulation:
         act = playing.act_one
         self.act = (lambda observation: act(view(observation))) if view else act
 
-    def isolate(self, episode: Episode, age: int) -> None:
+    def isolate(self, episode: EpisodeRecord, age: int) -> None:
         """Call this just before a step."""
         if episode.isolated:
             self.reseed(episode.seed + 2 * age + 2)

@@ -115,12 +115,12 @@ def emulator_replaced(core: Any) -> Iterator[None]:
         return
     held_once = SimpleNamespace(ale=object())
     is_held_elsewhere = sys.getrefcount(core.ale) > sys.getrefcount(held_once.ale)
-    own, stickiness = core.ale, core.ale.getFloat(STICKINESS)
+    own, stickiness, attributes = core.ale, core.ale.getFloat(STICKINESS), dict(vars(core))
 
     def loaded(emulator: Any, stickiness: float) -> Any:
         emulator.setFloat(STICKINESS, stickiness)
         loader = object.__new__(type(core))
-        vars(loader).update(vars(core), ale=emulator)
+        vars(loader).update(attributes, ale=emulator)
         loader.load_game()
         return emulator
 

@@ -15,25 +15,24 @@ from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import as_batch
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.checkpoint import Checkpoint
+from sketch_pe.oracle.copying import Copying
 from sketch_pe.oracle.independence import Hidden, Independence
 from sketch_pe.oracle.limits import liftable_limits
 from sketch_pe.oracle.loan import Loan
 from sketch_pe.oracle.proof import Proof
 from sketch_pe.oracle.randomness import RandomSources
 from sketch_pe.oracle.restoring import (
-    Copying,
     Pair,
     Replaying,
     Restorer,
-    Setting,
     Snapshot,
     UsersPair,
-    can_copy,
+    WritingBack,
 )
 from sketch_pe.oracle.rollouts import RolloutSettings
 from sketch_pe.oracle.selection import THINNING, StateSelection
 from sketch_pe.oracle.sharing import PolicyParts
-from sketch_pe.oracle.simulation import Episode, Moment, PolicyDiffers, Unfit
+from sketch_pe.oracle.simulation import EpisodeRecord, Moment, PolicyDiffers, ReadsOriginal, Unfit
 from sketch_pe.oracle.simulators import is_well_known
 from sketch_pe.oracle.stepping import MAX_ABREAST, STEP_BUDGET, RolloutRunner
 from sketch_pe.oracle.tabular import checked_model
@@ -87,6 +86,8 @@ class SteppedOracle:
                     return self._attempt(partial(way, isolated=isolated))
                 except Unfit as failure:
                     self._failures.append(failure)
+                    if isinstance(failure, ReadsOriginal):
+                        break
         raise self._refusal()
 
     def _find_policy_parts(self) -> None:
@@ -107,8 +108,8 @@ class SteppedOracle:
             yield Copying
         # A policy that cannot be shown to act alike in a copy must act in the env itself.
         by_policy = memory or any(isinstance(each, PolicyDiffers) for each in self._failures[-1:])
-        if (is_known or by_policy) and can_copy(own):
-            yield partial(Setting, keeps_memory=memory)
+        if (is_known or by_policy) and own.can_copy():
+            yield partial(WritingBack, keeps_memory=memory)
         self.loan.needs_reset = True
         yield partial(Replaying, keeps_memory=memory)
 
@@ -177,7 +178,8 @@ class SteppedOracle:
             abreast = max(1, int(min(wanted, room / snapshots[-1].n_bytes)))
         runner = RolloutRunner(restorer, snapshots, settings, abreast, self.env.observation_space)
         try:
-            summary = runner.summary(self.n_rollouts)
+            with restorer.rolling_out():
+                summary = runner.summary(self.n_rollouts)
         except Exception:
             proof.check_again()  # If that fails, the error may be the oracle's doing.
             raise
@@ -211,7 +213,7 @@ class SteppedOracle:
         if model is None:
             return None
         moments = self.selection.moments(
-            own, lambda seed, options: own.reset(Episode(seed, options, False)), settings.seed
+            own, lambda seed, options: own.reset(EpisodeRecord(seed, options, False)), settings.seed
         )
         observations, ages = self._states(list(moments))
         left = settings.steps_left(ages, min(own.common.limits.values(), default=None))

@@ -14,7 +14,7 @@ from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.envs.base import Env
 from sketch_pe.envs.chain_walk import ChainWalk
 from sketch_pe.oracle.recorders import is_passive
-from sketch_pe.oracle.simulation import Episode, Simulation, View, new_seed
+from sketch_pe.oracle.simulation import EpisodeRecord, Simulation, View, new_seed
 from sketch_pe.sources.env_kinds import is_instance
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.recorder import as_reward
@@ -147,7 +147,7 @@ def _real_steps(
 ) -> Counter[RowKey] | None:
     """How often each row came about. None if the env cut an episode short, or the policy erred."""
     core, limit = own.layers[-1], min(own.common.limits.values(), default=CHECKED_STEPS)
-    state: Any = own.reset(Episode(new_seed(rng), None, isolated=False)).observation
+    state: Any = own.reset(EpisodeRecord(new_seed(rng), None, isolated=False)).observation
     own.start_policy(new_seed(rng))
     counts: Counter[RowKey] = Counter()
     is_right: dict[int, bool] = {}
@@ -216,7 +216,7 @@ def _agrees(model: Tabular, counts: Counter[RowKey]) -> bool:
 def _each_pair_agrees(model: Tabular, own: Simulation) -> bool:
     """Try what the policy seldom reaches, where the state is `s`, as toy-text envs have it."""
     core: Any = own.layers[-1]
-    start = own.reset(Episode(0, None, isolated=False)).observation
+    start = own.reset(EpisodeRecord(0, None, isolated=False)).observation
     rows, chosen = model.rows, model.probability > 0
     if getattr(core, "s", None) != start:
         return True

@@ -114,6 +114,27 @@ def test_a_policy_that_reads_a_global_env_and_draws_from_a_global_generator():
     assert_agree(truth, (6 - truth.observations) / 2)
 
 
+class SeldomMasked(Masked):
+    """Two steps. Action 0 is the legal one at all but one step in 200."""
+
+    def deal(self):
+        self.board.legal = int(self.np_random.random() < 0.005)
+        return self.t
+
+    def reset(self, **options):
+        super().reset(**options)
+        self.t = 4
+        return 4, {}
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_look_at_a_global_env_that_seldom_matters(batched):
+    policy = through_a_global(env := SeldomMasked())
+    options = SMALL | {"n_rollouts": 250}
+    truth = spe.true_values(env, Batched(policy) if batched else policy, **options)
+    assert_array_equal(truth.values, 6 - truth.observations)
+
+
 def sum_to_six(positions):
     return [sum(range(each + 1, 7)) for each in positions]
 
