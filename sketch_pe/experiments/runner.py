@@ -1,6 +1,7 @@
 """`sweep`: the stages of a study, each of which computes only what the store lacks."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
@@ -122,6 +123,9 @@ class Stages:
         missing = store.missing(study.truths())
         self._finish("true values", len(missing), (partial(compute_truth, t) for t in missing))
         self._truths = {digest(truth): store.read(truth) for truth in study.truths()}
+        for record in self._truths.values():
+            if "problem" in record:
+                warnings.warn(record["problem"], RuntimeWarning, stacklevel=4)
 
     def run(self, stage: str, groups: Callable[[], Iterable[list[Task]]]) -> None:
         """Each group is the tasks of one run of one setup. They are never all held."""

@@ -146,6 +146,19 @@ def test_noisy_true_values_are_pointed_out(n_rollouts, noted):
         assert ("Raise n_rollouts" in text) == noted
 
 
+def test_the_oracles_problem_is_told_again_when_a_sweep_resumes():
+    class Brief(Coin):
+        def step(self, action):
+            return *super().step(action)[:3], True, {}
+
+    study = BOYAN | {"env": Brief, "policy": "random", "gamma": 0.9, "n_states": 3, "n_rollouts": 2}
+    for computed in 2, 0:
+        with pytest.warns(RuntimeWarning, match="truncated"):
+            result = sweep(study)
+        assert result.computed == computed
+        assert "truncated" in (result.folder / "summary.md").read_text("utf-8")
+
+
 class Coin(gym.Env):
     """At γ = 0.5 each state is worth 2, which is an idle learner's error. Returns vary by 2.3."""
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from sketch_pe.core.report import Report
 from sketch_pe.experiments.reports.tables import Row
 from sketch_pe.experiments.studies.study import SCORES, Panel, Study
+from sketch_pe.experiments.work.store import Record
 
 # True values whose own error is above this share of an RMSE have raised it by over 15%.
 NOISY_SHARE = 0.5
 
 
-def panel_report(panel: Panel, summary: list[Row], noise: float | None) -> Report:
-    """`noise` is the standard error of the true values, where it is known."""
+def panel_report(panel: Panel, summary: list[Row], truth: Record) -> Report:
+    noise: float | None = truth["stderr"]
     score, mine = panel.setup.truth.score, [row for row in summary if row["panel"] == panel.title]
     parts = ["mean", "late", "final"] if panel.select_from else ["mean", "final"]
     columns = [f"{part.title()} {SCORES[score]}" for part in parts]
@@ -23,7 +24,7 @@ def panel_report(panel: Panel, summary: list[Row], noise: float | None) -> Repor
         + [f"{row[f'diverged_{key}']}/{row[key]}" for key in ("runs", "settings")]
         for row in mine
     ]
-    notes = []
+    notes = [f"True values: {truth['problem']}"] if "problem" in truth else []
     if panel.select_from:
         notes.append(f"Late: the mean over the last {1 - panel.select_from:.0%}, which chose them.")
     if any("/l1" in row[1] for row in rows):

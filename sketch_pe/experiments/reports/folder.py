@@ -92,10 +92,7 @@ def write_report(
     before = {path.suffix[1:] for path in outputs.earlier() if path.exists()}
     formats = [each for each in FORMATS if each in ("png", *formats, *before)]
     summary = list(tables.summary_rows(study, outcomes))
-    panels = [
-        panel_report(panel, summary, store.read(panel.setup.truth)["stderr"])
-        for panel in study.panels
-    ]
+    panels = [panel_report(panel, summary, store.read(panel.setup.truth)) for panel in study.panels]
     with staging(out) as stage:
         (folder := stage / name).mkdir()
         tables.write_rows(stage / f"{name}.csv", tables.run_rows(study, outcomes, store))

@@ -1,6 +1,7 @@
 """What learners are scored against: true values, or the projected Bellman equation."""
 
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.linalg import eigh
 
 from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.experience import picked
+from sketch_pe.core.problems import joined
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, public_rows
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.core.spaces import ARRAY_SPACES, Batch, Space, as_batch
@@ -20,7 +22,8 @@ from sketch_pe.experiments.studies.study import Truth
 from sketch_pe.experiments.studies.subjects import Subjects, opened
 from sketch_pe.experiments.work.store import Record, as_json, stamped
 from sketch_pe.features.base import Features
-from sketch_pe.oracle.routing import true_values
+from sketch_pe.oracle.routing import values_of
+from sketch_pe.sources.opening import actor_for
 
 BLOCK_ROWS = 1024
 # Directions with less than this share of the strongest one's energy are rounding.
@@ -48,19 +51,17 @@ def observations_of(record: Record, space: Space) -> Batch:
 
 def _values(truth: Truth, subjects: Subjects) -> tuple[Batch, Record]:
     env, policy, behaviour = subjects
-    common: dict[str, Any] = {"gamma": truth.gamma, "seed": truth.seed}
-    where: dict[str, Any] = {"n_states": truth.n_states}
+    values = partial(values_of, env, gamma=truth.gamma, n_states=truth.n_states, seed=truth.seed)
     if behaviour is not None and builtin(env):
         # Off-policy, errors count where the behaviour goes. Only a built-in env can start there.
-        visited = true_values(env, behaviour, n_rollouts=1, horizon=1, **common, **where)
-        where = {"states": visited.observations}
-    found = true_values(
-        env, policy, n_rollouts=truth.n_rollouts, horizon=truth.horizon, **common, **where
-    )
+        visited, _ = values(behaviour, n_rollouts=1, horizon=1)
+        values = partial(values, states=visited.observations, n_states=None)
+    actor = policy or actor_for(None, env)
+    found, problems = values(actor, n_rollouts=truth.n_rollouts, horizon=truth.horizon)
     # With one rollout there is no standard error.
     ((stderr,),) = as_json(np.sqrt(np.mean(found.stderr**2)).reshape(1, 1))
     record = {"values": found.values.tolist(), "stderr": stderr, "method": found.method}
-    return found.observations, record
+    return found.observations, record | ({"problem": joined(problems)} if problems else {})
 
 
 def _steps(truth: Truth, subjects: Subjects) -> tuple[Batch, Record]:
