@@ -1,32 +1,24 @@
 """`sketch-pe compare`."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import gymnasium as gym
 import typer
 from typer import Option
 
-from sketch_pe.cli import loading
+from sketch_pe.cli import loading, logs
 from sketch_pe.cli.output import print_json, publish
 from sketch_pe.core.outputs import staging
 from sketch_pe.core.tables import write_csv
 
 if TYPE_CHECKING:
-    from minari import MinariDataset
-
     from sketch_pe.envs.base import Env
     from sketch_pe.evaluation.comparison.results import Comparison
-    from sketch_pe.sources.logs.log import Log
     from sketch_pe.sources.policies.base import Actor
-
-Column = Annotated[str | None, Option(help="A log's column.")]
-Columns = Annotated[list[str] | None, Option(help="A log's columns, separated by commas.")]
-TABLES = (".csv", ".tsv", ".txt", ".gz", ".parquet")
 
 
 def compare(
@@ -62,14 +54,19 @@ def compare(
         Option(help="Rollouts from each start state [default: 8], or with --episodic, episodes."),
     ] = None,
     horizon: Annotated[int | None, Option(help="Steps after which to cut a rollout.")] = None,
-    observations: Columns = None,
-    actions: Columns = None,
-    rewards: Column = None,
-    terminations: Column = None,
-    truncations: Column = None,
-    next_observations: Columns = None,
-    episodes: Column = None,
-    probabilities: Column = None,
+    observations: logs.Observations = None,
+    actions: logs.Actions = None,
+    rewards: logs.Rewards = None,
+    terminations: logs.Terminations = None,
+    truncations: logs.Truncations = None,
+    next_observations: logs.NextObservations = None,
+    episodes: logs.Episodes = None,
+    probabilities: logs.Probabilities = None,
+    time: logs.Time = None,
+    categories: logs.Categories = None,
+    history: logs.History = None,
+    weights: logs.Weights = None,
+    durations: logs.Durations = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     out: Annotated[
         Path | None, Option(help="A folder for the results, the picture and the trained models.")
@@ -79,6 +76,7 @@ def compare(
 
     --policy, --model and --train name them, and can be repeated. The last two need the sb3 extra.
     In an env, a built-in one's own policy comes first, or else a uniformly random one.
+    On a table, --policy may also be the column that holds the policy's action in each row.
     """
     from sketch_pe.core.checks import count
     from sketch_pe.evaluation.comparison.run import ComparisonPlan
@@ -86,16 +84,30 @@ def compare(
     options: dict[str, Any] = {"agent": agent, "features": features, "steps": steps, "seed": seed}
     options |= {"n_states": n_states, "n_rollouts": n_rollouts, "horizon": horizon}
     options |= {"episodic": episodic, "early_stop": early_stop}
-    columns = {"observations": observations, "actions": actions, "rewards": rewards}
-    columns |= {"terminations": terminations, "truncations": truncations, "episodes": episodes}
-    columns |= {"next_observations": next_observations, "probabilities": probabilities}
-    log, make_env = _log(env_id, columns), partial(loading.open_env, env_id)
+    table: dict[str, list[str] | str | int | None] = {
+        "observations": observations,
+        "actions": actions,
+        "rewards": rewards,
+        "terminations": terminations,
+        "truncations": truncations,
+        "next_observations": next_observations,
+        "episodes": episodes,
+        "probabilities": probabilities,
+        "time": time,
+        "categories": categories,
+        "history": history,
+        "weights": weights,
+        "durations": durations,
+    }
+    log, make_env = logs.open_log(env_id, table), partial(loading.open_env, env_id)
     if log is not None and (train or not (model or policy)):
         raise ValueError("On a log, name the policies to score with --model or --policy.")
-    with make_env() if log is None else _spaces_of(log) as env:
+    with make_env() if log is None else logs.spaces_of(log) as env:
         source = env if log is None else log
         plan = ComparisonPlan(source, gamma=gamma, progress=True, make_env=make_env, **options)
-        named = loading.named_policies(env, model, vec_normalize, policy, deterministic)
+        named = loading.named_policies(
+            env, model, vec_normalize, policy, deterministic, columns=bool(observations)
+        )
         policies = _baseline(env, alone=not (named or train)) if log is None else {}
         for name, each in named.items():
             loading.add_policy(policies, name, each)
@@ -117,24 +129,6 @@ def compare(
         _write_files(out, results, summary)
     if any(each.value is None for each in results.values()):
         raise typer.Exit(1)
-
-
-def _log(name: str, columns: Mapping[str, str | list[str] | None]) -> "Log | MinariDataset | None":
-    """The log that is named, or None for an env, after which a folder may well be called."""
-    from sketch_pe.sources.logs.opening import open_log
-
-    path = Path(name).expanduser()
-    if path.suffix == ".py":
-        raise ValueError(f"Name the env in {name} too, as {name}:MyEnv-v0 or {name}:MyEnv.")
-    is_file = path.suffix.lower() in TABLES or (path.exists() and name not in gym.registry)
-    return open_log(path, **columns) if is_file or any(columns.values()) else None
-
-
-def _spaces_of(log: "Log | MinariDataset") -> "Env":
-    """An env that is never stepped, for a model's statistics to be loaded into."""
-    env: Env = gym.Env()
-    env.observation_space, env.action_space = log.observation_space, log.action_space
-    return env
 
 
 def _baseline(env: "Env", alone: bool) -> "loading.Named":

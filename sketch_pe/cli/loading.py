@@ -1,8 +1,10 @@
 """The envs and policies that a command is given by name: files, patterns and `module:name`."""
 
 import glob
+import os
 import re
 from collections.abc import Iterator
+from importlib.util import find_spec
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast
@@ -12,14 +14,14 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from sketch_pe.cli.output import note
-from sketch_pe.core.naming import named_env, named_object, search_current_folder
+from sketch_pe.core.naming import module_of, named_env, named_object, search_current_folder
 
 if TYPE_CHECKING:
     from sketch_pe.core.types import PolicyLike
     from sketch_pe.envs.base import Env
 
-# Policies by name. None is a built-in env's own.
-Named: TypeAlias = dict[str, "PolicyLike | None"]
+# Policies by name. None is a built-in env's own, and text is a table's column.
+Named: TypeAlias = dict[str, "PolicyLike | str | None"]
 
 PICKLE = "Loading runs pickle, so give only files that you trust."
 ENV_HELP = "A Gymnasium env id, module:id, or module:name for an env's class or maker."
@@ -80,20 +82,38 @@ def named_policies(
     statistics: list[str] | None,
     policies: list[str] | None,
     deterministic: bool,
+    *,
+    columns: bool = False,
 ) -> Named:
-    """Each --policy and then each --model, by name. Of `env`, only the spaces are used."""
+    """Each --policy and then each --model, by name. Of `env`, only the spaces are used.
+
+    With `columns`, a --policy that names no file and no module is a column of the table.
+    """
     loaded: Named = {}
-    for name in (each for text in policies or [] for each in _matches(text)):
-        add_policy(loaded, name, _own_policy(name))
+    for text in policies or []:
+        if columns and not _names_code_or_files(text):
+            add_policy(loaded, text, text)
+            continue
+        for name in _matches(text):
+            add_policy(loaded, name, _own_policy(name))
     for path, given in _model_files(models or [], statistics or []):
         add_policy(loaded, path, _saved_model(Path(path), given, env, deterministic))
     return loaded
 
 
-def add_policy(policies: Named, name: str, policy: "PolicyLike | None") -> None:
+def add_policy(policies: Named, name: str, policy: "PolicyLike | str | None") -> None:
     if name in policies:
         raise ValueError(f"Two policies would be called {name!r}. Leave one out, or rename a file.")
     policies[name] = policy
+
+
+def _names_code_or_files(text: str) -> bool:
+    path = Path(text).expanduser()
+    if path.suffix in (".npz", ".zip") or any(map(os.path.isfile, glob.glob(str(path)))):  # noqa: PTH207
+        return True
+    search_current_folder()
+    package = module_of(text).partition(".")[0]
+    return ":" in text and package.isidentifier() and find_spec(package) is not None
 
 
 def _matches(text: str) -> list[str]:

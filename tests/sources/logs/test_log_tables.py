@@ -9,8 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import sketch_pe as spe
 from sketch_pe.sources.logs import rows as stored
-from sketch_pe.sources.logs.opening import open_log
-from tests.support.logs import dataset_of, episode, steps_of
+from tests.support.logs import steps_of
 
 CLEAN = """run,x,v,u,reward,done
 1,0.5,-1,left,1.25,False
@@ -157,12 +156,3 @@ def test_a_bad_cell_of_a_frame_is_named(frame):
         spe.Log.from_table(frame, **NAMES)
     with pytest.raises(ValueError, match="table must be"):
         spe.Log.from_table(np.eye(2), **NAMES)
-
-
-def test_a_command_opens_a_table_or_a_dataset(frame, tmp_path, datasets_folder):
-    named = NAMES | {"observations": ["x, v"], "truncations": None}
-    assert steps_of(open_log(tmp_path / "clean.csv", **named)) == STEPS
-    with pytest.raises(ValueError, match="--observations, --rewards"):
-        open_log(tmp_path / "clean.csv", actions="u")
-    dataset_of([episode()])
-    assert open_log(datasets_folder / "made-v0").total_steps == 3
