@@ -86,8 +86,6 @@ class ChainWalk(BuiltinEnv):
         reached = np.clip(state + 2 * rightwards - 1, 0, n - 1)
         return state, action, probability, reached, self.parameters[state], np.zeros(4 * n, bool)
 
-    _outcomes = outcomes
-
     def draw(self, canvas: Canvas) -> None:
         radius = min(0.4 / (len(self.parameters) + 1), 0.05)
         for state, reward in enumerate(self.parameters):

@@ -31,10 +31,6 @@ class Flows(NamedTuple):
     reward: Vector
     continues: Vector
 
-    @property
-    def chance(self) -> Vector:
-        return self.probability
-
 
 class TablePolicy:
     """Takes action a in state s with probability `table[s, a]`."""

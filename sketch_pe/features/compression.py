@@ -7,7 +7,7 @@ Steps are held by the thousand, for the warm-up, the tuning and the checks, and 
 import functools
 import operator
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -95,7 +95,6 @@ class Compressor:
         lines = -(-size // LINE)
         self._shape = (lines + (space.shape == (lines, LINE)), LINE)
         self.code_space = Box(0, 255, self._shape, np.uint8)
-        self._frame_shape = space.shape if isinstance(space, Box) and self.images else None
 
     def __call__(self, batch: Batch) -> Bytes:
         """The codes of a checked batch. Codes are left as they are."""
@@ -114,18 +113,8 @@ class Compressor:
             thumbnails.write(np.asarray(leaf.column(batch)), rows, at)
         return codes
 
-    def is_frame(self, observation: object) -> TypeGuard[Bytes]:
-        """Whether it is the commonest kind, a lone image of bytes, which needs no more checks."""
-        if type(observation) is not np.ndarray:
-            return False
-        return observation.shape == self._frame_shape and observation.dtype.type is np.uint8
-
     def one(self, observation: object) -> Bytes:
         """The code of one observation, which is checked here."""
-        if self.is_frame(observation):
-            code = np.zeros(self._shape, np.uint8)
-            self.images[0][1].write(observation[None], code.reshape(1, -1), 0)
-            return code
         return np.asarray(self(as_batch(self.space, [observation]))[0])
 
     def numbers(self, rows: Bytes) -> Matrix:

@@ -1,15 +1,18 @@
 """Recording a single env's images and text as codes, and learning from those a step at a time."""
 
 from collections.abc import Callable
+from typing import TypeGuard
 
 import numpy as np
 
 from sketch_pe.core.rows import SparseRows
 from sketch_pe.features.compression import Compressor
 from sketch_pe.features.image_text import ImageTextFeatures
-from sketch_pe.features.thumbnails import Bytes
+from sketch_pe.features.thumbnails import Bytes, FrameStream
 from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.signals import Signals
+
+BYTE = np.dtype(np.uint8)
 
 
 class CodeRecorder(Recorder):
@@ -18,19 +21,29 @@ class CodeRecorder(Recorder):
     def __init__(self, compressor: Compressor, signals: Signals) -> None:
         super().__init__(compressor.code_space, signals, keeps_actions=False)
         self._compressor, self._checked_copy = compressor, self._compressed
-        # The latest observation's bytes if it was a frame, and its code.
-        self._latest: tuple[bytes | None, Bytes | None] = None, None
+        # The commonest observation is a lone frame of bytes, which has a faster way in.
+        self._frame_shape: tuple[int, ...] | None = None
+        self._latest: Bytes | None = None
+        if compressor.space.dtype == np.uint8 and compressor.images:
+            _, thumbnails, _ = compressor.images[0]
+            self._frames = FrameStream(thumbnails, np.zeros(compressor.code_space.shape, np.uint8))
+            self._frame_shape = compressor.space.shape if thumbnails.is_in_order else None
+
+    def _is_frame(self, seen: object) -> TypeGuard[Bytes]:
+        return type(seen) is np.ndarray and seen.shape == self._frame_shape and seen.dtype == BYTE
 
     def _compressed(self, observation: object) -> Bytes:
-        code, is_frame = self._compressor.one(observation), self._compressor.is_frame
-        self._latest = observation.tobytes() if is_frame(observation) else None, code
+        # Another thread may be comparing with the latest frame as it changes.
+        self._latest = None
+        if not self._is_frame(observation):
+            return self._compressor.one(observation)
+        self._frames.show(observation)
+        self._latest = code = self._frames.thumbnail.copy()
         return code
 
     def is_code_of(self, observation: object, code: Bytes) -> bool:
-        frame, latest = self._latest
-        if code is latest and self._compressor.is_frame(observation):
-            # A third of the cost of compressing it again.
-            return observation.tobytes() == frame
+        if self._is_frame(observation):
+            return self._frames.is_latest(observation) and code is self._latest
         return self._compressor.one(observation).tobytes() == code.tobytes()
 
 

@@ -13,7 +13,7 @@ from sketch_pe.core.spaces import as_batch
 from sketch_pe.core.state import Saved
 from sketch_pe.features import as_features, rebuild_features
 from sketch_pe.features.defaults import default_features
-from sketch_pe.features.thumbnails import Thumbnails, is_image
+from sketch_pe.features.thumbnails import FrameStream, Thumbnails, is_image
 from tests.support.pictures import VIEWS, fixture_observations
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "image-text-1"
@@ -39,6 +39,19 @@ def test_a_thumbnail_holds_each_blocks_least_and_greatest_shade(stride):
         pairs = zip((np.minimum, np.maximum), expected, strict=True)
         expected = [pick.reduceat(each, starts, axis) for pick, each in pairs]
     assert_array_equal(thumbnails_of(frames, stride=stride), np.stack(expected, axis=1))
+
+
+@pytest.mark.parametrize("shape", [(211, 161, 3), (3, 130, 131, 3), (60, 60)])
+def test_a_stream_that_shrinks_only_the_changes_gives_the_same_thumbnails(shape):
+    rng, frame = np.random.default_rng(0), np.zeros(shape, np.uint8)
+    thumbnails = Thumbnails(Box(0, 255, shape, np.uint8))
+    stream = FrameStream(thumbnails, np.zeros(thumbnails.size, np.uint8))
+    for entries in [0], [-1], *(rng.integers(frame.size, size=n) for n in (1, 30, 10**4)):
+        frame.flat[entries] += 99
+        assert not stream.is_latest(frame)
+        stream.show(frame)
+        assert stream.is_latest(frame)
+        assert_array_equal(stream.thumbnail, thumbnails_of(frame[None]).ravel())
 
 
 def test_every_layout_and_type_of_the_same_frames_gives_the_same_thumbnails():
