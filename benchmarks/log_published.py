@@ -48,8 +48,8 @@ class Sepsis:
     def log(self, seed: int) -> spe.Log:
         rng, rows = np.random.default_rng(seed), []
 
-        def draw(chances: np.ndarray) -> np.ndarray:
-            bounds = chances.cumsum(axis=1)
+        def draw(probabilities: np.ndarray) -> np.ndarray:
+            bounds = probabilities.cumsum(axis=1)
             return (rng.random((len(bounds), 1)) * bounds[:, -1:] >= bounds).sum(axis=1)
 
         episode = np.arange(SEPSIS_EPISODES)

@@ -19,7 +19,7 @@ def scored(name: str, kind: str) -> list[Answer]:
     return answers(log, policies, SYSTEMS[name].gamma, true_values(name))
 
 
-def doubts_order(name: str, kind: str, order: str) -> bool:
+def finds_disorder(name: str, kind: str, order: str) -> bool:
     rows = columns(name, kind, FRESH_SEED)
     reached, step = rows.pop("next_observations"), -1 if order == "newest first" else 1
     del rows["terminations"]  # An episode that began with one would be refused.
@@ -36,8 +36,8 @@ def figures() -> Iterator[Figure]:
     yield from honesty("All systems", [each for own in found.values() for each in own])
     yield from honesty("Set aside", [each for name in SET_ASIDE for each in found[name]])
     for order in "right", "newest first", "observed after acting":
-        doubted = [doubts_order(name, kind, order) for name in SYSTEMS for kind in KINDS]
-        detail, most = f"{sum(doubted)} of {len(doubted)}", 0 if order == "right" else None
+        flagged = [finds_disorder(name, kind, order) for name in SYSTEMS for kind in KINDS]
+        detail, most = f"{sum(flagged)} of {len(flagged)}", 0 if order == "right" else None
         yield Figure(
-            f"Rows {order}: doubted", 100 * np.mean(doubted), "%", at_most=most, detail=detail
+            f"Rows {order}: flagged", 100 * np.mean(flagged), "%", at_most=most, detail=detail
         )

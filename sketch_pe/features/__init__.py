@@ -8,6 +8,7 @@ from sketch_pe.core.checks import choose, keyword_options, known_options
 from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved
 from sketch_pe.features.base import Features
+from sketch_pe.features.columns import ColumnFeatures
 from sketch_pe.features.custom import CustomFeatures
 from sketch_pe.features.fourier import Fourier
 from sketch_pe.features.image_text import ImageTextFeatures
@@ -29,7 +30,7 @@ _MAPS = (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier, Polyn
 FEATURES: dict[str, type[Features]] = {each.kind: each for each in _MAPS}
 # These are made only from data, so a file may name them but a user may not.
 FITTED: dict[str, type[Features]] = {
-    each.kind: each for each in (ImageTextFeatures, Landmarks, StateTable)
+    each.kind: each for each in (ColumnFeatures, ImageTextFeatures, Landmarks, StateTable)
 }
 # A table suits only the small envs, whose presets name it.
 BUILDABLE = ChainMap[str, type[Features]](FEATURES, {Lookup.kind: Lookup})

@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
+from scipy import sparse
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.experience import Experience, picked
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.spill_list import SpillList
+from sketch_pe.evaluation.ope.basis import DenseOrSparse
 from sketch_pe.evaluation.ope.parts import Part, Parts, actions_of
 from sketch_pe.evaluation.ope.terms import ActionTerms
+from sketch_pe.features.columns import places_in
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.checking import Place
 from sketch_pe.sources.source import Source
@@ -36,6 +39,8 @@ class ExpectedTerms:
         self._name, self._actor, self._source, self._terms = name, actor, source, terms
         self.problems: list[Problem] = []
         self._is_random: bool | None = None
+        # Whether it has given a number between those that have indicators.
+        self._interpolates = False
 
     def at(self, steps: Experience, log: Parts) -> Matrix:
         """A row for each observation of these steps of the log."""
@@ -53,7 +58,9 @@ class ExpectedTerms:
         space = self._terms.space
         means: Matrix = np.zeros((len(steps.observations), len(self._terms)), "f")
         if isinstance(space, Discrete) and self._actor.gives_probabilities:
-            means[asked] = self._probabilities(steps, asked, space)[:, : space.n]
+            table, every = self._probabilities(steps, asked, space), np.arange(float(space.n))
+            of_each: DenseOrSparse = sparse.csr_array(self._terms(space.start + every[:, None]))
+            means[asked] = table[:, : space.n] @ of_each
             return means
         if self._is_random is None:
             some = np.resize(asked, REPEATS)
@@ -65,20 +72,26 @@ class ExpectedTerms:
 
     def log_prob(self, steps: Experience, means: Matrix) -> Vector | None:
         """log π(a|s) of the logged actions, or for discrete ones that of an unbiased estimate."""
-        taken = actions_of(steps)
-        if isinstance(space := self._terms.space, Discrete):
-            columns = taken.ravel().astype(int) - int(space.start)
+        taken, terms = actions_of(steps), self._terms
+        if self._interpolates:
+            return None
+        if len(terms.levels) == 1 and len(terms.levels[0]):
+            own = means[:, terms.indicators][steps.source, places_in(terms.levels[0], taken[:, 0])]
             with np.errstate(divide="ignore"):
-                return np.asarray(np.log(means[steps.source, columns].astype(float)))
+                return np.asarray(np.log(np.maximum(own.astype(float), 0)))
         seen = as_given(steps.origins(), self._source.observation_space)
         known = self._actor.log_prob(seen, steps.actions)
-        if known is not None or self._terms.is_continuous:
+        if known is not None or (isinstance(terms.space, Box) and terms.is_continuous):
             return known
         return np.where((self._drawn(steps, steps.source) == taken).all(axis=1), 0.0, -np.inf)
 
     def _mean(self, steps: Experience, rows: Indices, draws: float) -> Matrix:
         times = int(np.clip(draws, FEWEST_DRAWS, MOST_START_DRAWS)) if self._is_random else 1
-        return np.asarray(sum(self._terms(self._drawn(steps, rows)) for _ in range(times)) / times)
+        total = np.zeros((len(rows), len(self._terms)))
+        for _ in range(times):
+            total += (terms := self._terms(self._drawn(steps, rows)))
+            self._interpolates |= bool((terms[:, self._terms.indicators] < 0).any())
+        return total / times
 
     def _drawn(self, steps: Experience, rows: Indices) -> Matrix:
         source = self._source

@@ -4,6 +4,7 @@ All actions share the first part, so one that was never tried falls back on its 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ from sketch_pe.core.types import Action
 from sketch_pe.evaluation.ope.parts import actions_of
 from sketch_pe.evaluation.ope.terms import ActionTerms
 from sketch_pe.features.base import Features
+from sketch_pe.features.columns import ColumnFeatures
 from sketch_pe.features.landmarks import Landmarks
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.sources.policies.checking import numbered
@@ -26,9 +28,6 @@ from sketch_pe.sources.policies.checking import numbered
 # A NumPy matrix, or one of SciPy's sparse ones where the state's features are sparse. The same
 # expressions serve both, and no static type describes what they share.
 DenseOrSparse: TypeAlias = Any
-
-# A smaller scale is a stronger ridge: an action's effect is expected to be less than a state's.
-MAIN_SCALE, FINE_SCALE = 0.4, 0.2
 
 
 def is_sparse(rows: DenseOrSparse) -> bool:
@@ -40,7 +39,7 @@ class PairBasis:
     """The features of a state and an action.
 
     Attributes:
-        main, fine: How many of the state's features each term of that kind multiplies.
+        main, fine, coded: How many of the state's features each term of that kind multiplies.
         is_approximate: False where the features can hold any function of the log's states.
     """
 
@@ -48,13 +47,14 @@ class PairBasis:
     terms: ActionTerms
     main: int
     fine: int
+    coded: int
     is_approximate: bool = True
 
     @classmethod
     def crossing(cls, features: Features, terms: ActionTerms) -> Self:
         """Every feature with every term."""
         width = features.n_features + isinstance(features, OneHot)
-        return cls(features, terms, width, width, not isinstance(features, OneHot))
+        return cls(features, terms, width, width, width, not isinstance(features, OneHot))
 
     @property
     def is_table(self) -> bool:
@@ -63,7 +63,7 @@ class PairBasis:
     @property
     def is_fitted(self) -> bool:
         """Whether the features are nested, so that the first of them are a coarser set."""
-        return isinstance(self.features, Landmarks) and self.is_approximate
+        return isinstance(self.features, Landmarks | ColumnFeatures) and self.is_approximate
 
     @property
     def n_shared(self) -> int:
@@ -72,16 +72,30 @@ class PairBasis:
 
     @property
     def n_features(self) -> int:
-        return self.n_shared + self.terms.n_main * self.main + self.terms.n_fine * self.fine
+        return self.n_shared + sum(len(terms) * len(columns) for terms, columns in self._products)
 
-    @property
-    def scales(self) -> Vector:
-        """Of each term of the action."""
-        return np.repeat([MAIN_SCALE, FINE_SCALE], [self.terms.n_main, self.terms.n_fine])
+    @cached_property
+    def _n_nested(self) -> int:
+        """How many of the state's features come before any indicators of codes."""
+        own = self.features
+        return own.smooth.n_features if isinstance(own, ColumnFeatures) else self.n_shared
+
+    @cached_property
+    def _products(self) -> list[tuple[range, range]]:
+        """The terms of the action, and the features of the state, of each block of φ after x."""
+        main, fine, own = self.terms.n_main, self.terms.n_main + self.terms.n_fine, self.features
+        n_interacting = own.n_interacting if isinstance(own, ColumnFeatures) else 0
+        return [
+            (range(main), range(self.main)),
+            (range(main, fine), range(self.fine)),
+            (range(fine, len(self.terms)), range(self.coded)),
+            (range(main), range(self._n_nested, self._n_nested + n_interacting)),
+        ]
 
     def states(self, observations: Batch, *, exactly: bool = False) -> DenseOrSparse:
-        if isinstance(self.features, Landmarks) and self.is_approximate and not exactly:
-            return self.features.encode_roughly(observations)
+        features = self.features
+        if isinstance(features, Landmarks | ColumnFeatures) and self.is_approximate and not exactly:
+            return features.encode_roughly(observations)
         rows: DenseOrSparse = public_rows(self.features.encode(observations))
         if self.is_table:
             return sparse.hstack([sparse.csr_array(np.ones((rows.shape[0], 1))), rows], "csr")
@@ -89,8 +103,8 @@ class PairBasis:
 
     def pairs(self, x: DenseOrSparse, terms: Matrix) -> DenseOrSparse:
         """φ from rows of `states`, and for each the terms of an action, or their mean."""
-        n_main, n, m = self.terms.n_main, x.shape[0], self.n_shared
-        scaled = (terms * self.scales).astype(x.dtype)
+        n, m = x.shape[0], self.n_shared
+        scaled = (terms * self.terms.scales).astype(x.dtype)
         if is_sparse(x):
             cells = x.tocoo()
             products = cells.data[:, None] * np.hstack([np.ones((n, 1)), scaled])[cells.row]
@@ -99,9 +113,10 @@ class PairBasis:
             return sparse.csr_array((products[entry, term], where), (n, self.n_features))
         rows = np.empty((n, self.n_features), x.dtype)
         rows[:, :m] = x
-        for part, width in (scaled[:, :n_main], self.main), (scaled[:, n_main:], self.fine):
+        for own, columns in self._products:
+            part, width = scaled[:, own.start : own.stop], len(columns)
             block = rows[:, m : (m := m + part.shape[1] * width)].reshape(n, part.shape[1], width)
-            np.multiply(part[:, :, None], x[:, None, :width], out=block)
+            np.multiply(part[:, :, None], x[:, None, columns.start : columns.stop], out=block)
         return rows
 
     def encode(self, steps: Experience) -> tuple[DenseOrSparse, DenseOrSparse, Matrix]:
@@ -120,30 +135,37 @@ class PairBasis:
         width = (size - self.n_shared) // len(self.terms)
         if width >= self.n_shared:
             return self
-        return (
-            replace(self, main=width, fine=width) if 2 * self.n_shared <= size and width else None
-        )
+        narrower = replace(self, main=width, fine=width, coded=width)
+        return narrower if 2 * self.n_shared <= size and width else None
 
     def folded(self, weights: Vector) -> Vector:
         """Weights on the rows of `states`, as weights on `features`."""
         return weights[1:] + weights[0] if self.is_table else weights
 
     def sources(self) -> tuple[Indices, Vector]:
-        """The state's feature that each column comes from, and its depth, 0 to 1, in its block."""
-        widths = [self.n_shared] + [self.main] * self.terms.n_main + [self.fine] * self.terms.n_fine
-        feature = np.concatenate([np.arange(width) for width in widths])
-        return feature, feature / np.repeat(widths, widths)
+        """The state's feature that each column comes from, and its depth, 0 to 1, in its block.
+
+        An indicator of a code has no depth: without it, a coarser set would only be confounded.
+        """
+        blocks = [range(self._n_nested), range(self._n_nested, self.n_shared)]
+        blocks += [columns for terms, columns in self._products for _ in terms]
+        feature = np.concatenate([np.arange(each.start, each.stop) for each in blocks])
+        widths = [len(each) for each in blocks]
+        return feature, np.where(feature < self._n_nested, feature / np.repeat(widths, widths), 0)
 
     def export(self) -> State:
-        widths = {"main": self.main, "fine": self.fine}
+        widths = {"main": self.main, "fine": self.fine, "coded": self.coded}
         return widths | {"terms": self.terms.export(), "is_approximate": self.is_approximate}
 
     @classmethod
     def rebuild(cls, saved: Saved, features: Features) -> Self:
         main, fine = (count(name, saved.value(name)) for name in ("main", "fine"))
         is_approximate = saved.value("is_approximate", bool)
-        basis = cls(features, ActionTerms.rebuild(saved.part("terms")), main, fine, is_approximate)
-        if max(main, fine) > basis.n_shared:
+        # Version 1 had no coded terms.
+        coded = count("coded", saved.value("coded")) if saved.has("coded") else 1
+        terms = ActionTerms.rebuild(saved.part("terms"))
+        basis = cls(features, terms, main, fine, coded, is_approximate)
+        if max(main, fine, coded) > basis.n_shared:
             raise saved.error("main", "is wider than the features")
         return basis
 
@@ -158,7 +180,7 @@ class ActionValues(NamedTuple):
     def __call__(self, state: Batch, action: Action) -> float:
         """The value of an action as the user writes it, at a batch of one state."""
         terms, numbers = self.basis.terms, numbered("action", action, self.labels).reshape(1, -1)
-        if numbers.size != len(terms.low) or not terms.holds(numbers).all():
+        if numbers.size != len(terms.levels) or not terms.holds(numbers).all():
             raise ValueError(f"action must be one of {self.labels or terms.space}, not {action!r}.")
         x = self.basis.states(state, exactly=True)
         return float((self.basis.pairs(x, terms(numbers)) @ self.theta).item())

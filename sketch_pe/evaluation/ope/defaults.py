@@ -1,47 +1,96 @@
 """The choice of features from the log alone."""
 
+from dataclasses import replace
+
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.experience import Experience, picked
-from sketch_pe.core.spaces import Space, n_states, points
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import Space, n_dimensions, points
 from sketch_pe.evaluation.ope.basis import PairBasis
+from sketch_pe.evaluation.ope.effects import PILOT_RIDGE
 from sketch_pe.evaluation.ope.parts import Parts
+from sketch_pe.evaluation.ope.readings import Readings
 from sketch_pe.evaluation.ope.terms import ActionTerms
-from sketch_pe.features.defaults import MAX_TABLE_STATES
-from sketch_pe.features.landmarks import LandmarkSample
+from sketch_pe.features.columns import ColumnFeatures, Indicators
+from sketch_pe.features.landmarks import Landmarks, LandmarkSample
 from sketch_pe.features.one_hot import OneHot
 
 MOST_CENTRES, FEWEST_CENTRES, STEPS_A_CENTRE = 384, 24, 16
 # The columns for the main and for the fine terms of the action, for each centre.
 MAIN_COLUMNS, FINE_COLUMNS = 1.5, 0.25
-# A table is used for vectors of whole numbers only if its states have this many steps each.
-STEPS_A_STATE = 5
-PILOT_CENTRES, PILOT_ROUNDS, PILOT_RIDGE = 160, 2, 0.03
+PILOT_CENTRES, PILOT_ROUNDS = 160, 2
 # A learned metric must leave at most this share of the even one's held-out squared TD error.
 METRIC_GAIN = 0.6
+# The columns for the indicators of codes, and again for their products with the action's terms.
+CODE_COLUMNS = 512
+# Codes that have shown no effect get what is left of this many, if each has this many steps.
+SPARE_COLUMNS, STEPS_A_CODE = 128, 20
 
 
 def default_basis(
-    space: Space, terms: ActionTerms, log: Parts, gamma: float, seed: int
+    readings: Readings, terms: ActionTerms, log: Parts, gamma: float, seed: int
 ) -> PairBasis:
-    """A table where states recur, and else kernel features, as many as the steps can support."""
-    sample, steps, seen = log.sample, log.steps, log.sample.origins()
-    if isinstance(space, Discrete) or (
-        n_states(space) <= MAX_TABLE_STATES
-        and STEPS_A_STATE * len(np.unique(points(space, seen), axis=0)) <= steps
-    ):
-        return PairBasis.crossing(OneHot(space), terms)
-    states = LandmarkSample(space, seen, seed)
-    size = int(np.clip(steps // STEPS_A_CENTRE, FEWEST_CENTRES, MOST_CENTRES))
-    features = states.features(size, _metric(states, sample, gamma, min(size, PILOT_CENTRES)))
+    """A table where states recur. Else kernel features, and indicators of what may be codes."""
+    if readings.is_table:
+        return PairBasis.crossing(OneHot(readings.space), terms)
+    size = int(np.clip(log.steps // STEPS_A_CENTRE, FEWEST_CENTRES, MOST_CENTRES))
+    features: Landmarks | ColumnFeatures
+    if readings.coded:
+        space, dimensions = readings.smooth_inputs
+        inputs = points(readings.space, log.sample.observations)[:, dimensions]
+        smooth = _kernel(space, replace(log.sample, observations=inputs), size, gamma, seed)
+        indicators = _indicators(readings, terms, log.steps, seed)
+        features = ColumnFeatures(readings.space, smooth, dimensions, *indicators)
+        is_partial = len(dimensions) < n_dimensions(readings.space)
+    else:
+        features = smooth = _kernel(readings.space, log.sample, size, gamma, seed)
+        is_partial = False
     # Where every state is a centre, the features are a table, and each action needs all of it.
-    is_approximate = features.n_features > size
-    most = features.n_features // 3 if is_approximate else features.n_features
-    main = int(np.clip(MAIN_COLUMNS * max(size, 64) / terms.n_main, 1, most))
+    most = smooth.n_features // 3 if smooth.n_features > size else smooth.n_features
+    main, coded = (
+        int(np.clip(MAIN_COLUMNS * max(size, 64) / max(n, 1), 1, most))
+        for n in (terms.n_main, terms.n_coded)
+    )
     fine = int(np.clip(FINE_COLUMNS * max(size, 64) / max(terms.n_fine, 1), 1, main))
-    return PairBasis(features, terms, main, fine, is_approximate)
+    return PairBasis(features, terms, main, fine, coded, is_partial or smooth.n_features > size)
+
+
+def _indicators(
+    readings: Readings, terms: ActionTerms, steps: int, seed: int
+) -> tuple[list[Indicators], int]:
+    """The indicators that there is room for, and how many of them multiply the action's terms."""
+    effects, levels, rng = readings.effects.of_states, readings.coded, generator(seed, "groups")
+    # The smallest first, so that the larger share whatever room those leave.
+    columns = sorted(levels, key=lambda at: len(levels[at]))
+
+    def sharing(room: int, wanted: list[int], by_action: bool) -> list[Indicators]:
+        chosen = []
+        for done, at in enumerate(wanted):
+            if (most := room // (len(wanted) - done)) > 1:
+                groups = effects[at].groups(most, rng, by_action=by_action)
+                chosen.append(Indicators(at, levels[at], groups))
+                room -= chosen[-1].size
+        return chosen
+
+    interacting = [at for at in columns if effects[at].interact]
+    chosen = sharing(CODE_COLUMNS // terms.n_main, interacting, by_action=True)
+    n_interacting = sum(each.size for each in chosen)
+    whole = {each.dimension for each in chosen if each.size == len(each.levels)}
+    left = [at for at in columns if at not in whole]
+    chosen += sharing(CODE_COLUMNS, [at for at in left if effects[at].matter], by_action=False)
+    room = SPARE_COLUMNS
+    for at in left:
+        if not effects[at].matter and (n := len(levels[at])) <= min(room, steps / STEPS_A_CODE):
+            chosen.append(Indicators(at, levels[at], np.arange(n)))
+            room -= n
+    return chosen, n_interacting
+
+
+def _kernel(space: Space, sample: Experience, size: int, gamma: float, seed: int) -> Landmarks:
+    states = LandmarkSample(space, sample.origins(), seed)
+    return states.features(size, _metric(states, sample, gamma, min(size, PILOT_CENTRES)))
 
 
 def _metric(states: LandmarkSample, sample: Experience, gamma: float, size: int) -> Matrix | None:

@@ -113,7 +113,7 @@ class Gaps(NamedTuple):
     def of(cls, solver: Solver, theta: Vector, dual: Vector, lacking: Vector, n: int) -> Self:
         """`lacking` is κu, and `n` the number of the log's episodes."""
         m, gram = solver.basis.n_shared, solver.sums.gram
-        scales = np.repeat(np.append(1, solver.basis.scales), m)
+        scales = np.repeat(np.append(1, solver.basis.terms.scales), m)
         visits, column = abs(gram @ dual + lacking) / scales, np.arange(len(theta))
         # The first block is of the states alone, and each block begins with a constant.
         times = np.where(

@@ -35,7 +35,7 @@ from sketch_pe.features.custom import CustomFeatures
 Result = TypeVar("Result")
 
 
-class Solution(NamedTuple):
+class PolicySolution(NamedTuple):
     """One policy's action values, by the ridge that `diagnostics` chose.
 
     Attributes:
@@ -61,7 +61,7 @@ def lstd_q(
     seed: int,
     n_folds: int = 1,
     advance: Callable[[float], None] = lambda steps: None,
-) -> list[Solution]:
+) -> list[PolicySolution]:
     """Each policy's solution. With two folds, each half of the episodes is also solved alone."""
     log, policies = parts.log, range(len(parts.policies))
     # A user's own features may not be safe to call from several threads.
@@ -84,10 +84,10 @@ def lstd_q(
         samples += sampled
     assert residuals is not None
 
-    def solution(policy: int) -> Solution:
+    def solution(policy: int) -> PolicySolution:
         found = Diagnostics(solver, log, candidates[policy], residuals[policy])
         theta = candidates[policy].theta[:, found.index].copy()
         weights = solver.state_weights(theta, residuals[policy].projected[:, found.index])
-        return Solution(theta, weights, found, [each[policy] for each in samples])
+        return PolicySolution(theta, weights, found, [each[policy] for each in samples])
 
     return [solution(policy) for policy in policies]

@@ -72,7 +72,8 @@ class Parts:
         sample: Steps drawn evenly from the whole, each apart from the others.
         longest: The most steps that an episode had, less a last one that leads nowhere known.
         rewards: The least and the greatest.
-        start_weight, least_weight: Σω over the starts, and the least ω above 0.
+        start_weight: Σω over the starts.
+        unit_weight: The ω of a single step: the least, or if they may be counts, their divisor.
         mean_duration, least_duration: Of a step.
         cuts, ends: For each number of steps, how many episodes were cut there, and terminated.
     """
@@ -87,7 +88,8 @@ class Parts:
         self._parts: SpillList[Experience] = SpillList()
         self.steps = self.n_starts = self.n_ended = self.n_unlinked = self.longest = 0
         self._weight = self.start_weight = self._time = 0.0
-        self.least_weight = self.least_duration = math.inf
+        self._least_weight = self.least_duration = math.inf
+        self._divisor: int | None = 0
         self.rewards = (math.inf, -math.inf)
         self.cuts: Counter[int] = Counter()
         self.ends: Counter[int] = Counter()
@@ -111,7 +113,7 @@ class Parts:
             raise ValueError("Every row that begins an episode has a weight of 0.")
         self._mean_weight, self.mean_duration = self._weight / self.steps, self._time / self.steps
         self.start_weight /= self._mean_weight
-        self.least_weight /= self._mean_weight
+        self.unit_weight = (self._divisor or self._least_weight) / self._mean_weight
 
     def _note(self, steps: Experience) -> None:
         self.steps += steps.steps
@@ -131,7 +133,15 @@ class Parts:
         )
         self._weight += weight.sum()
         self.start_weight += weight[steps.age == 0].sum()
-        self.least_weight = weight[weight > 0].min(initial=self.least_weight)
+        self._least_weight = weight[weight > 0].min(initial=self._least_weight)
+        if (
+            self._divisor is not None
+            and (weight == np.floor(weight)).all()
+            and weight.max() < 2**53
+        ):
+            self._divisor = math.gcd(self._divisor, int(np.gcd.reduce(weight.astype(np.int64))))
+        else:
+            self._divisor = None
         self._time += duration.sum()
         self.least_duration = duration.min(initial=self.least_duration)
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
@@ -176,8 +175,7 @@ class ResidualPass:
 
     def _alike(self, means: Matrix, taken: Matrix, positive: Matrix, error: Matrix) -> Matrix:
         terms = self.basis.terms
-        if isinstance(terms.space, Discrete):
-            # Each action has a term of its own, so none is smoothed over with another.
+        if terms.are_exact:
             return np.zeros((4, error.shape[1]))
         c, k, weighted = (
             terms.likeness(means, means),

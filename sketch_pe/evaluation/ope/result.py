@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # The version of the saved entry "log".
-VERSION = 1
+VERSION = 2
 
 
 class LogFindings(NamedTuple):
@@ -60,7 +60,7 @@ class LogFindings(NamedTuple):
 
     @classmethod
     def rebuild(cls, saved: Saved, features: Features) -> Self:
-        if (version := saved.value("version", int)) != VERSION:
+        if not 1 <= (version := saved.value("version", int)) <= VERSION:
             raise saved.error(
                 "version", f"is {version}, but this release reads {VERSION}. Upgrade it"
             )

@@ -15,8 +15,8 @@ from sketch_pe.evaluation.ope.importance import weighted_estimates
 from sketch_pe.evaluation.ope.learners import learn, learner_for, widened_to
 from sketch_pe.evaluation.ope.lstd import lstd_q
 from sketch_pe.evaluation.ope.parts import Parts
+from sketch_pe.evaluation.ope.readings import Readings
 from sketch_pe.evaluation.ope.result import LogEstimate, LogFindings
-from sketch_pe.evaluation.ope.terms import ActionTerms
 from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.logs.schema import needed
 from sketch_pe.sources.policies.base import Actor
@@ -45,12 +45,11 @@ def score_policies(
         raise ValueError("One agent cannot learn several policies' values. Pass its name.")
     actors = {name: source.as_target(actor) for name, actor in actors.items()}
 
-    expected = source.steps or (source.log.unlinked_steps if source.log else 0)
-    with progress_bar("Reading", expected, request.progress) as advance:
-        log = Parts(source.read(actions=True, unlinked=True), expected, seed, advance)
+    log = _read(source, request)
     problems.require_transitions(log, gamma)
     limit = problems.episode_limit(log, source.time_limit, gamma) if request.episodic else None
-    exact, basis = _bases(source, log, request)
+    readings = Readings(source, log, gamma, seed)
+    exact, basis = _bases(readings, log, request)
     # A learner runs if one was named, or if the features are too many to solve for exactly.
     learns = not (request.is_auto and basis is exact)
     agents = [learner_for(request, source, log, basis) for _ in actors if learns]
@@ -63,7 +62,7 @@ def score_policies(
     held_out = [each.held_out for each in solutions]
     weighted = weighted_estimates(parts, source, held_out, gamma) if has_probabilities else {}
     is_users = request.features is not None and exact.features is basis.features
-    checks = _by_default_features(parts, source, exact, request) if is_users else []
+    checks = _by_default_features(parts, readings, exact, request) if is_users else []
 
     results = {}
     for at, (name, actor) in enumerate(actors.items()):
@@ -71,6 +70,7 @@ def score_policies(
         estimators, effective_steps = {"lstd-q": found.statistic}, found.effective_steps
         faults = [*source.problems, *policies[at].problems, *problems.of_log(log, gamma)]
         faults += [*source.problems_of(actor), *problems.of_solution(found, log, gamma, limit)]
+        faults += readings.problems(exact.terms)
         if checks:
             faults += problems.of_features(found.without_smoothing, checks[at])
         if agents:
@@ -95,29 +95,38 @@ def score_policies(
     return results
 
 
-def _bases(source: Source, log: Parts, request: Request) -> tuple[PairBasis, PairBasis]:
+def _read(source: Source, request: Request) -> Parts:
+    """The steps, and with them the last rows of cut episodes, whose rewards are known."""
+    is_whole = source.log is not None and source.steps == source.log.steps
+    expected = source.steps + (source.log.unlinked_steps if source.log and is_whole else 0)
+    with progress_bar("Reading", expected, request.progress) as advance:
+        return Parts(source.read(unlinked=True), expected, request.seed, advance)
+
+
+def _bases(readings: Readings, log: Parts, request: Request) -> tuple[PairBasis, PairBasis]:
     """For the exact solution, and for the answer. They differ if a learner takes more features."""
-    terms, given = ActionTerms.fitted(source.action_space, log.sample.actions), None
-    if request.features is not None or not isinstance(request.agent, str):
-        seen = log.sample.origins()
-        given = PairBasis.crossing(request.feature_map(seen), terms)
-        if exact := given.within(MOST_EXACT_FEATURES, seen):
-            return exact, exact if request.is_auto else given
-    default = default_basis(source.observation_space, terms, log, request.gamma, request.seed)
-    return default, given or default
+    gamma, seed = request.gamma, request.seed
+    if request.features is None and isinstance(request.agent, str):
+        terms = readings.terms(both=not readings.is_table)
+        return (basis := default_basis(readings, terms, log, gamma, seed)), basis
+    terms, seen = readings.terms(both=False), log.sample.origins()
+    given = PairBasis.crossing(request.feature_map(seen), terms)
+    if exact := given.within(MOST_EXACT_FEATURES, seen):
+        return exact, exact if request.is_auto else given
+    return default_basis(readings, terms, log, gamma, seed), given
 
 
 def _by_default_features(
-    parts: AskedParts, source: Source, given: PairBasis, request: Request
+    parts: AskedParts, readings: Readings, given: PairBasis, request: Request
 ) -> list[Statistic]:
     """Each start value on the log's first steps, to check a user's features where that can be."""
-    space, gamma, seed = source.observation_space, request.gamma, request.seed
+    space, gamma, seed = readings.space, request.gamma, request.seed
     if given.is_table or not isinstance(space, ARRAY_SPACES):
         return []
     if n_dimensions(space) > CHECKED_DIMENSIONS:
         return []
     steps = min(parts.log.steps, CHECKED_STEPS)
     some = Parts(first_steps((part.steps for part in parts.log), steps), steps, seed)
-    basis = default_basis(space, given.terms, some, gamma, seed)
+    basis = default_basis(readings, given.terms, some, gamma, seed)
     solutions = lstd_q(AskedParts(some, parts.policies), basis, gamma, seed)
     return [each.diagnostics.statistic for each in solutions]

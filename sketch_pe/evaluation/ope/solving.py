@@ -13,6 +13,7 @@ from sketch_pe.evaluation.ope.basis import PairBasis, is_sparse
 from sketch_pe.evaluation.ope.factors import Factors
 from sketch_pe.evaluation.ope.parts import Parts, added
 from sketch_pe.evaluation.ope.sums import Sums, scaled_rows
+from sketch_pe.features.columns import ColumnFeatures
 from sketch_pe.features.landmarks import Landmarks
 from sketch_pe.features.one_hot import OneHot
 
@@ -76,10 +77,10 @@ class Solver:
         self._whole_gram = sums.gram if sums.last_gram is None else sums.gram + sums.last_gram
         ridges = FITTED_RIDGES if basis.is_fitted else OTHER_RIDGES
         # A light row may be all that a table holds of its pair, and must not be shrunk the more.
-        self.ridges = np.array(ridges) * (log.least_weight if basis.is_table else 1)
+        self.ridges = np.array(ridges) * (log.unit_weight if basis.is_table else 1)
         feature, depth = basis.sources()
         self.penalty = np.ones(basis.n_features)
-        if isinstance(basis.features, Landmarks | OneHot):
+        if isinstance(basis.features, Landmarks | ColumnFeatures | OneHot):
             self.penalty[0] = CONSTANT_PENALTY
         else:
             # A user's features may have any units.

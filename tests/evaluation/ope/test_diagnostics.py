@@ -14,8 +14,9 @@ def test_coarser_features_with_other_errors_of_the_same_size_widen_the_interval(
     monkeypatch.setattr(
         lstd, "Diagnostics", lambda *given: seen.append(given) or Diagnostics(*given)
     )
-    states, actions = rng.normal(size=(steps + 1, 3)), rng.integers(2, size=steps + 1)
-    log = spe.Log(observations=states, actions=actions, rewards=np.sin(3 * states[:, 0]))
+    states, actions = rng.normal(size=(steps, 3)), rng.integers(2, size=steps)
+    rows = {"observations": states, "actions": actions, "rewards": np.sin(3 * states[:, 0])}
+    log = spe.Log(**rows, next_observations=np.roll(states, -1, axis=0))
     scored(log, lambda _: 1, 0.9)
     ((solver, parts, own, sums),) = seen
 

@@ -1,0 +1,109 @@
+"""Features of a table's rows: smooth in its amounts, with an indicator for each of its codes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.checks import count
+from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
+from sketch_pe.core.state import Saved, State
+from sketch_pe.features.base import Features
+from sketch_pe.features.landmarks import Landmarks
+
+
+def places_in(levels: Vector, values: Vector) -> Indices:
+    """The place of each value among the rising `levels`, or −1 if it is not one of them."""
+    at = np.minimum(np.searchsorted(levels, values), len(levels) - 1)
+    return np.where(levels[at] == values, at, -1)
+
+
+class Indicators(NamedTuple):
+    """One column's values, read as codes. Each level turns on the indicator of its group."""
+
+    dimension: int
+    levels: Vector
+    groups: Indices
+
+    @property
+    def size(self) -> int:
+        return int(self.groups.max()) + 1
+
+    def export(self) -> State:
+        return {"dimension": self.dimension, "levels": self.levels, "groups": self.groups}
+
+    @classmethod
+    def rebuild(cls, saved: Saved, width: int) -> Self:
+        levels = saved.array("levels", (None,))
+        groups = saved.array("groups", levels.shape, np.int64)
+        if not (len(groups) and 0 <= groups.min() <= groups.max() < len(groups)):
+            raise saved.error("groups", "does not number groups of the levels")
+        if (dimension := count("dimension", saved.value("dimension"), least=0)) >= width:
+            raise saved.error("dimension", f"is {dimension}, but a row has {width} numbers")
+        return cls(dimension, levels, groups)
+
+
+class ColumnFeatures(Features):
+    """Kernel features of some of the columns, and then indicators: dense rows.
+
+    A code that the table never held has no indicator, and so is valued as a typical one.
+
+    Attributes:
+        n_interacting: How many indicators, from the first, bear on what an action does.
+    """
+
+    kind = "columns"
+
+    def __init__(
+        self,
+        space: Space,
+        smooth: Landmarks,
+        dimensions: Indices,
+        indicators: Sequence[Indicators],
+        n_interacting: int,
+    ) -> None:
+        """`smooth` takes the numbers of an observation that are at `dimensions`."""
+        self.space, self.smooth, self._dimensions = space, smooth, dimensions
+        self._indicators, self.n_interacting = indicators, n_interacting
+        self.n_features = smooth.n_features + sum(each.size for each in indicators)
+
+    def encode(self, observations: Batch) -> Matrix:
+        at = points(self.space, observations)
+        return np.hstack([self.smooth.encode(at[:, self._dimensions]), self._indicated(at)])
+
+    def encode_roughly(self, observations: Batch) -> NDArray[np.float32]:
+        """In single precision, as `Landmarks` gives them."""
+        at = points(self.space, observations)
+        return np.hstack([self.smooth.encode_roughly(at[:, self._dimensions]), self._indicated(at)])
+
+    def _indicated(self, at: Matrix) -> NDArray[np.float32]:
+        rows, first = np.zeros((len(at), self.n_features - self.smooth.n_features), np.float32), 0
+        for each in self._indicators:
+            places = places_in(each.levels, at[:, each.dimension])
+            rows[np.arange(len(at)), first + each.groups[places]] = places >= 0
+            first += each.size
+        return rows
+
+    def _state(self) -> State:
+        indicators = {str(at): each.export() for at, each in enumerate(self._indicators)}
+        return {
+            "smooth": self.smooth.export(),
+            "dimensions": self._dimensions,
+            "indicators": {"count": len(indicators), **indicators},
+            "n_interacting": self.n_interacting,
+        }
+
+    def _restore(self, saved: Saved) -> None:
+        smooth, width = Landmarks.rebuild(saved.part("smooth")), n_dimensions(self.space)
+        dimensions = saved.array("dimensions", (n_dimensions(smooth.space),), np.int64)
+        if not ((dimensions >= 0) & (dimensions < width)).all():
+            raise saved.error("dimensions", f"are not all among a row's {width} numbers")
+        listed = saved.part("indicators")
+        parts = (listed.part(str(at)) for at in range(listed.value("count", int)))
+        indicators = [Indicators.rebuild(each, width) for each in parts]
+        n = count("n_interacting", saved.value("n_interacting"), least=0)
+        if n > sum(each.size for each in indicators):
+            raise saved.error("n_interacting", "is more than there are indicators")
+        ColumnFeatures.__init__(self, self.space, smooth, dimensions, indicators, n)
