@@ -57,35 +57,38 @@ class Arena:
         played = {name: player.played() for name, player in players.items()}
         if self.follows_seed and not _start_alike(list(players.values())):
             self.follows_seed = False
-            if self._move_to_copies():
+            if copies := true_copies(self._env, self.actors, self._request.seed):
+                for name, (env, actor) in copies.items():
+                    self._envs[name], self.actors[name] = env, actor
                 return self.play(turns, learn, lambda steps: None)
         return played
 
-    def _move_to_copies(self) -> bool:
-        try:
-            copies = {name: self._copy(actor) for name, actor in self.actors.items()}
-            for actor in self.actors.values():
-                its_own = self._copy(actor)
-                if not data_equivalence(self._trace(self._env, actor), self._trace(*its_own), True):
-                    return False
-        except CannotCopy:
-            return False
-        for name, (env, actor) in copies.items():
-            self._envs[name], self.actors[name] = env, actor
-        return True
 
-    def _copy(self, actor: Actor) -> tuple[Env, Actor]:
-        """They are copied together, so that a policy which holds the env acts on the copy."""
-        copied: tuple[Env, Actor] = Pickled((self._env, actor), _is_shared).load()
-        return copied
+def true_copies(env: Env, actors: Mapping[str, Actor], seed: int) -> dict[str, tuple[Env, Actor]]:
+    """An env for each policy, all in the same state. Empty unless copies repeat the env itself."""
+    try:
+        copies = {name: _copy(env, actor) for name, actor in actors.items()}
+        for actor in actors.values():
+            its_own = _copy(env, actor)
+            if not data_equivalence(_trace(env, actor, seed), _trace(*its_own, seed), True):
+                return {}
+    except CannotCopy:
+        return {}
+    return copies
 
-    def _trace(self, env: Env, actor: Actor) -> list[object]:
-        seed = self._request.seed
-        with normalisers_held(env), seeded(seed, env.action_space) as streams:
-            act, start = begin_episode(env, actor, streams, seed, 0)
-            first = copy.deepcopy(start)
-            run = rollout(env, act, start, PROVING_STEPS)
-        return [first, run.rewards, copy.deepcopy(run.observation)]
+
+def _copy(env: Env, actor: Actor) -> tuple[Env, Actor]:
+    """They are copied together, so that a policy which holds the env acts on the copy."""
+    copied: tuple[Env, Actor] = Pickled((env, actor), _is_shared).load()
+    return copied
+
+
+def _trace(env: Env, actor: Actor, seed: int) -> list[object]:
+    with normalisers_held(env), seeded(seed, env.action_space) as streams:
+        act, start = begin_episode(env, actor, streams, seed, 0)
+        first = copy.deepcopy(start)
+        run = rollout(env, act, start, PROVING_STEPS)
+    return [first, run.rewards, copy.deepcopy(run.observation)]
 
 
 def _plays_on(name: str, player: Player) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -18,8 +18,9 @@ from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.report import Interval
 from sketch_pe.core.statistics import RISK, Statistic, hull
 from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.comparison.arena import true_copies
 from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
-from sketch_pe.evaluation.comparison.workers import Workers
+from sketch_pe.evaluation.comparison.workers import Workers, about
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.run import estimate_policy
@@ -39,6 +40,11 @@ DISAGREEMENT = Problem(
     "The learned value is far from the rollouts', so do not trust it. Use more steps, or other "
     "features.",
 )
+OTHER_STARTS = Problem(
+    "other-starts",
+    "The policies began from different states, since the seed does not fix this env's starts and "
+    "no copy of it repeats them. Draw the starts from the env's np_random, or pass episodic=True.",
+)
 
 
 def score_discounted(
@@ -53,13 +59,25 @@ def score_discounted(
         for name, score in workers.run(jobs, spread):
             scores[name] = score
             advance(1)
-    return {name: scores[name] for name in actors}
+    if _start_alike(scores.values()):
+        return {name: scores[name] for name in actors}
+    # The seed does not fix the starts, so each policy's depend on who went before it.
+    if copies := true_copies(workers.env, actors, request.seed):
+        for name, (env, actor) in copies.items():
+            with about(name):
+                scores[name] = _score(actor, request, n_states, n_rollouts, env)
+    problems = [] if _start_alike(scores.values()) else [OTHER_STARTS]
+    return {name: scores[name].spoiled_by(problems) for name in actors}
+
+
+def _start_alike(scores: Iterable[Score]) -> bool:
+    starts = [[*each.result.truth.observations] for each in scores if each.result.truth is not None]
+    return all(data_equivalence(starts[0], each, True) for each in starts[1:])
 
 
 def _score(actor: Actor, request: Request, n_states: int, n_rollouts: int, env: Env) -> Score:
     began = time.perf_counter()
-    estimate, problems = _learned(env, actor, request)
-    learned = time.perf_counter()
+    # Rollouts come first, so that their starts do not depend on how often the learner reset.
     try:
         truth, of_rollouts = values_of(
             env,
@@ -75,13 +93,15 @@ def _score(actor: Actor, request: Request, n_states: int, n_rollouts: int, env: 
     except NeverEnded as error:
         return Score(PolicyValue(), [Problem("endless", str(error))])
     require_one_signal(truth.values.shape[1:], "compare")
-    problems += of_rollouts
+    rolled_out = time.perf_counter()
+    estimate, problems = _learned(env, actor, request)
+    learned, problems = time.perf_counter(), [*problems, *of_rollouts]
     rolled = rolled_mean(truth)
     result = PolicyValue(
         monte_carlo=float(truth.values.mean()),
         monte_carlo_interval=rolled.interval() if rolled else None,
         monte_carlo_steps=int(truth.steps),
-        monte_carlo_seconds=time.perf_counter() - learned,
+        monte_carlo_seconds=rolled_out - began,
         truth=truth,
         statistic=rolled,
     )
@@ -96,7 +116,7 @@ def _score(actor: Actor, request: Request, n_states: int, n_rollouts: int, env: 
         value=value,
         interval=interval,
         steps=estimate.steps,
-        seconds=learned - began,
+        seconds=learned - rolled_out,
         estimate=estimate,
         matching_steps=matching_steps(truth, interval) if interval and not problems else None,
     )

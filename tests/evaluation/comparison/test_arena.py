@@ -1,4 +1,4 @@
-"""`compare(episodic=True)` in envs that carry something over from one episode to the next."""
+"""`compare` in envs that carry something over from one episode to the next."""
 
 import itertools
 
@@ -88,3 +88,13 @@ def test_with_no_true_copy_or_no_sign_a_drift_favours_neither(make):
 def test_an_env_that_follows_its_seed_takes_every_step_itself():
     difference(env := Luck())
     assert env.steps == 2 * 40 * 3
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_discounted_values_are_from_the_same_starts_or_prove_nothing():
+    options = {"gamma": 0.5, "steps": 300, "n_states": 10, "n_rollouts": 2, "agent": "lstd"}
+    results = spe.compare(Levels(range(1000)), POLICIES, seed=0, **options)
+    assert results.difference("better", "worse")[0] == pytest.approx(1)
+    results = spe.compare(OnAServer(range(1000)), POLICIES, seed=0, **options)
+    assert "began from different states" in results["better"].problem
+    assert "beats every other" not in str(results)

@@ -48,10 +48,10 @@ def test_shared_seeds_tell_apart_policies_whose_own_intervals_overlap():
 
 
 def test_equal_policies_are_said_to_be_tied():
-    results = compare(Luck(), THREE | {"twin": always(2)}, episodic=True, steps=100, seed=0)
-    _, low, high = results.difference("twin", "two")
+    results = compare(Luck(), THREE | {"copy": always(2)}, episodic=True, steps=100, seed=0)
+    _, low, high = results.difference("copy", "two")
     assert low < 0 < high
-    assert "cannot be told apart from twin (at 95%, allowing for 4 policies)" in str(results)
+    assert "cannot be told apart from copy (at 95%, allowing for 4 policies)" in str(results)
     assert [row["may_be_best"] for row in results.records()] == [False, False, True, True]
 
 
