@@ -18,7 +18,7 @@ from benchmarks.log_answers import log_results
 from tests.support.lake import Table
 
 SEPSIS_EPISODES, SEPSIS_SEEDS, DEAD = 10_000, range(1, 7), 713
-# The horizon and the target's chance of action 0: the relative MSE of their FQE, and of their best.
+# The horizon and the target's probability of action 0: relative MSE of their FQE and their best.
 GRAPHS = {(10, 0.1246): (1.8e-3, 5.6e-4), (100, 0.1246): (6e-2, 4.7e-4), (10, 0.9): (0.66, 0.014)}
 GRAPH_GAMMA, GRAPH_EPISODES, GRAPH_SEEDS, LOGGER = 0.98, 50, range(30), 0.1
 

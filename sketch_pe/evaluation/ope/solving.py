@@ -43,7 +43,7 @@ class Candidates(NamedTuple):
     reward_dual: Matrix | None
 
 
-class Setting(NamedTuple):
+class RidgeSetting(NamedTuple):
     """A ridge on some of the columns, or on all, and what every policy's solution by it needs.
 
     Attributes:
@@ -108,14 +108,14 @@ class Solver:
         )
         return np.ascontiguousarray(factors.solve(noise + prior))
 
-    def _setting(self, ridge: Vector, kept: Indices | None) -> Setting:
+    def _setting(self, ridge: Vector, kept: Indices | None) -> RidgeSetting:
         sums = self.sums
         if sums.last_gram is None or sums.last_target is None:
-            return Setting(ridge, kept, sums.target)
+            return RidgeSetting(ridge, kept, sums.target)
         order = elimination_order(self.basis, len(ridge))
         gram = Factors(self._whole_gram, ridge, order=order, kept=kept)
         fit = gram.solve(target := sums.target + sums.last_target)
-        return Setting(ridge, kept, target - sums.last_gram @ fit, fit, gram)
+        return RidgeSetting(ridge, kept, target - sums.last_gram @ fit, fit, gram)
 
     def candidates(self, policy: int) -> Candidates:
         system = PolicySystem(self.basis, self.sums, policy)
@@ -127,7 +127,7 @@ class Solver:
             ridge = self._settings[MIDDLE].ridge
             halves = [
                 PolicySystem(self.basis, fold, policy).solve(
-                    Setting(ridge, None, fold.target), start
+                    RidgeSetting(ridge, None, fold.target), start
                 )
                 for fold in reversed(self._folds)
             ]
@@ -170,7 +170,7 @@ class PolicySystem:
             stack: Any = sparse.hstack if is_sparse(sums.gram) else np.hstack
             self._matrix = sums.gram - stack([sums.shared, sums.onward[policy]])
 
-    def solve(self, setting: Setting, start: Vector) -> tuple[Vector, Vector]:
+    def solve(self, setting: RidgeSetting, start: Vector) -> tuple[Vector, Vector]:
         """θ and u."""
         more = (0, self._matrix.shape[0] - self._size)
         ridge, target, start = (
