@@ -16,10 +16,13 @@ from sketch_pe.features.thumbnails import Bytes, Thumbnails
 
 # A grid has about this many cells along a side. A band is as high, or as wide, as this much of one.
 CELLS_A_SIDE, BAND_HEIGHT, BAND_WIDTH = 11.5, 3 / 8, 1 / 2
-# Frames of more shades than this are shaded or noisy. There, shades within the tolerance of the
-# background count as it, and the others go by their top five bits.
-MOST_EXACT_SHADES, TOLERANCE, COARSE = 32, 7, 0xF8
-# With more features on than this in a mean frame, the camera moves, and there is no background.
+# Ever coarser ways to tell shades apart: how far from the background's one must be to count, and
+# how many of its top bits matter. The first is for frames of a few shades, with no noise.
+PRECISIONS, MOST_EXACT_SHADES = [(0, 8), (7, 5), (7, 3), (15, 2), (15, 0)], 32
+# Under this many bits, a moving camera's frames would all look alike. So those are only for frames
+# with at most this share of their blocks in the foreground.
+FINE_BITS, MOST_FOREGROUND = 5, 1 / 3
+# A mean frame may have this many features on.
 MOST_ACTIVE, MOST_ACTIVE_A_PLANE = 900, 512
 # The scale comes from this many of the sample's frames.
 PROBES = 64
@@ -52,12 +55,14 @@ class Foreground(NamedTuple):
     Attributes:
         background: A thumbnail, of what each block shows most of the time.
         cell: The side of a cell, in blocks.
+        tolerance, bits: One of `PRECISIONS`.
         scale: The value of a feature that is on. It gives the sample's rows a mean square of 1.
     """
 
     background: Bytes
     cell: int
     tolerance: int
+    bits: int
     scale: float
 
     @classmethod
@@ -68,11 +73,14 @@ class Foreground(NamedTuple):
         cell = max(round(math.sqrt(height * width) / CELLS_A_SIDE), 1)
         probes = np.ascontiguousarray(sample[:: -(-len(sample) // PROBES)])
         has_few_shades = np.count_nonzero(np.bincount(probes.ravel())) <= MOST_EXACT_SHADES
-        for tolerance in (0, TOLERANCE) if has_few_shades else (TOLERANCE,):
-            tables = cls(background, cell, tolerance, 1.0).tables(0, 0, 2**14)
+        gaps = np.abs(probes.astype(np.int16) - background.ravel())
+        for tolerance, bits in PRECISIONS[0 if has_few_shades else 1 :]:
+            if bits < FINE_BITS and np.mean(gaps > tolerance) > MOST_FOREGROUND:
+                continue
+            tables = cls(background, cell, tolerance, bits, 1.0).tables(0, 0, 2**14)
             active = len(foreground_entries(probes, tables)[1]) / len(probes)
             if active <= min(MOST_ACTIVE_A_PLANE * planes, MOST_ACTIVE):
-                return cls(background, cell, tolerance, 1 / math.sqrt(active))
+                return cls(background, cell, tolerance, bits, 1 / math.sqrt(active))
         return None
 
     def tables(self, at: int, first: int, n_features: int) -> Tables:
@@ -93,7 +101,7 @@ class Foreground(NamedTuple):
             places |= (cells % size).astype(np.uint64) << np.uint64(16 * index)
             used = cells.max() + 1
         # Steps of the golden ratio spread any set of shades about evenly.
-        shades = np.arange(256) & (COARSE if self.tolerance else 0xFF)
+        shades = np.arange(256) >> (8 - self.bits) << (8 - self.bits)
         offsets = (shades * 40503 % 2**16) * size >> 16
         background = self.background.reshape(2, -1)
         return Tables(
@@ -105,14 +113,13 @@ class Foreground(NamedTuple):
 
     @classmethod
     def rebuild(cls, saved: Saved, thumbnails: Thumbnails) -> Self:
-        cell, tolerance = (
-            int(saved.number("cell", least=1)),
-            int(saved.number("tolerance", least=0)),
-        )
-        if cell > max(thumbnails.shape) or tolerance > 255:
-            raise saved.error("cell", "or its tolerance is out of range")
+        limits = {"cell": (1, max(thumbnails.shape)), "tolerance": (0, 255), "bits": (0, 8)}
+        for name, (least, most) in limits.items():
+            if not least <= saved.value(name, int) <= most:
+                raise saved.error(name, "is out of range")
         background = saved.array("background", thumbnails.shape, np.uint8)
-        return cls(background, cell, tolerance, saved.number("scale"))
+        settings = {name: saved.value(name) for name in limits}
+        return cls(background=background, scale=saved.number("scale"), **settings)
 
 
 @kernel

@@ -101,6 +101,16 @@ def test_sensor_noise_is_not_taken_for_foreground():
     assert np.diff(fitted(Box(0, 255, (64, 64), np.uint8), frames)(frames).indptr).max() == 2
 
 
+def test_a_busy_still_scene_gets_coarser_shades_and_a_moving_one_is_pooled():
+    space, rng = Box(0, 255, (84, 84), np.uint8), np.random.default_rng(0)
+    shades = rng.integers(40, 256, size=(20, 84, 84), dtype=np.uint8)
+    snow = shades * (rng.random(shades.shape) < 0.05)
+    rows = fitted(space, snow)(snow)
+    assert 100 < rows.nnz / 20 < 512
+    assert len(np.unique(rows.data)) == 2
+    assert fitted(space, shades)(shades).nnz == 20 * 1024
+
+
 def test_texts_are_alike_as_far_as_their_words_and_pairs_of_words_are():
     texts = ["go to the red ball", "go to the blue ball", "ball red the to go", "", "é\ud800"]
     rows = fitted(Text(30), texts)(texts).toarray()[:, 1:]
