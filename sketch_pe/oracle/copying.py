@@ -1,5 +1,6 @@
 """Returning to an earlier moment in copies of the env."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,7 @@ from sketch_pe.oracle.simulation import (
     Simulation,
     Unfit,
 )
-from sketch_pe.oracle.simulators import is_well_known, setter_of
+from sketch_pe.oracle.simulators import is_mujoco_model, is_well_known, setter_of
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
 
 
@@ -78,21 +79,25 @@ class Copying(Restorer):
             raise Unfit(f"it cannot be copied ({error})") from error
         setters = [(part, setter) for part in pickled.shared if (setter := setter_of(part))]
         states = [(part, setter, setter.get(part)) for part, setter in setters]
-        return (pickled, states), len(pickled.data) + sum(each.n_bytes for _, each in setters)
+        changing = (p for p in pickled.shared if is_mujoco_model(p) and not self._shared(p))
+        models: list[tuple[object, Any]] = [(part, copy.copy(part)) for part in changing]
+        n_bytes = sum(each.n_bytes for _, each in setters) + sum(m.nbuffer for _, m in models)
+        return (pickled, states, models), len(pickled.data) + n_bytes
 
     def _is_shared(self, part: object) -> bool:
-        is_replaced = id(part) in self._layer_ids or bool(setter_of(part))
+        is_replaced = id(part) in self._layer_ids or bool(setter_of(part)) or is_mujoco_model(part)
         return is_replaced or self._shared(part) or self._policy.stays(part)
 
     def _load(self, snapshot: Snapshot, slot: int) -> None:
         while len(self.slots) <= slot:
             self._add_slot()
-        (pickled, states), simulation = snapshot.state, self.slots[slot]
+        (pickled, states, models), simulation = snapshot.state, self.slots[slot]
         stand_ins = self._stand_ins[slot]
         for part, setter, state in states:
             if id(part) not in stand_ins:
                 stand_ins[id(part)] = setter.duplicate(part)
             setter.put(stand_ins[id(part)], state)
+        stand_ins |= {id(part): copy.copy(saved) for part, saved in models}
         try:
             attributes, sources, simulation.actor = pickled.load(stand_ins)
         except CannotCopy as error:

@@ -11,7 +11,7 @@ from gymnasium import Space
 from sketch_pe.core.pickling import PartTest, is_generator, parts_of
 from sketch_pe.core.seeds import derive_seed, reseed
 from sketch_pe.oracle.checkpoint import is_whole
-from sketch_pe.oracle.simulators import StickyEmulator, is_box2d
+from sketch_pe.oracle.simulators import StickyEmulator, holds_no_generator
 
 
 class RandomSources(NamedTuple):
@@ -34,7 +34,8 @@ class RandomSources(NamedTuple):
         def is_leaf(part: object) -> bool:
             if id(part) not in found:
                 found[id(part)] = shared(part)
-            return found[id(part)] or is_whole(part) or isinstance(part, Space) or is_box2d(part)
+            is_closed = is_whole(part) or isinstance(part, Space) or holds_no_generator(part)
+            return found[id(part)] or is_closed
 
         parts = parts_of(thing, is_leaf)
         spaces = [each for part in parts if isinstance(part, Space) for each in _spaces_in(part)]

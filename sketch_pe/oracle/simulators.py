@@ -53,9 +53,14 @@ def is_well_known(core: Env) -> bool:
     return kind.step is BuiltinEnv.step or kind.__module__.startswith(PLAIN_FAMILIES) or _ale(core)
 
 
-def is_box2d(part: object) -> bool:
-    """There are many of these, and none holds a generator."""
-    return str(getattr(type(part), "__module__", "")).startswith("Box2D.")
+def is_mujoco_model(part: object) -> bool:
+    """Nothing can be written back into one, but `copy.copy` is far quicker than a pickle."""
+    return is_instance(part, "mujoco", "MjModel")
+
+
+def holds_no_generator(part: object) -> bool:
+    """Whether it is a part of a simulator that would take long to search."""
+    return is_mujoco_model(part) or str(getattr(type(part), "__module__", "")).startswith("Box2D.")
 
 
 def forget_past(core: Env) -> None:

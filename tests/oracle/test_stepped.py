@@ -119,6 +119,35 @@ def test_mid_episode_values_are_those_of_the_real_episode_with_its_edits(env_id)
     assert_allclose(truth.values, returns[times], rtol=1e-9)
 
 
+class RandomGravity(gym.Wrapper):
+    """Draws the model's gravity at each reset, shows it, and pays it at each step."""
+
+    observation_space = gym.spaces.Box(-10, 0, (), np.float64)
+
+    def reset(self, **options):
+        self.env.reset(**options)
+        self.unwrapped.model.opt.gravity[2] = self.drawn = -10 * self.np_random.random()
+        return self.drawn, {}
+
+    def step(self, action):
+        _, _, *rest = self.env.step(action)
+        return self.drawn, self.unwrapped.model.opt.gravity[2], *rest
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_mujoco_model_that_changes_is_part_of_the_state(batched):
+    def policy(observation):
+        return np.ones(1)
+
+    if batched:
+        policy.actions = lambda observations: np.ones((len(observations), 1))
+    env = RandomGravity(gym.make("InvertedPendulum-v5").unwrapped)
+    truth = spe.true_values(env, policy, gamma=0, n_states=5, n_rollouts=2, seed=0)
+    assert (truth.method, len(set(truth.values))) == ("setter", 5)
+    assert_array_equal(truth.values, truth.observations)
+    assert env.unwrapped.model.opt.gravity[2] == -9.81
+
+
 def test_a_wrappers_own_state_is_restored():
     env = gym.wrappers.FrameStackObservation(Overwriter(), 2)
     env = gym.wrappers.TimeAwareObservation(TimeLimit(gym.wrappers.FlattenObservation(env), 9))
