@@ -55,7 +55,7 @@ def rows_of_arrays(given: Mapping[str, object], observed: Space | None) -> RowSt
         (acted,),
         np.append(np.arange(0, n, size), n),
         lambda index: whole[index * size : (index + 1) * size],
-        whole.rewards[:, 0].astype(float),
+        stored.rough([whole.rewards[:, 0]]),
         terminations,
         truncations,
         None if names is None else _numbered(names),

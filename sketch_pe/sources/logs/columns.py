@@ -176,6 +176,14 @@ def label_text(value: object) -> str:
     return str(value).strip()
 
 
+def narrowed(values: Numbers) -> Numbers:
+    """Whole numbers in the smallest signed type that holds them, which is quicker to store."""
+    if values.dtype.kind != "i" or not values.size:
+        return values
+    size = max(-int(values.min()), int(values.max()) + 1, 1)
+    return values.astype(np.min_scalar_type(-size), copy=False)
+
+
 def places(columns: Sequence[Column]) -> list[tuple[Column, slice]]:
     """Each column, with where its cells lie in a row."""
     ends = np.cumsum([each.width for each in columns]).tolist()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -20,12 +20,15 @@ from sketch_pe.features.custom import CustomFeatures
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.features.random_fourier import RandomFourier
 from sketch_pe.sources.logs import history
-from sketch_pe.sources.logs.columns import Column, Numbers
+from sketch_pe.sources.logs.columns import Column, Numbers, narrowed
 from sketch_pe.sources.logs.description import Spaces
 from sketch_pe.sources.logs.schema import Schema
 
 # One long run is split into this many blocks.
 BLOCKS = 20
+PIECE_ENTRIES, PIECE_STEPS = 2**20, 4096
+# The columns of steps that are stored in fewer bytes than they are used in.
+COUNTS = ("source", "episode", "age", "row")
 ORDERING_FEATURES = FEATURES.keys() - {OneHot.kind, RandomFourier.kind}
 
 
@@ -41,15 +44,39 @@ class Origin(Protocol):
     def place(self, row: int) -> str: ...
 
 
+class Pieces:
+    """Steps in a temporary file, once they are many.
+
+    Attributes:
+        linked, unlinked: How many steps have a next observation, and how many do not.
+    """
+
+    def __init__(self) -> None:
+        self._pieces: SpillList[Experience] = SpillList()
+        self.linked = self.unlinked = self.episodes = 0
+
+    def append(self, steps: Experience) -> None:
+        assert steps.unlinked is not None
+        n_unlinked, self.episodes = int(steps.unlinked.sum()), int(steps.episode[-1]) + 1
+        self.linked, self.unlinked = self.linked + steps.steps - n_unlinked, self.unlinked + n_unlinked
+        narrow: dict[str, Any] = {name: narrowed(getattr(steps, name)) for name in COUNTS}
+        self._pieces.append(replace(steps, **narrow))
+
+    def __iter__(self) -> Iterator[Experience]:
+        for steps in self._pieces:
+            for name in COUNTS:
+                setattr(steps, name, getattr(steps, name).astype(np.int64))
+            width = max(steps.observations.shape[1], 1)
+            yield from steps.blocks(int(np.clip(PIECE_ENTRIES // width, 16, PIECE_STEPS)))
+
+
 @dataclass(frozen=True)
 class StoredSteps:
     """Pieces whose observations and actions are cells as they were read, and their recodings."""
 
-    pieces: SpillList[Experience]
+    pieces: Pieces
     recode_observations: Callable[[Numbers], Numbers]
     recode_actions: Callable[[Numbers], Numbers]
-    linked: int
-    unlinked: int
 
 
 @dataclass(eq=False)
@@ -76,9 +103,9 @@ class HeldSteps:
     def __post_init__(self) -> None:
         self.schema: Schema | None = self.columns
         self.env: Env = Spaces(self.columns.space, self.action_space)
-        self.steps, self.unlinked_steps = self.stored.linked, self.stored.unlinked
+        self.steps, self.unlinked_steps = self.stored.pieces.linked, self.stored.pieces.unlinked
         self.labels: Sequence[str] = [str(each) for each in self.columns.actions[0].labels]
-        some = self.stored.pieces[0]
+        some = next(iter(self.stored.pieces))
         self.has_probabilities = some.probability is not None
         self.has_weights, self.has_durations = some.weight is not None, some.duration is not None
 
@@ -141,9 +168,7 @@ class HeldSteps:
 
     def split(self, share: float, seed: int | None) -> tuple[Self, Self]:
         """About `share` of the episodes, and the rest. Blocks stand in for those of one run."""
-        pieces = self.stored.pieces
-        n_units = int(pieces[len(pieces) - 1].episode[-1]) + 1
-        n_blocks = 0
+        n_units, n_blocks = self.stored.pieces.episodes, 0
         if n_units == 1:
             n_units = n_blocks = min(BLOCKS, self.steps)
         if n_units < 2:
@@ -153,17 +178,12 @@ class HeldSteps:
         return self._part(chosen, n_blocks), self._part(~chosen, n_blocks)
 
     def _part(self, chosen: Mask, n_blocks: int) -> Self:
-        pieces: SpillList[Experience] = SpillList()
-        numbers, n_steps, n_unlinked = np.cumsum(chosen) - 1, 0, 0
+        pieces, numbers = Pieces(), np.cumsum(chosen) - 1
         for piece in self._in_blocks(n_blocks) if n_blocks else self.stored.pieces:
             if (kept := chosen[piece.episode]).any():
                 part = subset(piece, kept)
-                assert part.unlinked is not None
-                part.episode = numbers[part.episode]
-                n_steps, n_unlinked = n_steps + part.steps, n_unlinked + int(part.unlinked.sum())
-                pieces.append(part)
-        counts = {"linked": n_steps - n_unlinked, "unlinked": n_unlinked}
-        return replace(self, stored=replace(self.stored, pieces=pieces, **counts), left_out={})  # type: ignore[arg-type]
+                pieces.append(replace(part, episode=numbers[part.episode]))
+        return replace(self, stored=replace(self.stored, pieces=pieces), left_out={})
 
     def _in_blocks(self, n_blocks: int) -> Iterator[Experience]:
         """One run, as so many cut episodes."""

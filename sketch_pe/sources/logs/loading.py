@@ -6,20 +6,18 @@ from gymnasium.spaces import Box
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import Space
-from sketch_pe.core.spill_list import SpillList
 from sketch_pe.sources.logs import inference
 from sketch_pe.sources.logs.columns import places
 from sketch_pe.sources.logs.direction import OrderCheck
 from sketch_pe.sources.logs.ends import settle_ends
 from sketch_pe.sources.logs.extent import Extent
-from sketch_pe.sources.logs.held import HeldSteps, Origin, StoredSteps
+from sketch_pe.sources.logs.held import HeldSteps, Origin, Pieces, StoredSteps
 from sketch_pe.sources.logs.linking import Linker
 from sketch_pe.sources.logs.ordering import in_order
 from sketch_pe.sources.logs.rows import LogRows, RowStore
 from sketch_pe.sources.logs.schema import DAY
 from sketch_pe.sources.policies.checking import SUM_TOLERANCE
 
-PIECE_ENTRIES, PIECE_STEPS = 2**20, 4096
 UNCHAINED = Problem(
     "unchained-rows",
     "Most rows do not begin at the next observation of the row before, so the log's start states "
@@ -40,21 +38,14 @@ def load(
     found = in_order(store)
     settle_ends(store, found)
     survey = RowSurvey(store, observation_space, action_space, allows_blanks=table is not None)
-    pieces: SpillList[Experience] = SpillList()
-    linker, n_steps, n_unlinked, total_weight = Linker(store, found), 0, 0, 0.0
+    linker, pieces, has_weight = Linker(store, found), Pieces(), False
     for rows, steps in linker:
         survey.note(rows, steps)
         if steps is not None:
-            assert steps.unlinked is not None
-            n_steps, n_unlinked = n_steps + steps.steps, n_unlinked + int(steps.unlinked.sum())
-            total_weight += steps.steps if steps.weight is None else steps.weight.sum()
-            size = int(
-                np.clip(PIECE_ENTRIES // max(steps.observations.shape[1], 1), 16, PIECE_STEPS)
-            )
-            for piece in steps.blocks(size):
-                pieces.append(piece)
-    if len(found.rows) == n_unlinked == 1 or not total_weight:
-        why = "Every weight is 0." if n_steps > 1 else "One row makes a step only if it terminates."
+            pieces.append(steps)
+            has_weight |= steps.weight is None or bool(steps.weight.any())
+    if len(found.rows) == pieces.unlinked == 1 or not has_weight:
+        why = "One row makes a step only if it terminates." if has_weight else "Every weight is 0."
         raise ValueError(f"The log has no steps, in {len(store)} rows. {why}")
     seen, acted = survey.seen, survey.acted
     recodings = inference.Recoding(seen, acts=False), inference.Recoding(acted, acts=True)
@@ -63,7 +54,7 @@ def load(
     acted_in = inference.action_space(acted, columns[1])
     survey.finish(acted_in)
     held = HeldSteps(
-        StoredSteps(pieces, *recodings, n_steps - n_unlinked, n_unlinked),
+        StoredSteps(pieces, *recodings),
         inference.inferred_schema(seen, acted, columns, own_space, acted_in, survey.at_midnight),
         acted_in,
         inferred=observation_space is None or action_space is None,

@@ -1,6 +1,7 @@
 """Putting a log's rows in order: episode by episode, and each from its first row to its last."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sketch_pe.sources.logs import likeness
 from sketch_pe.sources.logs.columns import Numbers
 from sketch_pe.sources.logs.rows import RowStore
 
+SORTED_ROWS = 2**18
 SHARED_TIMES = Problem(
     "shared-times",
     "Most rows share their time with another row of their episode, far from it in the table, so "
@@ -126,7 +128,7 @@ def _sort_by_time(store: RowStore, all_times: Numbers, found: Arrangement) -> No
     if not stalls.any():
         return
     falls = stalls & changes(times)
-    order = np.lexsort((times, found.episodes))
+    order = _time_order(times, found)
     ties = ~found.opens & ~changes(times[order])
     if not ties.any() or store.ended.all():
         found.rows = found.rows[order]
@@ -147,6 +149,16 @@ def _sort_by_time(store: RowStore, all_times: Numbers, found: Arrangement) -> No
     found.rows = rows
     if 2 * (ties[1:] & (np.diff(rows) != 1)).sum() > len(rows):
         found.problems.append(SHARED_TIMES)
+
+
+def _time_order(times: Numbers, found: Arrangement) -> Indices:
+    """Sorts some episodes at a time, which takes less memory. Ties keep their order."""
+    heads, order = np.append(np.flatnonzero(found.opens), len(times)), np.empty_like(found.rows)
+    cuts = heads[np.searchsorted(heads, np.arange(0, len(times), SORTED_ROWS))]
+    for start, stop in pairwise(np.unique([*cuts, len(times)]).tolist()):
+        episodes = np.cumsum(found.opens[start:stop], dtype=order.dtype)
+        order[start:stop] = start + np.lexsort((times[start:stop], episodes))
+    return order
 
 
 def _refuse_tie(store: RowStore, rows: Indices, at: int) -> None:

@@ -1,7 +1,7 @@
 """The rows of a log as numbers, kept in blocks so that memory does not grow with their width."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -105,7 +105,7 @@ class RowStore:
     Attributes:
         bounds: The row at which each block begins, and then how many rows there are.
         block: Reads the block of that index.
-        rewards: The outcome that is scored.
+        rewards: The outcome that is scored, closely enough to tell padding by.
         episodes: A number for each episode's name. Episodes are taken in this order.
         times: Anything that sorts as the rows' times do.
         resumed: Marks a row that follows no known reset, as the oldest in a replay buffer does.
@@ -117,7 +117,7 @@ class RowStore:
     acted: tuple[Column, ...]
     bounds: Indices
     block: Callable[[int], LogRows]
-    rewards: Vector
+    rewards: NDArray[np.float32]
     terminations: Flags | None = None
     truncations: Flags | None = None
     episodes: Indices | None = None
@@ -193,6 +193,11 @@ class RowStore:
         for indices in owned:
             block = LogRows.concatenate([shares[index] for index in indices])
             yield block[np.argsort(place[block.number], kind="stable")]
+
+
+def rough(batches: Iterable[Numbers]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        return np.concatenate([each.astype(np.float32) for each in batches])
 
 
 def keys_of(rows: Numbers) -> NDArray[np.uint64]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketch_pe.core.arrays import Mask, Vector
-from sketch_pe.sources.logs.columns import EPOCH, SECOND, Label, Numbers, label_text
+from sketch_pe.sources.logs.columns import EPOCH, SECOND, Label, Numbers, label_text, narrowed
 from sketch_pe.sources.logs.tables import dates, numerals
 from sketch_pe.sources.logs.tables.chunks import Batch, Chunk, Field
 from sketch_pe.sources.logs.tables.parts import TablePart
@@ -92,7 +92,7 @@ class Caster:
         """The decimal marks that this column, or any, can only be read by in one file."""
         marks: set[str] = set()
         for field in self.fields if is_own else self._others:
-            for batch, index in field.batches:
+            for batch, index, _ in field.batches:
                 if batch.part is part and (texts := field.spool[index].texts) is not None:
                     found = numerals.readings(texts, {}, has_units=True)
                     if (found.are_numbers | numerals.are_blank(texts)).all():
@@ -131,20 +131,21 @@ class Caster:
         """Dates as cells."""
         return ((each.astype("M8[us]") - EPOCH) / SECOND for each in self.dates(by_clock=True))
 
-    def labels(self) -> tuple[list[Label], list[Vector]]:
+    def labels(self) -> tuple[list[Label], list[Numbers]]:
         """Each label in the table's own first spelling, and each cell's place among them."""
         codes: dict[str, int] = {}
         labels: list[Label] = []
         cells = []
-        are_whole = self.whole_numbers(typed_too=False) is not None
+        are_whole = "text" in self.kinds and self.whole_numbers(typed_too=False) is not None
         for _, chunk in self:
             values, which = self._distinct(chunk, are_whole)
-            places = np.full(len(values), np.nan)
+            places = np.full(len(values) + 1, -1)
             for at, value in enumerate(values):
                 if key := label_text(value):
                     places[at] = codes.setdefault(key, len(codes))
                     labels += [value] * (len(codes) - len(labels))
-            cells.append(np.append(places, np.nan)[which])
+            own = narrowed(places)[which]
+            cells.append(np.where(own < 0, np.nan, own) if own.min() < 0 else own)
         if any(isinstance(each, str) for each in labels):
             labels = [each if isinstance(each, str) else label_text(each) for each in labels]
         return labels, cells

@@ -1,6 +1,6 @@
 """The cells of a column as they were read, before it is known what kind of column it is."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sketch_pe.core.arrays import Mask
 from sketch_pe.core.spill_list import SpillList
-from sketch_pe.sources.logs.columns import Label, Numbers, label_text
+from sketch_pe.sources.logs.columns import Label, Numbers, label_text, narrowed
 from sketch_pe.sources.logs.tables.parts import TablePart
 
 Stored = Literal["blank", "number", "boolean", "date", "duration", "text"]
@@ -46,6 +46,8 @@ class Field:
     """A column, or one field of a column of structs.
 
     Attributes:
+        shapes: Of its cells.
+        batches: Each with its place in the spool, and the type of its values.
         categories, is_ordered: Those of a categorical type.
         zone: Of the dates.
     """
@@ -53,7 +55,8 @@ class Field:
     path: tuple[str, ...]
     spool: SpillList[Chunk]
     kinds: set[Stored] = field(default_factory=set)
-    batches: list[tuple[Batch, int]] = field(default_factory=list)
+    shapes: set[tuple[int, ...]] = field(default_factory=set)
+    batches: list[tuple[Batch, int, np.dtype]] = field(default_factory=list)
     categories: tuple[Label, ...] = ()
     is_ordered: bool = False
     zone: str | None = None
@@ -63,18 +66,27 @@ class Field:
         return ".".join(self.path)
 
     def __iter__(self) -> Iterator[tuple[Batch, Chunk]]:
-        return ((batch, self.spool[index]) for batch, index in self.batches)
+        return ((batch, self.chunk(at)) for at, (batch, _, _) in enumerate(self.batches))
 
-    def add(self, array: pa.Array, first: int, part: TablePart, *, is_typed: bool) -> None:
-        if pa.types.is_dictionary(array.type) and not self.categories:
+    def chunk(self, at: int) -> Chunk:
+        _, index, kind = self.batches[at]
+        chunk = self.spool[index]
+        return chunk._replace(values=chunk.values.astype(kind, copy=False))
+
+    def add(self, array: pa.Array, first: int, part: TablePart, name: Hashable) -> None:
+        """`name` is the column's, as it was asked for."""
+        is_typed = part.separator is None and name not in part.untyped
+        if pa.types.is_dictionary(array.type) and not self.categories and name not in part.coded:
             listed = array.dictionary.to_pylist()
             if all(isinstance(each, str | int | float) for each in listed):
                 self.categories, self.is_ordered = tuple(listed), array.type.ordered
         self.zone = self.zone or getattr(array.type, "tz", None)
         chunk = _chunk(array)._replace(is_typed=is_typed)
-        self.kinds |= {chunk.stored} - {"blank"}
-        self.batches.append((Batch(self.name, first, part), len(self.spool)))
-        self.spool.append(chunk)
+        if chunk.stored != "blank":
+            self.kinds.add(chunk.stored)
+            self.shapes.add(chunk.values.shape[1:])
+        self.batches.append((Batch(self.name, first, part), len(self.spool), chunk.values.dtype))
+        self.spool.append(chunk._replace(values=narrowed(chunk.values)))
 
 
 class UnevenLists(ValueError):
@@ -104,12 +116,13 @@ def _chunk(array: pa.Array) -> Chunk:
         return _coded(array.cast(pa.large_string()).dictionary_encode())
     if types.is_decimal(kind):
         return _chunk(_from_decimals(array))
-    if types.is_integer(kind) and max(map(abs, pc.min_max(array).as_py().values())) >= EXACT:
-        return _chunk(array.cast(pa.string()))
     if types.is_boolean(kind):
         return Chunk("boolean", _numpy(array.cast(pa.float64()) if array.null_count else array))
     if types.is_integer(kind) or types.is_floating(kind):
-        return Chunk("number", _numpy(array))
+        values = _numpy(array)
+        if types.is_integer(kind) and not -EXACT < np.nanmin(values) <= np.nanmax(values) < EXACT:
+            return _chunk(array.cast(pa.string()))
+        return Chunk("number", values)
     if types.is_timestamp(kind) or types.is_date(kind):
         return Chunk("date", _numpy(array))
     if types.is_time(kind):
@@ -137,7 +150,10 @@ def _coded(array: pa.DictionaryArray) -> Chunk:
         array.dictionary.cast(pa.large_string()),
         np.zeros(len(array.dictionary) + 1, bool),
     )
-    is_used[codes] = True
+    # A few rows often use every text, and the rest need not be looked at.
+    is_used[codes[:4096]] = True
+    if not is_used[:-1].all():
+        is_used[codes] = True
     if not is_used[:-1].all():
         codes = np.append(np.cumsum(is_used[:-1], dtype=np.int32) - 1, -1)[codes]
         texts = texts.filter(is_used[:-1])

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import IO, TypeAlias
 
 import pyarrow as pa
@@ -88,13 +88,19 @@ def _at_random(file: IO[bytes]) -> IO[bytes]:
 
 def _parquet(opened: Opener, name: str, wanted: Wanted) -> Iterator[TablePart]:
     options = {"pre_buffer": False, "buffer_size": 2**20, "page_checksum_verification": True}
-    with opened() as file, pq.ParquetFile(_at_random(file), **options) as parquet:
-        header = parquet.schema_arrow.names
-        found = [header[at] for at in find(header, wanted, repr(name))]
-        columns = list(dict.fromkeys(found))
-        batches = parquet.iter_batches(batch_rows(len(found)), columns=columns, use_threads=False)
+    with opened() as file:
+        source = _at_random(file)
+        schema = pq.read_schema(source)
+        found = [schema.field(at) for at in find(schema.names, wanted, repr(name))]
+        is_text = [each.type in (pa.string(), pa.large_string()) for each in found]
+        names = [each.name for each in found]
+        parquet = pq.ParquetFile(source, read_dictionary=[*compress(names, is_text)], **options)
+        columns = list(dict.fromkeys(names))
+        batches = parquet.iter_batches(batch_rows(len(names)), columns=columns, use_threads=False)
         yield TablePart(
-            ([batch[each] for each in found] for batch in batches), RowNames(after=f" of {name!r}")
+            ([batch[each] for each in names] for batch in batches),
+            RowNames(after=f" of {name!r}"),
+            coded=frozenset(compress(wanted, is_text)),
         )
 
 

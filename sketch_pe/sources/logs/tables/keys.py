@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketch_pe.core.arrays import Indices, Mask
-from sketch_pe.sources.logs.columns import Numbers, label_text
+from sketch_pe.sources.logs.columns import Numbers, label_text, narrowed
+from sketch_pe.sources.logs.ordering import changes
 from sketch_pe.sources.logs.rows import Naming
 from sketch_pe.sources.logs.tables import dates, numerals
 from sketch_pe.sources.logs.tables.casting import Caster
@@ -35,19 +36,24 @@ def episode_numbers(casters: Sequence[Caster], naming: Naming, *, by_name: bool)
 
 
 def _numbered(names: pa.ChunkedArray, by_name: bool) -> Indices:
-    if not pa.types.is_dictionary(names.type):
-        names = names.dictionary_encode()
-    names = names.unify_dictionaries()
-    codes: Indices = np.concatenate([each.indices.to_numpy() for each in names.chunks])
-    distinct = names.chunk(0).dictionary
+    """Only the first of each run of one name is looked up, as an episode's rows often adjoin."""
+    is_coded, firsts, lengths = pa.types.is_dictionary(names.type), [], []
+    for chunk in names.chunks:
+        heads = np.flatnonzero(changes((chunk.indices if is_coded else chunk).to_numpy(False)))
+        firsts.append(chunk.take(heads))
+        lengths.append(narrowed(np.diff(heads, append=len(chunk))))
+    runs = pa.concat_arrays(firsts)
+    runs = runs if is_coded else runs.dictionary_encode()
+    codes, distinct = runs.indices.to_numpy(), runs.dictionary
     if by_name:
         order = pc.sort_indices(distinct).to_numpy()
     else:
-        firsts = np.full(len(distinct), len(codes))
-        heads = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))[::-1]
-        firsts[codes[heads]] = heads
-        order = np.argsort(firsts)
-    return np.argsort(order).astype(codes.dtype)[codes]
+        seen_at = np.full(len(distinct), len(codes), codes.dtype)
+        np.minimum.at(seen_at, codes, np.arange(len(codes), dtype=codes.dtype))
+        order = np.argsort(seen_at)
+    ranks = np.argsort(order).astype(codes.dtype)
+    parts = np.split(ranks[codes], np.cumsum([len(each) for each in lengths])[:-1])
+    return np.concatenate([np.repeat(*each) for each in zip(parts, lengths, strict=True)])
 
 
 def _names(caster: Caster) -> pa.ChunkedArray:
@@ -91,13 +97,21 @@ def time_keys(casters: Sequence[Caster], naming: Naming) -> Numbers:
             raise ValueError("time must have one value a row, but holds lists.")
         if (blank := times != times).any():
             _refuse_blank(blank, naming, "time", index)
-        keys.append(times.view(np.int64) if times.dtype.kind == "M" else times)
+        keys.append(_compact(times.view(np.int64) if times.dtype.kind == "M" else times))
     if len(keys) == 1:
-        return keys[0]
+        return narrowed(keys[0])
     order, moves = np.lexsort(keys[::-1]), np.zeros(len(keys[0]), bool)
     for each in keys:
         moves[1:] |= each[order][1:] != each[order][:-1]
     return np.cumsum(moves)[np.argsort(order)]
+
+
+def _compact(times: Numbers) -> Numbers:
+    """Whole numbers in the same order, but small: most clocks tick far slower than their unit."""
+    if times.dtype.kind != "i":
+        return times
+    times //= max(np.gcd.reduce(times), 1)
+    return narrowed(times)
 
 
 def _times(caster: Caster) -> Numbers:
@@ -115,7 +129,7 @@ def _times(caster: Caster) -> Numbers:
         return np.concatenate(list(caster.dates(by_clock=False, rule=NO_TIME)))
     # Nanoseconds since 1970 are too many for a float.
     if "text" in caster.kinds and (whole := caster.whole_numbers(typed_too=True)) is not None:
-        return np.asarray(pa.chunked_array(whole).to_numpy())
+        return np.array(pa.chunked_array(whole).to_numpy())
     return np.concatenate(list(caster.numbers(numerals.TRUTHS, NO_TIME, has_units=False)))
 
 

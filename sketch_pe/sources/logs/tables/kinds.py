@@ -55,7 +55,7 @@ class Census:
 
 
 def census_of(caster: Caster, words: dict[str, float], *, has_units: bool, acts: bool) -> Census:
-    census = Census()
+    census, last = Census(), pa.array([])
     for _, chunk in caster:
         if (texts := chunk.texts) is None:
             filled = int((chunk.values == chunk.values).sum())
@@ -64,7 +64,11 @@ def census_of(caster: Caster, words: dict[str, float], *, has_units: bool, acts:
             census.numbers += filled * (chunk.stored in ("number", "boolean"))
             census.are_words &= chunk.stored != "number"
             continue
-        counts = np.bincount(chunk.values[chunk.values >= 0], minlength=len(texts))
+        if census.others == census.total > 0 and texts.equals(last):
+            # The same labels again.
+            census.others += len(chunk.values)
+            continue
+        counts, last = np.bincount(chunk.values.astype(np.int64) + 1, minlength=len(texts) + 1)[1:], texts
         found = numerals.readings(texts, words, has_units=has_units)
         numbers, rest = found.by(".")[found.are_numbers], np.flatnonzero(~found.are_numbers)
         others = texts.take(rest)
@@ -107,6 +111,8 @@ def typed(
         )
     if is_category:
         return _categories(column, caster, acts=acts)
+    if caster.kinds == {"number"}:
+        return _numeric(column, caster, caster.numbers(words))
     census = census_of(caster, words, has_units=False, acts=acts)
     if census.other_texts > FEW and not acts:
         with_units = census_of(caster, words, has_units=True, acts=acts)

@@ -41,12 +41,14 @@ class TablePart:
     Attributes:
         separator: Set for a text file, whose cells have no types.
         untyped: The columns that come from the names of folders, and so have none either.
+        coded: The columns of plain text that come as dictionaries only because that is quicker.
     """
 
     batches: Iterator[Arrays]
     place: RowNames
     separator: str | None = None
     untyped: frozenset[Hashable] = frozenset()
+    coded: frozenset[Hashable] = frozenset()
 
 
 def spelling(name: object) -> str:

@@ -3,16 +3,17 @@
 import bisect
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.checks import missing_extra
 from sketch_pe.core.spill_list import SpillList
 from sketch_pe.sources.logs.columns import Column, Numbers
-from sketch_pe.sources.logs.rows import Flags, LogRows, Naming, RowStore
+from sketch_pe.sources.logs.rows import Flags, LogRows, Naming, RowStore, rough
 from sketch_pe.sources.logs.tables import keys, kinds, numerals
 from sketch_pe.sources.logs.tables.casting import Caster
 from sketch_pe.sources.logs.tables.chunks import Chunk, Field, UnevenLists, leaves_of
@@ -64,7 +65,7 @@ class Table:
         terminations, truncations = (cast.flags(role, naming) for role in SINGLE[:2])
         store = RowStore(
             *(naming, observed, acted, bounds, lambda index: cast.block(index, bounds)),
-            cast.first_rewards(),
+            rough(cast.first_rewards()),
             terminations,
             truncations,
             files=self._firsts[1:],
@@ -74,6 +75,7 @@ class Table:
         if "episodes" in named:
             names = cast.casters("episodes")
             store.episodes = keys.episode_numbers(names, naming, by_name="time" in named)
+        pa.default_memory_pool().release_unused()
         return store
 
     def _read(self, wanted: Sequence[Hashable]) -> tuple[dict[Hashable, list[Field]], Indices]:
@@ -86,7 +88,6 @@ class Table:
             self._places.append(part.place)
             for arrays in (each for each in part.batches if len(each[0])):
                 for name, array in zip(wanted, arrays, strict=True):
-                    is_typed = part.separator is None and name not in part.untyped
                     leaves = dict(leaves_of((str(name),), array))
                     if fields[name] and leaves.keys() != fields[name].keys():
                         raise ValueError(
@@ -96,7 +97,7 @@ class Table:
                     for path, leaf in leaves.items():
                         field = fields[name].setdefault(path, Field(path, spool))
                         try:
-                            field.add(leaf, bounds[-1], part, is_typed=is_typed)
+                            field.add(leaf, bounds[-1], part, name)
                         except UnevenLists as error:
                             place = self.place(bounds[-1] + error.args[0])
                             raise ValueError(
@@ -145,21 +146,28 @@ class CastRoles:
         self._fields, self._place, self._categories = fields, place, categories
         self._all = list({id(each): each for each in chain(*fields.values())}.values())
         self._spool: SpillList[Numbers] = SpillList()
-        # For each role and each of its columns, the place in the spool of each batch.
-        self._held: dict[str, list[list[int]]] = {}
+        # Each role's columns, and where their batches begin in the spool, if they had to be cast.
+        self._held: dict[str, list[tuple[Field, Column, int | None]]] = {}
         self.names = {role: [each.name for each in own] for role, own in fields.items()}
 
     def casters(self, role: str) -> list[Caster]:
         return [Caster([each], self._all, self._place) for each in self._fields.get(role, [])]
 
-    def _keep(self, roles: Sequence[str], column: Column, values: Iterable[Numbers]) -> None:
+    def _keep(
+        self, roles: Sequence[str], caster: Caster, column: Column, values: Iterable[Numbers]
+    ) -> None:
         """`values` has each batch of the first role, and then those of the next."""
-        first = len(self._spool)
-        for each in values:
-            self._spool.append(column.rows(each))
-        places = np.array_split(np.arange(first, len(self._spool)), len(roles))
-        for role, own in zip(roles, places, strict=True):
-            self._held.setdefault(role, []).append(own.tolist())
+        needs_no_cast = caster.kinds <= {"number", "boolean"} and column.kind != "label"
+        batches = iter(values)
+        for role, field in zip(roles, caster.fields, strict=True):
+            first = None if needs_no_cast else len(self._spool)
+            for each in islice(batches, 0 if needs_no_cast else len(field.batches)):
+                self._spool.append(each)
+            self._held.setdefault(role, []).append((field, column, first))
+
+    def _cells(self, role: str, at: int, index: int) -> Numbers:
+        field, column, first = self._held[role][at]
+        return column.rows(field.chunk(index).values if first is None else self._spool[first + index])
 
     def _typed(self, roles: Sequence[str], *, acts: bool, numbers_only: bool) -> tuple[Column, ...]:
         columns = []
@@ -171,7 +179,7 @@ class CastRoles:
             column, values = kinds.typed(
                 caster, is_category=is_category, acts=acts, numbers_only=numbers_only
             )
-            self._keep(roles, column, values)
+            self._keep(roles, caster, column, values)
             columns.append(column)
         for role in roles:
             pairs = zip(self._fields[role], columns, strict=True)
@@ -194,36 +202,35 @@ class CastRoles:
             for caster in self.casters(role):
                 if role == "durations":
                     _refuse_durations(caster)
-                self._keep([role], Column((role,)), _single(role, caster.numbers(numerals.ANSWERS)))
+                _require_single(role, caster)
+                self._keep([role], caster, Column((role,)), caster.numbers(numerals.ANSWERS))
 
     def flags(self, role: str, naming: Naming) -> Flags | None:
         for caster in self.casters(role):
-            values = _single(role, caster.numbers(numerals.FLAGS, FLAG, has_units=False))
-            firsts = (batch.first for batch, _ in caster.fields[0].batches)
+            _require_single(role, caster)
+            values = map(np.ravel, caster.numbers(numerals.FLAGS, FLAG, has_units=False))
+            firsts = (batch.first for batch, _, _ in caster.fields[0].batches)
             return np.concatenate(
                 [naming.flags(role, *each) for each in zip(values, firsts, strict=True)]
             )
         return None
 
-    def first_rewards(self) -> Vector:
-        return np.concatenate(
-            [self._spool[at][:, 0] for at in self._held["rewards"][0]], dtype=float
-        )
+    def first_rewards(self) -> Iterator[Numbers]:
+        batches = range(len(self._fields["rewards"][0].batches))
+        return (self._cells("rewards", 0, index)[:, 0] for index in batches)
 
     def block(self, index: int, bounds: Indices) -> LogRows:
         held = {
-            role: np.hstack([self._spool[each[index]] for each in columns])
+            role: np.hstack([self._cells(role, at, index) for at in range(len(columns))])
             for role, columns in self._held.items()
         }
         held |= {role: held[role][:, 0].astype(float) for role in held.keys() & set(SINGLE)}
         return LogRows(np.arange(*bounds[index : index + 2]), **held)
 
 
-def _single(role: str, chunks: Iterable[Numbers]) -> Iterator[Numbers]:
-    for values in chunks:
-        if values.size != len(values):
-            raise ValueError(f"{role} must have one value a row, not {values.shape[1]}.")
-        yield values.ravel()
+def _require_single(role: str, caster: Caster) -> None:
+    for shape in caster.fields[0].shapes - {(), (1,)}:
+        raise ValueError(f"{role} must have one value a row, not {shape[0]}.")
 
 
 def _refuse_durations(caster: Caster) -> None:
