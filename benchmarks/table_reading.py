@@ -36,7 +36,11 @@ def write(path: Path, rows: int, *, shuffled: bool) -> None:
     rng, writer = np.random.default_rng(0), None
     order = rng.permutation(rows) if shuffled else np.arange(rows)
     for at in np.array_split(order, max(rows // GROUP, 1)):
-        columns = {"customer": at // LENGTH, "day": np.datetime64("2024", "us") + (at % LENGTH).astype("m8[D]"), "left": (at + 1) % LENGTH == 0}
+        columns = {
+            "customer": at // LENGTH,
+            "day": np.datetime64("2024", "us") + (at % LENGTH).astype("m8[D]"),
+            "left": (at + 1) % LENGTH == 0,
+        }
         columns |= {"spend": rng.normal(size=len(at)), "visits": rng.poisson(3, len(at))}
         for name, labels in LABELS.items():
             columns[f"{name} code"] = codes = rng.integers(len(labels), size=len(at))

@@ -1,9 +1,10 @@
-"""Minari datasets in a temporary folder, written with Minari alone."""
+"""Minari datasets in a temporary folder, a made-up table, and what a log holds."""
 
 import warnings
 
 import minari
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.spaces import Discrete
 from minari.data_collector import EpisodeBuffer
@@ -43,3 +44,49 @@ def steps_of(log):
         reached = each.observations[each.source + 1]
         found += zip(*(column.tolist() for column in (*columns, reached, ends)), strict=True)
     return sorted(found)
+
+
+def views_of(log):
+    """What a function of one observation is shown at each step, in order, with None for NaN."""
+    schema, found = log.reader.schema, []
+    for each in log.reader.read(actions=True, probabilities=False):
+        shown = schema.shown(each.origins())
+        found += shown.tolist() if isinstance(shown, np.ndarray) else shown
+    return [
+        {name: None if value != value else value for name, value in view.items()}
+        if isinstance(view, dict)
+        else view
+        for view in found
+    ]
+
+
+def customers(n=60, seed=0, leaving=0.25):
+    """A table with a column of each kind, in which each customer's rows adjoin, oldest first."""
+    rng = np.random.default_rng(seed)
+    lengths = rng.geometric(leaving, n)
+    who = np.repeat(np.arange(n), lengths)
+    month, rows = np.concatenate([np.arange(each) for each in lengths]), len(who)
+    return pd.DataFrame(
+        {
+            "customer": who + 100,
+            "day": pd.Timestamp("2024-01-20") + pd.to_timedelta(9 * month, unit="D"),
+            "plan": rng.choice(["free", "paid", 'it\'s a "trial", 50%', None], n)[who],
+            "store": rng.choice([7001, 12, 430], n)[who],
+            "spend": np.where(rng.random(rows) < 0.2, np.nan, rng.integers(800, size=rows) / 8),
+            "member": rng.random(rows) < 0.5,
+            "offer": rng.choice(["call", "mail", "none"], rows),
+            "margin": rng.integers(-40, 40, rows) / 4,
+            "left": month == lengths[who] - 1,
+        }
+    )
+
+
+CUSTOMERS = {
+    "observations": ["day", "plan", "store", "spend", "member"],
+    "actions": "offer",
+    "rewards": "margin",
+    "episodes": "customer",
+    "terminations": "left",
+    "time": "day",
+    "categories": ["store"],
+}

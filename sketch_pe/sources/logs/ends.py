@@ -8,13 +8,12 @@ import numpy as np
 from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.problems import Problem
 from sketch_pe.sources.logs import likeness
+from sketch_pe.sources.logs.likeness import MOST, NEARLY_ALL
 from sketch_pe.sources.logs.ordering import Arrangement, changes
+from sketch_pe.sources.logs.resets import drop_resets
 from sketch_pe.sources.logs.rows import RowStore, keys_of
 
-PADDING, RESETS = "padding after an end", "resets of a vector env"
-# A pattern holds if this share of the rows show it. The rest may be where one run gives way to
-# the next.
-NEARLY_ALL, MOST = 0.9, 0.75
+PADDING = "padding after an end"
 FEWEST_PADDED = 10
 GOES_ON = Problem(
     "goes-on-after-ends",
@@ -33,8 +32,8 @@ def settle_ends(store: RowStore, found: Arrangement) -> None:
     elif not _drop_padding(store, found):
         found.split(_reused_names(store, found))
         _drop_padding(store, found)
-    late = np.flatnonzero(_after_end(store, found) & ~found.opens)
-    if _drop_resets(store, found) or not len(late):
+    late = np.flatnonzero(found.after_end(store) & ~found.opens)
+    if drop_resets(store, found) or not len(late):
         return
     if store.episodes is not None and not (
         store.has_next and _share_chained(store, found, late) < 0.5
@@ -49,13 +48,9 @@ def settle_ends(store: RowStore, found: Arrangement) -> None:
         found.problems.append(GOES_ON)
 
 
-def _after_end(store: RowStore, found: Arrangement) -> Mask:
-    return np.append(False, store.ended[found.rows[:-1]])
-
-
 def _late(store: RowStore, found: Arrangement) -> Mask:
     """The rows that come anywhere after an end of their own episode."""
-    after = _after_end(store, found) & ~found.opens
+    after = found.after_end(store) & ~found.opens
     if not after.any():
         return after
     ends = np.cumsum(after, dtype=found.rows.dtype)
@@ -99,14 +94,14 @@ def _reused_names(store: RowStore, found: Arrangement) -> Mask:
     has_end = np.logical_or.reduceat(store.ended[found.rows], heads)
     if jumps.sum() > 2 and has_end[:-1][jumps[heads[1:]]].mean() >= NEARLY_ALL:
         return np.asarray(jumps)
-    return store.crosses_files(found.rows) & _after_end(store, found)
+    return store.crosses_files(found.rows) & found.after_end(store)
 
 
 def _drop_unnamed_padding(store: RowStore, found: Arrangement) -> None:
     """An end that follows an end is an episode of one step, unless it is of a kind that goes
     nowhere, and most longer episodes are followed by that kind.
     """
-    after, ended = _after_end(store, found), store.ended[found.rows]
+    after, ended = found.after_end(store), store.ended[found.rows]
     rewards, is_real = np.nan_to_num(store.rewards[found.rows]), ended & ~after
     if store.terminations is not None and (store.terminations == 1).any():
         is_real &= store.terminations[found.rows] == 1
@@ -133,54 +128,6 @@ def _drop_unnamed_padding(store: RowStore, found: Arrangement) -> None:
         if is_usual(padding) and (seen[padding] != seen[0]).any():
             found.drop(padding, PADDING)
             return
-
-
-def _drop_resets(store: RowStore, found: Arrangement) -> bool:
-    """Gymnasium's vector envs spend the step after an end on a reset, which pays 0.
-
-    Such a row shows the last episode's final observation, and leads to an unrelated start.
-    """
-    rows, after = found.rows, np.flatnonzero(_after_end(store, found))
-    is_idle = (store.rewards[rows[after]] == 0) & ~store.ended[rows[after]]
-    if not len(after) or is_idle.mean() < 0.5:
-        return False
-    suspects, is_chained = np.ones(len(after), bool), False
-    if store.has_next and (reached := store.keys.next_observations) is not None:
-        seen, finals = store.keys.observations[rows[after]], reached[store.ended]
-        suspects = np.isin(seen, finals)
-        are_distinct = len(np.unique(finals)) >= NEARLY_ALL * len(finals)
-        is_chained = are_distinct or (seen == reached[rows[after - 1]]).mean() >= NEARLY_ALL
-    if suspects.mean() < 0.5 or is_idle[suspects].mean() < NEARLY_ALL:
-        return False
-    at = after[suspects & is_idle]
-    if not _look_like_resets(store, found, at, is_chained=bool(is_chained)):
-        return False
-    resets = np.zeros(len(rows), bool)
-    resets[at] = True
-    found.opens = found.opens | resets
-    found.drop(resets, RESETS)
-    return True
-
-
-def _look_like_resets(
-    store: RowStore, found: Arrangement, at: Indices, *, is_chained: bool
-) -> bool:
-    """Where rewards are sparse, an episode's true first row pays 0 as well."""
-    rewards, n = store.rewards, len(at)
-    zeros_elsewhere = ((rewards == 0).sum() - n) / max(len(rewards) - n, 1)
-    is_odd = rewards[found.rows[0]] != 0 and zeros_elsewhere**n < 1e-6 and n > 2
-    at = likeness.some(at[at < len(found.rows) - 1])
-    if not len(at) or not (is_odd or n >= likeness.FEWEST_ROWS):
-        return False
-    own = store.sample(found.rows[at])
-    reached = own.next_observations
-    if reached is None:
-        reached = store.sample(found.rows[at + 1]).observations
-    first = store.sample(found.rows[:1]).observations
-    start, seen, led_to = likeness.standardised(first, own.observations, reached)
-    if likeness.is_nearer(start, seen, led_to) or likeness.depends(seen, led_to):
-        return False
-    return bool(is_odd or is_chained or likeness.is_nearer(start, led_to, seen))
 
 
 def _share_chained(store: RowStore, found: Arrangement, at: Indices) -> float:

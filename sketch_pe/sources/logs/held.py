@@ -58,7 +58,10 @@ class Pieces:
     def append(self, steps: Experience) -> None:
         assert steps.unlinked is not None
         n_unlinked, self.episodes = int(steps.unlinked.sum()), int(steps.episode[-1]) + 1
-        self.linked, self.unlinked = self.linked + steps.steps - n_unlinked, self.unlinked + n_unlinked
+        self.linked, self.unlinked = (
+            self.linked + steps.steps - n_unlinked,
+            self.unlinked + n_unlinked,
+        )
         narrow: dict[str, Any] = {name: narrowed(getattr(steps, name)) for name in COUNTS}
         self._pieces.append(replace(steps, **narrow))
 

@@ -8,6 +8,8 @@ from sketch_pe.sources.logs.columns import Numbers
 # A test reads at most this many rows of each kind, and says nothing on fewer than the least.
 MOST_ROWS, FEWEST_ROWS = 512, 30
 STANDARD_ERRORS = 4
+# Shares of rows. A pattern need not hold in all, as where one run gives way to the next.
+NEARLY_ALL, MOST = 0.9, 0.75
 
 
 def some(places: Indices) -> Indices:
@@ -38,9 +40,8 @@ def are_alike(first: Matrix, second: Matrix) -> bool:
 
 
 def is_nearer(point: Matrix, sample: Matrix, other: Matrix) -> bool:
-    """Whether half of `sample` is nearer to one point than any of `other` is, or is that point."""
-    typical = np.median(_distances(sample, point))
-    return bool(typical == 0 or typical < _distances(other, point).min())
+    """Whether half of `sample` is nearer to one point than any of `other` is."""
+    return bool(np.median(_distances(sample, point)) < _distances(other, point).min())
 
 
 def _distances(first: Matrix, second: Matrix) -> Vector:

@@ -38,6 +38,10 @@ class Arrangement:
     def episodes(self) -> Indices:
         return np.cumsum(self.opens, dtype=self.rows.dtype) - 1
 
+    def after_end(self, store: RowStore) -> Mask:
+        """Whether each row comes just after one that is marked as an end."""
+        return np.append(False, store.ended[self.rows[:-1]])
+
     def drop(self, dropped: Mask, reason: str) -> None:
         episodes = self.episodes[~dropped]
         self.rows, self.opens = self.rows[~dropped], changes(episodes)

@@ -49,11 +49,10 @@ def _adapted(given: Any, env: Any) -> Actor:
         )
     if predicts_with_state(given) and (is_module(given) or not callable(given)):
         return PredictorActor(given, single_space(env), single_action_space(env))
-    if isinstance(given, str):
-        raise ValueError(f"The policy {given!r} names a column, so it needs Log.from_table.")
     if not callable(given):
         raise ValueError(
             "A policy is a function from observation to action, a torch module, an SB3 model, or "
-            f"an object with SB3's predict(observation, state, episode_start), not {given!r}."
+            f"an object with SB3's predict(observation, state, episode_start), not {given!r}. "
+            "On a table it may also be a column's name, by_rows(function) or a scikit-learn model."
         )
     return FunctionActor(given, single_space(env), single_action_space(env))

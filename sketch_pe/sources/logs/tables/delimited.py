@@ -73,7 +73,7 @@ def _dialect(top: Sequence[str], wanted: Sequence[Hashable]) -> tuple[str, int]:
                 header = next(csv.reader(lines, delimiter=separator, skipinitialspace=True))
                 # A sentence in a title may name the columns too, so spaces come last.
                 score = matches(header, wanted), separator != " "
-                if score[0] and score > best and header:
+                if score > best and score[0] >= (1 if score[1] else len(wanted)):
                     best, found = score, (separator, at)
     if not best[0] and top:
         # So that the error can list the names that the file has.
@@ -109,11 +109,12 @@ class TextRows:
     def batches(self, header: list[str], places: Sequence[int]) -> Iterator[Arrays]:
         width = max(at for at, name in enumerate(header) if name.strip()) + 1
         size, probe = max(BATCH_CELLS // len(header), 16), itemgetter(places[0])
+        own_name = header[places[0]].strip()
         while rows := self._read(size):
             is_regular = set(map(len, rows)) == {width}
             if is_regular:
                 firsts = set(map(str.strip, set(map(probe, rows))))
-                is_regular = firsts.isdisjoint(["", header[places[0]].strip()])
+                is_regular = firsts.isdisjoint(["", own_name, f"\ufeff{own_name}"])
             if not is_regular:
                 rows = list(self._regular(rows, header, width, max(places) + 1))
             self._done += len(rows)

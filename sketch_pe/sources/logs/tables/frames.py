@@ -71,10 +71,16 @@ class Frame:
         """`table` as a frame of this one's kind, with its types wherever they hold the values."""
         own = nw.from_native(self._native if self._collected is None else self._collected)
         names = [own.columns[at] for at in find(own.columns, table.column_names, "The table")]
+        if own.implementation.is_pyarrow():
+            for at, source in enumerate(names):
+                with suppress(pa.ArrowException):
+                    kind = own.to_native().schema.field(source).type
+                    table = table.set_column(at, table.field(at).name, table[at].cast(kind))
+            return table
         if not own.implementation.is_pandas():
             frame = nw.from_arrow(table, backend=own.implementation)
             for name, source in zip(table.column_names, names, strict=True):
-                with suppress(Exception):
+                with suppress(nw.exceptions.NarwhalsError, NotImplementedError):
                     frame = frame.with_columns(nw.col(name).cast(own.schema[source]))
             return frame.to_native()
         native = table.to_pandas()

@@ -68,7 +68,10 @@ def census_of(caster: Caster, words: dict[str, float], *, has_units: bool, acts:
             # The same labels again.
             census.others += len(chunk.values)
             continue
-        counts, last = np.bincount(chunk.values.astype(np.int64) + 1, minlength=len(texts) + 1)[1:], texts
+        counts, last = (
+            np.bincount(chunk.values.astype(np.int64) + 1, minlength=len(texts) + 1)[1:],
+            texts,
+        )
         found = numerals.readings(texts, words, has_units=has_units)
         numbers, rest = found.by(".")[found.are_numbers], np.flatnonzero(~found.are_numbers)
         others = texts.take(rest)

@@ -167,7 +167,9 @@ class CastRoles:
 
     def _cells(self, role: str, at: int, index: int) -> Numbers:
         field, column, first = self._held[role][at]
-        return column.rows(field.chunk(index).values if first is None else self._spool[first + index])
+        return column.rows(
+            field.chunk(index).values if first is None else self._spool[first + index]
+        )
 
     def _typed(self, roles: Sequence[str], *, acts: bool, numbers_only: bool) -> tuple[Column, ...]:
         columns = []
