@@ -124,15 +124,17 @@ def checks(returns: ObservedReturns, values: ValueFunction) -> Iterator[Checks]:
     seen = returns.seen(run)
     recent: list[Calibration | None] = [None] * len(seen)
     latest, shifted = recent, [False] * len(seen)
-    gaps, episodes = None, returns.episodes()
+    nearby, episodes = None, returns.episodes()
     if run is not None:
         # Episodes that are no longer kept whole have lost their starts.
         is_few = 0 < len(episodes) < ENOUGH_EPISODES and not returns.older.n_episodes
         near = None
-        if is_few and run.rho is None and not fading.forgets:
+        is_raw = returns.encode == values.features.encode
+        if is_few and is_raw and not fading.forgets and Neighbours.suit(run):
             near = Neighbours(batch_of([each.start for each in episodes]), returns.encode)
         predicted = values.predict(run.observations, near.encode if near else returns.encode)
-        gaps = near.gaps(run, predicted, returns.gamma) if near else None
+        if near:
+            nearby = near.returns(run, predicted, values.predictor.predict_rows, returns.gamma)
         recent = calibrations(run, predicted, returns.gamma)
         if fading.forgets:
             last = run.last(fading.steps_in(LATEST, run.steps))
@@ -140,10 +142,10 @@ def checks(returns: ObservedReturns, values: ValueFunction) -> Iterator[Checks]:
             shifted = have_shifted(run.reward)
     noises = [each.noise if each else 0.0 for each in recent]
     began = starts(returns, values.predictor.predict_rows, noises)
-    if gaps:
+    if nearby:
         began = [
-            each._replace(nearby=each.learned.plus(gap))
-            for each, gap in zip(began, gaps, strict=True)
+            each._replace(nearby=each.learned.at(0.0).plus(own))
+            for each, own in zip(began, nearby, strict=True)
         ]
     if began and returns.half_lives_since_a_start() > RECENT:
         began = _long_ago(returns, began, recent, run.observations if run else None)

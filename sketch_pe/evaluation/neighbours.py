@@ -1,4 +1,4 @@
-"""States that are near the start states, in the features, as evidence of the starts' value."""
+"""States that are near the start states, as evidence of the starts' value."""
 
 import math
 from collections.abc import Callable
@@ -14,11 +14,13 @@ from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.residuals import ByEpisode, by_signal
 
 # The shares of a run's states that count as a start's neighbours, and as those of a second opinion.
-NEAREST, WIDER = 0.01, 0.04
-# A neighbour's squared distance is also below this share of the median state's.
+NEAREST, WIDER = 0.03, 0.09
+# In the features, a neighbour's squared distance is below this share of the median state's.
 NEAR = 0.75
 # The neighbours must be spread over as many folds of the run as so many equal ones.
 FEWEST_FOLDS = 8
+# Among observations of more numbers than this, nearness says too little.
+MOST_ENTRIES = 256
 PROBES = 32
 
 
@@ -39,11 +41,19 @@ class Neighbours:
     """Measures how far a run's states are from some `starts`, as they are encoded for their values.
 
     A run that is seldom reset has few returns from its starts, but may often pass close to them.
+    Features alone would not do to find those states, since coarse ones confuse far ones with near.
     """
 
     def __init__(self, starts: Batch, encode: Callable[[Batch], Rows]) -> None:
         self._encode, self._points = encode, np.array(dense_rows(encode(starts)))
+        self._batch = starts
+        self._starts = np.array(starts, float).reshape(len(starts), -1)
         self._distances: list[Vector] = []
+
+    @staticmethod
+    def suit(run: Experience) -> bool:
+        seen = run.observations
+        return run.rho is None and isinstance(seen, np.ndarray) and seen[0].size <= MOST_ENTRIES
 
     def encode(self, observations: Batch) -> Rows:
         """To be called on each of the run's observations once, in their order."""
@@ -51,17 +61,24 @@ class Neighbours:
         self._distances.append(squared_distances(rows, self._points))
         return rows
 
-    def gaps(self, run: Experience, values: Vector, gamma: float) -> list[Statistic] | None:
-        """For each signal, the neighbours' mean return less their value. None if they are too few.
+    def returns(
+        self, run: Experience, values: Vector, values_of: Callable[[Rows], Vector], gamma: float
+    ) -> list[Statistic] | None:
+        """For each signal, the starts' mean return as the neighbours show it. None if they are few.
 
-        A neighbour is not the start itself, so the change in a wider circle counts as a bias.
+        A neighbour is not the start itself, so two things count as biases: the change in a wider
+        circle, and how far apart the learner values the two.
         """
         steps, distances = ByEpisode.of(run, gamma), np.concatenate(self._distances)
         rounding = 1e-9 * np.vecdot(self._points, self._points)
         is_near = distances < NEAR * np.median(distances, axis=0) - rounding
+        seen = np.array(run.observations, float).reshape(len(distances), -1)
+        scale = np.where((spread := seen.std(axis=0)) > 0, spread, np.inf)
+        apart = np.column_stack([np.square((seen - at) / scale).sum(axis=1) for at in self._starts])
+        # The two distances count the same, each as a share of its mean.
+        apart = sum(each / (each.mean(axis=0) + 1e-300) for each in (apart, distances))
         circles = [
-            is_near & (distances <= np.quantile(distances, share, axis=0) + rounding)
-            for share in (NEAREST, WIDER)
+            is_near & (apart <= np.quantile(apart, share, axis=0)) for share in (NEAREST, WIDER)
         ]
         # Each start must have neighbours of its own.
         visits = np.add.reduceat(circles[0][steps.source], steps.cuts, dtype=float)
@@ -73,11 +90,19 @@ class Neighbours:
         dof = visits.sum() ** 2 / (visits @ visits) - 1
         near, wider = (_mean_gap(steps, each) for each in memberships)
         found = []
-        for reward, own in zip(by_signal(run.reward), by_signal(values), strict=True):
+        at_starts = by_signal(values_of(self._encode(self._batch))).mean(axis=1)
+        for reward, own, start in zip(
+            by_signal(run.reward), by_signal(values), at_starts, strict=True
+        ):
             errors = steps.td_errors(reward, own)
             (gap, terms), (other, _) = near(errors), wider(errors)
             influence = terms * math.sqrt(1 + 1 / dof)
-            found.append(Statistic(gap, influence, dof, np.array([other - gap])))
+            value, wider_value = (each @ own / each.sum() for each in memberships)
+            # How far the starts' learned value is above the neighbours'. Half of it is believed.
+            offset, wider_offset = (start - value) / 2, (start - wider_value) / 2
+            mean = float(value + gap + offset)
+            bias = np.array([wider_value + other + wider_offset - mean, offset])
+            found.append(Statistic(mean, influence, dof, bias))
         return found
 
 

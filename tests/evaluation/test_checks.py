@@ -159,3 +159,12 @@ def test_a_start_that_the_run_leaves_for_good_borrows_no_other_states_returns():
         low, high = spe.evaluate(env, stay, gamma=0.9, steps=2000, agent=agent, seed=seed).interval
         held += low < values[0] + 1.5 < high
     assert held >= 18
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_features_that_confuse_the_start_with_other_states_do_not_bias_its_interval():
+    ring = Ring(n=40, offset=1, sensor=lambda ring: ring.position, shape=(2,))
+    coarse = spe.TileCoder(gym.spaces.Box(-1.2, 1.2, (2,)), tilings=1, tiles=3)
+    options = {"gamma": 0.95, "steps": 4000, "agent": "lstd", "features": coarse}
+    ends = [spe.evaluate(ring, stay, seed=seed, **options).interval for seed in range(20)]
+    assert sum(low < ring.values(0.95)[0] < high for low, high in ends) >= 17
