@@ -15,7 +15,7 @@ GROUPS = 64
 
 
 @dataclass(slots=True)
-class Episode:
+class EpisodeReturn:
     """Its return so far is `reward` + `weight`·V(`last`). The weight is 0 once it has ended.
 
     `began` counts the run's steps before it, and `reward` has an entry for each of several signals.
@@ -92,7 +92,7 @@ class EpisodeSums(NamedTuple):
 
 
 def summed(
-    episodes: list[Episode], shares: Vector, row_sum: Callable[[list[Any], Vector], Values]
+    episodes: list[EpisodeReturn], shares: Vector, row_sum: Callable[[list[Any], Vector], Values]
 ) -> EpisodeSums:
     """`row_sum` weights the features of observations: first of the starts, then of the cut ends."""
     if not episodes:

@@ -76,7 +76,7 @@ class Neighbours:
         scale = np.where((spread := seen.std(axis=0)) > 0, spread, np.inf)
         apart = np.column_stack([np.square((seen - at) / scale).sum(axis=1) for at in self._starts])
         # The two distances count the same, each as a share of its mean.
-        apart = sum(each / (each.mean(axis=0) + 1e-300) for each in (apart, distances))
+        apart = np.add(*(each / (each.mean(axis=0) + 1e-300) for each in (apart, distances)))
         circles = [
             is_near & (apart <= np.quantile(apart, share, axis=0)) for share in (NEAREST, WIDER)
         ]

@@ -15,7 +15,7 @@ from sketch_pe.core.rows import Rows, SparseRows, public_rows
 from sketch_pe.core.spaces import Batch
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import Observation, Values
-from sketch_pe.evaluation.episode_sums import Episode, EpisodeSums, per_signal, summed
+from sketch_pe.evaluation.episode_sums import EpisodeReturn, EpisodeSums, per_signal, summed
 from sketch_pe.evaluation.fading import FORGOTTEN, RECENT, Fading
 from sketch_pe.evaluation.streams import grouped
 from sketch_pe.sources.steps import Steps
@@ -76,8 +76,8 @@ class ObservedReturns:
         self.unnoted: Steps | None = None
         self._waiting: list[Experience] = []
         self.pieces: deque[Experience] = deque()
-        self._open: dict[int, Episode] = {}
-        self._closed: list[Episode] = []
+        self._open: dict[int, EpisodeReturn] = {}
+        self._closed: list[EpisodeReturn] = []
         self._n_waiting = self._n_recent = self.steps = self._n_streams = 0
         # Episodes' shares are reckoned from when the newest began, so that they never all vanish.
         self.newest = 0
@@ -148,7 +148,7 @@ class ObservedReturns:
                 episode = None
             if age == 0:
                 newest = self.steps + start
-                episode = Episode(_own(run.observations[run.source[start]]), newest)
+                episode = EpisodeReturn(_own(run.observations[run.source[start]]), newest)
             if episode is None:
                 continue
             episode.weight, end = _reward_factors(
@@ -198,12 +198,12 @@ class ObservedReturns:
         run = Experience.concatenate(self.pieces)
         return run.last(self.fading.steps_in(RECENT, run.steps))
 
-    def episodes(self) -> list[Episode]:
+    def episodes(self) -> list[EpisodeReturn]:
         """The latest of those whose start was seen, finished or not."""
         self.catch_up()
         return [*self._closed, *self._open.values()]
 
-    def shares(self, episodes: list[Episode]) -> Vector:
+    def shares(self, episodes: list[EpisodeReturn]) -> Vector:
         ages = self.newest - np.array([each.began for each in episodes])
         return np.asarray(self.fading.kept(ages))
 
