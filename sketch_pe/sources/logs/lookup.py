@@ -13,7 +13,7 @@ from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import points
 from sketch_pe.features.inputs import SmoothInputs
 from sketch_pe.sources.logs.columns import Numbers
-from sketch_pe.sources.logs.held import HeldSteps
+from sketch_pe.sources.logs.reader import LogReader
 from sketch_pe.sources.logs.rows import keys_of
 from sketch_pe.sources.policies.base import Actor, Batch
 
@@ -31,12 +31,12 @@ class LookupActor(Actor):
     def __init__(
         self,
         name: str,
-        log: HeldSteps,
+        log: LogReader,
         actions_of: Callable[[Experience], Numbers],
         labels: NDArray[np.object_] | None = None,
     ) -> None:
         """`actions_of` gives a row of numbers for each step, which may be places in `labels`."""
-        self._name, self._space, self._labels = name, log.columns.space, labels
+        self._name, self._space, self._labels = name, log.env.observation_space, labels
         self._rng = generator(None, "rows")
         stride = (log.steps + log.unlinked_steps) // NEIGHBOURS + 1
         keys, reached, actions, weights, some = [], [], [], [], []
@@ -106,7 +106,7 @@ class LookupActor(Actor):
         return self._problems
 
 
-def as_logged(log: HeldSteps) -> Actor:
+def as_logged(log: LogReader) -> Actor:
     """The policy that made the log."""
     labels = np.array(log.labels, object) if log.labels else None
     return LookupActor("the log", log, lambda steps: np.asarray(steps.actions), labels)

@@ -122,7 +122,8 @@ def _times(caster: Caster) -> Numbers:
         ranks = {label_text(each): rank for rank, each in enumerate(field.categories)}
         if all(label_text(each) in ranks for each in labels):
             own = np.array([*(ranks[label_text(each)] for each in labels), np.nan])
-            return own.take(np.nan_to_num(np.concatenate(cells), nan=-1).astype(np.int64))
+            codes: Indices = np.nan_to_num(np.concatenate(cells), nan=-1).astype(np.int64)
+            return np.asarray(own[codes])
     if "date" in caster.kinds or any(
         dates.look_like_dates(t[:8], or_months=True).any() for t in texts
     ):
