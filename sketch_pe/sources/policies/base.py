@@ -131,6 +131,10 @@ class Actor:
     def _unchecked_probabilities(self, observations: Batch) -> ArrayLike:
         return self.probabilities(observations)
 
+    def wrap(self, env: Env) -> Env:
+        """The env in which to play its episodes: this one, under any wrappers that it brings."""
+        return env
+
     def playing_in(self, envs: Envs) -> Self:
         """This policy, with whatever it must keep for each of some envs, or of a vector env."""
         if not self._uses_slots:
