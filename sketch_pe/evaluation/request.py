@@ -54,6 +54,7 @@ class Request:
 
     Attributes:
         gamma: The discount, or the first of a list.
+        horizon: In an env, where episodes are cut. On a log, how many steps' rewards are summed.
         steps: None where the source's own default applies.
         seed: Drawn if none was given, so that all who share a request share their noise.
         agent: A learner's own name, AUTO, or the user's instance.
@@ -70,6 +71,7 @@ class Request:
         gamma: float | Sequence[float] | None = None,
         episodic: bool = False,
         horizon: int | None = None,
+        average: bool = False,
         steps: int | None = None,
         signals: SignalsLike | None = None,
         half_life: float | None = None,
@@ -94,6 +96,13 @@ class Request:
             raise ValueError(f"episodic must be True or False, but is {episodic!r}.")
         self.episodic, self.signals, self.seed, self.progress = episodic, signals, seed, progress
         self.horizon = None if horizon is None else count("horizon", horizon)
+        if average not in (True, False):
+            raise ValueError(f"average must be True or False, but is {average!r}.")
+        if average and not log:
+            raise ValueError("average=True is a question about a log. In an env, pass gamma.")
+        if average and (episodic or horizon or is_list(gamma) or gamma not in (None, 1)):
+            raise ValueError("average=True takes no gamma, horizon or episodic. Leave them out.")
+        self.average = average
         self.steps = None if steps is None else count("steps", steps)
         # Checked as a learner would, since the default one is not built until the steps are in.
         self.half_life = None if half_life is None else Forgetting(half_life, 1).half_life
@@ -104,7 +113,7 @@ class Request:
             )
         self.names_learner = not (agent is None and agent_kwargs is None and features is None)
         agent = AUTO if agent is None else agent
-        if episodic and gamma is None:
+        if gamma is None and (episodic or average or (log and horizon)):
             gamma = 1.0
         listed = _for_each_gamma(gamma, agent, features) if self.is_listed else []
         first = listed[0] if listed else (gamma, agent, features)
