@@ -96,14 +96,20 @@ class Compressor:
         self._shape = (lines + (space.shape == (lines, LINE)), LINE)
         self.code_space = Box(0, 255, self._shape, np.uint8)
 
-    def __call__(self, batch: Batch) -> Bytes:
-        """The codes of a checked batch. Codes are left as they are."""
-        if len(batch) and isinstance(batch[0], np.ndarray) and batch[0].shape == self._shape:
-            return np.asarray(batch)
-        codes = np.zeros((len(batch), *self._shape), np.uint8)
+    def __call__(self, batch: Batch) -> list[Bytes]:
+        """The codes of a checked batch, in a list, so that joining runs of steps copies none."""
+        return list(batch if self._are_codes(batch) else self.rows(batch).reshape(-1, *self._shape))
+
+    def _are_codes(self, batch: Batch) -> bool:
+        return len(batch) > 0 and isinstance(batch[0], np.ndarray) and batch[0].shape == self._shape
+
+    def rows(self, batch: Batch) -> Bytes:
+        """A checked batch, or its codes, as a matrix with a code in each row."""
+        if self._are_codes(batch):
+            return np.asarray(batch).reshape(len(batch), -1)
+        rows = np.zeros((len(batch), self._shape[0] * LINE), np.uint8)
         if not len(batch):
-            return codes
-        rows = flat(codes)
+            return rows
         if self.numeric:
             columns = [points(leaf.space, leaf.column(batch)) for leaf in self.numeric]
             self.numbers(rows)[:] = np.hstack(columns)
@@ -111,25 +117,20 @@ class Compressor:
             self.words(rows)[:, index] = [*map(word_counts, leaf.column(batch))]
         for leaf, thumbnails, at in self.images:
             thumbnails.write(np.asarray(leaf.column(batch)), rows, at)
-        return codes
+        return rows
 
     def one(self, observation: object) -> Bytes:
         """The code of one observation, which is checked here."""
-        return np.asarray(self(as_batch(self.space, [observation]))[0])
+        return self(as_batch(self.space, [observation]))[0]
 
     def numbers(self, rows: Bytes) -> Matrix:
-        """A view of the numbers in flat codes."""
+        """A view of the numbers in `rows`."""
         return rows[:, : self._words_at].view(np.float64)
 
     def words(self, rows: Bytes) -> Bytes:
-        """A view of the counts in flat codes, as (n, texts, BUCKETS)."""
+        """A view of the counts in `rows`, as (n, texts, BUCKETS)."""
         counts = rows[:, self._words_at : self._words_at + BUCKETS * len(self.texts)]
         return counts.reshape(len(rows), len(self.texts), BUCKETS)
-
-
-def flat(codes: Bytes) -> Bytes:
-    """With one code a row."""
-    return np.ascontiguousarray(codes).reshape(len(codes), codes.shape[1] * LINE)
 
 
 def _default_stride(space: Space) -> int:

@@ -13,7 +13,7 @@ from sketch_pe.features.random_fourier import RandomFourier
 MAX_TABLE_STATES = 4096
 # ATD-L's options on the features of images and text, unless they are given. They were chosen on
 # eight Atari games, none of which is in the benchmark.
-IMAGE_TEXT_ATD = {"k": 96, "lambda_": 0.92, "xi": 0.1}
+IMAGE_TEXT_ATD = {"k": 64, "lambda_": 0.92, "xi": 0.1}
 
 
 def needs_sample(space: Space) -> bool:

@@ -14,7 +14,7 @@ from sketch_pe.core.rows import SparseRows
 from sketch_pe.core.spaces import Batch, Space, is_text, limits, n_dimensions
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
-from sketch_pe.features.compression import Compressor, all_leaves, flat
+from sketch_pe.features.compression import Compressor, all_leaves
 from sketch_pe.features.foreground import (
     WHOLE,
     Foreground,
@@ -55,7 +55,7 @@ class ImageTextFeatures(Features):
     def __init__(self, space: Space, sample: Batch, seed: int | None = None) -> None:
         """`sample` is a checked batch, or its codes."""
         self.space, self.compressor = space, Compressor(space)
-        rows = flat(self.compressor(sample))
+        rows = self.compressor.rows(sample)
         self._foregrounds = [
             Foreground.fitted(rows[:, at : at + thumbnails.size], thumbnails)
             for _, thumbnails, at in self.compressor.images
@@ -120,7 +120,7 @@ class ImageTextFeatures(Features):
 
     def encode(self, observations: Batch) -> SparseRows:
         """The features of a checked batch, or of its codes."""
-        rows = flat(self.compressor(observations))
+        rows = self.compressor.rows(observations)
         n, blocks = len(rows), self._blocks(rows)
         lengths = sum(np.bincount(row, minlength=n) for row, _, _ in blocks)
         bounds = np.append(0, np.cumsum(lengths))
@@ -194,7 +194,7 @@ class ImageTextFeatures(Features):
             RandomFourier.rebuild(saved.part("smooth")) if self._has_smooth_part else None
         )
         if self._smooth:
-            none = flat(np.zeros((0, *self.compressor.code_space.shape), np.uint8))
+            none = self.compressor.rows([])
             if np.hstack(self._smooth_inputs(none)).shape[1] != n_dimensions(self._smooth.space):
                 raise saved.error("smooth", "does not take the observations' numbers")
         self._lay_out(count("n_features", saved.value("n_features")))

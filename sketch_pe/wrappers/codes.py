@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import TypeGuard
 
+import gymnasium as gym
 import numpy as np
 
 from sketch_pe.core.rows import SparseRows
 from sketch_pe.features.compression import Compressor
 from sketch_pe.features.image_text import ImageTextFeatures
 from sketch_pe.features.thumbnails import Bytes, FrameStream
+from sketch_pe.sources.observations import steps_that_fit
 from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.signals import Signals
 
@@ -19,7 +21,9 @@ class CodeRecorder(Recorder):
     """Compresses each observation as it comes, so that only the latest frame is ever held."""
 
     def __init__(self, compressor: Compressor, signals: Signals) -> None:
-        super().__init__(compressor.code_space, signals, keeps_actions=False)
+        # Not an array space, so that the codes are drained as a list, with no copying.
+        super().__init__(gym.Space(), signals, keeps_actions=False)
+        self._full = min(self._full, steps_that_fit(compressor.code_space))
         self._compressor, self._checked_copy = compressor, self._compressed
         # The commonest observation is a lone frame of bytes, which has a faster way in.
         self._frame_shape: tuple[int, ...] | None = None
