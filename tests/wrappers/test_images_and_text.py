@@ -95,6 +95,17 @@ def test_episodic_values_count_the_steps_that_are_left(view, tmp_path):
         assert_allclose(found, [1, 1, 0, 0], atol=0.05)
 
 
+def test_minigrid_is_taken_as_it_comes():
+    pytest.importorskip("minigrid")
+    env = spe.SketchedEvaluator(gym.make("MiniGrid-Empty-5x5-v0"), gamma=0.9, seed=0)
+    for _ in range(150):
+        start, _ = env.reset(seed=0)
+        for action in 2, 2, 1, 2, 2:
+            env.step(action)
+    # The goal pays 1 less 0.9 of the share of its 100 steps that were taken.
+    assert env.value(start) == pytest.approx(0.9**4 * (1 - 0.9 * 5 / 100), abs=0.02)
+
+
 def test_memory_is_flat_after_the_warm_up():
     env, _ = wrapped("colour", 3000, reads=True)
     tracemalloc.start()
