@@ -105,12 +105,15 @@ class ImageTextFeatures(Features):
             np.full(each.shape[1], math.sqrt(max(each.var(axis=0).sum(), 1.0) / weight))
             for each, weight in zip(others, weights, strict=True)
         ]
+        scale = np.concatenate([own["scale"], *scales])
+        # Only what varies counts: most of a small grid, and often the text, never change.
+        varying = np.sum(np.hstack([numbers, *others]).var(axis=0) / scale**2)
         return RandomFourier(
             Tuple(parts + [Box(0, np.inf, each.shape[1:], np.float64) for each in others]),
             n_features=SMOOTH_BESIDE_FOREGROUND if any(self._foregrounds) else SMOOTH_FEATURES,
-            length_scale=length_scale_for(numbers.shape[1] + sum(weights)),
+            length_scale=length_scale_for(max(min(varying, len(scale)), 1.0)),
             mean=np.concatenate([own["mean"], *(each.mean(axis=0) for each in others)]),
-            scale=np.concatenate([own["scale"], *scales]),
+            scale=scale,
             seed=seed,
         )
 

@@ -75,5 +75,5 @@ def default_length_scale(space: Space) -> float:
     return length_scale_for(n_dimensions(space))
 
 
-def length_scale_for(n_inputs: int) -> float:
+def length_scale_for(n_inputs: float) -> float:
     return float(0.5 * n_inputs**0.8)
