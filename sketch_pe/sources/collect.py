@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -29,6 +30,7 @@ from sketch_pe.sources.recorder import Recorder
 from sketch_pe.sources.rollout import rollout, vector_rollout
 from sketch_pe.sources.signals import Signals
 from sketch_pe.sources.vector import VectorRecorder
+from sketch_pe.sources.weighting import as_given
 
 Piece = TypeVar("Piece")
 Contexts = Sequence[AbstractContextManager[object]]
@@ -67,7 +69,8 @@ def collect(
         return _salvaged(steps_taken, recorder) if salvage else steps_taken
     assert isinstance(actor, BehaviourPolicy)
     pieces = _compiled(env, model, actor.rng, sizes)
-    return (signals.over(each, env.observation_space) for each in pieces) if signals else pieces
+    shown = partial(as_given, space=env.observation_space)
+    return (signals.over(each, shown) for each in pieces) if signals else pieces
 
 
 def contexts_of(env: EnvLike, actor: Actor, seed: int | None) -> Contexts:

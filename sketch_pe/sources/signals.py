@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import float_array, require_memory
 from sketch_pe.core.experience import Experience
-from sketch_pe.core.spaces import Space
+from sketch_pe.core.spaces import Batch
 
 # The steps' signals that buffers and their copies may hold at once.
 STEPS_HELD = 4096
@@ -98,16 +98,18 @@ class Signals:
             self._expect(count)
         self.count = count
 
-    def over(self, steps: Experience, space: Space, labels: Sequence[str] = ()) -> Experience:
+    def over(
+        self, steps: Experience, shown: Callable[[Batch], Batch], labels: Sequence[str] = ()
+    ) -> Experience:
         """Steps that were not recorded one by one, with their signals as their rewards.
 
-        A log's actions may have `labels`, by which the function is shown them.
+        The function gets observations as they are `shown` to a policy, and actions by any `labels`.
         """
         if self.function is None:
             return steps
-        seen = steps.observations
+        seen = shown(steps.observations)
         if isinstance(seen, np.ndarray):
-            seen = seen.astype(space.dtype)
+            seen = seen.copy()
             # Two steps share each observation.
             seen.flags.writeable = False
         actions: Any = [None] * steps.steps if steps.actions is None else steps.actions

@@ -1,6 +1,7 @@
 """The steps that values are learned from: those of a live env, or those of a log."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from sketch_pe.envs import time_limit
 from sketch_pe.sources import weighting
 from sketch_pe.sources.collect import collect
 from sketch_pe.sources.env_kinds import representative_env, single_action_space, single_space
+from sketch_pe.sources.logs.schema import needed
 from sketch_pe.sources.observations import steps_that_fit
 from sketch_pe.sources.opening import DEFAULT_STEPS, actor_for, is_log, reader_of
 from sketch_pe.sources.policies.adapting import as_actor
@@ -148,10 +150,12 @@ class Source:
         if (log := self.log) is None:
             return (self._weighted(*each) for each in weighting.placed(self.read()))
         signals, space = self._signals or Signals(), self.observation_space
+        schema = needed(log.schema)
+        shown = schema.shown if schema else partial(weighting.as_given, space=space)
         actions = self.off_policy or signals.function is not None
         logged = log.read(actions=actions, probabilities=self.off_policy and not self._behaviour)
         pieces = _joined(first_steps(logged, self.steps), self._piece_steps)
-        pieces = (signals.over(each, space, self.labels) for each in pieces)
+        pieces = (signals.over(each, shown, self.labels) for each in pieces)
         return (self._weighted(each, weighting.place_in(each, log.name)) for each in pieces)
 
     def behaviour_log_prob(self, steps: Experience) -> Vector | None:

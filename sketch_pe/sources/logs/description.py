@@ -1,7 +1,7 @@
 """What a dataset says of itself: the version of what we add to it, its env and its spaces."""
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +11,9 @@ from sketch_pe.envs import ENVS, make_env
 from sketch_pe.envs.base import Env
 from sketch_pe.features.base import Features
 from sketch_pe.features.custom import CustomFeatures
+
+if TYPE_CHECKING:
+    from minari import MinariDataset
 
 # The entry of an episode's infos that holds μ(a|s). Minari gives the reset an entry too.
 PROBABILITY = "action_probability"
@@ -22,7 +25,7 @@ GOES_ON, AGE = "goes_on", "steps_since_reset"
 VERSION_KEY, VERSION = "sketch_pe_format", 2
 
 
-def require_version(dataset: Any) -> None:
+def require_version(dataset: "MinariDataset") -> None:
     version = dataset.storage.metadata.get(VERSION_KEY, 1)
     if type(version) is not int or not 1 <= version <= VERSION:
         raise ValueError(
@@ -31,7 +34,7 @@ def require_version(dataset: Any) -> None:
         )
 
 
-def require_fit(dataset: Any, features: Any) -> None:
+def require_fit(dataset: "MinariDataset", features: object) -> None:
     """Refuse a built-in map that was made for another env, even one with as many dimensions."""
     if not isinstance(features, Features) or isinstance(features, CustomFeatures):
         return
@@ -51,7 +54,7 @@ class Spaces(gym.Env[Any, Any]):
         self.observation_space, self.action_space = observation_space, action_space
 
 
-def stand_in(dataset: Any) -> Env:
+def stand_in(dataset: "MinariDataset") -> Env:
     """The built-in env, for its γ and presets, if one made the data. No other env is ever made."""
     spaces, spec = (dataset.observation_space, dataset.action_space), dataset.env_spec
     for env_id, entry in ENVS.items():

@@ -73,10 +73,11 @@ def action_space(
 
 
 def lookalikes(labels: Sequence[Label]) -> tuple[str, str] | None:
-    """Two words that differ only in letter case or in encoding, and so are likely to be one."""
+    """Two words that differ only in letter case or in a slip of typing, and so are likely one."""
     spellings: dict[str, str] = {}
     for label in sorted(map(str, labels)):
-        other = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
+        plain = unicodedata.normalize("NFKC", label).casefold().replace("’", "'").removesuffix(".")
+        other = spellings.setdefault(plain, label)
         if other != label and len(label) > 1:
             return other, label
     return None

@@ -5,7 +5,7 @@ one number a step. The folder of an episode has a row for each observation, so i
 """
 
 import io
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, Tuple
@@ -14,8 +14,12 @@ from PIL import Image
 from sketch_pe.core.spaces import ARRAY_SPACES, Space
 from sketch_pe.sources.logs.description import AGE, GOES_ON, PROBABILITY
 
+if TYPE_CHECKING:
+    from minari import EpisodeData, MinariDataset
+    from pyarrow import Array
 
-def arrow_episode(dataset: Any, number: int) -> Any:
+
+def arrow_episode(dataset: "MinariDataset", number: int) -> "EpisodeData":
     import pyarrow.dataset
     from minari import EpisodeData
 
@@ -40,7 +44,7 @@ def arrow_episode(dataset: Any, number: int) -> Any:
     )
 
 
-def _decoded(space: Space, values: Any) -> Any:
+def _decoded(space: Space, values: "Array") -> Any:
     if isinstance(space, Dict):
         return {key: _decoded(part, values.field(key)) for key, part in space.items()}
     if isinstance(space, Tuple):

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -16,11 +16,15 @@ from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import ARRAY_SPACES, as_batch, limits
 from sketch_pe.sources import weighting
 from sketch_pe.sources.logs import description
+from sketch_pe.sources.logs.columns import Numbers
 from sketch_pe.sources.logs.description import AGE, GOES_ON, PROBABILITY
 from sketch_pe.sources.logs.interrupts import interrupt_held
 from sketch_pe.sources.logs.minari_arrow import arrow_episode
 from sketch_pe.sources.logs.schema import Schema
 from sketch_pe.sources.policies.checking import require
+
+if TYPE_CHECKING:
+    from minari import EpisodeData, MinariDataset
 
 # HDF5 caches what it reads for as long as a file is open, so it is reopened this often.
 EPISODES_A_VISIT = 128
@@ -40,7 +44,7 @@ class MinariEpisodes:
     unlinked_steps = 0
     schema: Schema | None = None
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: "MinariDataset") -> None:
         if not dataset.total_episodes:
             raise ValueError(f"The dataset {dataset.id!r} has no episodes.")
         description.require_version(dataset)
@@ -81,7 +85,7 @@ class MinariEpisodes:
                 "could be read. Its files are damaged, or are still being written."
             )
 
-    def _episodes(self) -> Iterator[Any]:
+    def _episodes(self) -> Iterator["EpisodeData"]:
         dataset, indices = self._dataset, self._dataset.episode_indices
         for start in range(0, len(indices), EPISODES_A_VISIT):
             some = indices[start : start + EPISODES_A_VISIT]
@@ -107,7 +111,7 @@ class MinariEpisodes:
                 f"{self._dataset.storage.data_path} are damaged, or are still being written."
             ) from error
 
-    def _checked(self, data: Any, unfinished: tuple[int, int] | None) -> Experience:
+    def _checked(self, data: "EpisodeData", unfinished: tuple[int, int] | None) -> Experience:
         steps, observations = len(data), as_batch(self.env.observation_space, data.observations)
         if len(observations) != steps + 1:
             raise ValueError(f"It has {len(observations)} observations for {steps} steps.")
@@ -124,7 +128,7 @@ class MinariEpisodes:
                 episode.episode[:] = unfinished[0]
         return episode
 
-    def _actions(self, logged: Any, episode: Experience) -> Any:
+    def _actions(self, logged: object, episode: Experience) -> Numbers:
         space: Any = self.env.action_space
         place = weighting.place_in(episode, self.name)
         actions = float_array("actions", logged)
@@ -142,7 +146,7 @@ class MinariEpisodes:
         require(inside, "The action", shown, place, f"It must lie in {space}.")
         return actions.reshape(-1, *space.shape).astype(space.dtype)
 
-    def _probabilities(self, data: Any) -> Vector | None:
+    def _probabilities(self, data: "EpisodeData") -> Vector | None:
         if (PROBABILITY in (data.infos or {})) != self.has_probabilities:
             raise ValueError(
                 f"Only one of it and the first episode has infos[{PROBABILITY!r}]. "
@@ -154,11 +158,11 @@ class MinariEpisodes:
         return _column(PROBABILITY, values[1:] if len(values) == steps + 1 else values, steps)
 
 
-def _goes_on(data: Any) -> bool:
+def _goes_on(data: "EpisodeData") -> bool:
     return bool(np.any((data.infos or {}).get(GOES_ON, False)))
 
 
-def _column(name: str, values: Any, steps: int) -> Vector:
+def _column(name: str, values: object, steps: int) -> Vector:
     column = float_array(name, values)
     if column.shape not in ((steps,), (steps, 1)):
         raise ValueError(f"{name} has shape {column.shape}, but there are {steps} steps.")

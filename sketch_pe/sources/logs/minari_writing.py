@@ -18,6 +18,7 @@ from sketch_pe.sources.logs.interrupts import interrupt_held
 
 if TYPE_CHECKING:
     from minari import MinariDataset
+    from minari.data_collector import EpisodeBuffer
 
 # Generous sizes for what HDF5 adds: to each array, as a share of the data, and to a write.
 ARRAY_BYTES, SLACK, WRITE_BYTES = 8 * 1024, 1.25, 64 * 1024
@@ -103,11 +104,11 @@ class NoRoom(OSError):
     """Found before anything was written."""
 
 
-def _buffer(env: Env, steps: Experience, goes_on: bool) -> Any:
+def _buffer(env: Env, steps: Experience, goes_on: bool) -> "EpisodeBuffer":
     from minari.data_collector import EpisodeBuffer
 
     space, is_last = env.action_space, np.arange(steps.steps + 1) == steps.steps
-    infos: dict[str, Any] = {}
+    infos: dict[str, object] = {}
     if steps.probability is not None:
         infos[PROBABILITY] = np.append(1.0, steps.probability)
     if goes_on:
@@ -125,7 +126,7 @@ def _buffer(env: Env, steps: Experience, goes_on: bool) -> Any:
     )
 
 
-def _stacked(space: Space, batch: Any) -> Any:
+def _stacked(space: Space, batch: Any) -> object:
     if isinstance(space, ARRAY_SPACES):
         return batch.astype(space.dtype)
     empty: Any = create_empty_array(space, len(batch))

@@ -144,10 +144,11 @@ def _sort_by_time(store: RowStore, all_times: Numbers, found: Arrangement) -> No
                 found.split(restarts)
                 return
     crossings, rows = store.crosses_files(found.rows), found.rows[order]
+    is_late = np.append(False, store.ended[rows[:-1]])
     # Rows of one time keep the table's order, if that is the order of time in every file.
     unclear = ties if (falls & ~crossings).any() else ties & store.crosses_files(rows)
-    if store.episodes is None:
-        unclear = ties & ~np.append(False, store.ended[rows[:-1]])
+    if store.episodes is None or (not unclear.any() and _are_copies(store, rows, np.flatnonzero(ties & ~is_late))):
+        unclear = ties & ~is_late
     if unclear.any():
         _refuse_tie(store, rows, int(np.argmax(unclear)))
     found.rows = rows
@@ -163,6 +164,14 @@ def _time_order(times: Numbers, found: Arrangement) -> Indices:
         episodes = np.cumsum(found.opens[start:stop], dtype=order.dtype)
         order[start:stop] = start + np.lexsort((times[start:stop], episodes))
     return order
+
+
+def _are_copies(store: RowStore, rows: Indices, at: Indices) -> bool:
+    """Whether each of these rows only repeats the one before it, as after a faulty join."""
+    own, before = rows[at], rows[at - 1]
+    if not len(at) or (store.rewards[own] != store.rewards[before]).any():
+        return False
+    return all((each[own] == each[before]).all() for each in store.keys[:2])
 
 
 def _refuse_tie(store: RowStore, rows: Indices, at: int) -> None:

@@ -111,6 +111,9 @@ def test_categories_keeps_labels_as_they_are_written(csv_log):
     log = csv_log(["1.1", "1.10", "007", "7"], categories="x")
     assert [view["x"] for view in views_of(log)] == ["1.1", "1.10", "007", "7"]
     assert views_of(csv_log(["7.0", "7", "900"], categories="x")) == [7, 7, 900]
+    assert views_of(csv_log(["7.001", "12"], categories="x", other="0,5")) == [7001, 12]
+    assert views_of(csv_log(["9.99", "20"], categories="x")) == [9.99, 20]
+    assert views_of(csv_log(["e\u0301", "\u00e9"])) == [{"x": "\u00e9"}] * 2
     with pytest.raises(ValueError, match="categories names 'r'"):
         csv_log(["1"], categories=["r"])
 
@@ -204,6 +207,12 @@ def test_a_state_with_every_kind_of_column_is_valued_as_it_was_shown(tmp_path):
 def test_features_that_would_misread_codes_are_refused(features, message):
     with pytest.raises(ValueError, match=message):
         spe.evaluate(spe.Log.from_table(customers(), **CUSTOMERS), gamma=0.9, features=features)
+
+
+def test_signals_see_the_tables_own_cells():
+    log = spe.Log.from_table(decisions(list("baa") * 100), **ONCE)
+    result = spe.evaluate(log, gamma=1, signals=lambda step: 3.0 * (step.observation["x"] == "b"))
+    assert result.start_value == pytest.approx(1, abs=0.02)
 
 
 def test_shards_whose_labels_have_other_codes_are_not_merged():

@@ -178,6 +178,8 @@ def test_rows_of_one_time_keep_the_order_of_a_sorted_table_and_else_are_refused(
     assert steps(shuffled, **NAMED, time=["day", "step"]) == steps(table, **NAMED)
     with pytest.raises(ValueError, match=r"column 'day', row \d+, the time is also that of row"):
         spe.Log.from_table(shuffled, **NAMED, time="day")
+    with pytest.raises(ValueError, match="If one is a copy"):
+        spe.Log.from_table(pd.concat([table, table[::7]]).sort_index(), **NAMED, time="step")
     with pytest.raises(ValueError, match="name those with episodes="):
         spe.Log.from_table(table.sort_values("step"), **ROLES, time="step")
 

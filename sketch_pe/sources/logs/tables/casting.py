@@ -1,7 +1,7 @@
 """A column's cells as numbers, dates, durations or labels, once its kind is known."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -16,6 +16,8 @@ from sketch_pe.sources.logs.tables.parts import TablePart
 
 # An identifier that a float has passed through gains a ".0", and is still the same one.
 WHOLE = r"^(0|-?[1-9]\d{0,18})([.,]00?)?$"
+# Codes that would lose a part of themselves as numbers: 007, 12E3, and any too long for an integer.
+NO_NUMERAL = r"^0\d|\d[eE]|\d{20}"
 
 
 class Caster:
@@ -30,7 +32,7 @@ class Caster:
     ) -> None:
         self.fields, self._others, self._place = fields, others, place
         self.kinds = set().union(*(each.kinds for each in fields))
-        self._marks = cache(self._marks_in)
+        self._known_marks: dict[tuple[TablePart, bool], set[str]] = {}
 
     def __iter__(self) -> Iterator[tuple[Batch, Chunk]]:
         return chain.from_iterable(self.fields)
@@ -76,7 +78,7 @@ class Caster:
         has_comma = bool((abs(found.point) > abs(found.comma)).any())
         if not marks:
             marks = self._marks(batch.part, False)
-            if not (marks or has_comma or batch.part.separator == ";"):
+            if not (marks or has_comma or batch.part.separator in (";", "\t")):
                 marks = {"."}
             if marks == {"."} and numerals.groups_thousands(chunk.texts):
                 marks = set()
@@ -88,9 +90,11 @@ class Caster:
             raise self.refusal(batch, chunk, found.are_unclear, rule)
         return found.by(*marks)
 
-    def _marks_in(self, part: TablePart, is_own: bool) -> set[str]:
+    def _marks(self, part: TablePart, is_own: bool) -> set[str]:
         """The decimal marks that this column, or any, can only be read by in one file."""
-        marks: set[str] = set()
+        if (part, is_own) in self._known_marks:
+            return self._known_marks[part, is_own]
+        marks = self._known_marks[part, is_own] = set()
         for field in self.fields if is_own else self._others:
             for batch, index, _ in field.batches:
                 if batch.part is part and (texts := field.spool[index].texts) is not None:
@@ -136,9 +140,9 @@ class Caster:
         codes: dict[str, int] = {}
         labels: list[Label] = []
         cells = []
-        are_whole = "text" in self.kinds and self.whole_numbers(typed_too=False) is not None
-        for _, chunk in self:
-            values, which = self._distinct(chunk, are_whole)
+        as_numbers = self._are_numerals()
+        for batch, chunk in self:
+            values, which = self._distinct(batch, chunk, as_numbers)
             places = np.full(len(values) + 1, -1)
             for at, value in enumerate(values):
                 if key := label_text(value):
@@ -150,8 +154,9 @@ class Caster:
             labels = [each if isinstance(each, str) else label_text(each) for each in labels]
         return labels, cells
 
-    @staticmethod
-    def _distinct(chunk: Chunk, are_whole: bool) -> tuple[list[Label], Numbers]:
+    def _distinct(
+        self, batch: Batch, chunk: Chunk, as_numbers: bool
+    ) -> tuple[list[Label], Numbers]:
         if chunk.texts is None:
             if chunk.values.ndim > 1:
                 raise ValueError("A column of lists cannot hold labels. Give each its own column.")
@@ -159,12 +164,42 @@ class Caster:
             if distinct.dtype.kind in "mM":
                 return [label_text(each) for each in distinct], which
             return distinct.tolist(), which
-        if are_whole:
-            return _whole(chunk.texts).to_pylist(), chunk.values
+        if as_numbers:
+            exact, numbers = (
+                _whole(chunk.texts).to_pylist(),
+                self._read(batch, chunk, {}, "", False),
+            )
+            plain = [int(each) if each.is_integer() else each for each in numbers.tolist()]
+            return [b if a is None else a for a, b in zip(exact, plain, strict=True)], chunk.values
         texts = chunk.texts if chunk.is_typed else pc.utf8_trim_whitespace(chunk.texts)
+        if batch.part.is_text:
+            # Some systems write an accent as a character of its own.
+            texts = [unicodedata.normalize("NFC", each) for each in texts.to_pylist()]
+            return texts, chunk.values
         return texts.to_pylist(), chunk.values
 
-    def whole_numbers(self, *, typed_too: bool) -> list[pa.Array] | None:
+    def _are_numerals(self) -> bool:
+        """Whether a file's labels can be numbers, as pandas reads them, and lose nothing by it."""
+        spelled: dict[float, set[str]] = {}
+        for batch, chunk in self:
+            if chunk.texts is None:
+                continue
+            texts = pc.utf8_trim_whitespace(chunk.texts)
+            if chunk.is_typed or pc.any(pc.match_substring_regex(texts, NO_NUMERAL)).as_py():
+                return False
+            try:
+                numbers = self._read(batch, chunk, {}, "", False)
+            except ValueError:
+                return False
+            for number, text in zip(numbers.tolist(), texts.to_pylist(), strict=True):
+                if number == number:
+                    spelled.setdefault(number, set()).add(text)
+        # 7.0 is 7, but 1.10 is not 1.1.
+        return bool(spelled) and all(
+            len(texts) == 1 or number.is_integer() for number, texts in spelled.items()
+        )
+
+    def whole_numbers(self) -> list[pa.Array] | None:
         """Exactly, if every text is a whole number with no zero before it, or a blank."""
         found = []
         for _, chunk in self:
@@ -179,8 +214,6 @@ class Caster:
                 except pa.ArrowInvalid:
                     return None
                 continue
-            if chunk.is_typed and not typed_too:
-                return None
             whole = _whole(chunk.texts)
             if whole.null_count and whole.null_count != numerals.are_blank(chunk.texts).sum():
                 return None

@@ -75,7 +75,7 @@ class Field:
 
     def add(self, array: pa.Array, first: int, part: TablePart, name: Hashable) -> None:
         """`name` is the column's, as it was asked for."""
-        is_typed = part.separator is None and name not in part.untyped
+        is_typed = name not in part.untyped
         if pa.types.is_dictionary(array.type) and not self.categories and name not in part.coded:
             listed = array.dictionary.to_pylist()
             if all(isinstance(each, str | int | float) for each in listed):

@@ -31,7 +31,7 @@ def delimited_part(
 ) -> Iterator[TablePart]:
     with closing(lines_of(opened, name)) as text, _long_cells():
         top = list(islice(text, HEADER_ROWS + 1))
-        if any("\0" in line for line in top):
+        if top and "\0" in top[0]:
             message = f"{name!r} is no table that can be read, or is not UTF-8. {NOT_UTF8}"
             raise NotTheTable(message, is_table=False)
         if not "".join(top).strip():
@@ -40,7 +40,9 @@ def delimited_part(
         rows = TextRows(chain(top[above:], text), separator, name, above)
         header = rows.header()
         places = find(header, wanted, repr(name))
-        yield TablePart(rows.batches(header, places), rows.place, separator)
+        yield TablePart(
+            rows.batches(header, places), rows.place, separator, True, frozenset(wanted)
+        )
 
 
 def lines_of(opened: Callable[[], IO[bytes]], name: str) -> Generator[str, None, None]:

@@ -92,7 +92,9 @@ class Files:
     def _files_in(self, path: Path) -> list[TableFile]:
         """The file itself, or the members of an archive."""
         name = str(path.relative_to(self._path)) if self._is_folder else path.name
-        if not zipfile.is_zipfile(path):
+        with path.open("rb") as file:
+            is_zip = file.read(4) == b"PK\x03\x04"
+        if not is_zip:
             return [TableFile(lambda: path.open("rb"), path, name)]
         try:
             archive = zipfile.ZipFile(path)
@@ -146,7 +148,7 @@ def _checked(file: TableFile, wanted: Sequence[Hashable]) -> Iterator[TablePart]
     if not own:
         raise ValueError(f"{wanted[0]!r} is only in the names of folders, so it is no policy.")
     for part in _guarded(parts_of(file.opened, file.name, own), file):
-        untyped = frozenset(wanted) - frozenset(own)
+        untyped = part.untyped | (frozenset(wanted) - frozenset(own))
         yield replace(part, batches=map(completed, part.batches), untyped=untyped)
 
 

@@ -153,7 +153,9 @@ def _json(opened: Opener, name: str, wanted: Wanted) -> Iterator[TablePart]:
         find(list(header), wanted, repr(name))
 
     with closing(lines_of(opened, name)) as text:
-        yield TablePart(batches(records(text)), RowNames("record ", 1, f" of {name!r}"))
+        yield TablePart(
+            batches(records(text)), RowNames("record ", 1, f" of {name!r}"), is_text=True
+        )
 
 
 def _workbook(opened: Opener, name: str, wanted: Wanted) -> Iterator[TablePart]:
@@ -180,6 +182,8 @@ def _workbook(opened: Opener, name: str, wanted: Wanted) -> Iterator[TablePart]:
                 yield TablePart(
                     _sheet_batches(chain(top[at + 1 :], rows), top[at], places, owner),
                     RowNames("row ", 1, f" below the header of {owner}"),
+                    is_text=True,
+                    untyped=frozenset(wanted),
                 )
         if not is_read:
             find(nearest, wanted, repr(name))

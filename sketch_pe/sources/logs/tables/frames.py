@@ -53,7 +53,7 @@ class Frame:
 
         yield TablePart(batches(), RowNames())
 
-    def _collect(self, lazy: Any, names: list[str]) -> Any:
+    def _collect(self, lazy: nw.LazyFrame[Any], names: list[str]) -> nw.DataFrame[Any]:
         """A query may give its rows in another order each time that it is run."""
         earlier = [] if self._collected is None else nw.from_native(self._collected).columns
         frame = lazy.select(*dict.fromkeys([*earlier, *names])).collect()
@@ -96,7 +96,7 @@ class Frame:
         return native.rename(columns=exact)
 
 
-def _as_arrow(series: Any) -> pa.Array:
+def _as_arrow(series: nw.Series[Any]) -> pa.Array:
     """Bins and other objects that Arrow has no plain type for come as their text."""
     if series.implementation.is_pandas():
         native = series.to_native()

@@ -70,7 +70,7 @@ def _names(caster: Caster) -> pa.ChunkedArray:
     if "date" in caster.kinds:
         instants = np.concatenate(list(caster.dates(by_clock=False)))
         return pa.chunked_array([pa.array(instants.view(np.int64), mask=np.isnat(instants))])
-    if (whole := caster.whole_numbers(typed_too=True)) is not None:
+    if (whole := caster.whole_numbers()) is not None:
         return pa.chunked_array(whole)
     if "text" not in caster.kinds:
         return pa.chunked_array([pa.array(each, from_pandas=True) for each in caster.numbers({})])
@@ -129,7 +129,7 @@ def _times(caster: Caster) -> Numbers:
     ):
         return np.concatenate(list(caster.dates(by_clock=False, rule=NO_TIME)))
     # Nanoseconds since 1970 are too many for a float.
-    if "text" in caster.kinds and (whole := caster.whole_numbers(typed_too=True)) is not None:
+    if "text" in caster.kinds and (whole := caster.whole_numbers()) is not None:
         return np.array(pa.chunked_array(whole).to_numpy())
     return np.concatenate(list(caster.numbers(numerals.TRUTHS, NO_TIME, has_units=False)))
 

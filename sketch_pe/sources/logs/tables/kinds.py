@@ -138,7 +138,13 @@ def typed(
             column = replace(column, kind="duration")
         elif census.are_words and census.numbers:
             column = replace(column, kind="boolean", dtype="bool")
-    if "text" in caster.kinds and (census.is_typed or column.kind == "boolean"):
+    # JSON has no way to write a date but as text.
+    is_json_date = column.kind == "date" and any(b.part.is_text for b, _, _ in first.batches)
+    if (
+        "text" in caster.kinds
+        and (census.is_typed or column.kind == "boolean")
+        and not is_json_date
+    ):
         values = list(values)
         column = replace(column, spellings=_spellings(caster, values))
     return _numeric(column, caster, values) if column.kind == "number" else (column, values)

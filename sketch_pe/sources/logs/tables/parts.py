@@ -39,14 +39,16 @@ class TablePart:
     """Its `batches` can be read once.
 
     Attributes:
-        separator: Set for a text file, whose cells have no types.
-        untyped: The columns that come from the names of folders, and so have none either.
+        separator: That of a delimited file.
+        is_text: Whether its format has no type for a date or a category.
+        untyped: The columns in which a number may be written as text, as all are in a CSV.
         coded: The columns of plain text that come as dictionaries only because that is quicker.
     """
 
     batches: Iterator[Arrays]
     place: RowNames
     separator: str | None = None
+    is_text: bool = False
     untyped: frozenset[Hashable] = frozenset()
     coded: frozenset[Hashable] = frozenset()
 
