@@ -35,7 +35,7 @@ class Column:
         shape: Of one cell. It is () unless each holds a list.
         labels: The label of each code. None is the blank one.
         is_code: Marks numbers that stand as themselves, but are known to be labels.
-        dtype: The type in which the table holds its numbers.
+        dtype: The type in which the table holds its numbers, or its dates if they have no clock.
         categories, is_ordered: Those of a categorical type, with any that no row holds.
         zone: The time zone of a date's clock.
         spellings: The text for each number, where the table holds them as text.
@@ -93,7 +93,9 @@ class Column:
     def times(self, seconds: Vector) -> NDArray[np.datetime64 | np.timedelta64]:
         """The dates or durations that these cells stand for."""
         spans = np.round(seconds * 1e6).astype("m8[us]")
-        return EPOCH + spans if self.kind == "date" else spans
+        if self.kind != "date":
+            return spans
+        return (EPOCH + spans).astype("M8[D]" if self.dtype == "datetime64[D]" else "M8[us]")
 
     def cells(self, values: Sequence[object]) -> Matrix:
         """The inverse of `values`. It also takes the table's own spellings."""
@@ -172,6 +174,8 @@ def label_text(value: object) -> str:
     """One spelling for a label however it is stored, so that 7, 7.0 and " 7" agree."""
     if is_blank(value):
         return ""
+    if isinstance(value, bytes) and (text := value.decode(errors="surrogateescape")).isprintable():
+        return text
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
     return unicodedata.normalize("NFC", str(value).strip())

@@ -147,7 +147,9 @@ def _sort_by_time(store: RowStore, all_times: Numbers, found: Arrangement) -> No
     is_late = np.append(False, store.ended[rows[:-1]])
     # Rows of one time keep the table's order, if that is the order of time in every file.
     unclear = ties if (falls & ~crossings).any() else ties & store.crosses_files(rows)
-    if store.episodes is None or (not unclear.any() and _are_copies(store, rows, np.flatnonzero(ties & ~is_late))):
+    if store.episodes is None or (
+        not unclear.any() and _are_copies(store, rows, np.flatnonzero(ties & ~is_late))
+    ):
         unclear = ties & ~is_late
     if unclear.any():
         _refuse_tie(store, rows, int(np.argmax(unclear)))

@@ -1,6 +1,7 @@
 """What kind of column some cells make, and the states that follow from it."""
 
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -223,3 +224,10 @@ def test_shards_whose_labels_have_other_codes_are_not_merged():
     with pytest.raises(ValueError, match="read differently"):
         learned(first).merge(learned(second))
     assert learned(first.split(seed=0)[0]).merge(learned(first.split(seed=0)[1])).steps == 150
+
+
+def test_a_saved_result_of_the_first_version_reads_observations_as_it_did():
+    result = spe.load(Path(__file__).parents[2] / "fixtures" / "table-1" / "log-estimate.npz")
+    seen = {"day": "2024-01-20", "plan": "paid", "store": 430, "spend": None, "member": True}
+    found = result.start_value, result.value(seen), result.action_value(seen, "call")
+    assert found == pytest.approx((3.830307, 5.711567, 5.050161), abs=1e-5)

@@ -101,6 +101,7 @@ def test_partitions(columns, tmp_path):
             pl.col("plan", "offer").cast(pl.Categorical)
         ),
         lambda table: table.convert_dtypes(),
+        lambda table: table.assign(offer=table.offer.str.encode("utf-8"), day=table.day.dt.date),
         lambda table: table.convert_dtypes(dtype_backend="pyarrow"),
         lambda table: table.astype(object),
         lambda table: table.astype(

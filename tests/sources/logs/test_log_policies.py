@@ -62,9 +62,10 @@ def test_the_frame_is_of_the_tables_own_kind_with_its_own_cells(convert):
         said=lambda rows: np.where(rows.member, "Yes", "No"),
         wait=lambda rows: pd.to_timedelta(rows.margin, unit="h").dt.as_unit("us"),
         local=lambda rows: rows.day.dt.tz_localize("Europe/Paris"),
+        date=lambda rows: rows.day.dt.date,
         count=lambda rows: (rows.customer % limit).astype(np.int16),
     )
-    names = [*CUSTOMERS["observations"], "size", "code", "said", "wait", "local", "count"]
+    names = [*CUSTOMERS["observations"], "size", "code", "said", "wait", "local", "date", "count"]
     log, frames = spe.Log.from_table(convert(table), **CUSTOMERS | {"observations": names}), []
     value(log, spe.by_rows(lambda frame: frames.append(frame) or "call"))
     shown = next(each for each in frames if len(each) == len(table))

@@ -132,6 +132,8 @@ def typed(
     values: Iterable[Numbers]
     if census.dates > census.numbers and not acts:
         column, values = replace(column, kind="date", zone=first.zone), caster.seconds()
+        if all(kind == "M8[D]" for _, _, kind in first.batches):
+            column = replace(column, dtype="datetime64[D]")
     else:
         values = caster.numbers(words, NOT_A_NUMBER, has_units=not acts)
         if census.durations:
