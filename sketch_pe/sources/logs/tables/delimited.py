@@ -17,12 +17,15 @@ from sketch_pe.sources.logs.tables.parts import (
     NotTheTable,
     RowNames,
     TablePart,
+    batch_rows,
     find,
     matches,
 )
 
 SEPARATORS = ",;\t| "
-BATCH_CELLS, LONGEST_CELL = 2**19, 2**24
+LONGEST_CELL = 2**24
+# So few rows stay in the cache, and are gone before the garbage collector looks at them.
+FEW_ROWS = 256
 NOT_UTF8 = "Save it as UTF-8, which Excel calls 'CSV UTF-8'."
 
 
@@ -109,10 +112,15 @@ class TextRows:
         return rows
 
     def batches(self, header: list[str], places: Sequence[int]) -> Iterator[Arrays]:
+        few, size = self._few_at_a_time(header, places), batch_rows(len(places)) // FEW_ROWS + 1
+        while some := list(islice(few, size)):
+            yield [pa.concat_arrays(arrays) for arrays in zip(*some, strict=True)]
+
+    def _few_at_a_time(self, header: list[str], places: Sequence[int]) -> Iterator[Arrays]:
         width = max(at for at, name in enumerate(header) if name.strip()) + 1
-        size, probe = max(BATCH_CELLS // len(header), 16), itemgetter(places[0])
+        probe = itemgetter(places[0])
         own_name = header[places[0]].strip()
-        while rows := self._read(size):
+        while rows := self._read(FEW_ROWS):
             is_regular = set(map(len, rows)) == {width}
             if is_regular:
                 firsts = set(map(str.strip, set(map(probe, rows))))
@@ -120,7 +128,7 @@ class TextRows:
             if not is_regular:
                 rows = list(self._regular(rows, header, width, max(places) + 1))
             self._done += len(rows)
-            yield [pa.array(list(map(itemgetter(at), rows)), pa.string()) for at in places]
+            yield [pa.array(list(map(itemgetter(at), rows)), pa.large_string()) for at in places]
 
     def _regular(
         self, rows: list[list[str]], header: list[str], width: int, needed: int

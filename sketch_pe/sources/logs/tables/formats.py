@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sketch_pe.core.checks import missing_extra
-from sketch_pe.sources.logs import rows as stored
 from sketch_pe.sources.logs.tables.delimited import delimited_part, lines_of
 from sketch_pe.sources.logs.tables.parts import (
     HEADER_ROWS,
@@ -25,6 +24,7 @@ from sketch_pe.sources.logs.tables.parts import (
     RowNames,
     TablePart,
     array_of,
+    batch_rows,
     find,
     matches,
     spelling,
@@ -40,10 +40,6 @@ UNPACKERS: dict[bytes, Callable[[IO[bytes]], object]] = {
     b"\x28\xb5\x2f\xfd": lambda packed: pa.CompressedInputStream(packed, "zstd"),
 }
 OBJECT_ROWS = 2**14
-
-
-def batch_rows(n_columns: int) -> int:
-    return max(stored.BLOCK_ENTRIES // (n_columns + 8), HEADER_ROWS)
 
 
 def parts_of(opened: Opener, name: str, wanted: Wanted) -> Generator[TablePart, None, None]:

@@ -12,8 +12,14 @@ import pyarrow.compute as pc
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.sources.logs.columns import Column, label_text, places
-from sketch_pe.sources.logs.tables.formats import batch_rows
-from sketch_pe.sources.logs.tables.parts import Arrays, RowNames, TablePart, array_of, find
+from sketch_pe.sources.logs.tables.parts import (
+    Arrays,
+    RowNames,
+    TablePart,
+    array_of,
+    batch_rows,
+    find,
+)
 
 
 class Frame:

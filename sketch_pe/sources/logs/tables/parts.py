@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import pyarrow as pa
 
 from sketch_pe.core.checks import unknown_name
+from sketch_pe.sources.logs import rows as stored
 from sketch_pe.sources.logs.columns import is_blank
 
 # The header may lie this far below a title.
@@ -51,6 +52,10 @@ class TablePart:
     is_text: bool = False
     untyped: frozenset[Hashable] = frozenset()
     coded: frozenset[Hashable] = frozenset()
+
+
+def batch_rows(n_columns: int) -> int:
+    return max(stored.BLOCK_ENTRIES // (n_columns + 8), HEADER_ROWS)
 
 
 def spelling(name: object) -> str:
