@@ -95,7 +95,7 @@ class Column:
         spans = np.round(seconds * 1e6).astype("m8[us]")
         if self.kind != "date":
             return spans
-        return (EPOCH + spans).astype("M8[D]" if self.dtype == "datetime64[D]" else "M8[us]")
+        return np.asarray(EPOCH + spans, "M8[D]" if self.dtype == "datetime64[D]" else "M8[us]")
 
     def cells(self, values: Sequence[object]) -> Matrix:
         """The inverse of `values`. It also takes the table's own spellings."""
