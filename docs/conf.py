@@ -27,6 +27,14 @@ add_module_names = False
 napoleon_use_ivar = True
 toc_object_entries_show_parents = "hide"
 
+# The methods and properties that are public, beside the attributes that a class's docstring lists.
+PUBLIC_MEMBERS = """
+    action_space action_value actions best by critic_rmse difference effective_sample_size estimate
+    estimators features from_table gain interval interval_at merge metrics n_features
+    observation_space outcome plot policy predict probabilities probability_of_improvement problem
+    q_values records report rmse split spread start_value steps update value weights
+""".split()  # noqa: SIM905
+
 
 def fit_page_to_site(app, name, source):
     """The pages are written to be read in the repository too, so they hold nothing of Sphinx's."""
@@ -36,6 +44,9 @@ def fit_page_to_site(app, name, source):
         text = re.sub(r"\]\((?!http|#)", "](../", readme) + text
     if name.startswith("figures/"):
         text = f"---\norphan: true\n---\n{text}"
+    if name == "changelog":
+        text = Path(app.srcdir, "../CHANGELOG.md").read_text("utf-8").replace("](docs/", "](")
+    text = text.replace("](../CHANGELOG.md)", "](/changelog.md)")
     source[0] = text.replace("](../benchmarks/", "](path:../benchmarks/")
 
 
@@ -49,6 +60,12 @@ def constructor_as_called(app, kind, name, item, options, signature, returned):
     return stringify_signature(bound, show_annotation=False, show_return_annotation=False), None
 
 
+def only_public_members(app, kind, name, item, skip, options):
+    """A public class also has members that only the package calls, which may change."""
+    return True if kind == "class" and name not in PUBLIC_MEMBERS else None
+
+
 def setup(app):
+    app.connect("autodoc-skip-member", only_public_members)
     app.connect("autodoc-process-signature", constructor_as_called)
     app.connect("source-read", fit_page_to_site)

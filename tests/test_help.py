@@ -35,3 +35,15 @@ def test_the_arguments_and_the_result_are_described(name):
         assert wanted <= set(re.findall(r"\w+", described))
     if inspect.isfunction(item) and inspect.signature(item).return_annotation is not None:
         assert "Returns:" in item.__doc__
+
+
+@each_name
+def test_no_argument_or_result_is_typed_any(name):
+    item = PUBLIC[name]
+    if item.__name__ not in NOT_CONSTRUCTED:
+        signature = inspect.signature(item.__init__ if inspect.isclass(item) else item)
+        kinds = [
+            signature.return_annotation,
+            *(p.annotation for p in signature.parameters.values()),
+        ]
+        assert not [kind for kind in kinds if re.match(r"(typing\.)?(Optional\[)?Any\b", str(kind))]

@@ -359,17 +359,6 @@ class Learner(ABC):
             learner.gammas = tuple(saved.array("gammas", (None,)).tolist())
         return learner
 
-    _half_life, _lock = half_life, property(lambda self: self.lock)  # TEMPORARY
-
-    def _stepper(self, x: Rows, x_next: Rows) -> Stepper:  # TEMPORARY
-        return self.stepper(x, x_next)
-
-    def _absorb(self, block: Block) -> None:  # TEMPORARY
-        self.absorb(block)
-
-    def _block_size(self, rows: Rows) -> int:  # TEMPORARY
-        return self.block_size(rows)
-
     def __repr__(self) -> str:
         k = min((sketch.k for sketch in self._sketches().values()), default=None)
         options = {"k": k} | self.options()

@@ -96,5 +96,3 @@ class LSTD(LeastSquares):
         self._target[: self.n_features] += target
         self.stream.steps += steps
         self._solution = None
-
-    _add_sums = add_sums  # TEMPORARY

@@ -209,8 +209,6 @@ class Accelerated(Stepping):
 class SketchedATD(Accelerated):
     """ATD whose curvature is the inverse of a sketched system."""
 
-    _system = property(lambda self: self.system)  # TEMPORARY
-
     def __init__(
         self,
         system: System,

@@ -130,8 +130,6 @@ class LeastSquares(Learner):
                     "Give every shard's agent the same k, sketch and seed."
                 )
 
-    _check_mergeable = check_mergeable  # TEMPORARY
-
     def options(self) -> dict[str, object]:
         return super().options() | {"xi": self.ridge.given}
 
