@@ -29,6 +29,9 @@ def compare(
     early_stop: Annotated[
         bool, Option("--early-stop", help="With --episodic, stop those that are clearly beaten.")
     ] = False,
+    minimise: Annotated[
+        bool, Option("--minimise", help="The rewards are costs, so the lowest value is the best.")
+    ] = False,
     model: loading.Models = None,
     vec_normalize: loading.Statistics = None,
     policy: loading.Policies = None,
@@ -83,7 +86,7 @@ def compare(
 
     options: dict[str, Any] = {"agent": agent, "features": features, "steps": steps, "seed": seed}
     options |= {"n_states": n_states, "n_rollouts": n_rollouts, "horizon": horizon}
-    options |= {"episodic": episodic, "early_stop": early_stop}
+    options |= {"episodic": episodic, "early_stop": early_stop, "minimise": minimise}
     table: dict[str, list[str] | str | int | None] = {
         "observations": observations,
         "actions": actions,
@@ -143,12 +146,16 @@ def _baseline(env: "Env", alone: bool) -> "loading.Named":
 
 
 def _write_files(out: Path, results: "Comparison", run: object) -> None:
+    from sketch_pe.evaluation.comparison.table import episode_table
     from sketch_pe.evaluation.storage import save
 
     records = results.records()
     with staging(out) as stage:
         save(stage / "comparison.npz", results)
         write_csv(stage / "comparison.csv", records[0], [row.values() for row in records])
+        columns, episodes = episode_table(results)
+        if episodes:
+            write_csv(stage / "episodes.csv", columns, episodes)
         results.plot(stage / "comparison.png")
         publish(stage, run)
 

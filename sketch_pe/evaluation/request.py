@@ -72,6 +72,7 @@ class Request:
         episodic: bool = False,
         horizon: int | None = None,
         average: bool = False,
+        minimise: bool = False,
         steps: int | None = None,
         signals: SignalsLike | None = None,
         half_life: float | None = None,
@@ -92,17 +93,16 @@ class Request:
             for each in features if is_list(features) else [features]:
                 log.check_features(each)
         self.space, single = single_space(env), representative_env(env)
-        if episodic not in (True, False):
-            raise ValueError(f"episodic must be True or False, but is {episodic!r}.")
+        for name, flag in ("episodic", episodic), ("average", average), ("minimise", minimise):
+            if flag not in (True, False):
+                raise ValueError(f"{name} must be True or False, but is {flag!r}.")
         self.episodic, self.signals, self.seed, self.progress = episodic, signals, seed, progress
         self.horizon = None if horizon is None else count("horizon", horizon)
-        if average not in (True, False):
-            raise ValueError(f"average must be True or False, but is {average!r}.")
         if average and not log:
             raise ValueError("average=True is a question about a log. In an env, pass gamma.")
         if average and (episodic or horizon or is_list(gamma) or gamma not in (None, 1)):
             raise ValueError("average=True takes no gamma, horizon or episodic. Leave them out.")
-        self.average = average
+        self.average, self.minimise = average, bool(minimise)
         self.steps = None if steps is None else count("steps", steps)
         # Checked as a learner would, since the default one is not built until the steps are in.
         self.half_life = None if half_life is None else Forgetting(half_life, 1).half_life

@@ -38,6 +38,7 @@ def evaluate(
     behaviour: PolicyLike | None = None,
     episodic: bool = False,
     gamma: float | Sequence[float] | None = None,
+    minimise: bool = False,
     signals: SignalsLike | None = None,
     half_life: float | None = None,
     steps: int | None = None,
@@ -63,6 +64,7 @@ def evaluate(
             `value` and `predict` then take the `step` of the episode, which is 0 by default.
         gamma: The discount. By default 1 with episodic=True, or a built-in env's own. A list
             gives values an axis, and `agent` and `features` may then be lists too.
+        minimise: Taken so that one set of options serves `compare` too. It changes no value.
         signals: A function of the step that gives the numbers to predict, in place of the reward.
             The step has observation, action, reward, next_observation, terminated, truncated and
             info. Two or more signals, or a vector reward, give values a last axis.
@@ -91,6 +93,7 @@ def evaluate(
         gamma=gamma,
         episodic=episodic,
         steps=steps,
+        minimise=minimise,
         signals=signals,
         half_life=half_life,
         agent=agent,

@@ -10,6 +10,7 @@ from sketch_pe.core.pickling import CannotCopy, Pickled
 from sketch_pe.core.seeds import generator, seeded
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.comparison.workers import about
+from sketch_pe.evaluation.episodic.monitors import as_monitored
 from sketch_pe.evaluation.episodic.playing import Advance, Learn, Played, Player, Turn
 from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.episodes import begin_episode
@@ -84,6 +85,7 @@ def _copy(env: Env, actor: Actor) -> tuple[Env, Actor]:
 
 
 def _trace(env: Env, actor: Actor, seed: int) -> list[object]:
+    env = as_monitored(actor.wrap(env))
     with normalisers_held(env), seeded(seed, env.action_space) as streams:
         act, start = begin_episode(env, actor, streams, seed, 0)
         first = copy.deepcopy(start)

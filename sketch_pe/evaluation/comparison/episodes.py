@@ -54,7 +54,9 @@ def score_episodes(
         advance(budget.share(steps, 1))
 
     with progress_bar("Playing", len(actors), request.progress) as advance:
-        runners = race(play_all, list(actors), budget, early_stop, lambda: arena.follows_seed)
+        runners = race(
+            play_all, list(actors), budget, early_stop, lambda: arena.follows_seed, request.minimise
+        )
     scores = scores_of(runners)
     for name, valuer in valuers.items():
         runner, score = runners[name], scores[name]

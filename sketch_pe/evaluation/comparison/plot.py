@@ -5,20 +5,18 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from sketch_pe.core.plotting import OTHER, colour, draw_interval, label_rows
-from sketch_pe.evaluation.comparison.ranking import Ranking
-from sketch_pe.evaluation.comparison.table import METHODS, Mode, PolicyValues, measurements
+from sketch_pe.evaluation.comparison.standings import Standings
+from sketch_pe.evaluation.comparison.table import METHODS, measurements
 
 WARM, COOL = colour("atd-l"), colour("atd-p")
 
 
-def draw_comparison(
-    panels: list[Axes], mode: Mode, results: PolicyValues, ranking: Ranking
-) -> None:
-    values, *others = panels
+def draw_comparison(panels: list[Axes], standings: Standings) -> None:
+    (values, *others), mode, results = panels, standings.subject.mode, standings.rows
     label_rows(values, [name + " (!)" * bool(each.problem) for name, each in results.items()])
     values.set_xlabel(f"{'Return' if mode == 'episodic' else 'Value'}, with 95% interval")
     for at, (name, result) in enumerate(results.items()):
-        styles = _styles(mode, ranking, name)
+        styles = _styles(standings, name)
         for each, (offset, ink) in zip(measurements(mode, result), styles, strict=True):
             draw_interval(values, at + offset, each.value, each.interval, ink)
     for panel in panels:
@@ -26,32 +24,39 @@ def draw_comparison(
     for panel in others:
         label_rows(panel, [""] * len(results))
     if others and mode != "discounted":
-        _draw_differences(others[0], results, ranking)
+        _draw_differences(others[0], standings)
     if others and mode != "log":
-        _draw_costs(others[-1], mode, results, ranking)
-    _add_legend(values, mode, results, whole=bool(others))
+        _draw_costs(others[-1], standings)
+    _add_legend(values, standings, whole=bool(others))
 
 
-def _styles(mode: Mode, ranking: Ranking, name: str) -> list[tuple[float, str]]:
+def _styles(standings: Standings, name: str) -> list[tuple[float, str]]:
     """Each method's offset from the policy's row, and its colour."""
-    if mode == "discounted":
+    if standings.subject.mode == "discounted":
         return [(-0.17, WARM), (0.17, COOL)]
-    return [(0.0, COOL if ranking.may_be_best(name) else OTHER)]
+    if name == standings.subject.baseline:
+        return [(0.0, "black")]
+    return [(0.0, COOL if standings.may_be_best(name) else OTHER)]
 
 
-def _draw_differences(panel: Axes, results: PolicyValues, ranking: Ranking) -> None:
+def _draw_differences(panel: Axes, standings: Standings) -> None:
+    ranking, baseline = standings.ranking, standings.subject.baseline
     panel.axvline(0, color="black", linewidth=0.8)
-    panel.set_xlabel("Less the best, with paired 95% interval")
-    for at, name in enumerate(results):
+    panel.set_xlabel(
+        f"Less {'what was done' if baseline else 'the best'}, with paired 95% interval"
+    )
+    if (reference := baseline or standings.best) not in ranking.names:
+        return
+    for at, name in enumerate(standings.policies):
         if name in ranking.names:
-            value, low, high = ranking.difference(name, ranking.names[0])
-            ink = COOL if ranking.may_be_best(name) else OTHER
-            draw_interval(panel, at, value, (low, high), ink)
+            value, low, high = ranking.difference(name, reference)
+            draw_interval(panel, at, value, (low, high), _styles(standings, name)[0][1])
 
 
-def _draw_costs(panel: Axes, mode: Mode, results: PolicyValues, ranking: Ranking) -> None:
-    for at, (name, result) in enumerate(results.items()):
-        styles = _styles(mode, ranking, name)
+def _draw_costs(panel: Axes, standings: Standings) -> None:
+    mode = standings.subject.mode
+    for at, (name, result) in enumerate(standings.rows.items()):
+        styles = _styles(standings, name)
         for each, (offset, ink) in zip(measurements(mode, result), styles, strict=True):
             if each.steps:
                 bar = panel.barh(at + offset, each.steps, height=0.3 if offset else 0.5, color=ink)
@@ -64,7 +69,8 @@ def _draw_costs(panel: Axes, mode: Mode, results: PolicyValues, ranking: Ranking
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _add_legend(values: Axes, mode: Mode, results: PolicyValues, whole: bool) -> None:
+def _add_legend(values: Axes, standings: Standings, whole: bool) -> None:
+    mode, results = standings.subject.mode, standings.rows
     two = mode == "discounted"
     labels = METHODS[mode] if two else ["May be the best", "Beaten"]
     keys = [

@@ -14,7 +14,13 @@ from sketch_pe.core.problems import Problem
 from sketch_pe.core.statistics import RISK, Statistic, padded_sum
 from sketch_pe.evaluation.comparison.means import paired_means
 from sketch_pe.evaluation.comparison.ranking import among_pairs
-from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
+from sketch_pe.evaluation.comparison.scores import (
+    PolicyValue,
+    Score,
+    info_columns,
+    info_means,
+    metric,
+)
 from sketch_pe.evaluation.episodic.playing import Played, Turn
 from sketch_pe.sources.episodes import LEAST_EPISODES
 
@@ -50,6 +56,8 @@ class Runner:
     """
 
     returns: Vector = field(default_factory=lambda: np.empty(0))
+    lengths: list[int] = field(default_factory=list)
+    infos: list[Mapping[str, float]] = field(default_factory=list)
     steps: int = 0
     seconds: float = 0.0
     turns: int = 0
@@ -60,6 +68,8 @@ class Runner:
 
     def add(self, played: Played, budget: Budget) -> None:
         self.returns = np.append(self.returns, played.returns)
+        self.lengths += played.lengths
+        self.infos += played.infos
         self.steps += played.steps
         self.seconds += played.seconds
         self.turns += 1
@@ -70,7 +80,8 @@ class Runner:
         if mean is None:
             unvalued = PolicyValue(steps=self.steps, seconds=self.seconds)
             return Score(unvalued, [self.problem] if self.problem else [])
-        plain = Statistic.of_samples(self.returns)
+        plain, n = Statistic.of_samples(self.returns), len(self.returns)
+        infos = info_columns(self.infos[:n])
         result = PolicyValue(
             value=mean.value,
             interval=mean.interval(self.risk),
@@ -78,13 +89,19 @@ class Runner:
             monte_carlo=plain.value,
             monte_carlo_interval=plain.interval(self.risk),
             monte_carlo_steps=self.steps,
-            episodes=len(self.returns),
+            episodes=n,
             stopped=not self.finished,
             seconds=self.seconds,
             monte_carlo_seconds=self.seconds,
             statistic=mean,
+            returns=self.returns,
+            lengths=np.array(self.lengths[:n], np.int64),
+            infos=infos,
+            metrics={
+                key: metric(each, infos[key], self.risk) for key, each in info_means(infos).items()
+            },
         )
-        is_conclusive = self.finished or len(self.returns) >= LEAST_TO_BE_BEATEN
+        is_conclusive = self.finished or n >= LEAST_TO_BE_BEATEN
         return Score(result, (), is_conclusive, self.risk, self.beaten_by)
 
 
@@ -94,6 +111,7 @@ def race(
     budget: Budget,
     early_stop: bool,
     follows_seed: Callable[[], bool] = lambda: True,
+    minimise: bool = False,
 ) -> dict[str, Runner]:
     """Each policy plays until it has used its budget, or is stopped early.
 
@@ -121,7 +139,7 @@ def race(
                 runner.risk = last if runner.finished else _risk_at(runner.turns - 1)
         playing = [name for name, each in runners.items() if not (each.finished or each.beaten_by)]
         if early_stop and playing:
-            playing = _worth_playing(runners, playing, _risk_at(look))
+            playing = _worth_playing(runners, playing, _risk_at(look), -1 if minimise else 1)
         if not playing:
             break
     if not follows_seed():
@@ -137,8 +155,8 @@ def scores_of(runners: Mapping[str, Runner]) -> dict[str, Score]:
     return {name: each.score(means.get(name)) for name, each in runners.items()}
 
 
-def _means(runners: Mapping[str, Runner]) -> dict[str, Statistic]:
-    returns = {name: each.returns for name, each in runners.items() if not each.problem}
+def _means(runners: Mapping[str, Runner], sign: int = 1) -> dict[str, Statistic]:
+    returns = {name: sign * each.returns for name, each in runners.items() if not each.problem}
     return paired_means(returns, [name for name in returns if runners[name].beaten_by])
 
 
@@ -154,13 +172,16 @@ def _risk_at(look: int) -> float:
     return RISK * LOOKS_SHARE * 4 / ((look + 4) * (look + 5))
 
 
-def _worth_playing(runners: Mapping[str, Runner], names: list[str], risk: float) -> list[str]:
+def _worth_playing(
+    runners: Mapping[str, Runner], names: list[str], risk: float, sign: int
+) -> list[str]:
     """Mark those that are beaten, and leave out those that may as well wait.
 
     One waits while it is plainly below the leader's value, and that value is too uncertain for
     any number of its own episodes to prove it. It plays on when either ceases to be so.
+    Returns are multiplied by `sign`, so that more is better.
     """
-    means, share = _means(runners), among_pairs(risk, len(runners))
+    means, share = _means(runners, sign), among_pairs(risk, len(runners))
     for name in (name for name in names if len(runners[name].returns) >= LEAST_TO_BE_BEATEN):
         if winners := [other for other, mean in means.items() if _beats(mean, means[name], share)]:
             runners[name].beaten_by, runners[name].risk = winners, risk

@@ -9,15 +9,16 @@ import numpy as np
 
 from sketch_pe.core.arrays import Mask, Matrix, Vector
 from sketch_pe.core.state import Saved, State
-from sketch_pe.evaluation.comparison.scores import Score
+from sketch_pe.evaluation.comparison.scores import Bounded, Score
 
 
 class Ranking(NamedTuple):
-    """The policies that have a value, best first.
+    """The policies that have a value, best first, and then any baseline.
 
     Attributes:
         lows: At [b, a], the low end of the interval for b's value less a's.
-        apart: Which pairs differ, with one risk for all the pairs together.
+        apart: Which pairs differ, with one risk for all the pairs of policies together, and one
+            for all their gains over the baseline.
     """
 
     names: list[str]
@@ -26,25 +27,33 @@ class Ranking(NamedTuple):
     apart: Mask
 
     @classmethod
-    def of(cls, scores: Mapping[str, Score]) -> Self:
+    def of(
+        cls,
+        scores: Mapping[str, Score],
+        minimise: bool = False,
+        baseline: str | None = None,
+        n_groups: int = 1,
+    ) -> Self:
         """From the differences of their statistics, in envs and on logs alike."""
-        known = {name: own for name, each in scores.items() if (own := each.result.statistic)}
-        names = sorted(known, key=lambda name: -known[name].value)
+        known = {name: own.value for name, each in scores.items() if (own := each.result.statistic)}
+        names = sorted(known, key=known.__getitem__, reverse=not minimise)
         # One that was beaten is not the best, however lucky its few episodes were.
         best = min(names, key=lambda name: bool(scores[name].beaten_by), default=None)
-        names.sort(key=lambda name: name != best)
-        n = len(names)
+        names.sort(key=lambda name: (name == baseline, name != best))
+        n, n_policies = len(names), len(known.keys() - {baseline})
         lows, apart = np.zeros((n, n)), np.zeros((n, n), bool)
         for (i, b), (j, a) in combinations(enumerate(names), 2):
-            gap, risk = known[b] - known[a], min(scores[b].risk, scores[a].risk)
+            gap, risk = scores[b].less(scores[a]), min(scores[b].risk, scores[a].risk)
             low, high = gap.interval(risk)
             lows[i, j], lows[j, i] = low, -high
             was_beaten = b in scores[a].beaten_by or (b == best and bool(scores[a].beaten_by))
             if scores[a].is_conclusive and scores[b].is_conclusive:
-                apart[i, j] = apart[j, i] = was_beaten or gap.interval(among_pairs(risk, n))[0] > 0
-        return cls(names, np.array([known[name].value for name in names], float), lows, apart)
+                share = risk / n_policies if a == baseline else among_pairs(risk, n_policies)
+                low, high = gap.interval(share / n_groups)
+                apart[i, j] = apart[j, i] = was_beaten or low > 0 or high < 0
+        return cls(names, np.array([known[name] for name in names], float), lows, apart)
 
-    def difference(self, b: str, a: str) -> tuple[float, float, float]:
+    def difference(self, b: str, a: str) -> Bounded:
         i, j = self.names.index(b), self.names.index(a)
         return (
             float(self.values[i] - self.values[j]),
@@ -52,12 +61,8 @@ class Ranking(NamedTuple):
             0 - self.lows.item(j, i),
         )
 
-    def tied_with(self, name: str) -> list[str]:
-        apart = self.apart[self.names.index(name)]
-        return [other for at, other in enumerate(self.names) if other != name and not apart[at]]
-
-    def may_be_best(self, name: str) -> bool:
-        return name in self.names and not self.apart[0, self.names.index(name)]
+    def differ(self, b: str, a: str) -> bool:
+        return bool(self.apart[self.names.index(b), self.names.index(a)])
 
     def export(self) -> State:
         return {"names": self.names, "values": self.values, "lows": self.lows, "apart": self.apart}

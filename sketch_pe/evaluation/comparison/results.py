@@ -1,17 +1,15 @@
 """What `compare` returns."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from sketch_pe.core.checks import unit_interval, unknown_name
-from sketch_pe.core.problems import joined
-from sketch_pe.core.report import Record, Report, Reported, ends
+from sketch_pe.core.checks import unknown_name
+from sketch_pe.core.report import Record, Report, Reported
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
 from sketch_pe.evaluation.comparison import table
-from sketch_pe.evaluation.comparison.ranking import Ranking
-from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
+from sketch_pe.evaluation.comparison.scores import PolicyValue
+from sketch_pe.evaluation.comparison.standings import Standings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,46 +28,32 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         ('up', -500.0)
     """
 
-    def __init__(
-        self,
-        results: dict[str, PolicyValue],
-        gamma: float,
-        title: str,
-        ranking: Ranking,
-        mode: table.Mode,
-    ) -> None:
-        self._results, self.gamma, self._title = results, gamma, title
-        self._ranking, self._mode = ranking, mode
-
-    @classmethod
-    def of(cls, scores: Mapping[str, Score], gamma: float, title: str, mode: table.Mode) -> Self:
-        results = {
-            name: replace(each.result, problem=joined(each.problems))
-            for name, each in scores.items()
-        }
-        return cls(results, gamma, title, Ranking.of(scores), mode)
+    def __init__(self, standings: Standings) -> None:
+        self._standings, self.gamma = standings, standings.subject.gamma
 
     def __getitem__(self, name: str) -> PolicyValue:
-        return self._results[name]
+        return self._standings.policies[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._results)
+        return iter(self._standings.policies)
 
     def __len__(self) -> int:
-        return len(self._results)
+        return len(self._standings.policies)
 
     @property
     def best(self) -> str | None:
         """The name of the policy that did best, or None if none has a value.
 
+        On a log it is never one with a `problem`, and it may still be worse than what was done.
         Others may be as good: the table names those that cannot be told apart from it.
         """
-        return next(iter(self._ranking.names), None)
+        return self._standings.best
 
     def difference(self, b: str, a: str, /) -> tuple[float, float, float]:
-        """How much better one policy is than another, from the same seeds or the same log.
+        """One policy's value less another's, from the same seeds or the same log.
 
-        Where there are both learned values and rollouts, it comes from the rollouts.
+        Where there are both learned values and rollouts, it comes from the rollouts. On a log,
+        "logged" is the policy that made it, or "as logged" if one of yours has that name.
 
         Args:
             b: A policy's name.
@@ -84,52 +68,59 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
             >>> spe.compare(env, policies, episodic=True, horizon=5).difference("up", "off")[0]
             495.0
         """
-        for name in b, a:
-            if name not in self:
-                raise unknown_name("policy", name, self)
-            if name not in self._ranking.names:
-                raise ValueError(f"{name!r} has no value to compare. {self[name].problem}")
-        return self._ranking.difference(b, a)
+        self._require_values(b, a)
+        return self._standings.ranking.difference(b, a)
+
+    def probability_of_improvement(self, b: str, a: str, /) -> float:
+        """How often a training run of one method is better than a run of another.
+
+        It means little with fewer than five runs of each.
+
+        Args:
+            b: The name of a list of runs.
+            a: The name of the runs that those are set against.
+
+        Returns:
+            The share of all pairs of runs in which b's is the better. A tie counts half.
+
+        Example:
+            >>> up, off = lambda _: 0, lambda _: 1
+            >>> cliff, runs = gym.make("CliffWalking-v1"), {"b": [up, up], "a": [up, off]}
+            >>> results = spe.compare(cliff, runs, episodic=True, horizon=5, steps=100)
+            >>> results.probability_of_improvement("b", "a")
+            0.75
+        """
+        self._require_values(b, a)
+        return self._standings.probability_of_improvement(b, a)
+
+    def _require_values(self, *names: str) -> None:
+        rows = self._standings.rows
+        for name in names:
+            if name not in rows:
+                raise unknown_name("policy", name, rows)
+            if name not in self._standings.ranking.names:
+                raise ValueError(f"{name!r} has no value to compare. {rows[name].problem}")
 
     def _records(self) -> list[Record]:
-        names = self._ranking.names
-        return [
-            {"policy": name, "value": each.value, **ends(each.interval), "steps": each.steps}
-            | {"monte_carlo": each.monte_carlo, **ends(each.monte_carlo_interval, "monte_carlo_")}
-            | {"monte_carlo_steps": each.monte_carlo_steps, "problem": each.problem}
-            | {"matching_steps": each.matching_steps}
-            | {"episodes": each.episodes, "stopped": each.stopped}
-            | {"rank": names.index(name) + 1 if name in names else None}
-            | {"may_be_best": self._ranking.may_be_best(name)}
-            for name, each in self.items()
-        ]
+        return table.records(self._standings)
 
     def _report(self) -> Report:
-        return table.report(self._title, self._mode, self, self._ranking)
+        return table.table(self._standings)
 
     def _panels(self) -> tuple[int, tuple[float, float]]:
-        longest = max(map(len, self), default=0)
-        n_panels, row = (3, 0.36) if self._mode == "episodic" else (2, 0.55)
-        return n_panels, (4.0 + 0.08 * min(longest, 80) / n_panels, 1.9 + row * len(self))
+        rows, mode = self._standings.rows, self._standings.subject.mode
+        longest = max(map(len, rows), default=0)
+        n_panels, row = (3, 0.36) if mode == "episodic" else (2, 0.55)
+        return n_panels, (4.0 + 0.08 * min(longest, 80) / n_panels, 1.9 + row * len(rows))
 
     def _draw(self, panels: "list[Axes]") -> None:
         from sketch_pe.evaluation.comparison.plot import draw_comparison
 
-        draw_comparison(panels, self._mode, self, self._ranking)
+        draw_comparison(panels, self._standings)
 
     def export(self) -> State:
-        policies = [{"name": name} | each.export() for name, each in self.items()]
-        about = {"title": self._title, "gamma": self.gamma, "mode": self._mode}
-        return about | {"policies": policies, "ranking": self._ranking.export()}
+        return self._standings.export()
 
     @classmethod
     def rebuild(cls, saved: Saved, features: FeaturesLike | None = None) -> Self:
-        rows = [Saved(dict(each), "policies.") for each in saved.value("policies", list)]
-        results = {row.value("name", str): PolicyValue.rebuild(row) for row in rows}
-        ranking, mode = Ranking.rebuild(saved.part("ranking")), saved.value("mode", str)
-        if not set(ranking.names) <= set(results):
-            raise saved.error("ranking", "names a policy that the file does not hold")
-        if mode not in table.METHODS:
-            raise saved.error("mode", f"is {mode!r}, which this release does not know")
-        gamma = unit_interval("gamma", saved.value("gamma"))
-        return cls(results, gamma, saved.value("title", str), ranking, mode)
+        return cls(Standings.rebuild(saved))

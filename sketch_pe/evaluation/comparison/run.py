@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium as gym
@@ -17,8 +17,9 @@ from sketch_pe.evaluation.comparison.episodes import score_episodes
 from sketch_pe.evaluation.comparison.logged import score_on_log
 from sketch_pe.evaluation.comparison.race import Budget
 from sketch_pe.evaluation.comparison.results import Comparison
+from sketch_pe.evaluation.comparison.runs import by_method
 from sketch_pe.evaluation.comparison.scores import Score
-from sketch_pe.evaluation.comparison.table import Mode
+from sketch_pe.evaluation.comparison.standings import Mode, Standings, Subject
 from sketch_pe.evaluation.comparison.workers import Workers, about
 from sketch_pe.evaluation.episodic.run import StateValuer
 from sketch_pe.evaluation.request import Request
@@ -38,10 +39,11 @@ STATISTICS_HINT = " Give a model any statistics as in sb3.policy(model, vec_norm
 
 def compare(
     env: "Env | Log | MinariDataset",
-    policies: Mapping[str, PolicyLike | None],
+    policies: Mapping[str, PolicyLike | Sequence[PolicyLike] | None],
     *,
     episodic: bool = False,
     early_stop: bool = False,
+    minimise: bool = False,
     gamma: float | None = None,
     steps: int | None = None,
     agent: str | Agent | None = None,
@@ -61,10 +63,12 @@ def compare(
     Args:
         env: One Gymnasium env, which is reset and never closed. Or a `Log` or Minari dataset.
         policies: By name, whatever `evaluate` takes. None is a built-in env's behaviour policy.
+            A list is several training runs of one method, whose spread is then in its intervals.
         episodic: Compare the returns of whole episodes, as the env ends them, time limit included.
         early_stop: With episodic=True, stop playing a policy once it is clearly beaten.
+        minimise: The rewards are costs, so the lowest value is the best. No value changes.
         gamma: The discount. By default 1 with episodic=True, or a built-in env's own.
-        steps: For each policy: 10,000 by default, or the whole of a log.
+        steps: For each policy or run: 10,000 by default, or the whole of a log.
         agent: A learner's name, or an instance, of which each policy gets a copy. By default it
             is chosen. With episodic=True, states get values only if this or `features` is given.
         agent_kwargs: As in `evaluate`.
@@ -159,41 +163,65 @@ class ComparisonPlan:
             "horizon": request.horizon,
             "episodic": request.episodic,
             "early_stop": self.early_stop,
+            "minimise": request.minimise,
         }
 
-    def actors(self, policies: object) -> dict[str, Actor]:
-        """Each policy as an Actor that is known to suit the env or the log."""
+    def actors(self, policies: object) -> dict[str, dict[str, Actor]]:
+        """Each policy's runs, under keys of their own, as Actors that suit the env or the log."""
         if not (isinstance(policies, Mapping) and policies):
             raise ValueError(
                 f"policies must be a dict from names to policies, such as {{'ppo': model}}, "
                 f"but is {policies!r}."
             )
-        actors = {}
+        actors: dict[str, dict[str, Actor]] = {}
         for name, policy in policies.items():
             if not isinstance(name, str):
                 raise ValueError(
                     f"A policy's name must be text, but one is {name!r}. Use {str(name)!r}."
                 )
-            with about(name):
-                actors[name] = actor_for(policy, self._env)
+            actors[name] = {}
+            for key, run in self._runs(name, policy, policies).items():
+                with about(key):
+                    actors[name][key] = actor_for(run, self._env)
         return actors
 
+    def _runs(self, name: str, policy: object, names: Container[str]) -> dict[str, object]:
+        if not isinstance(policy, list | tuple) or callable(policy):
+            return {name: policy}
+        if not policy:
+            raise ValueError(f"{name!r} is an empty list. It needs a policy for each training run.")
+        if self.early_stop and len(policy) > 1:
+            raise ValueError(
+                f"early_stop races single policies, but {name!r} is a list of training runs, of "
+                "which every one must be played out. Leave early_stop out."
+            )
+        if len(policy) == 1:
+            return {name: policy[0]}
+        return {_unused(f"{name}[{at}]", names): run for at, run in enumerate(policy)}
+
     def run(self, policies: object) -> Comparison:
-        actors = self.actors(policies)
-        scores = {
-            name: score.spoiled_by(actors[name].problems_in(self._env))
-            for name, score in self._scores(actors).items()
-        }
-        results = Comparison.of(scores, self.gamma, self._title(), self._mode)
-        for name, result in results.items():
+        methods, request = self.actors(policies), self.request
+        actors = {key: actor for runs in methods.values() for key, actor in runs.items()}
+        runs = {name: list(each) for name, each in methods.items()}
+        title = self._title() + ", lower is better" * request.minimise
+        subject = Subject(title, self.gamma, self._mode, request.minimise)
+        if self._mode == "log":
+            baseline = _unused("logged", methods)
+            subject, runs[baseline] = subject._replace(baseline=baseline), [baseline]
+            scores = score_on_log(self._env, actors, baseline, request)
+        else:
+            scores = self._scores_in_env(actors)
+        for key, actor in actors.items():
+            scores[key] = scores[key].spoiled_by(actor.problems_in(self._env))
+        standings = Standings.of(subject, by_method(scores, runs))
+        # The baseline's problem matters only if there is a gain to be trusted.
+        for name, result in (standings.rows if standings.best else standings.policies).items():
             if result.problem:
                 warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)
-        return results
+        return Comparison(standings)
 
-    def _scores(self, actors: Mapping[str, Actor]) -> dict[str, Score]:
+    def _scores_in_env(self, actors: Mapping[str, Actor]) -> dict[str, Score]:
         request, n_states, n_rollouts = self.request, self.n_states or 1, self.n_rollouts or 1
-        if self._mode == "log":
-            return score_on_log(self._env, actors, request)
         workers = Workers(cast(Env, self._env), self._make_env)
         if self._mode == "discounted":
             return score_discounted(workers, actors, request, n_states, n_rollouts)
@@ -213,3 +241,7 @@ class ComparisonPlan:
         limit = time_limit(self.request.limited(env))
         cut = f", time limit {limit:,}" if limit else ""
         return f"{label}: mean episode return{cut}{discount if self.gamma < 1 else ''}"
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    return _unused(f"as {name}", taken) if name in taken else name

@@ -116,6 +116,8 @@ class EpisodicEstimate(Estimate):
         if part.has("space") or saved.has("agent"):
             limit, knots = count("limit", part.value("limit")) if part.has("limit") else None, None
             if part.has("knots"):
+                if limit is None:
+                    raise part.error("limit", "is missing, though there are knots")
                 inner = rebuild_features(part.part("features"), features)
                 times = part.array("knots", (None,), np.int64)
                 if not len(times) or (np.diff(times) <= 0).any():

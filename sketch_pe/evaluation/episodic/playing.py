@@ -2,8 +2,9 @@
 
 import copy
 import math
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -16,9 +17,10 @@ from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import seeded
 from sketch_pe.envs import time_limit
 from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.episodic.monitors import Monitored, as_monitored
 from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.collect import entered
-from sketch_pe.sources.env_kinds import AnyVectorEnv, representative_env
+from sketch_pe.sources.env_kinds import AnyVectorEnv, is_vec_env, representative_env
 from sketch_pe.sources.episodes import LEAST_EPISODES, VectorEpisodes, begin_episode
 from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.adapting import as_actor
@@ -42,12 +44,19 @@ class Turn(NamedTuple):
 
 
 class Played(NamedTuple):
-    """`problem` is set if an episode never ended."""
+    """The episodes that count, and what they and any other took.
+
+    Attributes:
+        problem: Set if an episode never ended.
+        lengths, infos: In a single env, each one's steps and the numbers in its last info.
+    """
 
     returns: Vector
     steps: int
     seconds: float = 0.0
     problem: Problem | None = None
+    lengths: Sequence[int] = ()
+    infos: Sequence[Mapping[str, float]] = ()
 
 
 class Player:
@@ -70,12 +79,16 @@ class Player:
         learn: Learn | None = None,
         advance: Advance = lambda steps: None,
     ) -> None:
-        self._env, self._actor = request.limited(env), as_actor(actor, env, None)
+        self._actor = as_actor(actor, env, None)
+        self._monitored = as_monitored(self._actor.wrap(env))
+        self._env = request.limited(self._monitored)
         self._request, self._turn, self._learn, self._advance = request, turn, learn, advance
         self._streams, self._limit = seeded(request.seed, env.action_space), time_limit(self._env)
         self._recorder = Recorder(env.observation_space, keeps_actions=False) if learn else None
         self.starts: list[Observation] = []
         self._returns: list[float] = []
+        self._lengths: list[int] = []
+        self._infos: list[Mapping[str, float]] = []
         self._steps, self._longest, self._seconds = 0, 0, 0.0
         self._problem: Problem | None = None
 
@@ -102,6 +115,9 @@ class Player:
         self._advance(run.length)
         if counts := run.ended and run.length <= left:
             self._returns.append(run.discounted(self._request.gamma))
+            counted = self._monitored if isinstance(self._monitored, Monitored) else run
+            self._lengths.append(counted.length)
+            self._infos.append(_numbers_in(run.info or {}))
         elif not run.ended and room == patience:
             self._problem = endless(room)
         self._seconds += time.perf_counter() - began
@@ -117,7 +133,18 @@ class Player:
 
     def played(self) -> Played:
         self._hand_over()
-        return Played(np.array(self._returns), self._steps, self._seconds, self._problem)
+        cost, episodes = (self._steps, self._seconds), (self._lengths, self._infos)
+        return Played(np.array(self._returns), *cost, self._problem, *episodes)
+
+
+def _numbers_in(info: Mapping[str, object]) -> dict[str, float]:
+    numbers = {}
+    for key, entry in info.items():
+        if isinstance(entry, np.ndarray | np.generic) and entry.size == 1:
+            entry = entry.item()
+        if isinstance(entry, int | float) and abs(entry) <= sys.float_info.max:
+            numbers[str(key)] = float(entry)
+    return numbers
 
 
 def play(
@@ -140,6 +167,10 @@ def play_in_vector_env(
 ) -> Played:
     # An env in which no limit can be seen is cut where a single one would be.
     cut = None if time_limit(representative_env(env)) else time_limit(request.limited(gym.Env()))
+    if is_vec_env(env):
+        from sketch_pe.evaluation.episodic.vec_monitors import vec_as_monitored
+
+        env = vec_as_monitored(env)
     episodes = VectorEpisodes(env, actor, steps, cut or max(PATIENCE, steps), request.seed)
     for experience in episodes:
         learn(experience)

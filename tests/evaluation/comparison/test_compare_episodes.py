@@ -174,7 +174,8 @@ def test_a_comparison_is_saved_small_and_whole(tmp_path):
     results = compare(Luck(), policies, episodic=True, early_stop=True, steps=3000, seed=0)
     spe.save(tmp_path / "results.npz", results)
     loaded = spe.load(tmp_path / "results.npz")
-    assert (tmp_path / "results.npz").stat().st_size < 20_000
+    episodes = sum(each.episodes for each in results.values())
+    assert (tmp_path / "results.npz").stat().st_size < 20_000 + 16 * episodes
     assert (repr(loaded), loaded.records()) == (repr(results), results.records())
     assert loaded.difference("two", "one") == results.difference("two", "one")
     assert loaded["two"].interval == results["two"].interval

@@ -51,6 +51,69 @@ def test_a_policy_that_the_log_cannot_answer_for_proves_nothing():
     assert "beats every other" not in str(results)
 
 
+@pytest.mark.parametrize("minimise", [False, True])
+def test_the_best_is_never_a_policy_that_the_log_cannot_score(minimise, tmp_path):
+    wide, scored = log(action_space=Discrete(3)), always(int(minimise))
+    options = {"gamma": 0.5, "minimise": minimise, "seed": 0}
+    with pytest.warns(RuntimeWarning, match="untried: "):
+        results = spe.compare(wide, {"untried": always(2), "poor": scored}, **options)
+    # An action that was never tried gets about its state's value, which is the better here.
+    assert (results.difference("untried", "poor")[0] < 0) == minimise
+    assert (results.best, [row["rank"] for row in results.records()]) == ("poor", [None, 1])
+    with pytest.warns(RuntimeWarning, match="untried: "):
+        alone = spe.compare(wide, {"untried": always(2)}, **options)
+    assert alone.best is None
+    assert "Verdict: The log cannot score any" in str(alone)
+    alone.plot(tmp_path / "plot.png")
+
+
+@pytest.mark.parametrize(
+    ("action", "minimise", "verdict"),
+    [
+        (1, False, "new is surely better than what was done"),
+        (1, True, "Every policy is surely worse than what was done"),
+        (0, True, "new is surely better than what was done"),
+    ],
+)
+def test_the_gain_is_over_the_mean_return_that_was_logged(action, minimise, verdict):
+    results = spe.compare(log(), {"new": always(action)}, gamma=0.5, minimise=minimise, seed=0)
+    gain, low, high = results.difference("new", "logged")
+    returns = steps()[2].reshape(-1, 2) @ [1, 0.5]
+    assert results["new"].value - gain == pytest.approx(returns.mean(), abs=0.02)
+    assert low < 1.5 * action - 0.75 < high < low + np.ptp(results["new"].interval) / 4
+    assert (list(results), "logged" in results) == (["new"], False)
+    assert [(row["gain"], row["gain_low"]) for row in results.records()] == [(gain, low)]
+    assert str(results).splitlines()[-1].startswith(f"Verdict: {verdict}")
+
+
+def test_gains_on_noise_are_seldom_called_sure():
+    rng, held, sure = np.random.default_rng(0), [], []
+    for _ in range(60):
+        states, actions = rng.integers(2, size=(2, 300))
+        rewards = 10 * states + rng.normal(size=300)
+        noise = spe.Log(
+            observations=states, actions=actions, rewards=rewards, terminations=[True] * 300
+        )
+        results = spe.compare(noise, {"no": always(0), "yes": always(1)}, gamma=1, seed=0)
+        _, low, high = results.difference("yes", "logged")
+        held.append(low < 0 < high)
+        sure.append("No policy is surely better" not in str(results))
+    assert np.mean(held) >= 0.9
+    assert np.mean(sure) <= 0.1
+
+
+def test_a_policy_that_is_called_logged_keeps_its_name():
+    results = spe.compare(log(), {"logged": always(1)}, gamma=0.5, seed=0)
+    assert results.difference("logged", "as logged")[0] == pytest.approx(0.75, abs=0.1)
+
+
+def test_a_learner_of_the_users_own_still_scores_one_policy():
+    features = spe.OneHot(Discrete(3))
+    options = {"agent": spe.LSTD(12), "features": features, "gamma": 0.5, "seed": 0}
+    results = spe.compare(log(), {"yes": always(1)}, **options)
+    assert results.difference("yes", "logged")[0] == pytest.approx(0.75, abs=0.1)
+
+
 def test_options_for_rollouts_are_refused():
     with pytest.raises(ValueError, match="n_rollouts is about rollouts"):
         spe.compare(log(), {"no": always(0)}, gamma=0.5, n_rollouts=5)

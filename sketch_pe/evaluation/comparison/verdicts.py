@@ -1,0 +1,76 @@
+"""What a comparison found, in sentences."""
+
+from collections.abc import Iterator
+
+from sketch_pe.core.report import value_cells
+from sketch_pe.evaluation.comparison.standings import Standings
+
+
+def winner(standings: Standings) -> str | None:
+    """Which of the policies did best, and which cannot be told apart from it."""
+    best, n = standings.best, len(standings.valued)
+    if best is None or n < 2:
+        return None
+
+    def shown(name: str) -> str:
+        # A problem that counts against the ranking leaves its policy tied with every other.
+        is_unproven = standings.rows[name].problem and len(standings.tied_with(name)) == n - 1
+        return named(name) + " (in doubt)" * bool(is_unproven)
+
+    verdict = "beats every other" if standings.subject.decides else "is apart from every other"
+    if tied := ", ".join(map(shown, standings.tied_with(best))):
+        verdict = f"cannot be told apart from {tied}"
+    method = " by Monte Carlo" if standings.subject.mode == "discounted" else ""
+    label = _words(standings)[0].capitalize()
+    return f"{label}{method}: {shown(best)}, which {verdict}{_allowance(standings)}."
+
+
+def decision(standings: Standings) -> str | None:
+    """On a log, whether any policy improves on what was done."""
+    baseline, best = standings.subject.baseline, standings.best
+    if baseline is None:
+        return None
+    if best is None:
+        return "The log cannot score any of these policies, so it shows no gain."
+    if standings.rows[baseline].problem or standings.gain(best) is None:
+        return "The log cannot score what was done, so it shows no gain."
+    top, better, worse = _words(standings)
+    surely = [name for name in standings.ranked if standings.effect(name) > 0]
+    name, allowance = next(iter(surely), best), _allowance(standings)
+    gain = standings.gain(name)
+    assert gain is not None
+    value, interval = value_cells(gain[0], gain[1:])
+    change = f"changes {named(standings.subject.outcome or 'the value')} by {value} ({interval})"
+    if surely:
+        return f"{named(name)} is surely {better} than what was done: it {change}."
+    which = named(name) if len(standings.ranked) == 1 else f"the {top}, {named(name)},"
+    if all(standings.effect(each) < 0 for each in standings.ranked):
+        scored = "Every policy" + " that the log can score" * (standings.ranked != standings.valued)
+        return f"{scored} is surely {worse} than what was done: {which} {change}."
+    return f"No policy is surely {better} than what was done{allowance}: {which} {change}."
+
+
+def problems(standings: Standings) -> Iterator[str]:
+    """Each is said once, after all the policies that have it."""
+    rows = standings.rows
+    for problem in dict.fromkeys(each.problem for each in rows.values() if each.problem):
+        names = (named(name) for name, each in rows.items() if each.problem == problem)
+        yield f"{', '.join(names)}: {problem}"
+
+
+def _words(standings: Standings) -> tuple[str, str, str]:
+    """For the first in the ranking, and for a step towards it and away from it."""
+    if standings.subject.decides:
+        return "best", "better", "worse"
+    is_low = standings.subject.minimise
+    return ("lowest", "lower", "higher") if is_low else ("highest", "higher", "lower")
+
+
+def _allowance(standings: Standings) -> str:
+    counts = {"policies": len(standings.valued), "groups": standings.subject.n_groups}
+    many = " and ".join(f"{n} {what}" for what, n in counts.items() if n > 1)
+    return f" (at 95%, allowing for {many})" if many else ""
+
+
+def named(name: str) -> str:
+    return name if name.isprintable() else repr(name)
