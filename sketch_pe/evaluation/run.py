@@ -37,6 +37,8 @@ def evaluate(
     *,
     behaviour: PolicyLike | None = None,
     episodic: bool = False,
+    horizon: int | None = None,
+    average: bool = False,
     gamma: float | Sequence[float] | None = None,
     minimise: bool = False,
     signals: SignalsLike | None = None,
@@ -62,7 +64,10 @@ def evaluate(
             log, which then gives the probabilities.
         episodic: Value the return until the env ends the episode, time limit included. The result's
             `value` and `predict` then take the `step` of the episode, which is 0 by default.
-        gamma: The discount. By default 1 with episodic=True, or a built-in env's own. A list
+        horizon: On a log, value the sum of the first so many rewards. In an env it needs
+            episodic=True, and cuts episodes there.
+        average: On a log, value the long-run reward of a step.
+        gamma: The discount. By default 1 with any of those three, or a built-in env's own. A list
             gives values an axis, and `agent` and `features` may then be lists too.
         minimise: Taken so that one set of options serves `compare` too. It changes no value.
         signals: A function of the step that gives the numbers to predict, in place of the reward.
@@ -92,6 +97,8 @@ def evaluate(
         env,
         gamma=gamma,
         episodic=episodic,
+        horizon=horizon,
+        average=average,
         steps=steps,
         minimise=minimise,
         signals=signals,
@@ -103,6 +110,8 @@ def evaluate(
         progress=progress,
         several=True,
     )
+    if horizon and not (episodic or is_log(env)):
+        raise ValueError("In an env, horizon cuts episodes, so it needs episodic=True.")
     actor = None if policy is None and is_log(env) else actor_for(policy, env)
     followed = None if behaviour is None else actor_for(behaviour, env)
     estimate = estimate_policy(env, actor, request, followed, truth)
@@ -122,9 +131,10 @@ def estimate_policy(
 
     On a log, an `actor` of None stands for the policy that made it.
     """
-    if actor is None and behaviour is None and isinstance(env, Log) and request.is_auto:
-        # State values count every row alike, and need a row after each.
-        actor = as_logged(env.reader) if _is_uneven(env.reader) or not env.steps else None
+    if actor is None and behaviour is None and (log := reader_of(env)):
+        # State values count every row alike, need a row after each, and go on for ever.
+        is_special = request.is_auto and (_is_uneven(log) or not log.steps)
+        actor = as_logged(log) if is_special or request.horizon or request.average else None
     by_actions = _needs_action_values(env, actor, behaviour, request)
     if truth is not None and (by_actions or request.episodic):
         raise ValueError(
@@ -158,7 +168,7 @@ def _needs_action_values(
     log = reader_of(env)
     if (actor if log else behaviour) is None:
         return False
-    if request.episodic:
+    if request.episodic or request.horizon or request.average:
         return True
     if not log and encoder_of(env, single_space(env)):
         return False

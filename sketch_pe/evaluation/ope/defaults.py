@@ -9,7 +9,7 @@ from sketch_pe.core.experience import Experience, picked
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space, n_dimensions, points
 from sketch_pe.evaluation.ope.basis import PairBasis
-from sketch_pe.evaluation.ope.effects import PILOT_RIDGE
+from sketch_pe.evaluation.ope.effects import pilot_ridge
 from sketch_pe.evaluation.ope.parts import Parts
 from sketch_pe.evaluation.ope.readings import Readings
 from sketch_pe.evaluation.ope.terms import ActionTerms
@@ -105,7 +105,7 @@ def _metric(states: LandmarkSample, sample: Experience, gamma: float, size: int)
         pilot = states.features(size, metrics[-1])
         x = pilot.encode_roughly(left).astype(float)
         change = x - sample.discount(gamma)[:, None] * pilot.encode_roughly(reached)
-        matrix = x[~held].T @ change[~held] + PILOT_RIDGE * np.eye(pilot.n_features)
+        matrix = x[~held].T @ change[~held] + np.diag(pilot_ridge(pilot.n_features))
         weights = np.linalg.solve(matrix, sample.reward[~held] @ x[~held])
         errors.append(np.mean((sample.reward[held] - change[held] @ weights) ** 2))
         metrics.append(states.metric_along(pilot, weights, 0.25))

@@ -11,7 +11,7 @@ from sketch_pe.core.checks import DivergenceError
 from sketch_pe.core.statistics import RULE_OF_THREE
 from sketch_pe.evaluation.ope.parts import FEWEST_EPISODES, Parts, from_groups
 from sketch_pe.evaluation.ope.residuals import Residuals
-from sketch_pe.evaluation.ope.solving import Candidates, Solver
+from sketch_pe.evaluation.ope.solving import MIDDLE, Candidates, Solver
 
 # The standard deviations in half of a 95% interval.
 NORMAL = 1.96
@@ -44,34 +44,44 @@ class Diagnostics:
     """
 
     def __init__(self, solver: Solver, log: Parts, own: Candidates, sums: Residuals) -> None:
-        basis, values, n = solver.basis, own.start @ own.theta, len(solver.ridges)
+        basis, values, n = solver.basis, own.values, len(solver.ridges)
+        question, found = solver.question, own.stacked
         few = log.n_starts if 1 < log.n_starts < FEWEST_EPISODES else math.inf
         influence = (sums.errors + sums.starts / math.sqrt(1 - 1 / few))[sums.group_steps > 0]
         # A step's own fit hides the share h of its noise.
         noise = sums.error_products.diagonal() / max(log.steps - sums.leverage, 1)
         fitted_noise = noise * sums.squared_weight_leverage
         self.index = at = _best_ridge(values[:n], influence[:, :n], fitted_noise[:n])
-        theta, dual, self.value = own.theta[:, at], own.dual[:, at], float(values[at])
+        theta, dual = found.theta[:, at], found.dual[:, at]
+        self.value = float(values[at]) + question.centre_value
         self.is_approximate = basis.is_approximate
         self.smoothing_bias = _smoothing_bias(*sums.alike[:, at])
         self.last_weight, self.last_error = sums.last[:, at]
         self._weigh(sums, at, log.steps)
 
         # κu is what the log lacks of the policy's visits, and to first order it moves J by −κuᵀθ.
-        lacking, gaps = solver.ridges[at] * solver.penalty * dual, Gaps()
+        ridge = solver.ridges[at] * solver.penalty
+        lacking, gaps = ridge * dual, Gaps()
         self.has_gaps = basis.is_table and not basis.terms.is_continuous
         if self.has_gaps:
-            gaps = Gaps.of(solver, theta, dual, lacking, log.n_starts)
+            gaps = Gaps.of(
+                solver, theta, dual, lacking, log.steps if question.average else log.n_starts
+            )
             self.thin_share = gaps.missing / max(self.horizon, 1)
         self.avoided_share = gaps.avoided / max(self.horizon, 1)
-        coarser = (values[at + n :: n] - values[at]) / math.sqrt(max(len(values) // n - 1, 1))
-        bias = np.nan_to_num(np.append(coarser, [lacking @ theta, gaps.shift]))
+        coarser = (values[n:] - values[MIDDLE]) / math.sqrt(max(len(values) - n, 1))
+        pull = ridge @ (found.duals[..., at] * found.before[..., at]).sum(axis=1)
+        if found.reward_fit is not None:
+            pull += (lacking - ridge * found.duals[..., at].sum(axis=1)) @ found.reward_fit[:, at]
+        bias = np.nan_to_num(np.append(coarser, [pull, gaps.shift]))
 
         # Where the log says nothing θ is 0, though the truth may be as large as θ is elsewhere.
         roots = np.sqrt(solver.penalty)
         typical = np.linalg.norm((roots * theta)[1:]) / math.sqrt(max(sums.leverage, 1))
         unknown = typical * np.linalg.norm(lacking / roots)
-        apart = _squared_distance(sums.error_products[at::n, at::n]) / log.steps
+        apart = (
+            _squared_distance(sums.error_products[MIDDLE:, MIDDLE:]) * (len(values) > n) / log.steps
+        )
         misfit = UNCANCELLED * self.horizon * math.sqrt(np.clip(apart, 0, noise[at]))
         # Rewards that never varied may yet do so.
         size = log.sample.reward.std() or max(map(abs, log.rewards)) or 1.0
@@ -111,7 +121,7 @@ class Gaps(NamedTuple):
 
     @classmethod
     def of(cls, solver: Solver, theta: Vector, dual: Vector, lacking: Vector, n: int) -> Self:
-        """`lacking` is κu, and `n` the number of the log's episodes."""
+        """`lacking` is κu, and `n` how many such returns the log holds."""
         m, gram = solver.basis.n_shared, solver.sums.gram
         scales = np.repeat(np.append(1, solver.basis.terms.scales), m)
         visits, column = abs(gram @ dual + lacking) / scales, np.arange(len(theta))

@@ -23,6 +23,11 @@ BACKFITS = 20
 STATE_BITS = 3
 
 
+def pilot_ridge(size: int) -> Vector:
+    """The constant is all but free, so that an offset of the rewards changes nothing else."""
+    return np.append(1e-6 * PILOT_RIDGE, np.full(size - 1, PILOT_RIDGE))
+
+
 class Pilot:
     """The logger's own values on a small basis, as fitted to a sample of its steps."""
 
@@ -30,8 +35,7 @@ class Pilot:
         self.basis, self._gamma = basis, gamma
         x, f, _ = (each.astype(float) for each in basis.encode(sample))
         left, onward = x[sample.source], sample.discount(gamma)[:, None] * x[sample.source + 1]
-        # The constant is all but free.
-        ridge = PILOT_RIDGE * np.append(1e-4, np.ones(basis.n_features - 1))
+        ridge = pilot_ridge(basis.n_features)
         system = Factors(left.T @ (left - onward), ridge[: basis.n_shared])
         self._v = system.solve(sample.reward @ left)
         self._q = Factors(f.T @ f, ridge).solve((sample.reward + onward @ self._v) @ f)

@@ -17,6 +17,7 @@ from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.ope.actions import AskedParts
 from sketch_pe.evaluation.ope.parts import from_groups
+from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ratios import Ratios
 from sketch_pe.sources.source import Source
 
@@ -33,7 +34,7 @@ class WeightedEstimates(NamedTuple):
 
 
 def weighted_estimates(
-    parts: AskedParts, source: Source, held_out: Sequence[Matrix | None], gamma: float
+    parts: AskedParts, source: Source, held_out: Sequence[Matrix | None], question: Question
 ) -> dict[int, WeightedEstimates]:
     """For each policy whose probabilities are known. `held_out` has its rows (δ, V(s))."""
     ratios = [Ratios() for _ in parts.policies]
@@ -51,11 +52,12 @@ def weighted_estimates(
     episode, age, reward, weight, duration = map(np.concatenate, zip(*timeline, strict=True))
 
     def estimates(at: int) -> WeightedEstimates:
+        logs = np.concatenate(log_ratios[at])
         weights = EpisodeWeights(
-            episode, age, np.concatenate(log_ratios[at]), gamma, weight, duration
+            episode, age, logs, question.gamma, weight, duration, question.horizon
         )
         effective_steps = ratios[at].effective_size(parts.log.steps)
-        if weights.n_episodes < 2 or not weights.has_weight:
+        if question.average or weights.n_episodes < 2 or not weights.has_weight:
             return WeightedEstimates({}, effective_steps)
         found = {"importance-sampling": weights.estimate(reward)}
         if (rows := held_out[at]) is not None and np.isfinite(rows).all():
@@ -80,12 +82,14 @@ class EpisodeWeights:
         gamma: float,
         weight: Vector,
         duration: Vector,
+        horizon: int | None = None,
     ) -> None:
         order = np.lexsort((age, episode))
         opens = np.append(True, np.diff(episode[order]) != 0)
         head = np.maximum.accumulate(np.where(opens, np.arange(len(order)), 0))
         # Only steps with an unbroken line from a reset have a known product of ratios.
-        self._order = order = order[age[order] == np.arange(len(order)) - head]
+        order = order[age[order] == np.arange(len(order)) - head]
+        self._order = order = order[age[order] < (horizon or np.inf)]
         self._age = age = age[order]
         self._episode = np.cumsum(age == 0) - 1
         self.n_episodes = int((age == 0).sum())

@@ -2,16 +2,16 @@
 
 With f = φ(s, a), p(s) the mean of φ(s, ·) under the policy, and f₀ the mean of p at the starts:
 
-    A = Σ f(f − γ′p(s′))ᵀ + κI      θ = A⁻¹Σ f r      J = f₀ᵀθ      u = A⁻ᵀf₀
+    C = Σ ffᵀ + κI      N = Σ γ′f p(s′)ᵀ      b = C⁻¹Σ f r      θ₁ = b      θₜ₊₁ = b + C⁻¹Nθₜ
 
-Then J = Σ w r with w = fᵀu, which estimates how often the policy takes steps like each logged one.
+The total over H steps is f₀ᵀθ_H, the discounted value is the limit of that, and the average reward
+is the limit of f₀ᵀ(θₜ₊₁ − θₜ). Each is Σ w r with w = fᵀu for some u, and w estimates how often the
+policy takes steps like each logged one. For the discounted value:
+
+    θ = (C − N)⁻¹Cb      u = (C − N)⁻ᵀf₀
 
 A log may give each step a weight ω in these sums. And a cut episode's last step has a reward, but
-no next state. It is left out of A, and the rewards are replaced by their fit on all the steps:
-
-    C = Σ ffᵀ + κI      β = C⁻¹Σ f r      θ = A⁻¹(C − Σ_last ffᵀ)β      w = fᵀ(u − C⁻¹Σ_last ffᵀu)
-
-So what follows such a step is taken to be what follows the steps that are like it.
+no next state. It counts in b alone, so what follows it is what follows the steps that are like it.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,6 +27,7 @@ from sketch_pe.evaluation.ope.actions import AskedParts
 from sketch_pe.evaluation.ope.basis import PairBasis
 from sketch_pe.evaluation.ope.diagnostics import Diagnostics
 from sketch_pe.evaluation.ope.parts import Part, added, total
+from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ope.residuals import ResidualPass, StepSample
 from sketch_pe.evaluation.ope.solving import Solver
 from sketch_pe.evaluation.ope.sums import sums_of
@@ -57,7 +58,7 @@ class PolicySolution(NamedTuple):
 def lstd_q(
     parts: AskedParts,
     basis: PairBasis,
-    gamma: float,
+    question: Question,
     seed: int,
     n_folds: int = 1,
     advance: Callable[[float], None] = lambda steps: None,
@@ -73,21 +74,24 @@ def lstd_q(
             yield result
 
     folds = total(
-        over_log(partial(sums_of, basis, gamma, n_folds, derive_seed(seed, "noise")), 0.8)
+        over_log(partial(sums_of, basis, question, n_folds, derive_seed(seed, "noise")), 0.8)
     )
-    solver = Solver(basis, folds, log, seed)
+    solver = Solver(basis, folds, log, question, seed)
     candidates = [solver.candidates(policy) for policy in policies]
 
     residuals, samples = None, []
-    for sums, sampled in over_log(ResidualPass.of(solver, candidates, log, gamma), 0.2):
+    for sums, sampled in over_log(ResidualPass.of(solver, candidates, log), 0.2):
         residuals = added(residuals, sums)
         samples += sampled
     assert residuals is not None
 
     def solution(policy: int) -> PolicySolution:
         found = Diagnostics(solver, log, candidates[policy], residuals[policy])
-        theta = candidates[policy].theta[:, found.index].copy()
-        weights = solver.state_weights(theta, residuals[policy].projected[:, found.index])
+        theta = candidates[policy].stacked.theta[:, found.index].copy()
+        # Only features whose first is a constant have a centre. Relative values have none.
+        shift = 0.0 if question.average else question.centre_value
+        weights = solver.state_weights(theta, residuals[policy].projected[:, found.index], shift)
+        theta[0] += shift
         return PolicySolution(theta, weights, found, [each[policy] for each in samples])
 
     return [solution(policy) for policy in policies]

@@ -71,11 +71,12 @@ class Parts:
     Attributes:
         sample: Steps drawn evenly from the whole, each apart from the others.
         longest: The most steps that an episode had, less a last one that leads nowhere known.
+        limit: The most rows that an episode had, if several were cut there.
         rewards: The least and the greatest.
         start_weight: Σω over the starts.
         unit_weight: The ω of a single step: the least, or if they may be counts, their divisor.
         mean_duration, least_duration: Of a step.
-        cuts, ends: For each number of steps, how many episodes were cut there, and terminated.
+        ends: For each number of steps, how many episodes terminated there.
     """
 
     def __init__(
@@ -91,7 +92,7 @@ class Parts:
         self._least_weight = self.least_duration = math.inf
         self._divisor: int | None = 0
         self.rewards = (math.inf, -math.inf)
-        self.cuts: Counter[int] = Counter()
+        self._cuts: Counter[int] = Counter()
         self.ends: Counter[int] = Counter()
         rng, drawn = generator(seed, "sample"), []
         for steps in _joined(stream):
@@ -104,6 +105,8 @@ class Parts:
         if not drawn:
             raise ValueError("The log has no steps.")
         self.sample = Experience.concatenate(drawn)
+        most = max([self.longest, *self._cuts])
+        self.limit = most if self._cuts[most] > 1 else None
         self._by_episode = self.n_starts >= FEWEST_EPISODES
         self.n_groups = MOST_GROUPS if self._by_episode else BLOCKS
         self.knows_starts = self.n_starts > 0
@@ -125,7 +128,8 @@ class Parts:
         self.n_unlinked += int((~linked).sum())
         lengths, known = steps.age + 1, (steps.age >= 0) & linked
         self.longest = int(lengths[known].max(initial=self.longest))
-        self.cuts.update(lengths[steps.truncated & ~steps.terminated & known].tolist())
+        is_cut = (steps.truncated & ~steps.terminated) | ~linked
+        self._cuts.update(lengths[is_cut & (steps.age >= 0)].tolist())
         self.ends.update(lengths[steps.terminated & known].tolist())
         weight, duration = (
             np.ones(steps.steps) if each is None else each

@@ -10,6 +10,7 @@ from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.diagnostics import NEVER_ENDS
 from sketch_pe.evaluation.ope.diagnostics import Diagnostics
 from sketch_pe.evaluation.ope.parts import Parts
+from sketch_pe.evaluation.ope.question import Question
 
 # Shares of the policy's steps: with an action that the logger avoids; thinly covered; in a table,
 # with one that it may have missed by chance; and at the log's edge.
@@ -19,36 +20,14 @@ FEWEST_EFFECTIVE_STEPS, FEWEST_EFFECTIVE_EPISODES = 30, 20
 MOST_NEGATIVE = 1.0
 # Approximation errors add up over the steps of a return, and more than this many are too many.
 LONGEST_HORIZON = 150
-# A time limit is ignored if at most this share of the return could lie beyond it.
-NEGLIGIBLE = 0.01
 # Two estimates disagree if they are this many times further apart than their intervals allow.
 APART = 1.5
 MORE_DATA = "Log steps of a policy closer to this one. Its estimate's `plot()` shows where."
 
 
-def require_transitions(log: Parts, gamma: float) -> None:
-    if gamma > 0 and log.n_unlinked == log.steps:
-        raise ValueError(
-            "Each row of this log is an episode that is cut at once, so nothing shows what follows "
-            "a decision. To value the decision alone, pass gamma=0. Otherwise give the log "
-            "next_observations, or terminations if nothing follows."
-        )
-
-
-def episode_limit(log: Parts, stated: int | None, gamma: float) -> int | None:
-    """The time limit of an episodic return: the env's, or the length at which episodes were cut."""
-    limit = stated or (log.longest if log.cuts[log.longest] > 1 else None)
-    if limit and not log.n_ended and gamma ** (limit * log.mean_duration) > NEGLIGIBLE:
-        raise ValueError(
-            "episodic=True asks for the return up to the time limit, but no episode here "
-            f"terminates: all are cut, within {limit:,} steps. From a log, only a return that goes "
-            "on past the cuts can be trusted: leave episodic out, and pass a gamma below 1."
-        )
-    return limit
-
-
-def of_log(log: Parts, gamma: float) -> Iterator[Problem]:
-    if gamma == 1 and not log.n_ended:
+def of_log(log: Parts, question: Question) -> Iterator[Problem]:
+    gamma = question.gamma
+    if math.isinf(question.length(gamma)) and not log.n_ended:
         yield Problem("never-ends", NEVER_ENDS)
     if gamma == 0 and log.n_starts == 1 < log.steps:
         yield Problem(
@@ -63,10 +42,11 @@ def of_log(log: Parts, gamma: float) -> Iterator[Problem]:
         )
 
 
-def of_solution(
-    found: Diagnostics, log: Parts, gamma: float, limit: int | None
-) -> Iterator[Problem]:
-    if reason := _coverage(found, log):
+def of_solution(found: Diagnostics, log: Parts, question: Question) -> Iterator[Problem]:
+    gamma = question.gamma
+    if reason := _of_actions(found):
+        yield Problem("actions", f"{reason} {MORE_DATA}")
+    elif reason := _of_states(found, log):
         yield Problem("coverage", f"{reason} {MORE_DATA}")
     elif abs(found.smoothing_bias) > _allowed(found.value, found.without_smoothing.half_width):
         yield Problem(
@@ -85,10 +65,9 @@ def of_solution(
             "ends as truncations, or add the time to the observation.",
         )
     # No step's discount is greater than this.
-    gamma **= log.least_duration
-    horizon = min(max(found.horizon, 1), 1 / (1 - gamma) if gamma < 1 else math.inf)
-    least, most = log.rewards
-    longest = 1 / (1 - gamma) if gamma < 1 else max(log.longest, 2 * horizon)
+    length = question.length(gamma**log.least_duration)
+    horizon, (least, most) = min(max(found.horizon, 1), length), log.rewards
+    longest = length if length < math.inf else max(log.longest, 2 * horizon)
     low, high = min(least, least * longest), max(most, most * longest)
     slack = (high - low) / 20 + abs(high) / 1000
     if not low - slack <= found.value <= high + slack:
@@ -107,23 +86,21 @@ def of_solution(
         yield Problem(
             "long-return",
             f"The return spans about {horizon:,.0f} steps, over which the features' errors add up "
-            "beyond what the interval shows. Use a gamma of 0.99 or less.",
-        )
-    if limit and (1 - 1 / horizon) ** limit > NEGLIGIBLE:
-        yield Problem(
-            "time-limit",
-            f"This return goes on past the time limit of {limit:,} steps, which the policy may "
-            "often reach, so it is not that of an episode as the env ends it.",
+            "beyond what the interval shows. Use a gamma of 0.99 or less, or a shorter horizon.",
         )
 
 
-def _coverage(found: Diagnostics, log: Parts) -> str | None:
+def _of_actions(found: Diagnostics) -> str | None:
     if found.untried_share > MOST_UNTRIED:
         return f"{_share(found.untried_share)} take an action that the log never does."
     if found.thin_share > (MOST_MISSING if found.has_gaps else MOST_THIN):
         return f"{_share(found.thin_share)} take an action that the log hardly holds at that state."
     if found.avoided_share > MOST_UNTRIED:
         return f"{_share(found.avoided_share)} take an action that the log avoids at that state."
+    return None
+
+
+def _of_states(found: Diagnostics, log: Parts) -> str | None:
     if (size := found.effective_steps) < FEWEST_EFFECTIVE_STEPS:
         return f"The effective sample size is only {size:,.0f}, from {log.steps:,} steps."
     if found.is_approximate and found.negative_share > MOST_NEGATIVE:

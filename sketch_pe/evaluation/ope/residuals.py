@@ -9,9 +9,10 @@ import numpy as np
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
 from sketch_pe.core.spaces import Batch
-from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis, is_sparse
+from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis
 from sketch_pe.evaluation.ope.importance import WEIGHTED_STEPS
 from sketch_pe.evaluation.ope.parts import Part, Parts, added, by_group
+from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ope.solving import Candidates, Solver
 
 # The picture of coverage has about this many steps.
@@ -87,7 +88,7 @@ class ResidualPass:
     """
 
     basis: PairBasis
-    gamma: float
+    question: Question
     candidates: list[Candidates]
     probes: Matrix
     state_probes: Matrix
@@ -96,12 +97,15 @@ class ResidualPass:
     n_groups: int
     stride: int
     longest: int
+    n_unlinked: int
 
     @classmethod
-    def of(cls, solver: Solver, candidates: list[Candidates], log: Parts, gamma: float) -> Self:
+    def of(cls, solver: Solver, candidates: list[Candidates], log: Parts) -> Self:
         probes, tried = (solver.probes, solver.state_probes), solver.sums.tried > 0
-        sizes = log.n_groups, math.ceil(log.steps / SHOWN_STEPS), log.longest
-        return cls(solver.basis, gamma, candidates, *probes, tried, log.start_weight, *sizes)
+        sizes = log.n_groups, math.ceil(log.steps / SHOWN_STEPS), log.longest, log.n_unlinked
+        return cls(
+            solver.basis, solver.question, candidates, *probes, tried, log.start_weight, *sizes
+        )
 
     def __call__(self, part: Part) -> tuple[list[Residuals], list[list[StepSample]]]:
         totals, samples, holds_out = None, [], part.first < WEIGHTED_STEPS
@@ -123,29 +127,39 @@ class ResidualPass:
     def _block(
         self, block: Part, encoded: EncodedBlock, own: Candidates, means: Matrix, holds_out: bool
     ) -> tuple[Residuals, StepSample]:
-        steps, n, (x, f, terms, leverage, rank) = block.steps, own.theta.shape[1], encoded
-        left, begins, unlinked = steps.source, steps.age == 0, block.unlinked(self.gamma)
-        discount, weight = steps.discount(self.gamma)[:, None], block.weight[:, None]
-        thetas = own.theta if own.by_half is None else np.hstack([own.theta, own.by_half])
-        q, w = _products(f, thetas, own.dual)
-        v, probed = _products(self.basis.pairs(x, means), thetas, self.probes)
-        errors = steps.reward[:, None] + discount * v[left + 1] - q
-        errors[unlinked], w[unlinked] = 0, 0
-        error, value, novelty = errors[:, :n], v[left, :n], _mean_square(probed)
-        w *= weight
-        influence, onward = w * error, discount * np.maximum(w, 0)
-        if own.reward_fit is not None and own.reward_dual is not None:
+        steps, question, (x, f, terms, leverage, rank) = block.steps, self.question, encoded
+        left, begins, unlinked = steps.source, steps.age == 0, block.unlinked(question.gamma)
+        discount, weight = steps.discount(question.gamma)[:, None], block.weight[:, None]
+        reward = steps.reward[:, None] - question.centre
+        found, of_pairs = own.stacked, self.basis.pairs(x, means)
+        staged, before, fitted, of_reward, held_q = _products(
+            f, found.duals, found.before, found.reward_fit, found.reward_dual, own.by_half
+        )
+        after, value, at_starts, held_v, probed = _products(
+            of_pairs, found.after, found.theta, found.of_starts, own.by_half, self.probes
+        )
+        # These have an axis for the stages.
+        errors = (
+            reward + discount * after[left + 1].swapaxes(0, 1) - before.swapaxes(0, 1)
+        ) * ~unlinked[:, None]
+        staged = staged.swapaxes(0, 1) * (weight * ~unlinked[:, None])
+        w, influence = staged.sum(axis=0), (staged * errors).sum(axis=0)
+        error, novelty = errors.sum(axis=0) / max(len(errors), 1), _mean_square(probed)
+        # A horizon's last step needs no next state, and so is covered by rows that have none.
+        judged = staged[:-1].sum(axis=0) if question.horizon and self.n_unlinked else w
+        onward, judged = (discount * np.maximum(each, 0) for each in (w, judged))
+        if fitted.size:
             # Rewards have weights of their own, as more steps tell of them than of what follows.
-            fitted, of_reward = _products(f, own.reward_fit, own.reward_dual)
-            unfitted = steps.reward[:, None] - fitted
+            unfitted, is_last = reward - fitted, unlinked | (not len(errors))
             influence += (weight * of_reward - w) * unfitted
-            w, error[unlinked] = weight * of_reward, unfitted[unlinked]
+            w, error[is_last] = weight * of_reward, unfitted[is_last]
         positive, start_share = np.maximum(w, 0), block.weight[begins] / self.start_weight
 
-        def over_visits(values: Vector | Mask) -> Vector:
-            return np.asarray(values[left + 1] @ onward + values[left[begins]] @ start_share)
+        def over_visits(values: Vector | Mask, weights: Matrix = onward) -> Vector:
+            first = 0 if question.average else values[left[begins]] @ start_share
+            return np.asarray(values[left + 1] @ weights + first)
 
-        surprise = start_share[:, None] * (value[begins] - own.start @ own.theta)
+        surprise = start_share[:, None] * (at_starts[left[begins]] - own.values)
         last = steps.terminated & (steps.age == self.longest - 1)
         sums = Residuals(
             errors=by_group(block.group, self.n_groups, influence),
@@ -158,38 +172,39 @@ class ResidualPass:
             squared_weight_leverage=leverage @ (w * w),
             error_products=error.T @ error,
             leverage=float(leverage.sum()),
-            visits=over_visits(np.ones(len(v))),
-            thin_visits=over_visits(novelty * THIN_STEPS > 1),
+            visits=over_visits(np.ones(len(value))),
+            thin_visits=over_visits(novelty * THIN_STEPS > 1, judged),
             untried_visits=over_visits(self.basis.terms.untried(means, self.tried)),
-            alike=self._alike(means[left], terms, positive, error),
-            last=np.array([w[last].sum(axis=0), (w[last] * error[last]).sum(axis=0)]),
-            projected=x[left].T @ (weight * value),
+            alike=self._alike(means[left], terms, positive, influence * (w > 0)),
+            last=np.array([w[last].sum(axis=0), influence[last].sum(axis=0)]),
+            projected=x[left].T @ (weight * value[left]),
         )
         shown = np.arange(-block.first % self.stride, steps.steps, self.stride)
         held_out = None
         if own.by_half is not None and holds_out:
-            at, fold = np.arange(steps.steps), n + block.half
-            held_out = np.column_stack([errors[at, fold], v[left, fold]])
+            at, fold = np.arange(steps.steps), block.half
+            surplus = reward[:, 0] + discount[:, 0] * held_v[left + 1, fold] - held_q[at, fold]
+            held_out = np.column_stack(
+                [surplus * ~unlinked, held_v[left, fold] + question.centre_value]
+            )
         seen = picked(steps.observations, left[shown])
         return sums, StepSample(seen, w[shown], 1 / novelty[left[shown]], held_out)
 
-    def _alike(self, means: Matrix, taken: Matrix, positive: Matrix, error: Matrix) -> Matrix:
+    def _alike(self, means: Matrix, taken: Matrix, positive: Matrix, weighted: Matrix) -> Matrix:
         terms = self.basis.terms
         if terms.are_exact:
-            return np.zeros((4, error.shape[1]))
-        c, k, weighted = (
-            terms.likeness(means, means),
-            terms.likeness(means, taken),
-            positive * error,
-        )
+            return np.zeros((4, positive.shape[1]))
+        c, k = terms.likeness(means, means), terms.likeness(means, taken)
         return np.array([c @ positive, k @ positive, k @ weighted, k**2 @ weighted**2])
 
 
-def _products(rows: DenseOrSparse, first: Matrix, second: Matrix) -> tuple[Matrix, Matrix]:
-    if is_sparse(rows):
-        return rows @ first, rows @ second
-    both = (rows @ np.hstack([first, second], dtype=rows.dtype)).astype(float)
-    return both[:, : first.shape[1]], both[:, first.shape[1] :]
+def _products(rows: DenseOrSparse, *weights: Matrix | None) -> list[Matrix]:
+    """The rows times the first axis of each, by one product. None has no columns."""
+    each = [np.zeros((rows.shape[1], 0)) if one is None else one for one in weights]
+    flat = [one.reshape(len(one), -1) for one in each]
+    whole = (rows @ np.hstack(flat, dtype=rows.dtype)).astype(float)
+    pieces = np.hsplit(whole, np.cumsum([one.shape[1] for one in flat])[:-1])
+    return [one.reshape(len(one), *own.shape[1:]) for one, own in zip(pieces, each, strict=True)]
 
 
 def _leverage(rows: DenseOrSparse, probes: Matrix) -> Vector:

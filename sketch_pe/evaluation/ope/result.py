@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # The version of the saved entry "log".
-VERSION = 2
+VERSION = 3
 
 
 class LogFindings(NamedTuple):
@@ -44,6 +44,8 @@ class LogFindings(NamedTuple):
     problems: list[Problem]
     effective_steps: float
     coverage: Coverage
+    horizon: int | None
+    average: bool
 
     def export(self) -> State:
         # An interval may be endless, and no saved number is.
@@ -56,6 +58,8 @@ class LogFindings(NamedTuple):
             "problem": joined(self.problems),
             "effective_steps": self.effective_steps,
             "coverage": self.coverage.export(),
+            "horizon": self.horizon,
+            "average": self.average,
         }
 
     @classmethod
@@ -77,6 +81,8 @@ class LogFindings(NamedTuple):
             [Problem("saved", problem)] if problem else [],
             saved.number("effective_steps", least=0),
             Coverage.rebuild(saved.part("coverage")),
+            count("horizon", saved.value("horizon")) if saved.has("horizon") else None,
+            version >= 3 and saved.value("average", bool),
         )
 
 
@@ -99,7 +105,13 @@ class LogEstimate(Estimate):
     """What a policy is worth, as learned from the steps of another.
 
     `value` and `predict` need no policy: they are the state's features, fitted to the mean of
-    `action_value` under it.
+    `action_value` under it. With a horizon, all of it lies ahead of the state that is valued. With
+    `average=True`, `start_value` is the average reward, and other values are relative: how much
+    more than that is earned in all, from there on.
+
+    Attributes:
+        horizon: How many steps' rewards a value sums. None if there is no limit.
+        average: Whether `start_value` is the long-run reward of a step.
 
     Example:
         >>> pulls = {"observations": [0] * 200, "actions": [0, 1] * 100, "rewards": [2, 5] * 100}
@@ -112,7 +124,8 @@ class LogEstimate(Estimate):
         self, found: LogFindings, weights: Vector, gamma: float, steps: int, agent: Agent | None
     ) -> None:
         """`weights` are on the state's features. `agent` is the learner that was named, if any."""
-        self._found, self.statistic = found, found.statistic
+        self._found, self.statistic, self.coverage = found, found.statistic, found.coverage
+        self.horizon, self.average = found.horizon, found.average
         values = ValueFunction(found.action_values.basis.features, FixedWeights(weights))
         value, interval = next(iter(self._estimates().values()))
         assessment = Assessment(value, interval, found.problems)
@@ -123,7 +136,8 @@ class LogEstimate(Estimate):
         """The start value and the ends of its interval, by each method that the log allows.
 
         "lstd-q" is always there. "importance-sampling" and "doubly-robust" need probabilities and
-        two episodes or more, and read the first million steps or so. A policy's probabilities are:
+        two episodes or more, and read the first million steps or so. A horizon has only the first
+        of those, and an average has neither. A policy's probabilities are:
 
         - For a built-in env's `behaviour_policy`, exact. No wrapper may change the observations.
         - For an SB3 model, its own, which are ε-greedy for DQN. In a `Box` they are a density,
@@ -168,7 +182,9 @@ class LogEstimate(Estimate):
     def _title(self) -> str:
         method = next(iter(self._found.estimators))
         features = self.fits[0].values.features
-        return f"LogEstimate({method} on {features}, gamma={self.gamma}, steps={self.steps})"
+        asked = "average=True" if self.average else f"gamma={self.gamma}"
+        asked += f", horizon={self.horizon}" if self.horizon else ""
+        return f"LogEstimate({method} on {features}, {asked}, steps={self.steps})"
 
     def _estimates(self) -> dict[str, tuple[float | None, Interval | None]]:
         return {

@@ -15,6 +15,7 @@ from sketch_pe.evaluation.ope.importance import weighted_estimates
 from sketch_pe.evaluation.ope.learners import learn, learner_for, widened_to
 from sketch_pe.evaluation.ope.lstd import lstd_q
 from sketch_pe.evaluation.ope.parts import Parts
+from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ope.readings import Readings
 from sketch_pe.evaluation.ope.result import LogEstimate, LogFindings
 from sketch_pe.evaluation.request import Request
@@ -46,30 +47,37 @@ def score_policies(
     actors = {name: source.as_target(actor) for name, actor in actors.items()}
 
     log = _read(source, request)
-    problems.require_transitions(log, gamma)
-    limit = problems.episode_limit(log, source.time_limit, gamma) if request.episodic else None
-    readings = Readings(source, log, gamma, seed)
-    exact, basis = _bases(readings, log, request)
+    question = Question.of(request, log, source.time_limit)
+    readings = Readings(source, log, question.pilot_gamma, seed)
+    exact, basis = _bases(readings, log, request, question.pilot_gamma)
     # A learner runs if one was named, or if the features are too many to solve for exactly.
     learns = not (request.is_auto and basis is exact)
+    if learns and (request.horizon or request.average or (question.horizon and not log.n_ended)):
+        raise ValueError(
+            "Only the exact solution gives an average, or a total over so many steps. Leave agent "
+            "out, and use features that are few enough to be solved for, or none."
+        )
+    if request.features is None:
+        question = question.centred(log, float(log.sample.reward.mean()))
     agents = [learner_for(request, source, log, basis) for _ in actors if learns]
     policies = [ExpectedTerms(name, each, source, exact.terms) for name, each in actors.items()]
     parts = AskedParts(log, policies)
 
     has_probabilities = source.behaviour_log_prob(log.sample) is not None
+    n_folds = 2 if has_probabilities and question.is_discounted else 1
     with progress_bar("Learning", log.steps, request.progress) as advance:
-        solutions = lstd_q(parts, exact, gamma, seed, 2 if has_probabilities else 1, advance)
+        solutions = lstd_q(parts, exact, question, seed, n_folds, advance)
     held_out = [each.held_out for each in solutions]
-    weighted = weighted_estimates(parts, source, held_out, gamma) if has_probabilities else {}
+    weighted = weighted_estimates(parts, source, held_out, question) if has_probabilities else {}
     is_users = request.features is not None and exact.features is basis.features
-    checks = _by_default_features(parts, readings, exact, request) if is_users else []
+    checks = _by_default_features(parts, readings, exact, question, seed) if is_users else []
 
     results = {}
     for at, (name, actor) in enumerate(actors.items()):
         theta, state_weights, found, samples = solutions[at]
         estimators, effective_steps = {"lstd-q": found.statistic}, found.effective_steps
-        faults = [*source.problems, *policies[at].problems, *problems.of_log(log, gamma)]
-        faults += [*source.problems_of(actor), *problems.of_solution(found, log, gamma, limit)]
+        faults = [*source.problems, *policies[at].problems, *problems.of_log(log, question)]
+        faults += [*source.problems_of(actor), *problems.of_solution(found, log, question)]
         faults += readings.problems(exact.terms)
         if checks:
             faults += problems.of_features(found.without_smoothing, checks[at])
@@ -88,6 +96,8 @@ def score_policies(
             faults,
             effective_steps,
             Coverage.of(source.observation_space, samples, found.index),
+            question.horizon if request.episodic else request.horizon,
+            question.average,
         )
         agent = agents[at] if agents else None
         results[name] = LogEstimate(findings, state_weights, gamma, log.steps, agent)
@@ -103,9 +113,11 @@ def _read(source: Source, request: Request) -> Parts:
         return Parts(source.read(unlinked=True), expected, request.seed, advance)
 
 
-def _bases(readings: Readings, log: Parts, request: Request) -> tuple[PairBasis, PairBasis]:
+def _bases(
+    readings: Readings, log: Parts, request: Request, gamma: float
+) -> tuple[PairBasis, PairBasis]:
     """For the exact solution, and for the answer. They differ if a learner takes more features."""
-    gamma, seed = request.gamma, request.seed
+    seed = request.seed
     if request.features is None and isinstance(request.agent, str):
         terms = readings.terms(both=not readings.is_table)
         return (basis := default_basis(readings, terms, log, gamma, seed)), basis
@@ -117,16 +129,16 @@ def _bases(readings: Readings, log: Parts, request: Request) -> tuple[PairBasis,
 
 
 def _by_default_features(
-    parts: AskedParts, readings: Readings, given: PairBasis, request: Request
+    parts: AskedParts, readings: Readings, given: PairBasis, question: Question, seed: int
 ) -> list[Statistic]:
     """Each start value on the log's first steps, to check a user's features where that can be."""
-    space, gamma, seed = readings.space, request.gamma, request.seed
+    space = readings.space
     if given.is_table or not isinstance(space, ARRAY_SPACES):
         return []
     if n_dimensions(space) > CHECKED_DIMENSIONS:
         return []
     steps = min(parts.log.steps, CHECKED_STEPS)
     some = Parts(first_steps((part.steps for part in parts.log), steps), steps, seed)
-    basis = default_basis(readings, given.terms, some, gamma, seed)
-    solutions = lstd_q(AskedParts(some, parts.policies), basis, gamma, seed)
+    basis = default_basis(readings, given.terms, some, question.pilot_gamma, seed)
+    solutions = lstd_q(AskedParts(some, parts.policies), basis, question, seed)
     return [each.diagnostics.statistic for each in solutions]

@@ -9,16 +9,24 @@ from scipy import sparse
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.seeds import generator
-from sketch_pe.evaluation.ope.basis import PairBasis, is_sparse
+from sketch_pe.evaluation.ope.basis import PairBasis
 from sketch_pe.evaluation.ope.factors import Factors
 from sketch_pe.evaluation.ope.parts import Parts, added
-from sketch_pe.evaluation.ope.sums import Sums, scaled_rows
+from sketch_pe.evaluation.ope.question import Question
+from sketch_pe.evaluation.ope.sums import Sums
+from sketch_pe.evaluation.ope.systems import (
+    PolicySystem,
+    RidgeSetting,
+    StagedSolution,
+    elimination_order,
+)
 from sketch_pe.features.columns import ColumnFeatures
 from sketch_pe.features.landmarks import Landmarks
-from sketch_pe.features.one_hot import OneHot
 
 FITTED_RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3)
 OTHER_RIDGES = (1e-6, 1e-3, 0.03, 0.3)
+# With each ridge, the ε by which an average is approached. A larger one also trades noise for bias.
+FITTED_FADINGS, OTHER_FADINGS = (1e-4, 3e-4, 1e-3, 2e-3, 4e-3), (1e-6, 1e-5, 1e-4, 1e-3)
 # The one of either kind for what is settled before the choice: leverages, and the folds.
 MIDDLE = 2
 # The shares of fitted features that make the coarser sets.
@@ -28,34 +36,18 @@ CONSTANT_PENALTY = 1e-4
 
 
 class Candidates(NamedTuple):
-    """A policy's solutions, as columns: each ridge on all features, then on each coarser set.
+    """A policy's solutions: by each ridge on all features, then by the middle one on coarser sets.
 
     Attributes:
+        stacked: Each array has its features along the first axis, and the solutions along the last.
+        start, values: f₀, and each one's start value.
         by_half: For each half of the episodes, θ from the other half. None with one fold.
-        reward_fit, reward_dual: β, and the vector that gives w. None if all steps are linked.
     """
 
-    theta: Matrix
-    dual: Matrix
+    stacked: StagedSolution
     start: Vector
+    values: Vector
     by_half: Matrix | None
-    reward_fit: Matrix | None
-    reward_dual: Matrix | None
-
-
-class RidgeSetting(NamedTuple):
-    """A ridge on some of the columns, or on all, and what every policy's solution by it needs.
-
-    Attributes:
-        target: The right side of the equation for θ.
-        reward_fit, gram: β and the factors of C. None if all steps are linked.
-    """
-
-    ridge: Vector
-    kept: Indices | None
-    target: Vector
-    reward_fit: Vector | None = None
-    gram: Factors | None = None
 
 
 class Solver:
@@ -67,7 +59,10 @@ class Solver:
         probes, state_probes: Random solutions, which give the leverage of a pair and of a state.
     """
 
-    def __init__(self, basis: PairBasis, folds: list[Sums | None], log: Parts, seed: int) -> None:
+    def __init__(
+        self, basis: PairBasis, folds: list[Sums | None], log: Parts, question: Question, seed: int
+    ) -> None:
+        self.question = question
         self.basis, self._folds = basis, [fold for fold in folds if fold is not None]
         self.sums = self._folds[0]
         if len(self._folds) == 2:
@@ -80,7 +75,7 @@ class Solver:
         self.ridges = np.array(ridges) * (log.unit_weight if basis.is_table else 1)
         feature, depth = basis.sources()
         self.penalty = np.ones(basis.n_features)
-        if isinstance(basis.features, Landmarks | ColumnFeatures | OneHot):
+        if basis.is_table or isinstance(basis.features, Landmarks | ColumnFeatures):
             self.penalty[0] = CONSTANT_PENALTY
         else:
             # A user's features may have any units.
@@ -89,11 +84,8 @@ class Solver:
             alike = sparse.issparse(self.sums.gram) | (squares == 0)
             self.penalty = np.where(alike, typical, squares * len(squares))[feature]
         coarser = [np.flatnonzero(depth < share) for share in COARSER if basis.is_fitted]
-        self._settings = [
-            self._setting(ridge * self.penalty, kept)
-            for kept in [None, *coarser]
-            for ridge in self.ridges
-        ]
+        self._settings = [self._setting(at) for at in range(len(ridges))]
+        self._settings += [self._setting(MIDDLE, kept) for kept in coarser]
         self.probes, self.state_probes = (
             self._probes(ridges[MIDDLE] * self.penalty[:size], seed)
             for size in (basis.n_features, basis.n_shared)
@@ -108,82 +100,47 @@ class Solver:
         )
         return np.ascontiguousarray(factors.solve(noise + prior))
 
-    def _setting(self, ridge: Vector, kept: Indices | None) -> RidgeSetting:
-        sums = self.sums
-        if sums.last_gram is None or sums.last_target is None:
-            return RidgeSetting(ridge, kept, sums.target)
-        order = elimination_order(self.basis, len(ridge))
-        gram = Factors(self._whole_gram, ridge, order=order, kept=kept)
-        fit = gram.solve(target := sums.target + sums.last_target)
-        return RidgeSetting(ridge, kept, target - sums.last_gram @ fit, fit, gram)
+    def _setting(self, at: int, kept: Indices | None = None) -> RidgeSetting:
+        fading = (FITTED_FADINGS if self.basis.is_fitted else OTHER_FADINGS)[at]
+        return RidgeSetting(self.basis, self.sums, self.ridges[at] * self.penalty, kept, fading)
 
     def candidates(self, policy: int) -> Candidates:
-        system = PolicySystem(self.basis, self.sums, policy)
-        start = self.sums.start[policy] / self._start_weight
-        solutions = [system.solve(each, start) for each in self._settings]
-        theta, dual = (np.column_stack(each) for each in zip(*solutions, strict=True))
-        by_half = reward_fit = reward_dual = None
+        system, question = PolicySystem(self.basis, self.sums, policy), self.question
+        start, by_half = self.sums.start[policy] / self._start_weight, None
+        solve = system.average if question.average else system.discounted
+        with np.errstate(all="ignore"):
+            solutions = [
+                system.total(each, start, question.horizon)
+                if question.horizon
+                else solve(each, start)
+                for each in self._settings
+            ]
+            values = np.array([start @ each.of_starts for each in solutions])
         if len(self._folds) == 2:
             ridge = self._settings[MIDDLE].ridge
             halves = [
-                PolicySystem(self.basis, fold, policy).solve(
-                    RidgeSetting(ridge, None, fold.target), start
+                PolicySystem(self.basis, fold, policy).discounted(
+                    RidgeSetting(self.basis, fold, ridge), start
                 )
                 for fold in reversed(self._folds)
             ]
-            by_half = np.column_stack([half for half, _ in halves])
-        if self.sums.last_gram is not None:
-            pairs = zip(self._settings, (self.sums.last_gram @ dual).T, strict=True)
-            reward_fit = np.array([each.reward_fit for each in self._settings]).T
-            reward_dual = dual - np.column_stack(
-                [each.gram.solve(u) for each, u in pairs if each.gram]
-            )
-        return Candidates(theta, dual, start, by_half, reward_fit, reward_dual)
+            by_half = np.column_stack([half.theta for half in halves])
+        stacked: list[Any] = [
+            None if each[0] is None else np.ascontiguousarray(np.transpose(each))
+            for each in zip(*solutions, strict=True)
+        ]
+        return Candidates(StagedSolution(*stacked), start, values, by_half)
 
-    def state_weights(self, theta: Vector, projected: Vector) -> Vector:
-        """The weights on the state's features that come closest to p(s)ᵀθ, from Σ x p(s)ᵀθ."""
+    def state_weights(self, theta: Vector, projected: Vector, shift: float) -> Vector:
+        """The state's weights that come closest to p(s)ᵀθ + shift, from Σ x p(s)ᵀθ."""
         m = self.basis.n_shared
         gap = projected - self._whole_gram[:m, :m] @ theta[:m]
-        return self.basis.folded(theta[:m] + self._of_states.solve(gap))
+        weights = theta[:m] + self._of_states.solve(gap)
+        weights[0] += shift
+        return self.basis.folded(weights)
 
     @cached_property
     def _of_states(self) -> Factors:
         m = self.basis.n_shared
-        return Factors(self._whole_gram[:m, :m], self.ridges[0] * self.penalty[:m])
-
-
-class PolicySystem:
-    """A, for one policy and any ridge."""
-
-    def __init__(self, basis: PairBasis, sums: Sums, policy: int) -> None:
-        self._size = basis.n_features
-        self._order: Indices | None = None
-        if basis.is_table:
-            # With the states' values as further unknowns, the system stays as sparse as the MDP.
-            visits = sums.shared[[0]].toarray().ravel()
-            visits[0] = 0
-            means = scaled_rows(sums.onward[policy], 1 / np.where(visits > 0, visits, np.inf))
-            blocks = [[sums.gram, -sums.shared], [-means, sparse.eye_array(basis.n_shared)]]
-            self._matrix = sparse.block_array(blocks)
-            self._order = elimination_order(basis, self._size + basis.n_shared)
-        else:
-            stack: Any = sparse.hstack if is_sparse(sums.gram) else np.hstack
-            self._matrix = sums.gram - stack([sums.shared, sums.onward[policy]])
-
-    def solve(self, setting: RidgeSetting, start: Vector) -> tuple[Vector, Vector]:
-        """θ and u."""
-        more = (0, self._matrix.shape[0] - self._size)
-        ridge, target, start = (
-            np.pad(each, more) for each in (setting.ridge, setting.target, start)
-        )
-        factors = Factors(self._matrix, ridge, order=self._order, kept=setting.kept)
-        return factors.solve(target)[: self._size], factors.solve(start, True)[: self._size]
-
-
-def elimination_order(basis: PairBasis, size: int) -> Indices | None:
-    """For a table: pairs, states, their values, and last the constants, which touch everything."""
-    if not basis.is_table:
-        return None
-    at, m = np.arange(size), basis.n_shared
-    stage = np.select([at >= basis.n_features, at % m == 0, at < m], [2, 3, 1], 0)
-    return np.argsort(stage, kind="stable")
+        ridge, order = self.ridges[0] * self.penalty[:m], elimination_order(self.basis, m)
+        return Factors(self._whole_gram[:m, :m], ridge, order=order)

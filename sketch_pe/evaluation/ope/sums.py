@@ -9,6 +9,7 @@ from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis, is_sparse
 from sketch_pe.evaluation.ope.parts import Part, added
+from sketch_pe.evaluation.ope.question import Question
 
 # Leverages are estimated from this many random solutions.
 PROBES = 24
@@ -47,10 +48,11 @@ def scaled_rows(rows: DenseOrSparse, scales: Vector) -> DenseOrSparse:
 
 
 def sums_of(
-    basis: PairBasis, gamma: float, n_folds: int, seed: int, part: Part
+    basis: PairBasis, question: Question, n_folds: int, seed: int, part: Part
 ) -> list[Sums | None]:
     """The `Sums` of each fold of the episodes, or None for a fold that has no step here."""
     totals: list[Sums | None] = [None] * n_folds
+    gamma, centre = question.gamma, question.centre
     for block in part.blocks():
         x, taken, terms = basis.encode(block.steps)
         normal = np.random.default_rng([seed, block.first]).standard_normal((len(terms), PROBES))
@@ -58,9 +60,9 @@ def sums_of(
         for fold in np.unique(folds := block.half % n_folds):
             at, last = (np.flatnonzero((folds == fold) & each) for each in (~unlinked, unlinked))
             f, reached = taken if len(at) == steps.steps else taken[at], steps.source[at] + 1
-            gram, target = _moments(f, steps, at)
+            gram, target = _moments(f, steps, at, centre)
             last_gram, last_target = (
-                _moments(taken[last], steps, last) if len(last) else (None,) * 2
+                _moments(taken[last], steps, last, centre) if len(last) else (None,) * 2
             )
             # Most columns of a wide table are in no step of a block.
             noise = sparse.csr_array(normal[at]) if is_sparse(f) else normal[at].astype(f.dtype)
@@ -79,7 +81,7 @@ def sums_of(
                 last_target,
                 row_gram=None if steps.weight is None else f.T @ f,
                 noise=f.T @ noise,
-                tried=basis.terms.in_use(terms[at]).sum(axis=0),
+                tried=basis.terms.in_use(terms[folds == fold]).sum(axis=0),
                 shared=f.T @ onward,
                 onward=own,
                 start=[
@@ -90,7 +92,9 @@ def sums_of(
     return totals
 
 
-def _moments(f: DenseOrSparse, steps: Experience, at: Indices) -> tuple[DenseOrSparse, Vector]:
+def _moments(
+    f: DenseOrSparse, steps: Experience, at: Indices, centre: float
+) -> tuple[DenseOrSparse, Vector]:
     """Σ ωffᵀ and Σ ωf r, from the rows of some steps."""
     weighted = f if steps.weight is None else scaled_rows(f, steps.weight[at])
-    return weighted.T @ f, steps.reward[at].astype(f.dtype) @ weighted
+    return weighted.T @ f, (steps.reward[at] - centre).astype(f.dtype) @ weighted

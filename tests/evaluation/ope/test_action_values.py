@@ -219,14 +219,14 @@ def test_where_states_look_alike_the_estimators_disagree():
     assert found["doubly-robust"][0] == pytest.approx(0.8, abs=0.05)
 
 
-def test_an_episodic_return_is_given_only_where_the_time_limit_does_not_matter():
+def test_an_episodic_return_stops_at_the_time_limit():
     options = {"episodic": True, "gamma": None}
     assert scored(bandit([0] * 99, [2] * 99), lambda _: 0, **options).gamma == 1
-    with pytest.raises(ValueError, match="all are cut, within 8 steps"):
-        scored(spe.Log(**MDP.columns(9, 0)), MDP.target, **options)
-    run = {"behaviour": nearly_best(0.5), "steps": 3000, "seed": 0} | options
-    result = scored(lake(max_episode_steps=20), nearly_best(0), **run)
-    assert "past the time limit of 20 steps" in result.problem
+    assert scored(spe.Log(**MDP.columns(9, 0)), MDP.target, **options).horizon == 8
+    env, policy = lake(max_episode_steps=20), nearly_best(0)
+    played = spe.compare(env, {"": policy}, episodic=True, steps=20_000, seed=0)[""]
+    result = scored(env, policy, behaviour=nearly_best(0.5), steps=20_000, **options)
+    assert result.start_value == pytest.approx(played.value, abs=0.05)
 
 
 @pytest.mark.parametrize("agent", ["lstd", "lstd-l", "atd-l"])

@@ -21,8 +21,7 @@ def test_coarser_features_with_other_errors_of_the_same_size_widen_the_interval(
     ((solver, parts, own, sums),) = seen
 
     def judged(fine, coarse):
-        n = len(solver.ridges)
-        errors = np.repeat(np.column_stack([fine, fine, coarse]), n, axis=1)
+        errors = np.column_stack([fine] * (len(own.values) - 1) + [coarse])
         return Diagnostics(solver, parts, own, sums._replace(error_products=errors.T @ errors))
 
     errors = rng.choice([-100.0, 100.0], steps)
