@@ -1,10 +1,11 @@
 """Copying and hashing a user's objects, and finding their random generators.
 
 Pickling visits all that an object holds, so one pickler does the three jobs. Its pickles stay in
-memory. Classes, modules and a function's globals are never entered: every copy shares them.
+memory. Every copy shares classes, modules and globals, unless it is asked to have its `own_code`.
 """
 
 import copyreg
+import functools
 import hashlib
 import io
 import pickle
@@ -12,6 +13,7 @@ import random
 import sys
 import threading
 import weakref
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -21,11 +23,14 @@ import cloudpickle
 import numpy as np
 from gymnasium.utils import EzPickle
 
+from sketch_pe.core.own_code import Namespace, is_copied, is_own, members_of, variables_of
+
 PartTest = Callable[[object], bool]
 # What `__reduce__` returns, or NotImplemented for the usual way.
 Reduction = Any
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+CONTAINERS = frozenset({dict, list, tuple, set, deque, OrderedDict})
 GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState, random.Random)
 LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
@@ -44,6 +49,8 @@ class Pickled:
         thing: The object.
         shared: Says which parts the copies share with the original. These are not entered.
         reduce: Gives a part's `__reduce__` value in place of its own, or NotImplemented.
+        own_code: Whether each copy has its own of the user's functions and classes, and of the
+            globals that these name.
 
     Attributes:
         data: The pickle.
@@ -59,19 +66,40 @@ class Pickled:
         thing: object,
         shared: PartTest | None = None,
         reduce: Callable[[object], Reduction] | None = None,
+        *,
+        own_code: bool = False,
     ) -> None:
-        pickler = _Pickler(shared, reduce=reduce)
-        self.data = pickler.dumps(thing)
+        pickler = _Pickler(shared, reduce=reduce, own_code=own_code)
+        self.data, self._namespaces = pickler.dumps(thing), pickler.namespaces
         self.shared = [part for _, part in pickler.shared.values()]
         self.generators = list(pickler.generators.values())
 
-    def load(self, replacing: Mapping[int, object] | None = None) -> Any:
-        """A new copy. `replacing` gives, by their ids, stand-ins for some of the shared parts."""
+    def load(
+        self, replacing: Mapping[int, object] | None = None, presets: Namespace | None = None
+    ) -> Any:
+        """A new copy. `replacing` gives, by their ids, stand-ins for some of the shared parts.
+
+        With its own code, it also has `presets` among its globals, unless their names are taken.
+        """
+        replacing = dict(replacing or {})
+        for key, namespace in self._namespaces.items():
+            module = ModuleType("")
+            vars(module).update(presets or {}, **namespace)
+            replacing[key] = vars(module)
+            replacing |= {
+                id(p): module for p in self.shared if type(p) is ModuleType and vars(p) is namespace
+            }
         parts = [replacing.get(id(p), p) for p in self.shared] if replacing else self.shared
+        file = io.BytesIO(self.data)
+        unpickler = _Unpickler(file, parts)
         try:
-            return _Unpickler(self.data, parts).load()
+            thing = unpickler.load()
+            while file.tell() < len(self.data):
+                for namespace, values in unpickler.load():
+                    namespace.update(values)
         except Exception as error:
             raise CannotCopy(str(error)) from error
+        return thing
 
 
 def copy_of(thing: object, shared: PartTest | None = None) -> Any:
@@ -79,13 +107,13 @@ def copy_of(thing: object, shared: PartTest | None = None) -> Any:
     return Pickled(thing, shared).load()
 
 
-def checksum(thing: object, shared: PartTest | None = None) -> bytes:
+def checksum(thing: object, shared: PartTest | None = None, *, own_code: bool = False) -> bytes:
     """A hash of all that a copy would have of its own, to see whether a call changes it.
 
     Generators are left out, and so is a part that cannot be pickled. It holds for this process.
     """
     found = hashlib.sha256()
-    Reader(shared, SimpleNamespace(write=found.update)).dump(thing)
+    Reader(shared, SimpleNamespace(write=found.update), own_code=own_code).dump(thing)
     return found.digest()
 
 
@@ -108,9 +136,15 @@ def generators_in(thing: object, shared: PartTest | None = None) -> list[Any]:
 
 def is_generator(part: object) -> bool:
     """Whether it is a random generator of NumPy's, Python's or torch's that can be seeded."""
+    kind: type = type(part)
+    return _makes_draws(kind)
+
+
+@functools.lru_cache(1024)
+def _makes_draws(kind: type) -> bool:
     torch = sys.modules.get("torch")
     kinds = (*GENERATORS, torch.Generator) if torch else GENERATORS
-    return issubclass(type(part), kinds) and type(part) is not random.SystemRandom
+    return issubclass(kind, kinds) and kind is not random.SystemRandom
 
 
 def _is_global_generator(part: object) -> bool:
@@ -139,18 +173,39 @@ def _is_importable(function: FunctionType) -> bool:
     return found is function and function.__module__ != "__main__"
 
 
+def _forwards_attributes(kind: Any) -> bool:
+    """Loading one in the usual way would call its `__getattr__` before it has any state."""
+    if not hasattr(kind, "__getattr__") or hasattr(kind, "__setstate__"):
+        return False
+    usual = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
+    is_usual = all(getattr(kind, name) is getattr(object, name) for name in usual)
+    return is_usual and not hasattr(kind, "__slots__")
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(
         self,
         shared: PartTest | None = None,
         file: Any = None,
         reduce: Callable[[object], Reduction] | None = None,
+        *,
+        own_code: bool = False,
     ) -> None:
         self._file, self._is_shared, self._reduce = file or io.BytesIO(), shared, reduce
         super().__init__(self._file, protocol=5)
         # By id. The objects are held, so that no later one can take an id of theirs.
         self.shared: dict[int, tuple[int, object]] = {}
         self.generators: dict[int, object] = {}
+        self.namespaces: dict[int, Namespace] = {}
+        self._own_code = own_code
+        self._variables: list[tuple[Namespace, Namespace]] = []
+
+    def dump(self, thing: object) -> None:
+        super().dump(thing)
+        # Globals follow in pickles of their own, since a chain of functions may be of any depth.
+        while variables := self._variables:
+            self._variables = []
+            super().dump(variables)
 
     def dumps(self, thing: object) -> bytes:
         try:
@@ -164,13 +219,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         if id(part) in self.shared:
             return self.shared[id(part)][0]
-        if type(part) in (dict, list, tuple):
+        if type(part) in CONTAINERS:
             return self._share(part) if self._is_shared and self._is_shared(part) else None
         if is_generator(part):
             if _is_global_generator(part):
                 return self._share(part)
             self._meet(part)
-        if _is_code(part) or (self._is_shared and self._is_shared(part)):
+        is_code = _is_code(part) and not (self._own_code and is_copied(part))
+        if is_code or (self._is_shared and self._is_shared(part)):
             return self._share(part)
         return None
 
@@ -188,16 +244,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(part)
         if kind is FunctionType:
             self._share(part.__globals__)
+            for namespace, values in variables_of(part) if self._own_code and is_own(part) else ():
+                self._share(self.namespaces.setdefault(id(namespace), namespace))
+                self._variables.append((namespace, values))
             made = (part.__code__, part.__globals__, part.__name__, None, part.__closure__)
             names = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__", "__module__")
             return _function, made, {n: getattr(part, n) for n in names}, None, None, _set_each
+        if isinstance(part, type):
+            fixed, own = members_of(part)
+            self._share(fixed)
+            return _class, (kind, part.__name__, part.__bases__, fixed), own, None, None, _set_each
         if kind is CellType:
             with suppress(ValueError):  # A variable that has no value yet.
                 return _cell, (), {"cell_contents": part.cell_contents}, None, None, _set_each
             return _cell, ()
         if kind is np.ndarray:
             return _reduce_view(part)
-        if issubclass(kind, EzPickle):
+        if issubclass(kind, EzPickle) or _forwards_attributes(kind):
             return object.__new__, (kind,), vars(part), None, None, _set_attributes
         if (torch := sys.modules.get("torch")) and kind is torch.Tensor:
             return _reduce_tensor(part, torch)
@@ -205,8 +268,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, shared: list[object]) -> None:
-        super().__init__(io.BytesIO(data))
+    def __init__(self, file: io.BytesIO, shared: list[object]) -> None:
+        super().__init__(file)
         self._shared = shared
 
     def persistent_load(self, index: int) -> object:
@@ -216,8 +279,10 @@ class _Unpickler(pickle.Unpickler):
 class Reader(_Pickler):
     """Its pickles are only hashed, so equal states must give equal bytes, and nothing may fail."""
 
-    def __init__(self, shared: PartTest | None = None, file: Any = None) -> None:
-        super().__init__(shared, file)
+    def __init__(
+        self, shared: PartTest | None = None, file: Any = None, *, own_code: bool = False
+    ) -> None:
+        super().__init__(shared, file, own_code=own_code)
         self._texts: dict[object, object] = {}
 
     def persistent_id(self, part: object) -> object:
@@ -238,6 +303,8 @@ class Reader(_Pickler):
         return id(part) if isinstance(part, FunctionType | type) else self._share(part)
 
     def reducer_override(self, part: Any) -> Reduction:
+        if type(part) in CONTAINERS:
+            return NotImplemented
         if (found := super().reducer_override(part)) is not NotImplemented:
             return found
         try:
@@ -250,6 +317,10 @@ class Reader(_Pickler):
 
 def _function(*arguments: Any) -> FunctionType:
     return FunctionType(*arguments)
+
+
+def _class(metaclass: type, *arguments: object) -> Any:
+    return metaclass(*arguments)
 
 
 def _cell(*_: object) -> CellType:

@@ -1,6 +1,5 @@
 """The parts of an env and of a policy that all copies and snapshots can share."""
 
-import csv
 import functools
 import io
 import sys
@@ -24,11 +23,10 @@ from sketch_pe.oracle.checkpoint import is_mutable, is_whole, slot_values
 from sketch_pe.oracle.simulators import setter_of
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
-from sketch_pe.sources.policies.holdings import is_constant
+from sketch_pe.sources.policies.holdings import CSV_WRITER, is_constant
 
 # Anything smaller is as quick to copy as to keep track of. Arrays are the quicker to copy.
 SMALLEST_PICKLE, SMALLEST_ARRAY = 2**11, 2**16
-CSV_WRITER = type(csv.writer(io.StringIO()))
 DISPLAYS = (
     *(("pygame", "Surface"), ("pygame.time", "Clock"), ("pygame.font", "Font")),
     ("gymnasium.envs.mujoco.mujoco_rendering", "BaseRender"),

@@ -1,87 +1,85 @@
 """A user's callable with its modules in eval mode, and copies of it."""
 
 import copy
+import csv
 import functools
 import inspect
 import io
+import logging
+import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from sketch_pe.core.pickling import Pickled
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.holdings import (
+    CSV_WRITER,
     Holdings,
-    Variable,
     is_large,
     is_output,
     is_scripted,
     is_shared,
-    pickled,
 )
 
 if TYPE_CHECKING:
     from torch.nn import Module
 
+# A trial may read an array of more bytes than this, such as a replay buffer, but gets no copy.
+HUGE_BYTES = 2**24
+
 
 class UserCallable:
-    """A user's callable, or a copy of one. Call `function` only inside this context.
+    """A user's callable, or a copy of one. Inside this context, its `modules` are in eval mode."""
 
-    There its torch modules are in eval mode, and a copy has its own values of the variables.
-    """
-
-    # The modes and variables that are switched belong to every thread.
+    # The modes that are switched belong to every thread.
     _lock = threading.RLock()
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        modules: "list[Module] | None" = None,
-        values: list[tuple[Variable, object]] | None = None,
-    ) -> None:
-        self.function, self.values = function, values or []
+    def __init__(self, function: Callable[..., Any], modules: "list[Module] | None" = None) -> None:
+        self.function = function
         if modules is None:
             modules = Holdings(function).modules if "torch" in sys.modules else []
         layers = {id(layer): layer for module in modules for layer in module.modules()}
-        self._training = [each for each in layers.values() if getattr(each, "training", False)]
-        self._switches = [_mode_switch(layer) for layer in self._training]
-        self.needs_context = bool(self._training or self.values)
+        training = (each for each in layers.values() if getattr(each, "training", False))
+        self._switches = list(map(_mode_switch, training))
+        self.needs_context = bool(self._switches)
 
     def __reduce__(self) -> tuple[object, ...]:
         # Where it is loaded, its globals may be other objects, so the modules are sought again.
-        return UserCallable, (self.function, None if self._training else [], self.values)
+        return UserCallable, (self.function, None if self._switches else [])
 
     def __enter__(self) -> Callable[..., Any]:
         self._lock.acquire()
-        self._switch(training=False)
+        for switch in self._switches:
+            switch(False)
         return self.function
 
     def __exit__(self, *error: object) -> None:
         try:
-            self._switch(training=True)
+            for switch in self._switches:
+                switch(True)
         finally:
             self._lock.release()
-
-    def _switch(self, training: bool) -> None:
-        for switch in self._switches:
-            switch(training)
-        if self.values:
-            self.values = [(variable, variable.swap(value)) for variable, value in self.values]
 
 
 class PolicyCopier:
     """Makes copies of a callable that have their own state, and share its weights and generators.
 
-    A `trial` copy writes to no open file, and has its own copies of our policies.
+    A `trial` copy prints and logs nothing, and has its own copies of our policies.
 
     Raises:
         CannotCopy: If it cannot be pickled.
     """
 
     def __init__(self, function: Callable[..., Any], holdings: Holdings, *, trial: bool) -> None:
-        self._holdings, self._trial = holdings, trial
-        values = [variable.get() for variable in holdings.variables]
-        self._pickled = pickled((function, holdings.modules, values), self.shares)
+        self._modules, self._trial = holdings.modules, trial
+        with warnings.catch_warnings(action="ignore"):
+            self._pickled = Pickled((function, self._modules), self.shares, own_code=True)
+        self._replaced = [each for each in self._pickled.shared if self._is_replaced(each)]
 
     def shares(self, part: object) -> bool:
         if isinstance(part, Actor):
@@ -90,24 +88,39 @@ class PolicyCopier:
 
     def __call__(self) -> tuple[UserCallable, list[Any]]:
         """A copy, and the parts that it has in place of those that were not pickled."""
-        parts = ((part, self._stand_in(part)) for part in self._pickled.shared)
-        stand_ins = {id(part): own for part, own in parts if own is not part}
-        function, modules, values = self._pickled.load(stand_ins)
-        variables = list(zip(self._holdings.variables, values, strict=True))
-        # It may still reach some of the original's modules, as through its class.
-        duplicate = UserCallable(function, modules + self._holdings.modules, variables)
-        return duplicate, list(stand_ins.values())
+        stand_ins = {id(part): self._stand_in(part) for part in self._replaced}
+        function, modules = self._pickled.load(stand_ins, QUIET if self._trial else None)
+        # It may still call some of the original's modules, as through a cache.
+        return UserCallable(function, modules + self._modules), list(stand_ins.values())
 
-    def _stand_in(self, part: object) -> object:
+    def _is_replaced(self, part: object) -> bool:
+        if isinstance(part, np.ndarray):
+            return part.flags.writeable
+        for_trial = self._trial and (isinstance(part, Actor) or is_output(part))
+        return for_trial or is_large(part) or is_scripted(part)
+
+    def _stand_in(self, part: Any) -> object:
+        if self._trial and isinstance(part, np.ndarray) and part.nbytes > HUGE_BYTES:
+            return np.broadcast_to(part, part.shape, subok=True)
         if is_large(part):
             return copy.copy(part)
         if is_scripted(part):
             return copy.deepcopy(part)
-        if self._trial and isinstance(part, Actor):
+        if isinstance(part, Actor):
             return part.seeded(0)
-        if self._trial and is_output(part):
-            return io.StringIO() if isinstance(part, io.TextIOBase) else io.BytesIO()
-        return part
+        if isinstance(part, logging.Logger):
+            return logging.Logger(part.name, sys.maxsize)
+        if type(part) is CSV_WRITER:
+            return csv.writer(io.StringIO())
+        return io.StringIO() if isinstance(part, io.TextIOBase) else io.BytesIO()
+
+
+def _open_quietly(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+    return open(os.devnull if "a" in mode else file, mode, *arguments, **options)  # noqa: PTH123
+
+
+# A trial copy finds these among its own globals. Nothing else sees them.
+QUIET = {"print": lambda *arguments, **options: None, "open": _open_quietly}
 
 
 def _mode_switch(layer: "Module") -> Callable[[bool], object]:

@@ -1,8 +1,8 @@
 """A user's callable as an `Actor`."""
 
 import copy
+import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -30,6 +30,10 @@ SEEN_LATE = (
 )
 
 
+def _call_weakly(own: Callable[[], Any], observation: Observation) -> Any:
+    return own().function(observation)
+
+
 class FunctionActor(Actor):
     """A callable, with its own `actions` and `probabilities` methods if it has them.
 
@@ -51,10 +55,7 @@ class FunctionActor(Actor):
         self.first_action = int(np.min(getattr(action_space, "start", 0)))
         if declares_memory is None:
             declares_memory = own_reset(function) is not None
-        self.set_memory(
-            declares_memory
-            or (holdings.is_isolated and self._shows_memory(holdings, self._probes()))
-        )
+        self.set_memory(declares_memory or self._shows_memory(holdings, self._probes()))
         # Real observations for a second trial. Seeded copies share the list, and so the trial.
         self._seen: list[Observation] = []
         self._seen_enough = [False]
@@ -160,10 +161,7 @@ class FunctionActor(Actor):
         return self
 
     def tried_on(self, observations: Batch) -> Self:
-        if self.has_memory:
-            return self
-        holdings = Holdings(self.unwrapped)
-        if not (holdings.is_isolated and self._shows_memory(holdings, observations)):
+        if self.has_memory or not self._shows_memory(Holdings(self.unwrapped), observations):
             return self
         other = copy.copy(self)
         other.set_memory(True)
@@ -177,15 +175,23 @@ class FunctionActor(Actor):
             return
         self._seen += list(private_copy(observations[:MOST_REAL]))
         if len(self._seen) >= FEWEST_REAL:
-            if self._shows_memory(Holdings(self.unwrapped), self._seen):
+            if self._shows_memory(Holdings(self.unwrapped), self._seen, must_know=True):
                 raise ValueError(SEEN_LATE)
             self._seen_enough[0], self._seen[:] = True, []
 
-    def _shows_memory(self, holdings: Holdings, observations: Batch) -> bool:
-        with suppress(CannotCopy):
-            trials = Trials(self.unwrapped, holdings, self._action_space, observations)
-            return trials.show_memory()
-        return False
+    def _shows_memory(self, holdings: Holdings, seen: Batch, *, must_know: bool = False) -> bool:
+        """Only where we `must_know` do trials use what a copy cannot have its own of."""
+        if not (holdings.is_isolated or must_know):
+            return False
+        try:
+            return Trials(self.unwrapped, holdings, self._action_space, seen).show_memory()
+        except CannotCopy:
+            if not must_know:
+                return False
+        # No copy is made of what a weak reference leads to.
+        itself = partial(_call_weakly, weakref.ref(self._own))
+        with self._own:
+            return Trials(itself, Holdings(itself), self._action_space, seen).show_memory()
 
     def _probes(self) -> list[Observation]:
         try:

@@ -5,6 +5,9 @@ before it. Counters, caches and logs change its state too, but not its actions. 
 called, and every generator is put back.
 """
 
+import pickle
+import random
+import sys
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
@@ -24,7 +27,7 @@ from sketch_pe.core.spaces import Space
 from sketch_pe.sources.env_kinds import is_vector
 from sketch_pe.sources.policies.base import Actor, Batch
 from sketch_pe.sources.policies.callables import PolicyCopier
-from sketch_pe.sources.policies.calling import Caller
+from sketch_pe.sources.policies.calling import Caller, is_module
 from sketch_pe.sources.policies.holdings import Holdings, is_large
 
 # The lengths of the pairs of runs that are compared. The last finds memory that is slow to show.
@@ -50,7 +53,8 @@ class Trials:
         self._copier = PolicyCopier(function, holdings, trial=True)
         self._caller, self._observations = Caller(space, own_reset), observations
         self._streams = seeded(0, generators=holdings.generators)
-        self._rng = np.random.default_rng(0)
+        self._generators = holdings.generators
+        self._rng, self._draws = np.random.default_rng(0), True
 
     def show_memory(self) -> bool:
         with self._quietly():
@@ -81,13 +85,24 @@ class Trials:
     def _is_stateless(self) -> bool:
         """The quick test that most policies pass: calls change nothing that a copy holds."""
         copy, n = self._new_copy(), len(self._observations)
-        order = np.r_[np.arange(n), np.arange(min(n, 8))]
-        before, actions = copy.checksum(), []
-        for count, index in enumerate(order.tolist(), 1):
-            actions.append(copy.act(index, index))
-            if count in (*LOOKS, len(order)) and copy.checksum() != before:
-                return False
-        return not _varying(order, np.array(actions))
+        before, outside, streams = copy.checksum(), copy.checksum(layers=False), self._states()
+        is_changed = False
+        for index in range(n):
+            copy.act(index, None)
+            if index + 1 in LOOKS and not is_changed:
+                is_changed = copy.checksum(layers=False) != outside
+        is_changed = is_changed or copy.checksum() != before
+        # Seeding takes longer than most calls do.
+        self._draws = bool(copy.actors) or self._states() != streams
+        order = np.arange(min(n, 5))
+        order = np.r_[order, order[::-1]]
+        return not (is_changed or _varying(order, self._run(order, order, copy)))
+
+    def _states(self) -> bytes:
+        """Of every generator."""
+        torch, numpy = sys.modules.get("torch"), np.random.get_state()  # noqa: NPY002
+        tensor = torch and torch.get_rng_state().numpy()
+        return pickle.dumps((numpy, random.getstate(), tensor, self._generators))
 
     def _depends_on_history(self, length: int) -> bool:
         """Whether two runs act differently at a step where they meet after other observations."""
@@ -112,6 +127,8 @@ class Trials:
         for index in _varying(order, actions)[:2]:
             if self._settles(index) or self._repeats_itself(index):
                 return True
+        if not self._draws:
+            return False
         # One that holds a random action for some steps looks constant while it draws alike.
         is_random = _differ(actions, self._run(order, order + len(self._observations)))
         return bool(is_random.any()) and self._repeats_itself(order[is_random][0])
@@ -129,10 +146,12 @@ class Trials:
         same = np.full(SERIES_LENGTH, index)
         return all(_is_correlated(self._run(same, None), self._rng) for _ in range(2))
 
-    def _run(self, order: Indices, seeds: Indices | None) -> Vector:
+    def _run(
+        self, order: Indices, seeds: Indices | None, copy: "_TrialCopy | None" = None
+    ) -> Vector:
         """The actions of a new copy. Each call draws from its own seed, if there are `seeds`."""
-        copy = self._new_copy()
-        each = [None] * len(order) if seeds is None else seeds.tolist()
+        copy = copy or self._new_copy()
+        each = [None] * len(order) if seeds is None or not self._draws else seeds.tolist()
         return np.array([copy.act(*call) for call in zip(order, each, strict=True)])
 
     @contextmanager
@@ -148,7 +167,7 @@ class Trials:
 class _TrialCopy:
     def __init__(self, copier: PolicyCopier, caller: Caller, observations: Batch, streams: seeded):
         (self._own, stand_ins), self._shares = copier(), copier.shares
-        self._actors = [part for part in stand_ins if isinstance(part, Actor)]
+        self.actors = [part for part in stand_ins if isinstance(part, Actor)]
         self._large = [part for part in stand_ins if is_large(part)]
         self._caller, self._observations, self._streams = caller, observations, streams
 
@@ -156,7 +175,7 @@ class _TrialCopy:
         """One number that stands for its action, or NaN if it has none at that observation."""
         if seed is not None:
             self._streams.reseed(seed)
-            for actor in self._actors:
+            for actor in self.actors:
                 actor.reseed(seed)
         try:
             with self._own as function:
@@ -174,9 +193,20 @@ class _TrialCopy:
             if reset := resetter(function):
                 reset()
 
-    def checksum(self) -> bytes:
-        values, lengths = [value for _, value in self._own.values], list(map(len, self._large))
-        return checksum((self._own.function, values, lengths), self._shares)
+    def checksum(self, *, layers: bool = True) -> bytes:
+        """Torch's own `layers` take long to read, and seldom hold any memory."""
+
+        def is_left_out(part: object) -> bool:
+            return self._shares(part) or (not layers and _is_of_torch(part))
+
+        state = self._own.function, list(map(len, self._large))
+        return checksum(state, is_left_out, own_code=True)
+
+
+def _is_of_torch(part: object) -> bool:
+    return is_module(part) and all(
+        type(each).__module__.startswith("torch.") for each in part.modules()
+    )
 
 
 def own_reset(thing: object) -> Callable[[], object] | None:

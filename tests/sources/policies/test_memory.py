@@ -1,10 +1,14 @@
 """Memory is found by what a policy does. State that changes no action is not memory."""
 
+import csv
 import itertools
+import logging
 import random
 import threading
 from collections import defaultdict, deque
+from dataclasses import dataclass, field, replace
 from functools import partial
+from types import ModuleType
 
 import gymnasium as gym
 import numpy as np
@@ -129,7 +133,67 @@ def in_a_default(x, frames=deque([0.0], 2)):  # noqa: B006
     return int(frames[0] > 0)
 
 
+def on_a_new_class():
+    class OnItsClass:
+        last = 0.0
+
+        def __call__(self, x):
+            before, OnItsClass.last = OnItsClass.last, x[0]
+            return int(before > 0)
+
+    return OnItsClass()
+
+
+class ByAGlobal:
+    def __call__(self, x):
+        return in_a_global(x)
+
+
+@dataclass(frozen=True)
+class Sign:
+    is_positive: bool
+
+
+@dataclass
+class LookingUp(ByAGlobal):
+    """Its table is too long to be copied, and its keys must still be found there."""
+
+    table: dict = field(
+        default_factory=lambda: dict.fromkeys(range(2_000)) | {Sign(False): 0, Sign(True): 1}
+    )
+
+    @property
+    def get(self):
+        return replace(self).table.get
+
+    @torch.no_grad()
+    def __call__(self, x):
+        return self.get(Sign(bool(super().__call__(x))))
+
+
+class Forwarding:
+    def __init__(self):
+        self.inner = Lagging()
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    def __call__(self, x):
+        return self.act(x)
+
+
+def in_a_module():
+    helpers = ModuleType("helpers")
+    helpers.__file__, helpers.lagging = "helpers.py", Lagging()
+    return lambda x: helpers.lagging(x)
+
+
 REMEMBERING = {
+    "class attribute": on_a_new_class,
+    "global of a method": ByAGlobal,
+    "dataclass": LookingUp,
+    "forwarded attributes": Forwarding,
+    "another module": in_a_module,
     "closure": in_a_cell,
     "object": Lagging,
     "bound method": lambda: Lagging().act,
@@ -218,16 +282,48 @@ def test_memory_that_only_real_observations_bring_out_is_not_missed():
 
 
 def test_memory_that_copies_would_share_is_refused_only_in_a_vector_env():
-    class OnItsClass:
-        frames = deque([0.0], 2)  # noqa: RUF012
+    class Noting:
+        """Keeps its memory where no copy has its own: on an env."""
 
         def __call__(self, x):
-            self.frames.append(x[0])
-            return int(self.frames[0] > 0)
+            before, notes.last = notes.last, x[0]
+            return int(before > 0)
 
-    assert score(Recall(), OnItsClass()) == 1
+        def reset(self):
+            notes.last = 0.0
+
+    notes = Recall()
+    assert score(Recall(), Noting()) == 1
     with pytest.raises(ValueError, match="Use a single env"):
-        in_three(OnItsClass())
+        in_three(Noting())
+
+
+def test_memory_is_found_in_a_policy_that_cannot_be_copied():
+    class Unloadable(Lagging):
+        def __setstate__(self, state):
+            raise RuntimeError
+
+    with pytest.raises(ValueError, match="has memory"):
+        in_three(Unloadable())
+
+
+def test_trials_print_and_log_nothing(tmp_path, capsys, caplog):
+    logger = logging.getLogger("policy")
+    with (tmp_path / "rows").open("w") as file:
+        rows = csv.writer(file)
+
+        def policy(x):
+            print(x)
+            logger.warning("acted")
+            rows.writerow(x)
+            with open(tmp_path / "lines", "a") as lines:  # noqa: PTH123
+                lines.write("acted\n")
+            return 0
+
+        spe.evaluate(Recall(), policy, gamma=0.9, steps=50, agent="td", seed=0)
+    written = [(tmp_path / name).read_text() for name in ("rows", "lines")]
+    texts = [capsys.readouterr().out, *written]
+    assert [len(caplog.records), *(len(each.splitlines()) for each in texts)] == [50] * 4
 
 
 CALLS, RNG = 0, np.random.default_rng(0)

@@ -88,7 +88,6 @@ HOLDERS = {
     "attribute": Holder,
     "bound method": lambda net: Holder(net).act,
     "predictor": Predictor,
-    "forward": lambda net: net.forward,
     "partial": lambda net: partial(nn.Module.__call__, net),
 }
 
@@ -102,6 +101,14 @@ def test_a_module_acts_in_eval_mode_and_is_left_as_it_was(hold, script):
     assert worth(hold(net), SyncVectorEnv([Paid] * 2)) == pytest.approx(12, 1e-4)
     assert [each.training for each in net.modules()] == modes
     assert net.state_dict()["2.num_batches_tracked"] == 0
+
+
+def test_a_networks_method_acts_in_eval_mode_or_is_refused_if_it_cannot():
+    assert worth(network().forward) == pytest.approx(12, 1e-4)
+    scripted = torch.jit.script(network())
+    with pytest.raises(ValueError, match=r"Call the network's eval\(\)"):
+        worth(scripted.forward)
+    assert worth(scripted.eval().forward) == pytest.approx(12, 1e-4)
 
 
 def test_a_module_in_a_global_or_with_its_own_switch_acts_in_eval_mode():
