@@ -46,9 +46,12 @@ def test_logged_probabilities_reweight_the_steps(padding):
 def test_without_probabilities_the_policy_given_is_still_the_one_scored():
     dataset = two_ways(lambda action: None)
     assert spe.evaluate(dataset, SECOND, **EXACT).value(0) == pytest.approx(1, abs=1e-3)
-    of_states = spe.LSTD(3, xi=1e9)
-    assert spe.evaluate(dataset, SECOND, gamma=0.9, agent=of_states).agent is of_states
-    assert of_states.weights[0] == pytest.approx(1, abs=1e-3)
+    of_pairs = spe.LSTD(12, xi=1e9)
+    result = spe.evaluate(dataset, SECOND, gamma=0.9, agent=of_pairs)
+    assert result.agent is of_pairs
+    assert result.value(0) == pytest.approx(1, abs=1e-3)
+    with pytest.raises(ValueError, match="takes 3 features, but states and actions have 12"):
+        spe.evaluate(dataset, SECOND, gamma=0.9, agent=spe.LSTD(3))
 
 
 def test_a_behaviour_policy_stands_in_for_missing_probabilities():
