@@ -1,3 +1,5 @@
+import sketch_pe.sb3 as sb3  # noqa: F401
+
 from .agents.atd_l import LeftSketchedATD as LeftSketchedATD
 from .agents.atd_p import ProjectedATD as ProjectedATD
 from .agents.atd_svd import LowRankATD as LowRankATD

@@ -1,9 +1,11 @@
 """The envs and policies that a command is given by name: files, patterns and `module:name`."""
 
 import glob
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from itertools import zip_longest
 from pathlib import Path
@@ -13,29 +15,36 @@ import gymnasium as gym
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from sketch_pe.cli.output import note
+from sketch_pe.cli.output import complain
 from sketch_pe.core.naming import module_of, named_env, named_object, search_current_folder
 
 if TYPE_CHECKING:
     from sketch_pe.core.types import PolicyLike
     from sketch_pe.envs.base import Env
 
-# Policies by name. None is a built-in env's own, and text is a table's column.
-Named: TypeAlias = dict[str, "PolicyLike | str | None"]
+# None is a built-in env's own policy, text is a table's column, and a list is training runs.
+Given: TypeAlias = "PolicyLike | list[PolicyLike] | str | None"
+Named: TypeAlias = dict[str, Given]
 
 PICKLE = "Loading runs pickle, so give only files that you trust."
 ENV_HELP = "A Gymnasium env id, module:id, or module:name for an env's class or maker."
 
 EnvName = Annotated[str, Argument(help=ENV_HELP)]
+EnvKwargs = Annotated[
+    str | None, Option(help="""The env's arguments, as JSON: '{"is_slippery": false}'.""")
+]
 Models = Annotated[
     list[str] | None,
-    Option(help=f"A saved SB3 model, a folder, or a quoted pattern: 'runs/*.zip'. {PICKLE}"),
+    Option(
+        help="A saved SB3 model, a folder, or a quoted pattern: 'runs/*.zip'. With a name, as in "
+        f"'ppo=runs/*.zip', the models are training runs of one method. {PICKLE}"
+    ),
 ]
 Statistics = Annotated[
     list[str] | None,
     Option(
         help="Saved statistics: the nth goes with the nth --model. By default they are found "
-        f"beside each model. {PICKLE}"
+        f"beside each model; 'none' means none. {PICKLE}"
     ),
 ]
 Policies = Annotated[
@@ -61,16 +70,25 @@ class TakesPatterns(TyperCommand):
         return super().invoke(ctx)
 
 
-def open_env(name: str) -> "Env":
+def env_kwargs(text: str | None) -> dict[str, object]:
+    with suppress(json.JSONDecodeError):
+        if isinstance(found := json.loads(text or "{}"), dict):
+            return found
+    raise ValueError(f"""--env-kwargs must be a JSON object, such as '{{"g": 9.8}}', not {text}.""")
+
+
+def open_env(name: str, kwargs: Mapping[str, Any] | None = None) -> "Env":
     """A new env. Modules are looked for in the current folder too."""
     from sketch_pe.envs import make_env
 
-    if isinstance(found := named_env(name), str):
-        return make_env(found)
+    found, kwargs = named_env(name), kwargs or {}
     try:
-        env = found() if callable(found) else found
+        if isinstance(found, str):
+            return make_env(found, **kwargs)
+        env = cast(Any, found)(**kwargs) if callable(found) or kwargs else found
     except TypeError as error:
-        raise ValueError(f"{name} must make an env when given no arguments: {error}.") from error
+        given = kwargs or "no arguments"
+        raise ValueError(f"{name} must make an env when given {given}: {error}.") from error
     if not isinstance(env, gym.Env):
         raise ValueError(f"{name} must be a Gymnasium env, or make one, but gives {env!r}.")
     return env
@@ -84,24 +102,56 @@ def named_policies(
     deterministic: bool,
     *,
     columns: bool = False,
+    failed: list[tuple[str, str]] | None = None,
 ) -> Named:
     """Each --policy and then each --model, by name. Of `env`, only the spaces are used.
 
-    With `columns`, a --policy that names no file and no module is a column of the table.
+    With `columns`, a --policy that names no file and no module is a column of the table. A model
+    that cannot be used is reported, and listed in `failed` with the reason, while others are left.
     """
     loaded: Named = {}
     for text in policies or []:
-        if columns and not _names_code_or_files(text):
+        method, pattern = _labelled(text)
+        if columns and not _names_code_or_files(pattern):
             add_policy(loaded, text, text)
-            continue
-        for name in _matches(text):
-            add_policy(loaded, name, _own_policy(name))
-    for path, given in _model_files(models or [], statistics or []):
-        add_policy(loaded, path, _saved_model(Path(path), given, env, deterministic))
+        else:
+            _add_all(loaded, method, {name: _own_policy(name) for name in _matches(pattern)})
+    errors: dict[str, Exception] = {}
+    for method, files in _model_files(models or [], statistics or []):
+        found = {}
+        for path, given in files:
+            try:
+                found[path] = _saved_model(path, given, env, deterministic)
+            except (ValueError, OSError) as error:
+                errors[path] = error
+        _add_all(loaded, method, found)
+    last = None if loaded or not errors else errors.popitem()[1]
+    for path, reason in errors.items():
+        complain("Error", f"{reason} It is left out.")
+        if failed is not None:
+            failed.append((path, str(reason)))
+    if last:
+        raise last
     return loaded
 
 
-def add_policy(policies: Named, name: str, policy: "PolicyLike | str | None") -> None:
+def _labelled(text: str) -> tuple[str | None, str]:
+    """The two sides of NAME=PATTERN, unless the "=" belongs to a path, as in runs/lr=0.1/*.zip."""
+    name, _, pattern = text.partition("=")
+    is_path = "/" in name or any(glob.glob(text + end) for end in ("", ".zip"))  # noqa: PTH207
+    return (name, pattern) if name and pattern and not is_path else (None, text)
+
+
+def _add_all(policies: Named, method: str | None, found: Mapping[str, "PolicyLike"]) -> None:
+    if method and found:
+        runs = list(found.values())
+        add_policy(policies, method, runs if len(runs) > 1 else runs[0])
+    else:
+        for name, policy in found.items():
+            add_policy(policies, name, policy)
+
+
+def add_policy(policies: Named, name: str, policy: Given) -> None:
     if name in policies:
         raise ValueError(f"Two policies would be called {name!r}. Leave one out, or rename a file.")
     policies[name] = policy
@@ -137,10 +187,14 @@ def _models(text: str) -> list[str]:
     return [each for each in found if not each.endswith(".pkl")] or found
 
 
-def _model_files(models: list[str], statistics: list[str]) -> Iterator[tuple[str, str | None]]:
+def _model_files(
+    models: list[str], statistics: list[str]
+) -> Iterator[tuple[str | None, Iterator[tuple[str, str | None]]]]:
+    """For each --model: any name that it was given, and its files, each with any statistics."""
     if len(statistics) > len(models):
         raise ValueError(f"--vec-normalize {statistics[-1]} has no --model to go with. Add one.")
-    for pattern, scaling in zip_longest(models, statistics):
+    for text, scaling in zip_longest(models, statistics):
+        method, pattern = _labelled(text)
         paths = _models(pattern)
         given: list[str | None] = [*_matches(scaling)] if scaling else [None]
         if len(given) not in (1, len(paths)):
@@ -148,7 +202,7 @@ def _model_files(models: list[str], statistics: list[str]) -> Iterator[tuple[str
                 f"{pattern!r} matches {len(paths)} files, but {scaling!r} matches {len(given)}. "
                 "Give one file of statistics for them all, or one for each."
             )
-        yield from zip(paths, given * len(paths), strict=False)
+        yield method, zip(paths, given * len(paths), strict=False)
 
 
 def _own_policy(name: str) -> "PolicyLike":
@@ -178,13 +232,16 @@ def _own_policy(name: str) -> "PolicyLike":
     return loaded
 
 
-def _saved_model(path: Path, given: str | None, env: "Env", deterministic: bool) -> "PolicyLike":
-    from sketch_pe.sb3 import policy, training
+def _saved_model(path: str, given: str | None, env: "Env", deterministic: bool) -> "PolicyLike":
+    from sketch_pe.sb3 import load
 
     search_current_folder()  # A model's file may name the user's own network classes.
-    model = training.load_model(path)
-    statistics = Path(given) if given else training.statistics_for(model, path)
-    if statistics and not given:
-        note(f"{path}: using {statistics}")
-    normaliser = training.load_statistics(statistics, env) if statistics else None
-    return policy(model, deterministic=deterministic, vec_normalize=normaliser)
+    statistics: Any = False if given == "none" else given
+    policy = load(path, deterministic=deterministic, vec_normalize=statistics, verbose=True)
+    try:
+        # A log's spaces may be only a guess.
+        if type(env) is not gym.Env:
+            policy.check_fits(env)
+    except ValueError as error:
+        raise ValueError(f"{path} does not suit the env. {error}") from error
+    return policy

@@ -1,7 +1,8 @@
 """How good is a model's critic? Its values, the sketched ones and the true ones, side by side."""
 
+import warnings
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
@@ -11,19 +12,21 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sketch_pe.agents.base import Agent
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import unit_interval
+from sketch_pe.core.problems import joined
 from sketch_pe.core.report import Record, Report, Reported
 from sketch_pe.core.tables import figure
 from sketch_pe.core.types import FeaturesLike, Options
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.diagnostics import MATTERS, REMEDY
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.run import evaluate
-from sketch_pe.oracle.routing import true_values
+from sketch_pe.evaluation.request import Request
+from sketch_pe.evaluation.run import estimate_policy
+from sketch_pe.oracle.routing import values_of
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sb3.critics import Critic
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.normalisers import reward_scale
-from sketch_pe.sources.opening import DEFAULT_STEPS
+from sketch_pe.sources.opening import DEFAULT_STEPS, actor_for
 from sketch_pe.sources.policies.sb3.acting import policy
 from sketch_pe.sources.signals import require_one_signal
 
@@ -167,15 +170,34 @@ def audit_critic(
             "Statistics go in vec_normalize=."
         )
     gamma = critic.gamma if gamma is None else unit_interval("gamma", gamma)
-    shared: dict[str, Any] = {"gamma": gamma, "seed": seed, "progress": progress}
-    estimate = evaluate(
-        env, actor, steps=steps, agent=agent, agent_kwargs=agent_kwargs, features=features, **shared
+    actor = actor_for(actor, env)
+    request = Request(
+        env,
+        gamma=gamma,
+        steps=steps,
+        agent=agent,
+        agent_kwargs=agent_kwargs,
+        features=features,
+        seed=seed,
+        progress=progress,
+        several=True,
     )
+    estimate = estimate_policy(env, actor, request)
     require_one_signal(estimate.signal_shape, "An audit")
-    truth = true_values(
-        env, actor, n_states=n_states, n_rollouts=n_rollouts, horizon=horizon, **shared
+    truth, problems = values_of(
+        env,
+        actor,
+        gamma=gamma,
+        n_states=n_states,
+        n_rollouts=n_rollouts,
+        horizon=horizon,
+        seed=seed,
+        progress=progress,
     )
+    if message := joined([*estimate.problems, *problems]):
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     states, notes = truth.observations, [f"The critic estimates {critic.estimates}."]
+    notes += [each.message for each in problems]
     if gamma != critic.gamma:
         notes.append(f"The other two use gamma = {gamma:g}, so the critic is not meant to agree.")
     if deterministic:

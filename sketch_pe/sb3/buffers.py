@@ -12,13 +12,15 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from sketch_pe.core.arrays import Indices
 from sketch_pe.core.spaces import Space
 from sketch_pe.sources.logs.log import Log, log_of_arrays
+from sketch_pe.sources.normalisers import moving_normalisers
 
 
 def log(source: OffPolicyAlgorithm | ReplayBuffer, /) -> Log:
     """A copy of the steps in a replay buffer, in raw units, from which to score any policy.
 
     Args:
-        source: A DQN, SAC, TD3 or DDPG model, or its replay buffer. It is not changed.
+        source: A DQN, SAC, TD3 or DDPG model, or its replay buffer. It is not changed. A
+            buffer alone is taken to hold raw steps, since only a model shows its env's wrappers.
 
     Returns:
         The log. An episode whose beginning has been overwritten gives no start state.
@@ -34,6 +36,12 @@ def log(source: OffPolicyAlgorithm | ReplayBuffer, /) -> Log:
         raise ValueError(
             f"log takes a replay buffer, or a model that has one, not {type(source).__name__}. "
             "To log the steps of PPO or A2C, use sketch_pe.record."
+        )
+    if names := " and ".join(moving_normalisers(getattr(source, "env", None))):
+        raise ValueError(
+            f"The buffer was filled under Gymnasium's {names}, whose scale moved as it filled, so "
+            "the raw steps are lost. Train under VecNormalize, whose buffer is raw, or log the "
+            "env with sketch_pe.record. To take the steps as they are, pass model.replay_buffer."
         )
     size, packed = buffer.buffer_size, buffer.optimize_memory_usage
     # A packed buffer keeps the latest next observation in the oldest step's place.

@@ -3,10 +3,12 @@
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.core.arrays import Vector
+from sketch_pe.core.private_names import raw_observations
 from sketch_pe.sources.policies.base import Batch
 from sketch_pe.sources.policies.sb3.acting import policy_of
 from sketch_pe.sources.policies.sb3.families import family_of
@@ -29,6 +31,15 @@ class Critic:
         deterministic: bool = False,
     ) -> None:
         self._inputs, self._family = Inputs(model, vec_normalize), family_of(model)
+        if not self._family.critic_estimates:
+            raise ValueError(f"{type(model).__name__} has no critic.")
+        # Its policy may need no statistics, where only rewards were scaled, but its critic does.
+        had_some = isinstance(model, OnPolicyAlgorithm) and raw_observations(model) is not None
+        if had_some and vec_normalize is None and model.get_vec_normalize_env() is None:
+            raise ValueError(
+                "This model was trained under VecNormalize, whose statistics are not in its file. "
+                "Pass them as vec_normalize=VecNormalize.load(path, venv)."
+            )
         self._model, self._deterministic = model, deterministic
         self.gamma = gamma_of(model)
         self.estimates = f"{self._family.critic_estimates}, at gamma = {self.gamma:g}"

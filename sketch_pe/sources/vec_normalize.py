@@ -50,7 +50,7 @@ def below_normaliser(env: Any, policy: Any) -> tuple[Any, Any]:
         from sketch_pe.sources.policies.sb3 import acting
 
         return raw, acting.policy(policy, vec_normalize=normaliser)
-    actor = as_actor(policy, raw, None)
+    actor = as_actor(policy, raw, None, check=False)
     if actor.as_trained() is actor:
         actor = Normalised(actor, Statistics(normaliser, raw.observation_space))
     return raw, actor
@@ -96,9 +96,9 @@ def _model_as_given(policy: Any) -> Any:
     """A model is shown just what the env returns, as `evaluate_policy` shows it."""
     if not is_model(policy):
         return policy
-    from sketch_pe.sources.policies.sb3 import acting, inputs
+    from sketch_pe.sources.policies.sb3 import acting
 
-    return acting.policy_of(policy, False, inputs.Inputs(policy, inputs.NO_STATISTICS), None)
+    return acting.policy(policy, vec_normalize=False)
 
 
 def _on_normalised(env: EnvLike, policy: object) -> Actor:

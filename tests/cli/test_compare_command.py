@@ -10,15 +10,14 @@ import gymnasium as gym
 import joblib
 import pytest
 from matplotlib.image import imread
-from numpy.testing import assert_array_equal
 from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import sketch_pe as spe
 from sketch_pe import compare, sb3
 from sketch_pe.cli import main
 from sketch_pe.control.run import lspi
 from sketch_pe.evaluation.comparison import workers
-from sketch_pe.sb3 import training
 from tests.support.episodic_envs import Masked
 from tests.support.models import model, untrained
 
@@ -76,14 +75,6 @@ def test_the_command_trains_saves_and_loads_again(run, tmp_path):
     (tmp_path / "out/a2c-vec-normalize.pkl").unlink()
     _, _, err = run(*common, "--model=out/a2c.zip")
     assert "--vec-normalize" in err
-
-
-@pytest.mark.parametrize("name", ["ppo", "a2c", "dqn", "sac", "td3", "ddpg", "cnn", "elu"])
-def test_a_files_algorithm_is_recognised(name, tmp_path):
-    model(name).save(tmp_path / "model.zip")
-    loaded = training.load_model(tmp_path / "model.zip")
-    assert isinstance(model(name), type(loaded))
-    assert_array_equal(*(each.policy.parameters_to_vector() for each in (loaded, model(name))))
 
 
 def test_the_command_agrees_with_the_library(run):
@@ -161,9 +152,8 @@ def test_checkpoints_are_found_in_order_each_with_its_statistics(plain, tmp_path
     rows = json.loads(out)["results"]
     assert (code, [row["policy"] for row in rows]) == (0, ["random", *names])
     for name, row in zip(names, rows[1:], strict=True):
-        scaling = training.load_statistics(
-            name.replace("model_", "model_vecnormalize_")[:-3] + "pkl", env
-        )
+        file = name.replace("model_", "model_vecnormalize_")[:-3] + "pkl"
+        scaling = VecNormalize.load(file, DummyVecEnv([lambda: env]))
         policy = sb3.policy(type(learner).load(name), vec_normalize=scaling)
         assert (
             row["value"]
@@ -232,16 +222,23 @@ def test_a_folders_statistics_go_only_to_the_models_that_had_some(plain, name):
     assert (rows, err) == (expected, f"scaled.zip: using {name}\n")
 
 
-@pytest.mark.filterwarnings("always::UserWarning")
-@pytest.mark.parametrize(
-    ("name", "warns"),
-    [("Env_Stats.pkl", True), ("replay_buffer.pkl", False), ("b_vecnormalize.pkl", False)],
-)
-def test_statistics_under_an_unknown_name_are_pointed_out(plain, tmp_path, name, warns):
-    for file in "a.zip", "b.zip":
-        model("dqn").save(file)
-    (tmp_path / name).touch()
-    assert (name in rows_of(plain, "CartPole-v1", "--model=a.zip")[1]) == warns
+def test_a_bad_file_does_not_end_a_ranking(plain, tmp_path):
+    model("ppo").save("a.zip")
+    (tmp_path / "b.zip").write_bytes((tmp_path / "a.zip").read_bytes()[:999])
+    model("a2c").save("c.zip")
+    model("ppo-box").save("d.zip")
+    model("dqn").save("e.zip")
+    rows, err = rows_of(plain, "CartPole-v1", "--model=*.zip")
+    assert [row["policy"] for row in rows if row["value"]] == ["a.zip", "e.zip"]
+    for reason in "b.zip cannot be loaded", "c.zip has no statistics", "d.zip does not suit":
+        assert reason in err
+
+
+def test_an_equals_sign_in_a_path_names_no_method(plain, tmp_path):
+    (tmp_path / "lr=0.1").mkdir()
+    model("a2c").save("lr=0.1/a.zip")
+    rows, _ = rows_of(plain, "CartPole-v1", "--model=lr=0.1/*.zip", "--vec-normalize=none")
+    assert [row["policy"] for row in rows] == ["lr=0.1/a.zip"]
 
 
 @pytest.mark.parametrize("spread", [True, False], ids=["in a worker", "here"])

@@ -181,8 +181,8 @@ def test_a_critic_that_has_learned_under_vec_normalize_is_right_in_raw_units():
 def test_a_loaded_model_needs_its_statistics(tmp_path):
     corridor_model().save(tmp_path / "model.zip")
     loaded, statistics = PPO.load(tmp_path / "model.zip"), corridor_model().get_vec_normalize_env()
-    with pytest.warns(UserWarning, match="statistics are not in its file"):
-        sb3.policy(loaded)
+    with pytest.raises(ValueError, match="statistics are not in its file"):
+        sb3.audit_critic(rich_corridor(), loaded)
     audit = sb3.audit_critic(rich_corridor(), loaded, vec_normalize=statistics, **SMALL)
     original = sb3.audit_critic(rich_corridor(), corridor_model(), **SMALL)
     assert_array_equal(audit.critic_values, original.critic_values)

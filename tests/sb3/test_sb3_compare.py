@@ -5,7 +5,7 @@ import warnings
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.wrappers import NormalizeObservation
+from gymnasium.wrappers import NormalizeObservation, RescaleAction, RescaleObservation
 from stable_baselines3 import A2C
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -15,7 +15,6 @@ from tests.support.models import model
 
 WAYS = {
     "episodes": {"episodic": True, "steps": 600},
-    "race": {"episodic": True, "steps": 600, "early_stop": True},
     "values": {"gamma": 0.9, "steps": 300, "agent": "lstd-l", "n_states": 8, "n_rollouts": 2},
     "log": {"gamma": 0.9},
 }
@@ -62,49 +61,64 @@ def path(tmp_path):
     return tmp_path / "a2c.zip"
 
 
-@pytest.mark.parametrize("way", WAYS)
-def test_a_model_without_its_statistics_has_a_problem_and_proves_nothing(path, way):
-    statistics = model("a2c").get_vec_normalize_env()
+@pytest.mark.parametrize("way", ["episodes", "values"])
+@pytest.mark.parametrize("algorithm", [A2C, OwnPredict])
+def test_a_model_without_its_statistics_is_refused_in_an_env(path, way, algorithm):
+    with pytest.raises(ValueError, match="trained under VecNormalize"):
+        compared(source_for(way), {"bare": algorithm.load(path)}, way)
+    for statistics in model("a2c").get_vec_normalize_env(), False:
+        policy = sb3.policy(algorithm.load(path), vec_normalize=statistics)
+        problem = compared(source_for(way), {"it": policy}, way)["it"].problem
+        assert "VecNormalize" not in str(problem)
+
+
+def test_on_a_log_it_has_a_problem_and_proves_nothing(path, tmp_path):
     with pytest.warns(UserWarning, match="VecNormalize"):
         slow = sb3.policy(OwnPredict.load(path))
-    whole = sb3.policy(A2C.load(path), vec_normalize=statistics)
-    results = compared(source_for(way), {"bare": A2C.load(path), "slow": slow, "whole": whole}, way)
+    whole = sb3.policy(A2C.load(path), vec_normalize=model("a2c").get_vec_normalize_env())
+    policies = {"bare": A2C.load(path), "slow": slow, "whole": whole}
+    results = compared(source_for("log"), policies, "log")
     lacking = [name for name, each in results.items() if "VecNormalize" in str(each.problem)]
     assert lacking == ["bare", "slow"]
     assert results["bare"].problem.count("This model") == 1
     assert all(row["may_be_best"] for row in results.records()[:2])
     assert "bare (in doubt)" in str(results)
-
-
-def test_only_the_doubtful_lose_their_verdict_and_a_file_keeps_it(path, tmp_path):
-    policies = {"a": A2C.load(path), "b": A2C.load(path), "left": lambda _: 0}
-    options = {"episodic": True, "n_rollouts": 10, "horizon": 100, "seed": 0}
-    with pytest.warns((UserWarning, RuntimeWarning)) as warned:
-        results = spe.compare(gym.make("CartPole-v1"), policies | {"catch": catch}, **options)
-    assert [str(w.message)[:2] for w in warned if w.category is RuntimeWarning] == ["a:", "b:"]
-    assert "Best: catch, which cannot be told apart from a (in doubt), b (in doubt) (" in str(
-        results
-    )
-    assert str(results).count("a, b: This model") == str(results).count("This model") == 1
     spe.save(tmp_path / "results.npz", results)
     assert str(spe.load(tmp_path / "results.npz")) == str(results)
 
 
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("options", [{"gamma": 0.9}, {"gamma": [0.5, 0.9]}, {"episodic": True}])
-def test_evaluate_has_that_problem_unless_the_env_has_the_statistics(path, options):
+def test_evaluate_refuses_it_unless_the_env_has_the_statistics(path, options):
     options = options | {"agent": "td", "steps": 100, "seed": 0}
     raw = DummyVecEnv([lambda: gym.make("CartPole-v1")])
-    with warnings.catch_warnings(action="ignore"):
-        for policy in A2C.load(path), sb3.policy(A2C.load(path)):
-            for env, lacks in (raw.envs[0], True), (raw, True), (VecNormalize(raw), False):
-                assert ("This model" in str(spe.evaluate(env, policy, **options).problem)) == lacks
+    for policy in A2C.load(path), sb3.policy(A2C.load(path)):
+        assert "This model" not in str(spe.evaluate(VecNormalize(raw), policy, **options).problem)
+        for env in raw.envs[0], raw:
+            with pytest.raises(ValueError, match="trained under VecNormalize"):
+                spe.evaluate(env, policy, **options)
 
 
-def test_a_model_without_its_envs_wrapper_has_a_problem():
+def test_a_model_without_its_envs_wrapper_is_refused():
     wrapped = NormalizeObservation(gym.make("CartPole-v1"))
     policies = {"model": A2C("MlpPolicy", wrapped)}
-    assert "NormalizeObservation" in compared(gym.make("CartPole-v1"), policies)["model"].problem
+    with pytest.raises(ValueError, match="NormalizeObservation"):
+        compared(gym.make("CartPole-v1"), policies)
     assert compared(wrapped, policies)["model"].problem is None
+
+
+@pytest.mark.parametrize("wrapper", [RescaleAction, RescaleObservation])
+def test_a_model_of_other_bounds_is_refused(wrapper):
+    env = gym.make("Pendulum-v1")
+    trained = A2C("MlpPolicy", wrapper(env, np.float32(-1), np.float32(1)))
+    with pytest.raises(ValueError, match="the wrappers, that it was trained with"):
+        spe.true_values(env, trained, gamma=0.5)
+
+
+def test_the_largest_float_is_as_good_as_no_bound():
+    trained, space = A2C("MlpPolicy", "CartPole-v1"), gym.make("CartPole-v1").observation_space
+    trained.observation_space = gym.spaces.Box(np.nan_to_num(space.low), np.nan_to_num(space.high))
+    assert compared(gym.make("CartPole-v1"), {"old": trained})["old"].value > 0
 
 
 def test_the_usual_mistakes_are_named():

@@ -74,3 +74,13 @@ def test_what_holds_no_steps_is_refused():
         sb3.log(DQN("MlpPolicy", "CartPole-v1", buffer_size=9))
     with pytest.raises(ValueError, match="not PPO"):
         sb3.log(PPO("MlpPolicy", "CartPole-v1"))
+
+
+@pytest.mark.parametrize(
+    "wrapper", [gym.wrappers.NormalizeReward, gym.wrappers.NormalizeObservation]
+)
+def test_a_buffer_that_was_filled_on_a_moving_scale_is_refused(wrapper):
+    model = DQN("MlpPolicy", wrapper(Counter(0, Discrete(3))), buffer_size=9).learn(8)
+    with pytest.raises(ValueError, match=wrapper.__name__):
+        sb3.log(model)
+    assert sb3.log(model.replay_buffer).steps == 8

@@ -44,7 +44,7 @@ def noise(observation_space, action_space):
 ON_POLICY = {"n_steps": 32, "batch_size": 32, "n_epochs": 2, "learning_rate": 0.01}
 OFF_POLICY = {"learning_starts": 32, "train_freq": 8, "batch_size": 16, "buffer_size": 100}
 SMALL = {"policy_kwargs": {"net_arch": [18, 7]}, **OFF_POLICY}
-ELU = {"policy_kwargs": {"activation_fn": torch.nn.ELU}, **ON_POLICY}
+MISH = {"policy_kwargs": {"activation_fn": torch.nn.Mish}, **ON_POLICY}
 # The algorithm, the env, its options, and whether it trains under VecNormalize.
 RECIPES = {
     "ppo": (PPO, "CartPole-v1", ON_POLICY, False),
@@ -58,7 +58,7 @@ RECIPES = {
     "ddpg": (DDPG, "Pendulum-v1", SMALL, False),
     "multi-discrete": (PPO, noise(MIXED, spaces.MultiDiscrete([3, 2])), ON_POLICY, True),
     "multi-binary": (PPO, noise(spaces.MultiBinary(3), spaces.MultiBinary(2)), ON_POLICY, False),
-    "elu": (PPO, noise(MIXED, spaces.Discrete(3)), ELU, True),
+    "mish": (PPO, noise(MIXED, spaces.Discrete(3)), MISH, True),
     "cnn": (A2C, noise(IMAGE, spaces.Discrete(3)), {"n_steps": 32}, False),
     "ppo-sde": (PPO, "Pendulum-v1", {"use_sde": True, **ON_POLICY}, False),
     "sac-sde": (SAC, "Pendulum-v1", {"use_sde": True, **SMALL}, False),

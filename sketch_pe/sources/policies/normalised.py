@@ -1,6 +1,7 @@
 """A policy that was trained under VecNormalize, on raw observations."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,10 @@ from sketch_pe.sources.policies.base import Actor, Batch, Envs, count_envs
 
 if TYPE_CHECKING:
     from stable_baselines3.common.vec_env import VecNormalize
+
+
+class Unnormalised(ValueError):
+    """A model that was trained under VecNormalize would be shown raw observations."""
 
 
 class Statistics:
@@ -144,7 +149,8 @@ class Normalised(Actor):
         self._streams = self._policy.drawing()
 
     def check_fits(self, env: EnvLike) -> None:
-        self._policy.check_fits(env)
+        with suppress(Unnormalised):
+            self._policy.check_fits(env)
 
     def problems_in(self, env: object) -> list[Problem]:
         return self._policy.problems_in(env)

@@ -12,16 +12,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sb3_contrib import ARS, QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
 from scipy.integrate import trapezoid
 from stable_baselines3 import DQN, PPO, SAC
-from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.distributions import SquashedDiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.sac.policies import Actor, SACPolicy
 
 import sketch_pe as spe
 from sketch_pe import sb3
-from sketch_pe.sb3.training import find_statistics, load_model
 from sketch_pe.sources.policies.sb3.acting import ModelPolicy
+from sketch_pe.sources.policies.sb3.families import family_of
 from sketch_pe.sources.policies.sb3.heads import Gaussian
+from sketch_pe.sources.policies.sb3.inputs import Inputs
+from sketch_pe.sources.policies.sb3.lstm import LstmPolicy
+from sketch_pe.sources.policies.sb3.networks import Compiled, network
 from tests.sources.policies.test_any_policy import (
     UNEVEN,
     Counting,
@@ -69,17 +71,78 @@ def assert_acts_as(model, observations):
 @pytest.mark.parametrize("algorithm", [TQC, CrossQ, QRDQN, TRPO, ARS])
 def test_contrib_models_act_as_predict_does(algorithm):
     policy = assert_acts_as(model := contrib(algorithm), points(model))
-    assert isinstance(policy, ModelPolicy) == (algorithm is not ARS)
+    assert isinstance(policy, ModelPolicy)
+
+
+def assert_compiled_as_torch(model):
+    """All the outputs, which for a Gaussian include its deviations."""
+    family, observations = family_of(model), points(model)
+    compiled = network(family, Inputs(model, None))
+    model.policy.set_training_mode(False)
+    assert isinstance(compiled, Compiled)
+    expected = family.outputs(torch.tensor(observations)).detach()
+    assert_allclose(compiled(observations), expected, atol=2e-5)
+    assert isinstance(assert_acts_as(model, observations), ModelPolicy)
+
+
+def shaken(model):
+    """With weights and running statistics that are far from how they start."""
+    torch.manual_seed(0)
+    for name, tensor in model.policy.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.uniform_(0.5 if "ra_var" in name else -1, 1)
+    return model
+
+
+@pytest.mark.parametrize("name", ["LeakyReLU", "ELU", "GELU", "SiLU", "Hardtanh"])
+def test_common_activations_are_compiled(name):
+    options = {"activation_fn": getattr(torch.nn, name), "net_arch": [9, 6]}
+    assert_compiled_as_torch(shaken(PPO("MlpPolicy", "Pendulum-v1", policy_kwargs=options)))
+
+
+@pytest.mark.parametrize("algorithm", [PPO, SAC, TQC])
+@pytest.mark.parametrize("options", [{}, {"use_expln": True}, {"net_arch": []}], ids=str)
+def test_gsde_is_compiled_with_its_deviations(algorithm, options):
+    options = {"net_arch": [9, 6], **options}
+    model = algorithm("MlpPolicy", Noise(PAIR, PAIR), use_sde=True, policy_kwargs=options)
+    assert_compiled_as_torch(shaken(model))
+
+
+def test_crossqs_batch_norms_are_folded_into_its_layers():
+    model = shaken(CrossQ("MlpPolicy", "Pendulum-v1", **copy.deepcopy(OFF_POLICY)))
+    assert_compiled_as_torch(model)
+
+
+@pytest.mark.parametrize("kind", ["MlpPolicy", "LinearPolicy"])
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])
+def test_ars_is_compiled_and_has_no_critic(kind, env):
+    model = ARS(kind, env, zero_policy=False, seed=0)
+    assert_compiled_as_torch(model)
+    assert_array_equal(*(sb3.policy(model, seed=n).actions(points(model)) for n in (0, 1)))
+    with pytest.raises(ValueError, match="ARS has no critic"):
+        sb3.audit_critic(gym.make(env), model)
 
 
 @pytest.mark.parametrize("algorithm", CONTRIB)
 def test_contrib_models_are_loaded_from_their_files(algorithm, tmp_path):
-    model = contrib(algorithm)
+    env = Turns() if algorithm is MaskablePPO else gym.make(CONTRIB[algorithm][1])
+    model = MaskablePPO("MlpPolicy", env) if algorithm is MaskablePPO else contrib(algorithm)
     model.save(tmp_path / "model.zip")
-    loaded, observations = load_model(tmp_path / "model.zip"), points(model)
-    assert_array_equal(
-        *(each.predict(observations, None, None, True)[0] for each in (loaded, model))
+    policies = (
+        sb3.load(tmp_path / "model", deterministic=True),
+        sb3.policy(model, deterministic=True),
     )
+    assert_array_equal(*(run(env, each, 20).actions for each in policies))
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])
+def test_an_lstm_in_numpy_remembers_as_torchs_does(env):
+    model = shaken(RecurrentPPO("MlpLstmPolicy", env, **copy.deepcopy(LSTM)))
+    policy, state = sb3.policy(model, deterministic=True), None
+    assert isinstance(policy, LstmPolicy)
+    for observation in points(model):
+        expected, state = model.predict(observation, state, deterministic=True)
+        assert_allclose(policy(observation), expected, atol=1e-5)
 
 
 class Turns(Walk):
@@ -96,7 +159,7 @@ def test_masks_are_those_of_each_sub_environment_at_each_step(build):
     assert_array_equal(steps.actions, steps.age % 2)
 
 
-@pytest.mark.parametrize("activation", [torch.nn.Tanh, torch.nn.ELU])
+@pytest.mark.parametrize("activation", [torch.nn.Tanh, torch.nn.Mish])
 @pytest.mark.parametrize("space", [MultiDiscrete([3, 3]), MultiBinary(3)], ids=str)
 def test_masked_actions_of_several_parts_are_those_of_predict(space, activation):
     env, mask = Noise(PAIR, space), np.array([1, 0, 1, 1, 0, 1], bool)
@@ -275,27 +338,6 @@ def test_a_deterministic_policy_has_no_density_but_has_probabilities():
     policy = sb3.policy(models.model("ppo"), deterministic=True)
     chosen = policy(np.zeros(4))
     assert_array_equal(policy.log_prob(np.zeros((2, 4)), [chosen, 1 - chosen]), [0, -np.inf])
-
-
-def test_a_checkpoints_statistics_are_found_as_the_callback_saves_them(tmp_path):
-    saving = CheckpointCallback(16, tmp_path, "my_run[1]", save_vecnormalize=True)
-    models.untrained("a2c").learn(32, saving)
-    for steps in 16, 32:
-        found = find_statistics(tmp_path / f"my_run[1]_{steps}_steps.zip")
-        assert found == tmp_path / f"my_run[1]_vecnormalize_{steps}_steps.pkl"
-    found.unlink()
-    with pytest.raises(ValueError, match="is missing"):
-        find_statistics(tmp_path / "my_run[1]_32_steps.zip")
-    assert find_statistics(tmp_path / "other_32_steps.zip") is None
-
-
-def test_statistics_are_found_as_the_zoo_lays_them_out(tmp_path):
-    folder = tmp_path / "ppo" / "Hopper-v5_1"
-    (folder / "Hopper-v5").mkdir(parents=True)
-    (statistics := folder / "Hopper-v5" / "vecnormalize.pkl").touch()
-    for name in "Hopper-v5.zip", "best_model.zip", "rl_model_100_steps.zip":
-        assert find_statistics(folder / name) == statistics
-    assert find_statistics(tmp_path / "ppo" / "other.zip") is None
 
 
 @pytest.mark.parametrize(

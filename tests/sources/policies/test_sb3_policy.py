@@ -27,7 +27,7 @@ from tests.support.models import (
     untrained,
 )
 
-IN_TORCH = {"elu", "cnn", "ppo-sde", "sac-sde"}
+IN_TORCH = {"mish", "cnn"}
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -73,7 +73,7 @@ def test_actions_are_drawn_as_predict_draws_them(name):
                 assert chi2_contingency(counts).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("name", ["ppo", "a2c", "ppo-lake", "elu", "cnn"])
+@pytest.mark.parametrize("name", ["ppo", "a2c", "ppo-lake", "mish", "cnn"])
 def test_probabilities_are_torchs(name):
     trained, observations = model(name).policy, observations_for(name)
     tensors = [trained.obs_to_tensor(as_seen(name, each))[0] for each in observations]
@@ -96,7 +96,7 @@ def test_the_kernels_tanh_is_tanh():
     assert_allclose(out, np.tanh(x), rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["ppo-normalised", "elu"])
+@pytest.mark.parametrize("name", ["ppo-normalised", "mish"])
 def test_a_policy_is_a_snapshot(name):
     learner, observations = untrained(name).learn(32), observations_for(name, 50)
     policy = sb3.policy(learner)

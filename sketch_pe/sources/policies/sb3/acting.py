@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -21,6 +21,7 @@ from sketch_pe.sources.policies.probes import probes
 from sketch_pe.sources.policies.sb3.families import family_of, find_family, has_standard
 from sketch_pe.sources.policies.sb3.heads import Categorical, Gaussian
 from sketch_pe.sources.policies.sb3.inputs import Inputs
+from sketch_pe.sources.policies.sb3.lstm import LstmPolicy, is_plain_lstm
 from sketch_pe.sources.policies.sb3.masks import MASKED_OUT, NEEDS_MASKS, MaskReader, takes_masks
 from sketch_pe.sources.policies.sb3.mlp import NOT_FINITE, best_output, forward
 from sketch_pe.sources.policies.sb3.networks import network
@@ -148,6 +149,8 @@ class ModelPolicy(Actor):
 
 def policy_of(model: BaseAlgorithm, deterministic: bool, inputs: Inputs, seed: int | None) -> Actor:
     """Our fast copy of the model's policy if it is a true one, and otherwise the model's own."""
+    if not isinstance(deterministic, bool | np.bool_):
+        raise ValueError(f"deterministic must be True or False, but is {deterministic!r}.")
     family, statistics = find_family(model), inputs.statistics
     plain: Actor | None = None
     # An algorithm's own `predict` may differ just where no probe falls.
@@ -157,7 +160,9 @@ def policy_of(model: BaseAlgorithm, deterministic: bool, inputs: Inputs, seed: i
             if not (statistics and statistics.lags):
                 return fast
             plain = fast.as_trained()
-    plain = plain or ThroughModel(model, deterministic, inputs, seed)
+    plain = plain or (LstmPolicy if is_plain_lstm(model) else ThroughModel)(
+        model, deterministic, inputs, seed
+    )
     return Normalised(plain, statistics) if statistics else plain
 
 
@@ -165,7 +170,7 @@ def policy(
     model: BaseAlgorithm,
     *,
     deterministic: bool = False,
-    vec_normalize: VecNormalize | None = None,
+    vec_normalize: VecNormalize | Literal[False] | None = None,
     seed: int | None = None,
 ) -> Actor:
     """A snapshot of the policy of any SB3 or sb3-contrib model, on raw observations.
@@ -174,7 +179,7 @@ def policy(
         model: The model. It is not changed, and neither is any global random stream.
         deterministic: Take the likeliest action. By default it acts as `model.predict` does.
         vec_normalize: The VecNormalize that it was trained under. By default the model's own,
-            which a model loaded from a file does not have.
+            which a model loaded from a file does not have. False means none.
         seed: For its own draws. `evaluate` and the like use their `seed` instead.
 
     Returns:
@@ -187,6 +192,4 @@ def policy(
         >>> sb3.policy(PPO("MlpPolicy", "CartPole-v1")).probabilities([[0, 0, 0, 0]])
         array([[0.5, 0.5]])
     """
-    if not isinstance(deterministic, bool | np.bool_):
-        raise ValueError(f"deterministic must be True or False, but is {deterministic!r}.")
-    return policy_of(model, bool(deterministic), Inputs(model, vec_normalize), seed)
+    return policy_of(model, deterministic, Inputs(model, vec_normalize), seed)

@@ -15,6 +15,7 @@ from sketch_pe.sources.env_kinds import is_instance
 from sketch_pe.sources.policies.sb3.heads import (
     Bits,
     Categorical,
+    Clipped,
     EpsilonGreedy,
     Gaussian,
     Head,
@@ -42,11 +43,14 @@ class Family:
         """How many sets of outputs the last layer gives, whose mean is what the head takes."""
         return 1
 
+    @property
+    def actor(self) -> Any:
+        inner = (getattr(self.policy, name, None) for name in ("actor", "q_net", "quantile_net"))
+        return next((each for each in inner if each is not None), self.policy)
+
     def acts_as_usual(self) -> bool:
         """Whether the library's own code leads from `outputs` to an action."""
-        policy = self.policy
-        inner = [getattr(policy, name, None) for name in ("actor", "q_net", "quantile_net")]
-        actor = next((each for each in inner if each is not None), policy)
+        policy, actor = self.policy, self.actor
         if not all(has_standard(each, "predict", POLICY_PREDICT) for each in (policy, actor)):
             return False
         # With nothing to sample from, the outputs are just what the actor's `forward` gives.
@@ -205,9 +209,31 @@ class TwinDelayed(Family):
         return [self.policy.actor.features_extractor, self.policy.actor.mu]
 
 
+class RandomSearch(Family):
+    """It has no critic, and never acts at random."""
+
+    base = "sb3_contrib.ars.policies", "ARSPolicy"
+    critic_estimates = ""
+
+    def acts_as_usual(self) -> bool:
+        return super().acts_as_usual() and has_standard(self.policy, "forward")
+
+    def head(self, model: Any) -> Head:
+        if isinstance(space := model.action_space, Discrete):
+            return EpsilonGreedy(space, 0.0)
+        return Squashed(space) if self.policy.squash_output else Clipped(space)
+
+    def outputs(self, observations: PyTorchObs) -> Tensor:
+        features = self.policy.extract_features(observations, self.policy.features_extractor)
+        return torch.as_tensor(self.policy.action_net(features))
+
+    def modules(self) -> list[nn.Module]:
+        return [self.policy.features_extractor, self.policy.action_net]
+
+
 FAMILIES = (
     *(ActorCritic, Maskable, QLearning, QuantileQLearning),
-    *(SoftActorCritic, CrossQ, TruncatedQuantiles, TwinDelayed),
+    *(SoftActorCritic, CrossQ, TruncatedQuantiles, TwinDelayed, RandomSearch),
 )
 
 

@@ -142,6 +142,13 @@ class Squashed(Head):
         return self._shaped(np.minimum(np.maximum(actions, self.low), self.high))
 
 
+class Clipped(Squashed):
+    """The outputs are the action, once they are brought within its bounds."""
+
+    def act(self, outputs: Numbers, noise: Numbers) -> Any:
+        return self._clipped(outputs)
+
+
 class Gaussian(Squashed):
     """The outputs are means, then log deviations. A draw is squashed by tanh, or else clipped."""
 

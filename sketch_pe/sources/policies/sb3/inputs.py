@@ -4,11 +4,12 @@ import copy
 import warnings
 from typing import Any, Self
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict
 from numpy.typing import NDArray
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -16,22 +17,23 @@ from sketch_pe.core.private_names import last_observations, raw_observations
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import Space, as_batch
 from sketch_pe.core.types import EnvLike
+from sketch_pe.envs import time_limit
 from sketch_pe.sources.env_kinds import normaliser_of, single_action_space, single_space
 from sketch_pe.sources.normalisers import normalises_observations
 from sketch_pe.sources.policies.base import Batch
-from sketch_pe.sources.policies.normalised import Statistics
+from sketch_pe.sources.policies.normalised import Statistics, Unnormalised
 
 STATISTICS_MISSING = (
-    "This model was trained under VecNormalize, whose statistics are not in its file, and without "
-    "them it may act and value wrongly. Give them with --vec-normalize, or as in "
-    "sb3.policy(model, vec_normalize=VecNormalize.load(path, venv))."
+    "This model was trained under VecNormalize, whose statistics are not in its file. Give them "
+    "with --vec-normalize, or as in sb3.load(path, vec_normalize='statistics.pkl'). If it needs "
+    "none, as with norm_obs=False, pass vec_normalize=False (--vec-normalize none)."
 )
 WRAPPER_MISSING = (
-    "This model's own env has Gymnasium's NormalizeObservation, and this env has none, so the "
-    "model is shown raw observations. Wrap the env in it, and give that the trained one's obs_rms."
+    "This model's own env has Gymnasium's NormalizeObservation, and this env has none. Wrap the "
+    "env in it, and give that the trained one's obs_rms."
 )
-# For `vec_normalize`, where the observations that will be given are normalised already.
-NO_STATISTICS = object()
+# Gymnasium has written "no bound" both as infinity and as float32's largest number.
+UNBOUNDED = 1e30
 
 # A batch as SB3 lays it out.
 Prepared = NDArray[Any] | dict[str, NDArray[Any]]
@@ -43,6 +45,7 @@ class Inputs:
     Attributes:
         statistics: What normalises its observations, if anything does.
         reward_scale: What one of the critic's units is worth in raw reward.
+        env_kwargs: What its env is known to have been made with.
     """
 
     def __init__(self, model: BaseAlgorithm, vec_normalize: object) -> None:
@@ -52,13 +55,14 @@ class Inputs:
             )
         self.space: Any = model.observation_space
         self.statistics: Statistics | None = None
+        self.env_kwargs: dict[str, object] = {}
         self.reward_scale, self._action_space = 1.0, model.action_space
         self._needs_wrapper = normalises_observations(model.env)
         normaliser = model.get_vec_normalize_env() if vec_normalize is None else vec_normalize
         self._lacks_statistics = normaliser is None and bool(was_normalised(model))
         if self._lacks_statistics:
             warnings.warn(STATISTICS_MISSING, UserWarning, stacklevel=1)
-        if normaliser is None or normaliser is NO_STATISTICS:
+        if normaliser is None or normaliser is False:
             return
         if not isinstance(normaliser, VecNormalize):
             raise ValueError(
@@ -71,18 +75,33 @@ class Inputs:
             self.statistics = Statistics(normaliser, self.space)
 
     def require_fit(self, env: EnvLike) -> None:
-        """Arrays are checked as they come, since a vector env's wrappers may reshape them."""
+        """A log may have been scaled by hand, and its bounds say little, so it is let off those."""
         observes, acts = self.space, self._action_space
         shown, takes = single_space(env), single_action_space(env)
-        if not (
-            same_shape(acts, takes) and (isinstance(observes, Box | Dict) or observes == shown)
-        ):
+        live = is_live(env)
+        if live and self._needs_wrapper and self.problems_in(env):
+            raise ValueError(WRAPPER_MISSING)
+        if live:
+            rescaled = self._lacks_statistics and bool(normalises_observations(env))
+            fits = same_space(acts, takes, True) and same_space(observes, shown, not rescaled)
+        else:
+            fits = same_space(acts, takes) and (
+                isinstance(observes, Box | Dict) or observes == shown
+            )
+        if not fits:
             raise ValueError(
                 f"The model observes {observes} and acts in {acts}, but the env has {shown} and "
                 f"{takes}. Use the env, and the wrappers, that it was trained with."
             )
-        if self._needs_wrapper and self.problems_in(env):
-            warnings.warn(WRAPPER_MISSING, UserWarning, stacklevel=1)
+        if live and self.problems_in(env):
+            raise Unnormalised(STATISTICS_MISSING)
+        if self.env_kwargs and isinstance(env, gym.Env) and (spec := env.unwrapped.spec):
+            made = spec.kwargs | {"max_episode_steps": time_limit(env)}
+            if others := {k: v for k, v in self.env_kwargs.items() if made.get(k) != v}:
+                message = (
+                    f"The model's env was made with {others}, and this one is not (--env-kwargs)."
+                )
+                warnings.warn(message, UserWarning, stacklevel=1)
 
     def problems_in(self, env: object) -> list[Problem]:
         """Why this env or log may show the model observations on another scale than its own."""
@@ -121,19 +140,38 @@ class Inputs:
         return np.asarray(batch)
 
 
+def is_live(env: object) -> bool:
+    """Whether it can be stepped. A log's env has only spaces."""
+    return getattr(type(env), "step", gym.Env.step) is not gym.Env.step
+
+
 def was_normalised(model: BaseAlgorithm) -> bool | None:
-    """Whether a model was trained under VecNormalize. None if its file does not show."""
-    space, seen, raw = model.observation_space, last_observations(model), raw_observations(model)
-    if isinstance(model, OnPolicyAlgorithm):
-        return None if seen is None and raw is None else raw is not None
-    # The others keep raw observations in any case, so only the last that they saw can tell.
-    if not (isinstance(space, Box) and isinstance(seen, np.ndarray)) or raw is None:
-        return None
+    """Whether VecNormalize scaled a model's observations. None if its file does not show."""
+    seen, raw = parts_of(last_observations(model)), parts_of(raw_observations(model))
     # VecNormalize gives float32, and pays no heed to the space's bounds.
-    if raw.shape != seen.shape:
-        return True
-    outside = [bool(((each < space.low) | (each > space.high)).any()) for each in (seen, raw)]
-    return seen.dtype != raw.dtype or outside == [True, False] or None
+    scalable = [key for key, part in seen.items() if part.dtype == np.float32]
+    if seen and not scalable:
+        return False
+    if not isinstance(model, OffPolicyAlgorithm):
+        return bool(raw) if seen or raw else None
+    # These keep raw observations in any case, so only the last that they saw can tell.
+    if not (seen and raw):
+        return None
+    spaces: Any = model.observation_space
+    for key in scalable:
+        space, pair = spaces if key is None else spaces[key], (seen[key], raw[key])
+        if raw[key].shape != seen[key].shape or raw[key].dtype != np.float32:
+            return True
+        if [((part < space.low) | (part > space.high)).any() for part in pair] == [True, False]:
+            return True
+    return None
+
+
+def parts_of(batch: Prepared | None) -> dict[str | None, NDArray[Any]]:
+    """Its arrays by key. An observation that is no dict has the key None."""
+    return (
+        {} if batch is None else dict(batch.items()) if isinstance(batch, dict) else {None: batch}
+    )
 
 
 def is_image(space: Space) -> bool:
@@ -145,10 +183,16 @@ def _channels_last(space: Any) -> tuple[int, ...]:
     return (*space.shape[1:], space.shape[0])
 
 
-def same_shape(seen: Space, given: Space) -> bool:
-    """Whether a model that observes `seen` can take members of `given`. Bounds may differ."""
-    if isinstance(seen, Dict) and isinstance(given, Dict):
-        return seen.keys() == given.keys() and all(same_shape(seen[k], given[k]) for k in seen)
-    if isinstance(seen, Box) and isinstance(given, Box):
-        return given.shape == seen.shape or (is_image(seen) and given.shape == _channels_last(seen))
-    return seen == given
+def same_space(own: Space, given: Space, bounds: bool = False) -> bool:
+    """Whether a model that was trained in `own` can take members of `given`."""
+    if isinstance(own, Dict) and isinstance(given, Dict):
+        return own.keys() == given.keys() and all(same_space(own[k], given[k], bounds) for k in own)
+    if not (isinstance(own, Box) and isinstance(given, Box)):
+        return own == given
+    if given.shape != own.shape:
+        return is_image(own) and given.shape == _channels_last(own)
+    # VecNormalize gives an image bounds of its own, about zero.
+    if not bounds or (is_image(given) and np.array_equal(own.low, -own.high)):
+        return True
+    ends = (np.array([each.low, each.high], float) for each in (own, given))
+    return np.allclose(*(np.clip(each, -UNBOUNDED, UNBOUNDED) for each in ends))

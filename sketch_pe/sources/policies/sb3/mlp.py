@@ -3,6 +3,7 @@
 All of a network's numbers lie in one array, since each argument adds to the cost of a call.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +14,19 @@ from sketch_pe.core.numerics.jit import inline, kernel
 
 Floats = NDArray[np.float32]
 
-LINEAR, TANH, RELU = range(3)
+LINEAR, TANH, RELU, CLIP, ELU, GELU, SILU = range(7)
+# gSDE's layer of log deviations. It is the last, and reads the squares of the means' own inputs.
+DEVIATION = 7
 NOT_FINITE = -1
 
 
 class Layer(NamedTuple):
-    """activation(x·weights + bias)."""
+    """activation(x·weights + bias). `constant` is RELU's leak, CLIP's limit or ELU's alpha."""
 
     weights: Floats
     bias: Floats
     activation: int = LINEAR
+    constant: float = 0.0
 
 
 class Packed(NamedTuple):
@@ -37,6 +41,7 @@ def pack(layers: list[Layer], mean: Any, deviation: Any, clip: float) -> Packed:
     size = len(layers[0].weights)
     scaling = np.array([np.resize(each, size) for each in (mean, deviation, clip)], np.float64)
     parts = [part.ravel() for layer in layers for part in (layer.bias, layer.weights)]
+    parts.append(np.array([layer.constant for layer in layers], np.float32))
     plan = np.array([(len(layer.bias), layer.activation) for layer in layers], np.int64)
     return Packed(scaling, np.concatenate(parts, dtype=np.float32), plan)
 
@@ -55,7 +60,7 @@ def _tanh(x: np.float32) -> np.float32:
 
 
 @inline
-def _layer(x: Floats, numbers: Floats, activation: int, out: Floats) -> None:
+def _affine(x: Floats, numbers: Floats, out: Floats) -> None:
     n, width = len(x), len(out)
     for j in range(width):
         out[j] = numbers[j]
@@ -70,12 +75,29 @@ def _layer(x: Floats, numbers: Floats, activation: int, out: Floats) -> None:
         w0, x0 = numbers[(i + 1) * width :], x[i]
         for j in range(width):
             out[j] += x0 * w0[j]
+
+
+@inline
+def _activate(units: Floats, activation: int, constant: np.float32) -> None:
     if activation == TANH:
-        for j in range(width):
-            out[j] = _tanh(out[j])
+        for j in range(len(units)):
+            units[j] = _tanh(units[j])
     elif activation == RELU:
-        for j in range(width):
-            out[j] = max(out[j], np.float32(0))
+        for j in range(len(units)):
+            units[j] = max(units[j], np.float32(0)) + constant * min(units[j], np.float32(0))
+    elif activation != LINEAR:
+        for j in range(len(units)):
+            x = units[j]
+            if activation == CLIP:
+                units[j] = min(max(x, -constant), constant)
+            elif activation == ELU:
+                units[j] = x if x > 0 else constant * math.expm1(x)
+            elif activation == GELU:
+                units[j] = x * (1 + math.erf(x / math.sqrt(2))) / 2
+            elif activation == SILU:
+                units[j] = x / (1 + math.exp(min(-x, 80)))
+            else:
+                units[j] = math.log(x) / 2
 
 
 @kernel
@@ -93,10 +115,18 @@ def forward(observation: Any, scaling: Matrix, numbers: Floats, plan: Indices) -
         scaled = (observation[i] - scaling[0, i]) / scaling[1, i]
         units[i] = min(max(scaled, -scaling[2, i]), scaling[2, i])
     at = used = 0
+    x, end = units[:n], n
     for index in range(len(plan)):
-        width, end = plan[index, 0], at + n
-        _layer(units[at:end], numbers[used:], plan[index, 1], units[end : end + width])
-        at, used, n = end, used + (n + 1) * width, width
+        width, activation = plan[index, 0], plan[index, 1]
+        if activation == DEVIATION:
+            for i in range(len(x)):
+                x[i] *= x[i]
+        else:
+            x, at = units[at:end], end
+        out = units[end : end + width]
+        _affine(x, numbers[used:], out)
+        _activate(out, activation, numbers[index - len(plan)])
+        used, end = used + (len(x) + 1) * width, end + width
     return units[at:]
 
 

@@ -104,7 +104,7 @@ class ThroughModel(Actor):
             blank = np.zeros((2, *self._model.policy.lstm_hidden_state_shape), np.float32)
             joined = np.concatenate([blank if each is None else each for each in before], axis=2)
             actions, state = self._step(observations, tuple(joined), [s is None for s in before])
-            after = np.split(np.array(state), len(slots), axis=2)
+            after = list(np.moveaxis(np.array(state)[:, :, :, None], 2, 0))
         else:
             pairs = zip(observations, before, strict=True)
             steps = [self._step([seen], state, [state is None]) for seen, state in pairs]
