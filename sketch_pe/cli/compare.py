@@ -29,6 +29,9 @@ def compare(
     early_stop: Annotated[
         bool, Option("--early-stop", help="With --episodic, stop those that are clearly beaten.")
     ] = False,
+    average: Annotated[
+        bool, Option("--average", help="On a log, compare the long-run reward of a step.")
+    ] = False,
     minimise: Annotated[
         bool, Option("--minimise", help="The rewards are costs, so the lowest value is the best.")
     ] = False,
@@ -56,7 +59,9 @@ def compare(
         int | None,
         Option(help="Rollouts from each start state [default: 8], or with --episodic, episodes."),
     ] = None,
-    horizon: Annotated[int | None, Option(help="Steps after which to cut a rollout.")] = None,
+    horizon: Annotated[
+        int | None, Option(help="Steps after which to cut a rollout, or on a log, to total.")
+    ] = None,
     observations: logs.Observations = None,
     actions: logs.Actions = None,
     rewards: logs.Rewards = None,
@@ -72,7 +77,7 @@ def compare(
     durations: logs.Durations = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     out: Annotated[
-        Path | None, Option(help="A folder for the results, the picture and the trained models.")
+        Path | None, Option(help="A folder for the report, the results and the trained models.")
     ] = None,
 ) -> None:
     """Value several policies from the same starts, and say which is the best.
@@ -86,7 +91,8 @@ def compare(
 
     options: dict[str, Any] = {"agent": agent, "features": features, "steps": steps, "seed": seed}
     options |= {"n_states": n_states, "n_rollouts": n_rollouts, "horizon": horizon}
-    options |= {"episodic": episodic, "early_stop": early_stop, "minimise": minimise}
+    options |= {"episodic": episodic, "early_stop": early_stop}
+    options |= {"average": average, "minimise": minimise}
     table: dict[str, list[str] | str | int | None] = {
         "observations": observations,
         "actions": actions,
@@ -157,6 +163,7 @@ def _write_files(out: Path, results: "Comparison", run: object) -> None:
         if episodes:
             write_csv(stage / "episodes.csv", columns, episodes)
         results.plot(stage / "comparison.png")
+        results.report(stage / "report.html")
         publish(stage, run)
 
 

@@ -1,6 +1,8 @@
 """What `compare` returns."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from sketch_pe.core.checks import unknown_name
@@ -8,6 +10,7 @@ from sketch_pe.core.report import Record, Report, Reported
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
 from sketch_pe.evaluation.comparison import table
+from sketch_pe.evaluation.comparison.background import Background
 from sketch_pe.evaluation.comparison.scores import PolicyValue
 from sketch_pe.evaluation.comparison.standings import Standings
 
@@ -20,6 +23,8 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
 
     Attributes:
         gamma: The discount.
+        horizon: As it was given.
+        average: Whether the values are long-run averages.
 
     Example:
         >>> cliff, policies = gym.make("CliffWalking-v1"), {"up": lambda _: 0, "off": lambda _: 1}
@@ -28,8 +33,11 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         ('up', -500.0)
     """
 
-    def __init__(self, standings: Standings) -> None:
-        self._standings, self.gamma = standings, standings.subject.gamma
+    def __init__(self, outcomes: Sequence[Standings], background: Background | None = None) -> None:
+        """It is about the first of `outcomes`."""
+        (self._standings, *self._others), self._background = outcomes, background
+        subject = self._standings.subject
+        self.gamma, self.horizon, self.average = subject.gamma, subject.horizon, subject.average
 
     def __getitem__(self, name: str) -> PolicyValue:
         return self._standings.policies[name]
@@ -93,6 +101,24 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         self._require_values(b, a)
         return self._standings.probability_of_improvement(b, a)
 
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one web page that needs no other file, for a reader who need not know RL.
+
+        Args:
+            path: The file, such as "report.html".
+
+        Returns:
+            Its path.
+
+        Example:
+            >>> cliff, policies = gym.make("CliffWalking-v1"), {"up": lambda _: 0}
+            >>> spe.compare(cliff, policies, episodic=True, horizon=5).report("cliff.html").name
+            'cliff.html'
+        """
+        from sketch_pe.evaluation.comparison.page import write_page
+
+        return write_page(path, [self._standings, *self._others], self._background, {})
+
     def _require_values(self, *names: str) -> None:
         rows = self._standings.rows
         for name in names:
@@ -119,8 +145,13 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         draw_comparison(panels, self._standings)
 
     def export(self) -> State:
-        return self._standings.export()
+        return self._standings.export() | {
+            "background": self._background and self._background._asdict()
+        }
 
     @classmethod
     def rebuild(cls, saved: Saved, features: FeaturesLike | None = None) -> Self:
-        return cls(Standings.rebuild(saved))
+        background = (
+            Background.rebuild(saved.part("background")) if saved.has("background") else None
+        )
+        return cls([Standings.rebuild(saved)], background)

@@ -14,7 +14,7 @@ from sketch_pe.envs import time_limit
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.comparison.discounted import score_discounted
 from sketch_pe.evaluation.comparison.episodes import score_episodes
-from sketch_pe.evaluation.comparison.logged import score_on_log
+from sketch_pe.evaluation.comparison.logged import LogScores
 from sketch_pe.evaluation.comparison.race import Budget
 from sketch_pe.evaluation.comparison.results import Comparison
 from sketch_pe.evaluation.comparison.runs import by_method
@@ -43,6 +43,7 @@ def compare(
     *,
     episodic: bool = False,
     early_stop: bool = False,
+    average: bool = False,
     minimise: bool = False,
     gamma: float | None = None,
     steps: int | None = None,
@@ -66,6 +67,7 @@ def compare(
             A list is several training runs of one method, whose spread is then in its intervals.
         episodic: Compare the returns of whole episodes, as the env ends them, time limit included.
         early_stop: With episodic=True, stop playing a policy once it is clearly beaten.
+        average: On a log of a process that never ends, compare the long-run reward of a step.
         minimise: The rewards are costs, so the lowest value is the best. No value changes.
         gamma: The discount. By default 1 with episodic=True, or a built-in env's own.
         steps: For each policy or run: 10,000 by default, or the whole of a log.
@@ -76,7 +78,8 @@ def compare(
         n_states: How many start states the rollouts have: 50 by default.
         n_rollouts: Rollouts from each: 8 by default. With episodic=True, give it to play that many
             episodes (times `n_states`) in place of a number of steps.
-        horizon: The steps after which to cut a rollout or an episode.
+        horizon: The steps after which to cut a rollout or an episode. On a log, compare the total
+            over so many steps, for which gamma is 1 unless it is given.
         seed: Covers all that it does in `evaluate` and `true_values`.
         progress: Show progress bars on stderr.
 
@@ -129,7 +132,7 @@ class ComparisonPlan:
     def _check(self) -> None:
         request = self.request
         if self._mode == "log":
-            for name in "early_stop", "n_states", "n_rollouts", "horizon":
+            for name in "early_stop", "n_states", "n_rollouts":
                 if self.options[name]:
                     raise ValueError(f"{name} is about rollouts, and a log has none. Leave it out.")
         elif self._mode == "episodic":
@@ -163,6 +166,7 @@ class ComparisonPlan:
             "horizon": request.horizon,
             "episodic": request.episodic,
             "early_stop": self.early_stop,
+            "average": request.average,
             "minimise": request.minimise,
         }
 
@@ -204,21 +208,24 @@ class ComparisonPlan:
         actors = {key: actor for runs in methods.values() for key, actor in runs.items()}
         runs = {name: list(each) for name, each in methods.items()}
         title = self._title() + ", lower is better" * request.minimise
-        subject = Subject(title, self.gamma, self._mode, request.minimise)
+        asked = request.minimise, request.horizon, request.average
+        subject = Subject(title, self.gamma, self._mode, *asked)
         if self._mode == "log":
-            baseline = _unused("logged", methods)
-            subject, runs[baseline] = subject._replace(baseline=baseline), [baseline]
-            scores = score_on_log(self._env, actors, baseline, request)
+            subject = subject._replace(baseline=_unused("logged", methods))
+            fit = LogScores(self._env, actors, runs, subject, request)
+            outcomes = fit.outcomes()
+            results = Comparison(outcomes, fit.background)
         else:
-            scores = self._scores_in_env(actors)
-        for key, actor in actors.items():
-            scores[key] = scores[key].spoiled_by(actor.problems_in(self._env))
-        standings = Standings.of(subject, by_method(scores, runs))
+            scores = {
+                key: score.spoiled_by(actors[key].problems_in(self._env))
+                for key, score in self._scores_in_env(actors).items()
+            }
+            results = Comparison(outcomes := [Standings.of(subject, by_method(scores, runs))])
         # The baseline's problem matters only if there is a gain to be trusted.
-        for name, result in (standings.rows if standings.best else standings.policies).items():
+        for name, result in (outcomes[0].rows if results.best else results).items():
             if result.problem:
                 warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)
-        return Comparison(standings)
+        return results
 
     def _scores_in_env(self, actors: Mapping[str, Actor]) -> dict[str, Score]:
         request, n_states, n_rollouts = self.request, self.n_states or 1, self.n_rollouts or 1
@@ -232,6 +239,11 @@ class ComparisonPlan:
 
     def _title(self) -> str:
         env, discount = cast(Env, self._env), f", gamma = {self.gamma:g}"
+        if self.request.average:
+            return "From a log: long-run average of a step"
+        if self._mode == "log" and (steps := self.request.horizon):
+            total = f"mean total over {steps:,} step{'s' * (steps > 1)}"
+            return f"From a log: {total}{discount if self.gamma < 1 else ''}"
         if self._mode == "log":
             measure = "episode return" if self.request.episodic else "value of the start states"
             return f"From a log: mean {measure}{discount}"

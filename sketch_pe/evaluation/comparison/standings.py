@@ -30,6 +30,8 @@ class Subject(NamedTuple):
     gamma: float
     mode: Mode
     minimise: bool = False
+    horizon: int | None = None
+    average: bool = False
     baseline: str | None = None
     outcome: str | None = None
     decides: bool = True
@@ -40,10 +42,13 @@ class Subject(NamedTuple):
         if (mode := saved.value("mode", str)) not in get_args(Mode):
             raise saved.error("mode", f"is {mode!r}, which this release does not know")
         first = saved.value("title", str), unit_interval("gamma", saved.value("gamma")), mode
-        kinds = {"minimise": bool, "baseline": str, "outcome": str, "decides": bool}
+        kinds = {"minimise": bool, "average": bool, "decides": bool}
         given = {key: saved.value(key, kind) for key, kind in kinds.items() if saved.has(key)}
-        n_groups = count("n_groups", saved.value("n_groups")) if saved.has("n_groups") else 1
-        return cls(*first, **given, n_groups=n_groups)
+        given |= {key: saved.value(key, str) for key in ("baseline", "outcome") if saved.has(key)}
+        given |= {
+            key: count(key, saved.value(key)) for key in ("horizon", "n_groups") if saved.has(key)
+        }
+        return cls(*first, **given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,12 +100,12 @@ class Standings:
             return None
         return self.ranking.difference(name, baseline)
 
-    def effect(self, name: str) -> int:
-        """1 if the policy is surely better than the baseline, −1 if surely worse, or else 0."""
-        gain, baseline = self.gain(name), self.subject.baseline
-        if not (gain and baseline and self.ranking.differ(name, baseline)):
+    def effect(self, name: str, other: str | None = None) -> int:
+        """1 if surely better than the other, or else the baseline; −1 if surely worse; or 0."""
+        other, ranking = self.subject.baseline if other is None else other, self.ranking
+        if not (other in ranking.names and name in ranking.names and ranking.differ(name, other)):
             return 0
-        return 1 if (gain[0] > 0) != self.subject.minimise else -1
+        return 1 if (ranking.difference(name, other)[0] > 0) != self.subject.minimise else -1
 
     def probability_of_improvement(self, b: str, a: str) -> float:
         is_rolled, sign = self.subject.mode == "discounted", -1 if self.subject.minimise else 1

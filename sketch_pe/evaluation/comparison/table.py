@@ -10,6 +10,7 @@ from sketch_pe.evaluation.comparison import verdicts
 from sketch_pe.evaluation.comparison.runs import ROBUST_RUNS
 from sketch_pe.evaluation.comparison.scores import Bounded, PolicyValue
 from sketch_pe.evaluation.comparison.standings import Mode, Standings
+from sketch_pe.evaluation.comparison.verdicts import bounded
 
 # The heading of each method that values a policy.
 METHODS = {"discounted": ["Learned", "Monte Carlo"], "episodic": ["Return"], "log": ["Value"]}
@@ -79,10 +80,6 @@ def metric_keys(standings: Standings) -> list[str]:
     """SB3's own key for success comes first."""
     keys = dict.fromkeys(key for each in standings.rows.values() for key in each.metrics)
     return sorted(keys, key=lambda key: key != "is_success")
-
-
-def bounded(found: Bounded | None) -> str:
-    return "{} ({})".format(*value_cells(found[0], found[1:])) if found else ""
 
 
 def _count(number: int | None) -> str:

@@ -1,8 +1,10 @@
 """What a comparison found, in sentences."""
 
+import math
 from collections.abc import Iterator
 
 from sketch_pe.core.report import value_cells
+from sketch_pe.evaluation.comparison.scores import Bounded
 from sketch_pe.evaluation.comparison.standings import Standings
 
 
@@ -37,10 +39,8 @@ def decision(standings: Standings) -> str | None:
     top, better, worse = _words(standings)
     surely = [name for name in standings.ranked if standings.effect(name) > 0]
     name, allowance = next(iter(surely), best), _allowance(standings)
-    gain = standings.gain(name)
-    assert gain is not None
-    value, interval = value_cells(gain[0], gain[1:])
-    change = f"changes {named(standings.subject.outcome or 'the value')} by {value} ({interval})"
+    outcome = named(standings.subject.outcome or "the value")
+    change = f"changes {outcome} by {bounded(standings.gain(name))}"
     if surely:
         return f"{named(name)} is surely {better} than what was done: it {change}."
     which = named(name) if len(standings.ranked) == 1 else f"the {top}, {named(name)},"
@@ -70,6 +70,16 @@ def _allowance(standings: Standings) -> str:
     counts = {"policies": len(standings.valued), "groups": standings.subject.n_groups}
     many = " and ".join(f"{n} {what}" for what, n in counts.items() if n > 1)
     return f" (at 95%, allowing for {many})" if many else ""
+
+
+def bounded(found: Bounded | None) -> str:
+    """A value and its interval, to two digits of the interval's width."""
+    if found is None:
+        return ""
+    if not 1e-6 < (width := found[2] - found[1]) < 1e9:
+        return "{} ({})".format(*value_cells(found[0], found[1:]))
+    decimals = max(1 - math.floor(math.log10(width)), 0)
+    return "{} ({} to {})".format(*(f"{each:z,.{decimals}f}" for each in found))
 
 
 def named(name: str) -> str:

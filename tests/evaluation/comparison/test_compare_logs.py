@@ -114,6 +114,27 @@ def test_a_learner_of_the_users_own_still_scores_one_policy():
     assert results.difference("yes", "logged")[0] == pytest.approx(0.75, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    ("question", "gain", "title"),
+    [
+        ({"horizon": 3}, 1.5, "mean total over 3 steps\n"),
+        ({"horizon": 2, "gamma": 0.5}, 0.75, "mean total over 2 steps, gamma = 0.5\n"),
+        ({"average": True, "minimise": True}, 0.5, "average of a step, lower is better\n"),
+    ],
+)
+def test_horizons_and_averages_are_compared_and_saved(question, gain, title, tmp_path):
+    states, actions, rewards, _ = steps()
+    cut = np.arange(len(states)) % 20 == 19
+    endless = spe.Log(observations=states, actions=actions, rewards=rewards, truncations=cut)
+    results = spe.compare(endless, {"yes": always(1)}, seed=0, **question)
+    _, low, high = results.difference("yes", "logged")
+    assert low < gain < high
+    spe.save(tmp_path / "results.npz", results)
+    loaded = spe.load(tmp_path / "results.npz")
+    assert title in str(loaded)
+    assert (loaded.horizon, loaded.average) == (question.get("horizon"), "average" in question)
+
+
 def test_options_for_rollouts_are_refused():
     with pytest.raises(ValueError, match="n_rollouts is about rollouts"):
         spe.compare(log(), {"no": always(0)}, gamma=0.5, n_rollouts=5)
@@ -155,6 +176,15 @@ def test_the_command_takes_an_action_of_several_columns(run, tmp_path, draw):
     (tmp_path / "logged_policies.py").write_text("both = lambda seen: (1, 2)")
     _, out, _ = run(f"arm.csv {COLUMNS.replace('=a', '=u,w')} --policy=logged_policies:both --json")
     assert json.loads(out)["results"][0]["value"] == pytest.approx(1 - 3 * 2, abs=0.05)
+
+
+def test_the_command_takes_a_horizon_and_costs_and_writes_a_report(run, tmp_path):
+    policies = "--policy=logged_policies:no --policy=logged_policies:yes"
+    _, out, _ = run(f"log.csv {COLUMNS} {policies} --horizon=1 --minimise --json --out=out")
+    assert json.loads(out)["best"] == "logged_policies:no"
+    assert json.loads(out)["results"][0]["gain"] == pytest.approx(-0.5, abs=0.1)
+    assert "logged_policies:no is surely better" in (tmp_path / "out/report.html").read_text()
+    assert "never ends" in run(f"log.csv {COLUMNS} {policies} --gamma=1 --average")[2]
 
 
 def test_the_command_scores_a_model_under_its_statistics(run):
