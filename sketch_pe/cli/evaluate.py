@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from sketch_pe.cli import loading
 from sketch_pe.cli.loading import (
     Deterministic,
+    EnvKwargs,
     EnvName,
     Models,
     Policies,
@@ -50,6 +52,7 @@ def evaluate(
         int | None,
         Option(help="Rollouts for each true value. [default: 200, or the oracle chooses]"),
     ] = None,
+    env_kwargs: EnvKwargs = None,
     model: Models = None,
     vec_normalize: Statistics = None,
     policy: Policies = None,
@@ -68,10 +71,10 @@ def evaluate(
     from sketch_pe.experiments.trial import Trial
     from sketch_pe.sources.policies.uniform import RandomPolicy
 
-    with open_env(env_id) as env:
+    with open_env(env_id, kwargs := loading.env_kwargs(env_kwargs)) as env:
         given = named_policies(env, model, vec_normalize, policy, deterministic)
-        if len(given) > 1:
-            raise ValueError(f"Give one policy, not {len(given)}, or use `sketch-pe compare`.")
+        if (n := sum(len(each) if isinstance(each, list) else 1 for each in given.values())) > 1:
+            raise ValueError(f"Give one policy, not {n}, or use `sketch-pe compare`.")
         usual = {"behaviour": None} if builtin(env) else {"random": RandomPolicy(env.action_space)}
         ((name, actor),) = (given or usual).items()
         trial = Trial(
@@ -89,7 +92,7 @@ def evaluate(
         else:
             _print_summary(f"{env_id}, {name} policy", trial)
         if out is not None:
-            _write_files(out, env_id, trial, summary | {"k": k})
+            _write_files(out, env_id, trial, summary | {"k": k, "env_kwargs": kwargs})
     for learner, _, estimate, problem in trial.runs:
         if problem:
             complain("Warning" if estimate else "Error", f"{learner}: {problem}")

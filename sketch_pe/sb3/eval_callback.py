@@ -19,8 +19,8 @@ from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.env_kinds import layers, normaliser_of
 from sketch_pe.sources.normalisers import moving_normalisers, normalisers_held
 from sketch_pe.sources.policies.base import Actor, Batch
-from sketch_pe.sources.policies.sb3.acting import policy
-from sketch_pe.sources.policies.sb3.inputs import same_space
+from sketch_pe.sources.policies.sb3.acting import ModelPolicy, policy_of
+from sketch_pe.sources.policies.sb3.inputs import Inputs, same_space
 
 # The policy does these wrappers' work itself, so episodes can be played beneath them.
 PASSED_OVER = (vec_env.VecNormalize, vec_env.VecTransposeImage, vec_env.VecMonitor)
@@ -54,7 +54,13 @@ class EvalCallback(callbacks.EvalCallback):
         True
     """
 
-    _seed: int | None = None
+    # Drawn once, so that it lasts through several calls of `learn`.
+    _seed = 0
+
+    def _init_callback(self) -> None:
+        super()._init_callback()
+        self._seed = self._seed or derive_seed(self.model.seed, "evaluation") % 2**31
+        self._plays_beneath, self._copy_is_true = self._can_play_beneath(), False
 
     def _on_step(self) -> bool:
         if self.eval_freq <= 0 or self.n_calls % self.eval_freq:
@@ -73,15 +79,19 @@ class EvalCallback(callbacks.EvalCallback):
         return goes_on and self._on_event()
 
     def _evaluate(self) -> Outcomes:
-        if self._seed is None:
-            self._seed = derive_seed(self.model.seed, "evaluation") % 2**31
         trained_under, normaliser = self.model.get_vec_normalize_env(), normaliser_of(self.eval_env)
         if trained_under and normaliser:
             vec_env.sync_envs_normalization(self.training_env, self.eval_env)
-        statistics: Any = normaliser or trained_under or False
-        actor = policy(self.model, deterministic=self.deterministic, vec_normalize=statistics)
+        inputs = Inputs(self.model, normaliser or trained_under or False)
+        actor: Actor
+        # Only the weights change, so one trial of the fast copy against the model is enough.
+        if self._copy_is_true:
+            actor = ModelPolicy(self.model, self.deterministic, inputs, None)
+        else:
+            actor = policy_of(self.model, self.deterministic, inputs, None)
+            self._copy_is_true = isinstance(actor, ModelPolicy)
         self._is_success_buffer = []
-        if self._can_play_beneath():
+        if self._plays_beneath:
             return self._play_beneath(actor, self._seed)
         shown = (actor.as_trained() or actor) if normaliser else actor
         return self._play_as_sb3(shown, self._seed)
@@ -94,8 +104,8 @@ class EvalCallback(callbacks.EvalCallback):
             and not any(vars(each).get("results_writer") for each in wrappers)
             # Those of an evaluation env start with no statistics, and must gather them.
             and not (self.render or moving_normalisers(core))
-            and same_space(self.model.observation_space, core.observation_space, bounds=True)
-            and same_space(self.model.action_space, core.action_space, bounds=True)
+            and same_space(self.model.observation_space, core.observation_space, exactly=True)
+            and same_space(self.model.action_space, core.action_space, exactly=True)
         )
 
     def _play_beneath(self, actor: Actor, seed: int) -> Outcomes:
@@ -147,8 +157,7 @@ class EvalCallback(callbacks.EvalCallback):
         if self._is_success_buffer:
             self.evaluations_successes.append(self._is_success_buffer)
             columns["successes"] = self.evaluations_successes
-        with atomic_write(f"{self.log_path}.npz") as file:
-            np.savez(file, **columns)
+        np.savez(self.log_path, **columns)
 
     def _log(self, returns: list[float], lengths: list[int]) -> None:
         mean, length, record = self.last_mean_reward, np.mean(lengths), self.logger.record

@@ -59,7 +59,8 @@ def load(
     model, run = _read_model(file), ZooRun.of(file.parent)
     statistics: Any = vec_normalize
     if vec_normalize is None:
-        found = find_statistics(model, file, run.normalises if run else was_normalised(model))
+        needed = run.normalises if run else None
+        found = find_statistics(model, file, was_normalised(model) if needed is None else needed)
         statistics = read_statistics(found, trusted=False) if found else False
         if found and verbose:
             print(f"{file}: using {found}", file=sys.stderr)

@@ -50,15 +50,19 @@ class ZooRun:
         """The run whose models lie in `folder`. One from the Hub has its settings there too."""
         inner = [each for each in folder.glob("*/") if not any(each.glob("*.zip"))]
         for each in folder, *sorted(inner):
-            if (file := each / "config.yml").is_file() and "n_timesteps" in (config := _read(file)):
-                arguments = each / "args.yml"
-                return cls(each, config, _read(arguments) if arguments.is_file() else {})
+            config, arguments = each / "config.yml", each / "args.yml"
+            # The Zoo puts those of the run ENV_1 in ENV_1/ENV.
+            if config.is_file() and (
+                arguments.is_file() or folder.name.startswith(f"{each.name}_")
+            ):
+                return cls(each, _read(config), _read(arguments) if arguments.is_file() else {})
         return None
 
     @property
-    def normalises(self) -> bool:
+    def normalises(self) -> bool | None:
         """The setting is a flag, or VecNormalize's arguments as a dict or as Python's text."""
-        setting = self.config.get("normalize")
+        if (setting := self.config.get("normalize")) is None:
+            return None
         return bool(setting) and not re.search(r"norm_obs\W+(False|0)", str(setting))
 
     @property
@@ -108,12 +112,7 @@ class ZooRun:
 
 
 def _read(path: Path) -> Settings:
-    """Empty for a file of some other program's."""
-    text = path.read_bytes()
     try:
-        found = yaml.load(text, SettingsLoader)
+        return dict(yaml.load(path.read_bytes(), SettingsLoader) or {})
     except (yaml.YAMLError, TypeError, ValueError) as error:
-        if b"collections.OrderedDict" in text:
-            raise ValueError(f"{path} is damaged: {error}.") from error
-        return {}
-    return found if isinstance(found, dict) else {}
+        raise ValueError(f"{path} cannot be read as an RL Zoo run's settings: {error}.") from error

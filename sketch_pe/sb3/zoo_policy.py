@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import StackedObservations, VecFrameStack
 
 from sketch_pe.core.types import Action, EnvLike, Observation
 from sketch_pe.envs.base import Env
-from sketch_pe.sources.env_kinds import layers, representative_env
+from sketch_pe.sources.env_kinds import in_workers, layers, representative_env
 from sketch_pe.sources.policies.base import Actor, Batch, Envs
 from sketch_pe.sources.policies.sb3.inputs import is_live
 
@@ -93,6 +93,8 @@ class ZooPolicy(Actor):
         self.has_memory = policy.has_memory or remembers
 
     def _missing(self, env: object) -> list[Wrapping]:
+        if in_workers(layers(env)[-1]):
+            return []  # They are out of sight, so only the spaces can tell.
         present = {type(each) for each in [*layers(env), *layers(representative_env(env))]}
         present |= {FrameStack} if VecFrameStack in present else set()
         # Most envs have a time limit of their own.

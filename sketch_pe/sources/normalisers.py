@@ -28,6 +28,8 @@ OF_REWARDS = (wrappers.NormalizeReward, vector.NormalizeReward)
 REWARD_WRAPPERS = (gym.RewardWrapper, gym.vector.VectorRewardWrapper)
 # What Gymnasium adds to a variance, unless told otherwise.
 EPSILON = 1e-8
+# Fewer observations than this come from a reset or two, and not from training.
+LEAST_COUNT = 5
 
 # Makes a change, and returns what undoes it.
 Change = Callable[[], Callable[[], object]]
@@ -79,6 +81,12 @@ def normalises_observations(env: object) -> bool | None:
     """Whether Gymnasium's NormalizeObservation is in `env`. None if it could be, out of sight."""
     found = any(isinstance(layer, OF_OBSERVATIONS) for layer in _all_layers(env))
     return found or (None if in_workers(layers(env)[-1]) else False)
+
+
+def has_blank_normaliser(env: object) -> bool:
+    """Whether a NormalizeObservation in `env` has seen too little to have statistics."""
+    found = (layer.obs_rms for layer in _all_layers(env) if isinstance(layer, OF_OBSERVATIONS))
+    return any(not isinstance(each, Still) and each.count < LEAST_COUNT for each in found)
 
 
 def reward_scale(env: object) -> float:

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import sketch_pe as spe
 from sketch_pe import sb3
-from tests.support.models import model
+from tests.support.models import PAIR, Noise, model
 
 WAYS = {
     "episodes": {"episodic": True, "steps": 600},
@@ -105,6 +105,19 @@ def test_a_model_without_its_envs_wrapper_is_refused():
     with pytest.raises(ValueError, match="NormalizeObservation"):
         compared(gym.make("CartPole-v1"), policies)
     assert compared(wrapped, policies)["model"].problem is None
+
+
+def test_a_saved_model_is_refused_under_a_new_normaliser_or_none(tmp_path):
+    def env():
+        return Noise(gym.spaces.Box(-np.inf, np.inf, (2,), np.float64), PAIR)
+
+    trained_in = NormalizeObservation(env())
+    A2C("MlpPolicy", trained_in).learn(20).save(tmp_path / "a2c")
+    policy, options = sb3.load(tmp_path), {"episodic": True, "n_rollouts": 2}
+    for other, remedy in (NormalizeObservation(env()), "obs_rms"), (env(), "wrappers"):
+        with pytest.raises(ValueError, match=remedy):
+            spe.compare(other, {"it": policy}, **options)
+    assert spe.compare(trained_in, {"it": policy}, **options)["it"].problem is None
 
 
 @pytest.mark.parametrize("wrapper", [RescaleAction, RescaleObservation])

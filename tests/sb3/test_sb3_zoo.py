@@ -115,6 +115,21 @@ def test_wrappers_are_not_added_twice_and_state_values_need_them_given(tmp_path)
         spe.evaluate(pendulum(), policy, **options)
 
 
+@pytest.mark.filterwarnings("ignore:.*has memory")
+def test_evaluate_takes_the_raw_env_or_the_stacked_vec_env(tmp_path):
+    expected = zoo_run(tmp_path, *RUNS["normalised, then stacked"])
+    policy = sb3.load(tmp_path, deterministic=True)
+    for env in pendulum(), VecFrameStack(make_vec_env(pendulum, 2), 3):
+        found = spe.evaluate(env, policy, episodic=True, steps=50).start_value
+        assert found == pytest.approx(expected, rel=1e-4)
+
+
+def test_some_other_programs_settings_are_not_the_zoos(tmp_path):
+    expected = zoo_run(tmp_path, {})
+    (tmp_path / "config.yml").write_text("n_timesteps: 16\nframe_stack: 4")
+    assert score(pendulum(), tmp_path) == pytest.approx(expected, rel=1e-4)
+
+
 def test_an_env_made_with_other_arguments_is_warned_of(tmp_path):
     zoo_run(tmp_path, {}, arguments={"env_kwargs": {"g": 3.0}})
     score(gym.make("Pendulum-v1", g=3.0), tmp_path)

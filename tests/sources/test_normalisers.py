@@ -187,7 +187,7 @@ def test_a_model_acts_as_in_its_env_whether_or_not_its_policy_has_statistics(out
 def test_a_model_that_was_trained_under_gymnasiums_normaliser_misses_it():
     model = PPO("MlpPolicy", NormalizeObservation(Walk()))
     run(NormalizeObservation(Walk()), model)
-    with pytest.raises(ValueError, match="NormalizeObservation, and this env has none"):
+    with pytest.raises(ValueError, match="and this env has none"):
         run(Walk(), model)
 
 

@@ -15,11 +15,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.core.private_names import last_observations, raw_observations
 from sketch_pe.core.problems import Problem
-from sketch_pe.core.spaces import Space, as_batch
+from sketch_pe.core.spaces import NO_BOUND, Space, as_batch
 from sketch_pe.core.types import EnvLike
 from sketch_pe.envs import time_limit
 from sketch_pe.sources.env_kinds import normaliser_of, single_action_space, single_space
-from sketch_pe.sources.normalisers import normalises_observations
+from sketch_pe.sources.normalisers import has_blank_normaliser, normalises_observations
 from sketch_pe.sources.policies.base import Batch
 from sketch_pe.sources.policies.normalised import Statistics, Unnormalised
 
@@ -29,11 +29,9 @@ STATISTICS_MISSING = (
     "none, as with norm_obs=False, pass vec_normalize=False (--vec-normalize none)."
 )
 WRAPPER_MISSING = (
-    "This model's own env has Gymnasium's NormalizeObservation, and this env has none. Wrap the "
-    "env in it, and give that the trained one's obs_rms."
+    "This model needs the statistics of the NormalizeObservation that it was trained under, and "
+    "this env has none. Wrap the env in one, and give that the trained one's obs_rms."
 )
-# Gymnasium has written "no bound" both as infinity and as float32's largest number.
-UNBOUNDED = 1e30
 
 # A batch as SB3 lays it out.
 Prepared = NDArray[Any] | dict[str, NDArray[Any]]
@@ -58,6 +56,7 @@ class Inputs:
         self.env_kwargs: dict[str, object] = {}
         self.reward_scale, self._action_space = 1.0, model.action_space
         self._needs_wrapper = normalises_observations(model.env)
+        self._is_trained = model.num_timesteps > 0
         normaliser = model.get_vec_normalize_env() if vec_normalize is None else vec_normalize
         self._lacks_statistics = normaliser is None and bool(was_normalised(model))
         if self._lacks_statistics:
@@ -78,29 +77,27 @@ class Inputs:
         """A log may have been scaled by hand, and its bounds say little, so it is let off those."""
         observes, acts = self.space, self._action_space
         shown, takes = single_space(env), single_action_space(env)
-        live = is_live(env)
-        if live and self._needs_wrapper and self.problems_in(env):
+        if not is_live(env):
+            fits = isinstance(observes, Box | Dict) or observes == shown
+        elif (self._needs_wrapper and self.problems_in(env)) or (
+            self._is_trained and has_blank_normaliser(env)
+        ):
             raise ValueError(WRAPPER_MISSING)
-        if live:
-            rescaled = self._lacks_statistics and bool(normalises_observations(env))
-            fits = same_space(acts, takes, True) and same_space(observes, shown, not rescaled)
         else:
-            fits = same_space(acts, takes) and (
-                isinstance(observes, Box | Dict) or observes == shown
-            )
-        if not fits:
+            rescaled = self._lacks_statistics and normalises_observations(env)
+            fits = same_space(observes, shown, exactly=not rescaled)
+        if not (fits and same_space(acts, takes, exactly=is_live(env))):
             raise ValueError(
                 f"The model observes {observes} and acts in {acts}, but the env has {shown} and "
-                f"{takes}. Use the env, and the wrappers, that it was trained with."
+                f"{takes}. Use the env, and the wrappers, that it was trained with. For a "
+                "VecFrameStack, give `evaluate` the whole VecEnv."
             )
-        if live and self.problems_in(env):
+        if is_live(env) and self.problems_in(env):
             raise Unnormalised(STATISTICS_MISSING)
         if self.env_kwargs and isinstance(env, gym.Env) and (spec := env.unwrapped.spec):
             made = spec.kwargs | {"max_episode_steps": time_limit(env)}
             if others := {k: v for k, v in self.env_kwargs.items() if made.get(k) != v}:
-                message = (
-                    f"The model's env was made with {others}, and this one is not (--env-kwargs)."
-                )
+                message = f"The model's env was made with {others}, unlike this one (--env-kwargs)."
                 warnings.warn(message, UserWarning, stacklevel=1)
 
     def problems_in(self, env: object) -> list[Problem]:
@@ -183,16 +180,22 @@ def _channels_last(space: Any) -> tuple[int, ...]:
     return (*space.shape[1:], space.shape[0])
 
 
-def same_space(own: Space, given: Space, bounds: bool = False) -> bool:
-    """Whether a model that was trained in `own` can take members of `given`."""
+def same_space(own: Space, given: Space, exactly: bool) -> bool:
+    """Whether a model that was trained in `own` can take members of `given`.
+
+    `exactly` asks for the same bounds and type too, since others point to another scale.
+    """
     if isinstance(own, Dict) and isinstance(given, Dict):
-        return own.keys() == given.keys() and all(same_space(own[k], given[k], bounds) for k in own)
+        return own.keys() == given.keys() and all(
+            same_space(own[k], given[k], exactly) for k in own
+        )
     if not (isinstance(own, Box) and isinstance(given, Box)):
         return own == given
     if given.shape != own.shape:
         return is_image(own) and given.shape == _channels_last(own)
     # VecNormalize gives an image bounds of its own, about zero.
-    if not bounds or (is_image(given) and np.array_equal(own.low, -own.high)):
+    if not exactly or (is_image(given) and np.array_equal(own.low, -own.high)):
         return True
-    ends = (np.array([each.low, each.high], float) for each in (own, given))
-    return np.allclose(*(np.clip(each, -UNBOUNDED, UNBOUNDED) for each in ends))
+    # Gymnasium has written "no bound" both as infinity and as float32's largest number.
+    ends = [np.clip(np.array([e.low, e.high], float), -NO_BOUND, NO_BOUND) for e in (own, given)]
+    return own.dtype == given.dtype and np.allclose(ends[0], ends[1])
