@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 def compare(
     env_id: Annotated[str, typer.Argument(help=f"{loading.ENV_HELP} Or a log's file or folder.")],
+    env_kwargs: loading.EnvKwargs = None,
     episodic: Annotated[
         bool, Option("--episodic", help="Compare undiscounted returns, under the time limit.")
     ] = False,
@@ -108,14 +109,23 @@ def compare(
         "weights": weights,
         "durations": durations,
     }
-    log, make_env = logs.open_log(env_id, table), partial(loading.open_env, env_id)
+    log, kwargs = logs.open_log(env_id, table), loading.env_kwargs(env_kwargs)
+    make_env, failed = partial(loading.open_env, env_id, kwargs), list[tuple[str, str]]()
+    if log is not None and kwargs:
+        raise ValueError("--env-kwargs is for an env, and this is a log. Leave it out.")
     if log is not None and (train or not (model or policy)):
         raise ValueError("On a log, name the policies to score with --model or --policy.")
     with make_env() if log is None else logs.spaces_of(log) as env:
         source = env if log is None else log
         plan = ComparisonPlan(source, gamma=gamma, progress=True, make_env=make_env, **options)
         named = loading.named_policies(
-            env, model, vec_normalize, policy, deterministic, columns=bool(observations)
+            env,
+            model,
+            vec_normalize,
+            policy,
+            deterministic,
+            columns=bool(observations),
+            failed=failed,
         )
         policies = _baseline(env, alone=not (named or train)) if log is None else {}
         for name, each in named.items():
@@ -124,12 +134,12 @@ def compare(
         if out is not None:
             out.mkdir(parents=True, exist_ok=True)
         if train:
-            training = env_id, plan.gamma, seed, count("--train-steps", train_steps)
+            training = env_id, kwargs, plan.gamma, seed, count("--train-steps", train_steps)
             for name, each in _trained(train, training, deterministic, out):
                 loading.add_policy(policies, name, each)
-        results = plan.run(policies)
-    about = {"env": env_id, "gamma": results.gamma, **plan.options, "best": results.best}
-    summary = about | {"results": results.records()}
+        results = plan.run(policies, failed)
+    about = {"env": env_id, "env_kwargs": kwargs, "gamma": results.gamma, **plan.options}
+    summary = about | {"best": results.best, "results": results.records()}
     if as_json:
         print_json(summary)
     else:
@@ -168,12 +178,15 @@ def _write_files(out: Path, results: "Comparison", run: object) -> None:
 
 
 def _trained(
-    names: list[str], run: tuple[str, float, int, int], deterministic: bool, out: Path | None
+    names: list[str],
+    run: tuple[str, dict[str, object], float, int, int],
+    deterministic: bool,
+    out: Path | None,
 ) -> Iterator[tuple[str, "Actor"]]:
     from sketch_pe.sb3 import policy, training
 
-    env_id, gamma, seed, steps = run
-    task = partial(loading.open_env, env_id), gamma, seed
+    env_id, kwargs, gamma, seed, steps = run
+    task = partial(loading.open_env, env_id, kwargs), gamma, seed
     names = list(dict.fromkeys(map(training.algorithm_name, names)))
     # Each is built once now, so that an algorithm that does not suit the env fails at once.
     for name in names:

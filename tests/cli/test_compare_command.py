@@ -10,6 +10,7 @@ import gymnasium as gym
 import joblib
 import pytest
 from matplotlib.image import imread
+from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -75,6 +76,21 @@ def test_the_command_trains_saves_and_loads_again(run, tmp_path):
     (tmp_path / "out/a2c-vec-normalize.pkl").unlink()
     _, _, err = run(*common, "--model=out/a2c.zip")
     assert "--vec-normalize" in err
+
+
+def test_named_patterns_are_training_runs_and_each_episode_gets_a_row(plain, tmp_path):
+    for seed in range(2):
+        PPO("MlpPolicy", gym.make("CartPole-v1"), seed=seed).save(f"ppo_{seed}.zip")
+    (tmp_path / "broken.zip").write_text("no model")
+    options = ["--episodic", "--n-rollouts=3", """--env-kwargs={"max_episode_steps": 5}"""]
+    models = ["--model=ppo=ppo_*.zip", "--model=broken.zip"]
+    code, out, _ = plain("CartPole-v1", *options, *models, "--json", "--out=out")
+    _, ppo, broken = json.loads(out)["results"]
+    assert (ppo["policy"], ppo["runs"], ppo["value"]) == ("ppo", 2, 5)
+    assert (code, broken["value"], "broken.zip" in broken["problem"]) == (1, None, True)
+    rows = list(csv.reader((tmp_path / "out/episodes.csv").read_text().splitlines()))
+    assert (rows[0], len(rows)) == (["policy", "run", "episode", "return", "length"], 10)
+    assert rows[-1] == ["ppo", "1", "2", "5.0", "5"]
 
 
 def test_the_command_agrees_with_the_library(run):

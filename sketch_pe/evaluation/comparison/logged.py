@@ -1,7 +1,9 @@
 """Comparing on a log, where every policy is scored on the same steps, and so is the logger."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.comparison.background import Background
 from sketch_pe.evaluation.comparison.runs import by_method
 from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
@@ -15,8 +17,19 @@ from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.source import Source
 
 
+class OutcomeSource(Source):
+    """A log in which one of the further outcomes is the reward."""
+
+    column: int
+
+    def read(self, *, actions: bool = True, unlinked: bool = False) -> Iterator[Experience]:
+        for steps in super().read(actions=actions, unlinked=unlinked):
+            assert steps.outcomes is not None
+            yield replace(steps, reward=steps.outcomes[:, self.column], outcomes=None)
+
+
 class LogScores:
-    """One fit to a log, from which come the standings on each outcome and in any group."""
+    """The standings on each of a log's outcomes, and what a report says of the log."""
 
     def __init__(
         self,
@@ -26,23 +39,31 @@ class LogScores:
         subject: Subject,
         request: Request,
     ) -> None:
-        self._source = source = Source(log, steps=request.steps, seed=request.seed)
+        source = Source(log, steps=request.steps, seed=request.seed)
         assert source.log is not None and subject.baseline is not None  # noqa: PT018
-        logger = {subject.baseline: as_logged(source.log)}
-        if isinstance(request.agent, str):
-            self._estimates = score_policies(source, {**actors, **logger}, request)
-        else:
-            # The user's own learner can hold only one policy's values.
-            self._estimates = score_policies(source, actors, request)
-            self._estimates |= score_policies(source, logger, request.changed(log, agent=None))
         self._runs, self._subject = {**runs, subject.baseline: [subject.baseline]}, subject
         self._names = source.log.outcomes if isinstance(source.log, HeldSteps) else []
+        everyone = {**actors, subject.baseline: as_logged(source.log)}
+        # The user's own learner can hold only one policy's values.
+        shared = request if isinstance(request.agent, str) else request.changed(log, agent=None)
+        fits = [score_policies(source, everyone, shared)]
+        if shared is not request:
+            fits[0] |= score_policies(source, actors, request)
+        for column in range(len(self._names) - 1):
+            other = OutcomeSource(log, steps=request.steps, seed=request.seed)
+            other.column = column
+            fits.append(score_policies(other, everyone, shared))
+        self.outcomes = [
+            self._standings(at, {name: self._score(name, each) for name, each in fit.items()})
+            for at, fit in enumerate(fits)
+        ]
         self.background = Background.of(source, actors)
 
-    def outcomes(self) -> list[Standings]:
-        scores = {name: self._score(name, each) for name, each in self._estimates.items()}
-        subject = self._subject._replace(outcome=next(iter(self._names), None))
-        return [Standings.of(subject, by_method(scores, self._runs))]
+    def _standings(self, outcome: int, scores: Mapping[str, Score]) -> Standings:
+        name = self._names[outcome] if self._names else None
+        title = self._subject.title + f", for {name}" * (len(self._names) > 1)
+        subject = self._subject._replace(title=title, outcome=name, decides=not outcome)
+        return Standings.of(subject, by_method(scores, self._runs))
 
     def _score(self, name: str, estimate: LogEstimate) -> Score:
         """A policy that the log cannot answer for is told apart from none."""

@@ -11,7 +11,7 @@ from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
 from sketch_pe.evaluation.comparison import table
 from sketch_pe.evaluation.comparison.background import Background
-from sketch_pe.evaluation.comparison.scores import PolicyValue
+from sketch_pe.evaluation.comparison.scores import PolicyValue, numbered, parts_of
 from sketch_pe.evaluation.comparison.standings import Standings
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
 
     def __init__(self, outcomes: Sequence[Standings], background: Background | None = None) -> None:
         """It is about the first of `outcomes`."""
-        (self._standings, *self._others), self._background = outcomes, background
+        self._outcomes, self._standings, self._background = outcomes, outcomes[0], background
         subject = self._standings.subject
         self.gamma, self.horizon, self.average = subject.gamma, subject.horizon, subject.average
 
@@ -101,6 +101,33 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         self._require_values(b, a)
         return self._standings.probability_of_improvement(b, a)
 
+    def outcome(self, name: str) -> "Comparison":
+        """The same comparison on another of a table's rewards.
+
+        Args:
+            name: One of the columns that were given as `rewards`.
+
+        Returns:
+            A comparison whose `best` is the highest on that outcome, or with minimise the lowest.
+
+        Example:
+            >>> rows = {"x": [0] * 200, "a": [0, 1] * 100, "end": [1] * 200}
+            >>> rows |= {"sales": [2, 5] * 100, "calls": [1, 0] * 100}
+            >>> options = {"observations": "x", "actions": "a", "terminations": "end"}
+            >>> import pandas as pd
+            >>> log = spe.Log.from_table(pd.DataFrame(rows), rewards=["sales", "calls"], **options)
+            >>> results = spe.compare(log, {"never": lambda _: 0}, gamma=1)
+            >>> round(results.outcome("calls")["never"].value, 2)
+            1.0
+        """
+        if not (
+            names := [each for standings in self._outcomes if (each := standings.subject.outcome)]
+        ):
+            raise ValueError("Only a comparison on a table has outcomes. In an env, see `metrics`.")
+        if name not in names:
+            raise unknown_name("outcome", name, names)
+        return Comparison(_first(name, self._outcomes), self._background)
+
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one web page that needs no other file, for a reader who need not know RL.
 
@@ -117,7 +144,7 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         """
         from sketch_pe.evaluation.comparison.page import write_page
 
-        return write_page(path, [self._standings, *self._others], self._background, {})
+        return write_page(path, self._outcomes, self._background, {})
 
     def _require_values(self, *names: str) -> None:
         rows = self._standings.rows
@@ -128,10 +155,10 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
                 raise ValueError(f"{name!r} has no value to compare. {rows[name].problem}")
 
     def _records(self) -> list[Record]:
-        return table.records(self._standings)
+        return table.records(self._standings, self._outcomes[1:])
 
     def _report(self) -> Report:
-        return table.table(self._standings)
+        return table.table(self._standings, self._outcomes[1:])
 
     def _panels(self) -> tuple[int, tuple[float, float]]:
         rows, mode = self._standings.rows, self._standings.subject.mode
@@ -145,13 +172,20 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         draw_comparison(panels, self._standings)
 
     def export(self) -> State:
-        return self._standings.export() | {
-            "background": self._background and self._background._asdict()
-        }
+        first, *others = (each.export() for each in self._outcomes)
+        background = self._background and self._background._asdict()
+        return first | {"outcomes": numbered(others), "background": background}
 
     @classmethod
     def rebuild(cls, saved: Saved, features: FeaturesLike | None = None) -> Self:
-        background = (
-            Background.rebuild(saved.part("background")) if saved.has("background") else None
+        outcomes = [Standings.rebuild(each) for each in [saved, *parts_of(saved, "outcomes")]]
+        if any([*each.rows] != [*outcomes[0].rows] for each in outcomes):
+            raise saved.error("outcomes", "are not all of the same policies")
+        has_background = saved.has("background")
+        return cls(
+            outcomes, Background.rebuild(saved.part("background")) if has_background else None
         )
-        return cls([Standings.rebuild(saved)], background)
+
+
+def _first(outcome: str | None, outcomes: Sequence[Standings]) -> list[Standings]:
+    return sorted(outcomes, key=lambda each: each.subject.outcome != outcome)

@@ -203,7 +203,8 @@ class ComparisonPlan:
             return {name: policy[0]}
         return {_unused(f"{name}[{at}]", names): run for at, run in enumerate(policy)}
 
-    def run(self, policies: object) -> Comparison:
+    def run(self, policies: object, unusable: Sequence[tuple[str, str]] = ()) -> Comparison:
+        """Each of the `unusable`, a name with its problem, gets a row with no value."""
         methods, request = self.actors(policies), self.request
         actors = {key: actor for runs in methods.values() for key, actor in runs.items()}
         runs = {name: list(each) for name, each in methods.items()}
@@ -213,19 +214,20 @@ class ComparisonPlan:
         if self._mode == "log":
             subject = subject._replace(baseline=_unused("logged", methods))
             fit = LogScores(self._env, actors, runs, subject, request)
-            outcomes = fit.outcomes()
-            results = Comparison(outcomes, fit.background)
+            outcomes, background = fit.outcomes, fit.background
         else:
             scores = {
                 key: score.spoiled_by(actors[key].problems_in(self._env))
                 for key, score in self._scores_in_env(actors).items()
             }
-            results = Comparison(outcomes := [Standings.of(subject, by_method(scores, runs))])
+            outcomes, background = [Standings.of(subject, by_method(scores, runs))], None
         # The baseline's problem matters only if there is a gain to be trusted.
-        for name, result in (outcomes[0].rows if results.best else results).items():
+        for name, result in (
+            outcomes[0].rows if outcomes[0].best else outcomes[0].policies
+        ).items():
             if result.problem:
                 warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)
-        return results
+        return Comparison([each.with_unvalued(unusable) for each in outcomes], background)
 
     def _scores_in_env(self, actors: Mapping[str, Actor]) -> dict[str, Score]:
         request, n_states, n_rollouts = self.request, self.n_states or 1, self.n_rollouts or 1

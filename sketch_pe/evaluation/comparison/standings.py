@@ -1,7 +1,7 @@
 """Where the policies stand on one outcome: all that a table, a plot or a report shows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self, TypeAlias, get_args
 
@@ -63,6 +63,11 @@ class Standings:
     def of(cls, subject: Subject, scores: Mapping[str, Score]) -> Self:
         ranking = Ranking.of(scores, subject.minimise, subject.baseline, subject.n_groups)
         return cls(subject, {name: each.public() for name, each in scores.items()}, ranking)
+
+    def with_unvalued(self, problems: Iterable[tuple[str, str]]) -> Self:
+        """With a row for each name that could not be valued, and why."""
+        unvalued = {name: PolicyValue(problem=problem) for name, problem in problems}
+        return replace(self, rows=self.policies | unvalued | self.rows)
 
     @cached_property
     def policies(self) -> dict[str, PolicyValue]:
