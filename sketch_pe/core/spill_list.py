@@ -1,40 +1,61 @@
 """A list that spills to disk, for steps that are passed over more than once."""
 
+import mmap
 import pickle
 import tempfile
-import threading
 import weakref
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import IO, Generic, Self, TypeVar
+
+from sketch_pe.core.checks import memory_limit
 
 Item = TypeVar("Item")
 
-HELD_BYTES = 2**27
+# A list holds so many bytes in memory, and at most this share of the memory limit.
+HELD_BYTES, HELD_SHARE = 2**27, 1 / 16
 
 
 class SpillList(Generic[Item]):
-    """Each read gives fresh copies. The file has no name, and only this object ever reads it."""
+    """Each read gives fresh copies. The file has no name, and only this object ever reads it.
+
+    A read never moves the file's position, which threads and forked processes share.
+    """
 
     def __init__(self, items: Iterable[Item] = ()) -> None:
-        self._file: IO[bytes] = tempfile.SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115
-        self._ends, self._lock = [0], threading.Lock()
-        weakref.finalize(self, self._file.close)
+        # Each item's bytes, or where they lie in the file.
+        self._items: list[bytes | range] = []
+        self._room = min(HELD_BYTES, HELD_SHARE * memory_limit())
         for item in items:
             self.append(item)
 
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
+
     def append(self, item: Item) -> None:
-        with self._lock:
-            self._file.seek(self._ends[-1])
-            pickle.dump(item, self._file, protocol=5)
-            self._ends.append(self._file.tell())
+        pickled = pickle.dumps(item, protocol=5)
+        self._room -= len(pickled)
+        if self._room >= 0:
+            self._items.append(pickled)
+            return
+        start = self._file.tell()
+        self._file.write(pickled)
+        self._file.flush()
+        self._items.append(range(start, start + len(pickled)))
 
     def __len__(self) -> int:
-        return len(self._ends) - 1
+        return len(self._items)
 
     def __getitem__(self, index: int) -> Item:
-        with self._lock:
-            self._file.seek(self._ends[index])
-            item: Item = pickle.load(self._file)
+        if isinstance(held := self._items[index], range):
+            skipped = held.start % mmap.ALLOCATIONGRANULARITY
+            size, offset = skipped + len(held), held.start - skipped
+            with mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=offset) as at:
+                held = at[skipped:]
+        item: Item = pickle.loads(held)
         return item
 
     def __iter__(self) -> Iterator[Item]:

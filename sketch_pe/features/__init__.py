@@ -19,6 +19,7 @@ from sketch_pe.features.polynomial import Polynomial
 from sketch_pe.features.quadratic import Quadratic
 from sketch_pe.features.random_fourier import RandomFourier
 from sketch_pe.features.rbf import RBF
+from sketch_pe.features.recurring import RecurringStates
 from sketch_pe.features.scaling import fitted_bounds, unbounded_dimensions
 from sketch_pe.features.spline import Spline
 from sketch_pe.features.state_table import StateTable
@@ -30,7 +31,8 @@ _MAPS = (RBF, Spline, TileCoder, TiledRBF, Fourier, OneHot, RandomFourier, Polyn
 FEATURES: dict[str, type[Features]] = {each.kind: each for each in _MAPS}
 # These are made only from data, so a file may name them but a user may not.
 FITTED: dict[str, type[Features]] = {
-    each.kind: each for each in (ColumnFeatures, ImageTextFeatures, Landmarks, StateTable)
+    each.kind: each
+    for each in (ColumnFeatures, ImageTextFeatures, Landmarks, RecurringStates, StateTable)
 }
 # A table suits only the small envs, whose presets name it.
 BUILDABLE = ChainMap[str, type[Features]](FEATURES, {Lookup.kind: Lookup})

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import count
+from sketch_pe.core.keys import fingerprints
 from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
@@ -21,28 +22,39 @@ def places_in(levels: Vector, values: Vector) -> Indices:
 
 
 class Indicators(NamedTuple):
-    """One column's values, read as codes. Each level turns on the indicator of its group."""
+    """One column's values, read as codes. Each turns on the indicator of its group.
+
+    Attributes:
+        keys: The values' fingerprints, in rising order.
+    """
 
     dimension: int
-    levels: Vector
+    keys: Vector
     groups: Indices
+
+    @classmethod
+    def of(cls, dimension: int, levels: Vector, groups: Indices) -> Self:
+        order = np.argsort(keys := fingerprints(levels))
+        return cls(dimension, keys[order], groups[order])
 
     @property
     def size(self) -> int:
         return int(self.groups.max()) + 1
 
     def export(self) -> State:
-        return {"dimension": self.dimension, "levels": self.levels, "groups": self.groups}
+        return {"dimension": self.dimension, "keys": self.keys, "groups": self.groups}
 
     @classmethod
     def rebuild(cls, saved: Saved, width: int) -> Self:
-        levels = saved.array("levels", (None,))
-        groups = saved.array("groups", levels.shape, np.int64)
+        # The first files held the values themselves.
+        is_old = saved.has("levels")
+        keys = saved.array("levels" if is_old else "keys", (None,))
+        groups = saved.array("groups", keys.shape, np.int64)
         if not (len(groups) and 0 <= groups.min() <= groups.max() < len(groups)):
             raise saved.error("groups", "does not number groups of the levels")
         if (dimension := count("dimension", saved.value("dimension"), least=0)) >= width:
             raise saved.error("dimension", f"is {dimension}, but a row has {width} numbers")
-        return cls(dimension, levels, groups)
+        return (cls.of if is_old else cls)(dimension, keys, groups)
 
 
 class ColumnFeatures(Features):
@@ -81,7 +93,7 @@ class ColumnFeatures(Features):
     def _indicated(self, at: Matrix) -> NDArray[np.float32]:
         rows, first = np.zeros((len(at), self.n_features - self.smooth.n_features), np.float32), 0
         for each in self._indicators:
-            places = places_in(each.levels, at[:, each.dimension])
+            places = places_in(each.keys, fingerprints(at[:, each.dimension]))
             rows[np.arange(len(at)), first + each.groups[places]] = places >= 0
             first += each.size
         return rows

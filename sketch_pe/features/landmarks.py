@@ -26,6 +26,8 @@ JITTER = 1e-6
 LEAST_SCALE = 0.02
 AXIS_SHARE = 0.4
 PANEL = 96
+# A centre is moved by between these shares of its distance to the nearest, so that none meet.
+DISPLACEMENTS, NEIGHBOURS = (0.15, 0.4), 8
 
 
 class Landmarks(Features):
@@ -67,6 +69,10 @@ class Landmarks(Features):
         centres = self._centres
         right = np.column_stack([centres, np.ones(len(centres)), np.vecdot(centres, centres)])
         return np.asarray(left @ np.vstack([np.zeros(right.shape[1]), right]).T)
+
+    def squared_distances(self, observations: Batch) -> Matrix:
+        """From each observation to each centre."""
+        return self._squared_distances(self._standardised(observations) @ self._metric)[:, 1:]
 
     def encode(self, observations: Batch) -> Matrix:
         rows = self._squared_distances(self._standardised(observations) @ self._metric)
@@ -158,8 +164,23 @@ class LandmarkSample:
         spread = math.sqrt(2 * (self._points @ metric).var(axis=0).sum()) or 1.0
         metric = metric * (math.sqrt(3) / (spread * length_scale))
         at = self._candidates @ metric
-        centres = at[_spread_out(at, generator(self._seed, "centres").random(n_centres))]
+        chosen = _spread_out(at, generator(self._seed, "centres").random(n_centres))
+        # Only the states themselves tell which were chosen, so no seed can undo this.
+        centres = _displaced(at[chosen], np.random.default_rng(chosen))
         return Landmarks(self._space, self._mean, self._scale, metric, centres, constant)
+
+
+def _displaced(centres: Matrix, rng: np.random.Generator) -> Matrix:
+    """Each is moved among its neighbours, so that a saved map holds no state that was seen."""
+    if len(centres) < 2:
+        return centres
+    distances = cdist(centres, centres)
+    near = np.argsort(distances.round(9), axis=1, kind="stable")[:, 1 : 1 + NEIGHBOURS]
+    moves = sum(rng.normal(size=(len(centres), 1)) * (centres[at] - centres) for at in near.T)
+    lengths = (
+        rng.uniform(*DISPLACEMENTS, len(centres)) * distances[np.arange(len(near)), near[:, 0]]
+    )
+    return np.asarray(centres + moves * (lengths / np.linalg.norm(moves, axis=1))[:, None])
 
 
 def _bounded(readings: Matrix) -> Matrix:

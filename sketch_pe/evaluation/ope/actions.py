@@ -11,7 +11,7 @@ from sketch_pe.core.experience import Experience, picked
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.spill_list import SpillList
 from sketch_pe.evaluation.ope.basis import DenseOrSparse
-from sketch_pe.evaluation.ope.parts import Part, Parts, actions_of
+from sketch_pe.evaluation.ope.parts import PART_STEPS, Part, Parts, actions_of
 from sketch_pe.evaluation.ope.terms import ActionTerms
 from sketch_pe.features.columns import places_in
 from sketch_pe.sources.policies.base import Actor
@@ -26,6 +26,8 @@ FEWEST_DRAWS, MOST_DRAWS, MOST_START_DRAWS = 4, 16, 1024
 # It is taken to be deterministic if it repeats this many actions. Were it not, one draw at each
 # state would still be unbiased.
 REPEATS = 256
+# A part holds about this many terms of actions for each policy.
+TERM_ENTRIES = 2**18
 
 
 class ExpectedTerms:
@@ -36,7 +38,7 @@ class ExpectedTerms:
     """
 
     def __init__(self, name: str, actor: Actor, source: Source, terms: ActionTerms) -> None:
-        self._name, self._actor, self._source, self._terms = name, actor, source, terms
+        self._name, self._actor, self._source, self.terms = name, actor, source, terms
         self.problems: list[Problem] = []
         self._is_random: bool | None = None
         # Whether it has given a number between those that have indicators.
@@ -55,11 +57,11 @@ class ExpectedTerms:
     def _means(self, steps: Experience, log: Parts) -> Matrix:
         # The policy is never shown a terminal state, which it may know nothing about.
         asked = np.union1d(steps.source, steps.source[~steps.terminated] + 1)
-        space = self._terms.space
-        means: Matrix = np.zeros((len(steps.observations), len(self._terms)), "f")
+        space = self.terms.space
+        means: Matrix = np.zeros((len(steps.observations), len(self.terms)), "f")
         if isinstance(space, Discrete) and self._actor.gives_probabilities:
             table, every = self._probabilities(steps, asked, space), np.arange(float(space.n))
-            of_each: DenseOrSparse = sparse.csr_array(self._terms(space.start + every[:, None]))
+            of_each: DenseOrSparse = sparse.csr_array(self.terms(space.start + every[:, None]))
             means[asked] = table[:, : space.n] @ of_each
             return means
         if self._is_random is None:
@@ -72,7 +74,7 @@ class ExpectedTerms:
 
     def log_prob(self, steps: Experience, means: Matrix) -> Vector | None:
         """log π(a|s) of the logged actions, or for discrete ones that of an unbiased estimate."""
-        taken, terms = actions_of(steps), self._terms
+        taken, terms = actions_of(steps), self.terms
         if self._interpolates:
             return None
         if len(terms.levels) == 1 and len(terms.levels[0]):
@@ -87,10 +89,10 @@ class ExpectedTerms:
 
     def _mean(self, steps: Experience, rows: Indices, draws: float) -> Matrix:
         times = int(np.clip(draws, FEWEST_DRAWS, MOST_START_DRAWS)) if self._is_random else 1
-        total = np.zeros((len(rows), len(self._terms)))
+        total = np.zeros((len(rows), len(self.terms)))
         for _ in range(times):
-            total += (terms := self._terms(self._drawn(steps, rows)))
-            self._interpolates |= bool((terms[:, self._terms.indicators] < 0).any())
+            total += (terms := self.terms(self._drawn(steps, rows)))
+            self._interpolates |= bool((terms[:, self.terms.indicators] < 0).any())
         return total / times
 
     def _drawn(self, steps: Experience, rows: Indices) -> Matrix:
@@ -130,14 +132,20 @@ def _place(steps: Experience, rows: Indices) -> Place:
 
 
 class AskedParts:
-    """A log's parts with their `means`. The first pass asks the policies, and keeps the answers."""
+    """A log's parts with their `means`. The first pass asks the policies, and keeps the answers.
+
+    Attributes:
+        part_steps: Parts are split to this size, which is small where the action has many terms.
+    """
 
     def __init__(self, log: Parts, policies: Sequence[ExpectedTerms]) -> None:
         self.log, self.policies = log, policies
+        self.part_steps = min(max(TERM_ENTRIES // len(policies[0].terms), 1), PART_STEPS)
         self._means: SpillList[list[Matrix]] = SpillList()
 
     def __iter__(self) -> Iterator[Part]:
-        for index, part in enumerate(self.log):
+        pieces = (piece for whole in self.log for piece in whole.blocks(self.part_steps))
+        for index, part in enumerate(pieces):
             if index < len(self._means):
                 part.means = self._means[index]
             else:

@@ -23,11 +23,13 @@ from sketch_pe.features.base import Features
 from sketch_pe.features.columns import ColumnFeatures
 from sketch_pe.features.landmarks import Landmarks
 from sketch_pe.features.one_hot import OneHot
+from sketch_pe.features.recurring import RecurringStates
 from sketch_pe.sources.policies.checking import numbered
 
 # A NumPy matrix, or one of SciPy's sparse ones where the state's features are sparse. The same
 # expressions serve both, and no static type describes what they share.
 DenseOrSparse: TypeAlias = Any
+Table: TypeAlias = OneHot | RecurringStates
 
 
 def is_sparse(rows: DenseOrSparse) -> bool:
@@ -53,12 +55,12 @@ class PairBasis:
     @classmethod
     def crossing(cls, features: Features, terms: ActionTerms) -> Self:
         """Every feature with every term."""
-        width = features.n_features + isinstance(features, OneHot)
-        return cls(features, terms, width, width, width, not isinstance(features, OneHot))
+        width = features.n_features + (is_table := isinstance(features, Table))
+        return cls(features, terms, width, width, width, not is_table)
 
     @property
     def is_table(self) -> bool:
-        return isinstance(self.features, OneHot)
+        return isinstance(self.features, Table)
 
     @property
     def is_fitted(self) -> bool:
@@ -107,10 +109,9 @@ class PairBasis:
         scaled = (terms * self.terms.scales).astype(x.dtype)
         if is_sparse(x):
             cells = x.tocoo()
-            products = cells.data[:, None] * np.hstack([np.ones((n, 1)), scaled])[cells.row]
-            entry, term = np.nonzero(products)
-            where = (cells.row[entry], term * m + cells.col[entry])
-            return sparse.csr_array((products[entry, term], where), (n, self.n_features))
+            used = sparse.csr_array(np.hstack([np.ones((n, 1)), scaled]))[cells.row].tocoo()
+            where = (cells.row[used.row], used.col * np.int64(m) + cells.col[used.row])
+            return sparse.csr_array((cells.data[used.row] * used.data, where), (n, self.n_features))
         rows = np.empty((n, self.n_features), x.dtype)
         rows[:, :m] = x
         for own, columns in self._products:

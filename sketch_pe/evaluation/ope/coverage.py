@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 SUPPORT = "Logged steps like the policy's choice"
 LEAST_SHOWN, MOST_SHOWN = 0.1, 1e4
+# A saved picture has from half this many cells to this many along each side.
+CELLS = 24
 
 
 class Coverage(NamedTuple):
@@ -69,8 +71,16 @@ class Coverage(NamedTuple):
         panel.set_title("Coverage: the answer leans on large dots; dark is thin", fontsize=9)
 
     def export(self) -> State:
-        where = {"dimensions": self.dimensions, "places": self.places}
-        return where | {"weight": self.weight, "support": self.support}
+        """With the steps of each cell of a coarse grid as one, so that it holds none of them."""
+        spans = np.ptp(self.places, axis=0)
+        sides = 2 ** np.ceil(np.log2(np.where(spans > 0, spans / CELLS, 1)))
+        cells, cell = np.unique(np.floor(self.places / sides), axis=0, return_inverse=True)
+        weight, logs = (
+            np.bincount(cell, each) / np.bincount(cell)
+            for each in (self.weight, np.log(self.support))
+        )
+        where = {"dimensions": self.dimensions, "places": (cells + 0.5) * sides}
+        return where | {"weight": weight, "support": np.exp(logs)}
 
     @classmethod
     def rebuild(cls, saved: Saved) -> Self:

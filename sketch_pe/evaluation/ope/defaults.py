@@ -15,7 +15,6 @@ from sketch_pe.evaluation.ope.readings import Readings
 from sketch_pe.evaluation.ope.terms import ActionTerms
 from sketch_pe.features.columns import ColumnFeatures, Indicators
 from sketch_pe.features.landmarks import Landmarks, LandmarkSample
-from sketch_pe.features.one_hot import OneHot
 
 MOST_CENTRES, FEWEST_CENTRES, STEPS_A_CENTRE = 384, 24, 16
 # The columns for the main and for the fine terms of the action, for each centre.
@@ -34,7 +33,7 @@ def default_basis(
 ) -> PairBasis:
     """A table where states recur. Else kernel features, and indicators of what may be codes."""
     if readings.is_table:
-        return PairBasis.crossing(OneHot(readings.space), terms)
+        return PairBasis.crossing(readings.table, terms)
     size = int(np.clip(log.steps // STEPS_A_CENTRE, FEWEST_CENTRES, MOST_CENTRES))
     features: Landmarks | ColumnFeatures
     if readings.coded:
@@ -70,20 +69,20 @@ def _indicators(
         for done, at in enumerate(wanted):
             if (most := room // (len(wanted) - done)) > 1:
                 groups = effects[at].groups(most, rng, by_action=by_action)
-                chosen.append(Indicators(at, levels[at], groups))
+                chosen.append(Indicators.of(at, levels[at], groups))
                 room -= chosen[-1].size
         return chosen
 
     interacting = [at for at in columns if effects[at].interact]
     chosen = sharing(CODE_COLUMNS // terms.n_main, interacting, by_action=True)
     n_interacting = sum(each.size for each in chosen)
-    whole = {each.dimension for each in chosen if each.size == len(each.levels)}
+    whole = {each.dimension for each in chosen if each.size == len(each.keys)}
     left = [at for at in columns if at not in whole]
     chosen += sharing(CODE_COLUMNS, [at for at in left if effects[at].matter], by_action=False)
     room = SPARE_COLUMNS
     for at in left:
         if not effects[at].matter and (n := len(levels[at])) <= min(room, steps / STEPS_A_CODE):
-            chosen.append(Indicators(at, levels[at], np.arange(n)))
+            chosen.append(Indicators.of(at, levels[at], np.arange(n)))
             room -= n
     return chosen, n_interacting
 

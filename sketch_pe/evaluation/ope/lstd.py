@@ -21,19 +21,23 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.checks import require_memory
 from sketch_pe.core.parallel import AsConfigured
 from sketch_pe.core.seeds import derive_seed
 from sketch_pe.evaluation.ope.actions import AskedParts
-from sketch_pe.evaluation.ope.basis import PairBasis
+from sketch_pe.evaluation.ope.basis import PairBasis, is_sparse
 from sketch_pe.evaluation.ope.diagnostics import Diagnostics
 from sketch_pe.evaluation.ope.parts import Part, added, total
 from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ope.residuals import ResidualPass, StepSample
 from sketch_pe.evaluation.ope.solving import Solver
-from sketch_pe.evaluation.ope.sums import sums_of
+from sketch_pe.evaluation.ope.sums import PROBES, sums_of
 from sketch_pe.features.custom import CustomFeatures
 
 Result = TypeVar("Result")
+
+# The parts that wait for a worker, and the workers' copies, take the room of about so many.
+PARTS_IN_HAND = 20
 
 
 class PolicySolution(NamedTuple):
@@ -65,13 +69,16 @@ def lstd_q(
 ) -> list[PolicySolution]:
     """Each policy's solution. With two folds, each half of the episodes is also solved alone."""
     log, policies = parts.log, range(len(parts.policies))
+    _require_room(parts, basis)
     # A user's own features may not be safe to call from several threads.
     pool = AsConfigured(threads=len(log) > 1 and not isinstance(basis.features, CustomFeatures))
 
     def over_log(task: Callable[[Part], Result], share_of_time: float) -> Iterator[Result]:
-        for result in pool.map(partial(task, part) for part in parts):
-            advance(share_of_time * log.steps / len(log))
-            yield result
+        def job(part: Part) -> Callable[[], Result]:
+            advance(share_of_time * part.steps.steps)
+            return partial(task, part)
+
+        return pool.map(map(job, parts))
 
     folds = total(
         over_log(partial(sums_of, basis, question, n_folds, derive_seed(seed, "noise")), 0.8)
@@ -95,3 +102,14 @@ def lstd_q(
         return PolicySolution(theta, weights, found, [each[policy] for each in samples])
 
     return [solution(policy) for policy in policies]
+
+
+def _require_room(parts: AskedParts, basis: PairBasis) -> None:
+    """By rough counts of the arrays that the passes and the solutions hold at once."""
+    n, n_policies, steps = basis.n_features, len(parts.policies), parts.log.steps
+    in_hand = min(steps, PARTS_IN_HAND * parts.part_steps) * len(basis.terms) * (n_policies + 1)
+    is_dense = not is_sparse(basis.states(parts.log.sample.origins(slice(1))))
+    solved = n * (n * (n_policies + 8) * is_dense + 32 * n_policies + 4 * PROBES)
+    what = f"The action values, on {n:,} features,"
+    remedy = "Score fewer policies at once, or put the actions into fewer classes."
+    require_memory(8 * (in_hand + solved), what, remedy)

@@ -57,12 +57,12 @@ class Part:
             return np.zeros(self.steps.steps, bool)
         return self.steps.unlinked & (self.steps.discount(gamma) > 0)
 
-    def blocks(self) -> Iterator["Part"]:
-        for start in range(0, self.steps.steps, BLOCK_STEPS):
-            steps = self.steps.between(start, start + BLOCK_STEPS)
+    def blocks(self, size: int = BLOCK_STEPS) -> Iterator["Part"]:
+        for start in range(0, self.steps.steps, size):
+            steps = self.steps.between(start, start + size)
             low = self.steps.source[start] - steps.source[0]
             means = [each[low : low + len(steps.observations)] for each in self.means]
-            yield Part(steps, self.first + start, self.group[start : start + BLOCK_STEPS], means)
+            yield Part(steps, self.first + start, self.group[start : start + size], means)
 
 
 class Parts:

@@ -9,10 +9,11 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.problems import Problem
-from sketch_pe.core.spaces import Space, n_states, points
-from sketch_pe.evaluation.ope.basis import PairBasis
+from sketch_pe.core.spaces import Space, n_dimensions, n_states, points
+from sketch_pe.evaluation.ope.basis import PairBasis, Table
 from sketch_pe.evaluation.ope.effects import STATE_BITS, LevelEffects, Pilot
 from sketch_pe.evaluation.ope.parts import Parts, actions_of
+from sketch_pe.evaluation.ope.recurrence import STEPS_A_LEVEL, Recurrence
 from sketch_pe.evaluation.ope.terms import (
     MOST_TERMS,
     ActionTerms,
@@ -21,18 +22,16 @@ from sketch_pe.evaluation.ope.terms import (
     require_few,
 )
 from sketch_pe.features.columns import ColumnFeatures, places_in
-from sketch_pe.features.defaults import MAX_TABLE_STATES
 from sketch_pe.features.landmarks import LandmarkSample
-from sketch_pe.features.one_hot import OneHot
 from sketch_pe.sources.logs.schema import Entry
 from sketch_pe.sources.source import Source
 
 # So few values cost little as codes, and gain little as amounts.
 FEW_LEVELS = 12
-# States recur, and an action's levels can have indicators, with this many steps for each.
-STEPS_A_LEVEL = 5
 # A table needs no help from nearness with this many steps for each pair, or so few pairs in all.
 STEPS_A_PAIR, FEW_PAIRS = 20, 64
+# With fewer steps for each pair than this, or amounts in so few dimensions, it needs much.
+FEWEST_STEPS_A_PAIR, FEW_DIMENSIONS = 3, 3
 # More columns of whole numbers than this are a picture or a signal, and no codes.
 MOST_CODED = 256
 PILOT_CENTRES, PILOT_MAIN, PILOT_FINE = 96, 96, 24
@@ -94,12 +93,19 @@ class Readings:
     @cached_property
     def is_table(self) -> bool:
         """Whether states get a feature each. Those that are amounts, and seldom seen, do not."""
-        if not self._states_recur:
+        if not self._may_be_table:
             return False
-        if not any(map(_is_open, self._entries)) or self._is_covered:
+        is_coded = self._recurrence.is_small or isinstance(self.space, Discrete)
+        if is_coded and not any(map(_is_open, self._entries)):
+            return True
+        if self._is_covered and not self._has_amounts:
             return True
         table = self.effects.of_table
         return table is not None and (table.matter or table.interact)
+
+    @property
+    def table(self) -> Table:
+        return self._recurrence.table(of_amounts=self._has_amounts)
 
     def terms(self, *, both: bool) -> ActionTerms:
         """With `both`, whole numbers that seem to be amounts get indicators all the same."""
@@ -150,27 +156,35 @@ class Readings:
         return ActionTerms(space, self._moments, levels, is_continuous, is_smooth | ~as_codes)
 
     @cached_property
-    def _states_recur(self) -> bool:
-        if isinstance(self.space, Discrete):
-            return True
-        if n_states(self.space) > MAX_TABLE_STATES:
+    def _recurrence(self) -> Recurrence:
+        return Recurrence(self.space, self._log, self._seed)
+
+    @property
+    def _has_amounts(self) -> bool:
+        if self._entries:
+            return any(each.kind == "amount" for each in self._entries)
+        return n_states(self.space) == np.inf
+
+    @cached_property
+    def _may_be_table(self) -> bool:
+        if self._recurrence.keys is None:
             return False
-        return STEPS_A_LEVEL * len(np.unique(self._sampled_states, axis=0)) <= self._log.steps
+        if self._recurrence.is_small or isinstance(self.space, Discrete) or self._is_covered:
+            return True
+        is_dense = self._has_amounts and n_dimensions(self.space) <= FEW_DIMENSIONS
+        return not is_dense and self._n_pairs <= self._log.steps / FEWEST_STEPS_A_PAIR
 
     @cached_property
-    def _sampled_states(self) -> Matrix:
-        return points(self.space, self._log.sample.origins())
+    def _n_pairs(self) -> float:
+        """How many numbers a table of the states and actions would have to learn."""
+        entries, keys = self._action_entries, self._recurrence.keys
+        if keys is None or all(each.levels is not None for each in entries):
+            return self._recurrence.n_pairs
+        return len(keys) * len(ActionTerms.of_space(Box(-1, 1, (len(entries),)), self._moments))
 
-    @cached_property
+    @property
     def _is_covered(self) -> bool:
-        """Whether a table would have enough steps for each pair of a state and an action."""
-        states, actions = self._sampled_states, actions_of(self._log.sample)
-        if any(each.levels is None for each in self._action_entries):
-            n_terms = len(ActionTerms.of_space(Box(-1, 1, actions.shape[1:]), self._moments))
-            pairs = len(np.unique(states, axis=0)) * n_terms
-        else:
-            pairs = len(np.unique(np.hstack([states, actions]), axis=0))
-        return pairs <= max(self._log.steps / STEPS_A_PAIR, FEW_PAIRS)
+        return self._n_pairs <= max(self._log.steps / STEPS_A_PAIR, FEW_PAIRS)
 
     @cached_property
     def effects(self) -> Effects:
@@ -179,7 +193,7 @@ class Readings:
         acted = {
             at: _levels(each) for at, each in enumerate(self._action_entries) if _is_open(each)
         }
-        table = OneHot(self.space) if self._states_recur else None
+        table = self._recurrence.table() if self._may_be_table else None
         found = Effects(
             {at: LevelEffects(len(levels), N_CLASSES) for at, levels in self.coded.items()},
             {at: LevelEffects(len(levels), 2**STATE_BITS) for at, levels in acted.items()},
@@ -204,7 +218,8 @@ class Readings:
 
     def _pilot_basis(self) -> PairBasis:
         space, dimensions = self.smooth_inputs
-        states = LandmarkSample(space, self._sampled_states[:, dimensions], self._seed)
+        seen = points(self.space, self._log.sample.origins())
+        states = LandmarkSample(space, seen[:, dimensions], self._seed)
         features = ColumnFeatures(self.space, states.features(PILOT_CENTRES), dimensions, [], 0)
         terms = self._terms(self._open_actions, ~self._open_actions, self._open_actions)
         main, fine = (

@@ -9,7 +9,7 @@ import numpy as np
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
 from sketch_pe.core.spaces import Batch
-from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis
+from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis, is_sparse
 from sketch_pe.evaluation.ope.importance import WEIGHTED_STEPS
 from sketch_pe.evaluation.ope.parts import Part, Parts, added, by_group
 from sketch_pe.evaluation.ope.question import Question
@@ -199,11 +199,14 @@ class ResidualPass:
 
 
 def _products(rows: DenseOrSparse, *weights: Matrix | None) -> list[Matrix]:
-    """The rows times the first axis of each, by one product. None has no columns."""
+    """The rows times the first axis of each. None has no columns."""
     each = [np.zeros((rows.shape[1], 0)) if one is None else one for one in weights]
     flat = [one.reshape(len(one), -1) for one in each]
-    whole = (rows @ np.hstack(flat, dtype=rows.dtype)).astype(float)
-    pieces = np.hsplit(whole, np.cumsum([one.shape[1] for one in flat])[:-1])
+    if is_sparse(rows):
+        pieces = [rows @ one for one in flat]
+    else:
+        whole = (rows @ np.hstack(flat, dtype=rows.dtype)).astype(float)
+        pieces = np.hsplit(whole, np.cumsum([one.shape[1] for one in flat])[:-1])
     return [one.reshape(len(one), *own.shape[1:]) for one, own in zip(pieces, each, strict=True)]
 
 

@@ -6,12 +6,13 @@ Each verdict is on the whole log, since one row alone may look like padding by c
 import numpy as np
 
 from sketch_pe.core.arrays import Indices, Mask
+from sketch_pe.core.keys import keys_of
 from sketch_pe.core.problems import Problem
 from sketch_pe.sources.logs import likeness
 from sketch_pe.sources.logs.likeness import MOST, NEARLY_ALL
 from sketch_pe.sources.logs.ordering import Arrangement, changes
 from sketch_pe.sources.logs.resets import drop_resets
-from sketch_pe.sources.logs.rows import RowStore, keys_of
+from sketch_pe.sources.logs.rows import RowStore
 
 PADDING = "padding after an end"
 FEWEST_PADDED = 10

@@ -8,13 +8,13 @@ from scipy.spatial import KDTree
 
 from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.experience import Experience, picked
+from sketch_pe.core.keys import keys_of
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import points
 from sketch_pe.features.inputs import SmoothInputs
 from sketch_pe.sources.logs.columns import Numbers
 from sketch_pe.sources.logs.reader import LogReader
-from sketch_pe.sources.logs.rows import keys_of
 from sketch_pe.sources.policies.base import Actor, Batch
 
 # A state that is in no row takes the action of the nearest of about this many.

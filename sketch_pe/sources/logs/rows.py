@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Indices, Mask, Vector
+from sketch_pe.core.keys import keys_of
 from sketch_pe.core.spill_list import SpillList
 from sketch_pe.sources.logs.columns import Column, Numbers, is_blank
 
@@ -18,7 +19,6 @@ BLOCK_ENTRIES = 2**21
 # What an end's flag is, where its cell is blank.
 BLANK_FLAG = -1
 Flags = NDArray[np.int8]
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass
@@ -198,14 +198,3 @@ class RowStore:
 def rough(batches: Iterable[Numbers]) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
         return np.concatenate([each.astype(np.float32) for each in batches])
-
-
-def keys_of(rows: Numbers) -> NDArray[np.uint64]:
-    """A 64-bit hash of each row. Rows of equal numbers, or of blanks, have equal ones."""
-    values = rows.reshape(len(rows), -1).astype(float) + 0.0
-    values[np.isnan(values)] = np.nan
-    bits = values.view(np.uint64) + np.arange(values.shape[1], dtype=np.uint64) * GOLDEN
-    # The finaliser of SplitMix64.
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray((bits ^ (bits >> np.uint64(31))).sum(axis=1, dtype=np.uint64))

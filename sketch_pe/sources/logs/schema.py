@@ -11,7 +11,7 @@ For a table of plain numbers that is the row itself, in the shape of its space.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, Literal, NamedTuple, Self
@@ -223,8 +223,13 @@ class Schema:
 
 
 def needed(schema: Schema | None) -> Schema | None:
-    """The schema, if a result needs it to value an observation as the table has it."""
-    return None if schema is None or schema.is_plain else schema
+    """The schema, if a result needs it to value an observation as the table has it.
+
+    It keeps none of the values that a column was seen to take.
+    """
+    if schema is None or schema.is_plain:
+        return None
+    return replace(schema, entries=[each._replace(levels=None) for each in schema.entries])
 
 
 def cycle(name: str, seconds: Vector) -> Matrix:

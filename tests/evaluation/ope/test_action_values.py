@@ -301,7 +301,8 @@ def test_a_result_is_saved_whole_and_drawn(agent, tmp_path):
         result.action_value(at, 2),
     )
     assert_allclose(loaded.agent.weights, result.agent.weights)
-    assert len(loaded.plot(tmp_path / "coverage.png").axes[1].collections[0].get_offsets()) == 500
+    shown, kept = (len(one.plot().axes[1].collections[0].get_offsets()) for one in (result, loaded))
+    assert shown == 500 > kept > 10
 
 
 def test_a_version_1_result_opens():
