@@ -18,14 +18,43 @@ from sketch_pe.sources.source import Source
 
 
 class OutcomeSource(Source):
-    """A log in which one of the further outcomes is the reward."""
+    """A log in which one of its outcomes is the reward."""
 
-    column: int
+    def __init__(self, log: object, request: Request, outcome: int) -> None:
+        super().__init__(log, steps=request.steps, seed=request.seed)
+        self._outcome = outcome
 
     def read(self, *, actions: bool = True, unlinked: bool = False) -> Iterator[Experience]:
         for steps in super().read(actions=actions, unlinked=unlinked):
-            assert steps.outcomes is not None
-            yield replace(steps, reward=steps.outcomes[:, self.column], outcomes=None)
+            if self._outcome and steps.outcomes is not None:
+                steps = replace(steps, reward=steps.outcomes[:, self._outcome - 1])
+            yield steps
+
+
+def score_on_log(
+    log: object, actors: Mapping[str, Actor], baseline: str, request: Request, outcome: int = 0
+) -> dict[str, Score]:
+    """The policies' scores, and under the name `baseline` the logger's."""
+    source = OutcomeSource(log, request, outcome)
+    assert source.log is not None
+    # The user's own learner can hold only one policy's values, on one outcome.
+    shared = request if isinstance(request.agent, str) else request.changed(log, agent=None)
+    estimates = score_policies(source, {**actors, baseline: as_logged(source.log)}, shared)
+    if shared is not request and not outcome:
+        estimates |= score_policies(source, actors, request)
+    return {name: _score(each, name == baseline) for name, each in estimates.items()}
+
+
+def _score(estimate: LogEstimate, is_logger: bool) -> Score:
+    """A policy that the log cannot answer for is told apart from none."""
+    # Where no row says what the logger did, a like row's action is a fair draw of that.
+    problems = [
+        each for each in estimate.problems if not (is_logger and each.code == "unknown-actions")
+    ]
+    statistic = estimate.statistic if estimate.interval else None
+    found = estimate.start_value, estimate.interval, estimate.steps
+    result = PolicyValue(*found, estimate=estimate, statistic=statistic)
+    return Score(result, problems, is_conclusive=not problems)
 
 
 class LogScores:
@@ -39,39 +68,13 @@ class LogScores:
         subject: Subject,
         request: Request,
     ) -> None:
-        source = Source(log, steps=request.steps, seed=request.seed)
-        assert source.log is not None and subject.baseline is not None  # noqa: PT018
-        self._runs, self._subject = {**runs, subject.baseline: [subject.baseline]}, subject
-        self._names = source.log.outcomes if isinstance(source.log, HeldSteps) else []
-        everyone = {**actors, subject.baseline: as_logged(source.log)}
-        # The user's own learner can hold only one policy's values.
-        shared = request if isinstance(request.agent, str) else request.changed(log, agent=None)
-        fits = [score_policies(source, everyone, shared)]
-        if shared is not request:
-            fits[0] |= score_policies(source, actors, request)
-        for column in range(len(self._names) - 1):
-            other = OutcomeSource(log, steps=request.steps, seed=request.seed)
-            other.column = column
-            fits.append(score_policies(other, everyone, shared))
-        self.outcomes = [
-            self._standings(at, {name: self._score(name, each) for name, each in fit.items()})
-            for at, fit in enumerate(fits)
-        ]
+        source, baseline = OutcomeSource(log, request, 0), subject.baseline
+        assert baseline is not None
+        runs, self.outcomes = {**runs, baseline: [baseline]}, list[Standings]()
+        names = source.log.outcomes if isinstance(source.log, HeldSteps) else [None]
+        for at, name in enumerate(names):
+            title = subject.title + f", for {name}" * (len(names) > 1)
+            own = subject._replace(title=title, outcome=name, decides=not at)
+            scores = score_on_log(log, actors, baseline, request, at)
+            self.outcomes.append(Standings.of(own, by_method(scores, runs)))
         self.background = Background.of(source, actors)
-
-    def _standings(self, outcome: int, scores: Mapping[str, Score]) -> Standings:
-        name = self._names[outcome] if self._names else None
-        title = self._subject.title + f", for {name}" * (len(self._names) > 1)
-        subject = self._subject._replace(title=title, outcome=name, decides=not outcome)
-        return Standings.of(subject, by_method(scores, self._runs))
-
-    def _score(self, name: str, estimate: LogEstimate) -> Score:
-        """A policy that the log cannot answer for is told apart from none."""
-        problems = estimate.problems
-        if name == self._subject.baseline:
-            # Where no row says what the logger did, a like row's action is a fair draw of that.
-            problems = [each for each in problems if each.code != "unknown-actions"]
-        statistic = estimate.statistic if estimate.interval else None
-        found = estimate.start_value, estimate.interval, estimate.steps
-        result = PolicyValue(*found, estimate=estimate, statistic=statistic)
-        return Score(result, problems, is_conclusive=not problems)
