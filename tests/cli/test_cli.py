@@ -173,3 +173,12 @@ def test_ctrl_c_ends_a_run_with_no_traceback():
     root = __file__.removesuffix("tests/cli/test_cli.py")
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=root)
     assert (done.returncode, done.stdout, done.stderr.strip()) == (130, b"", b"")
+
+
+def test_evaluate_makes_the_env_with_its_arguments(run):
+    lake = """--env-kwargs={"desc": ["SG"], "is_slippery": false}"""
+    _, out, _ = run("evaluate", "FrozenLake-v1", lake, "--gamma=0.5", "--steps=2000", "--json")
+    # One action in four pays 1 and ends, so v = 1/4 + (3/4)(v/2).
+    assert json.loads(out)["results"][0]["start_value"] == pytest.approx(0.4, abs=0.05)
+    code, _, err = run("evaluate", "FrozenLake-v1", "--env-kwargs=is_slippery:False")
+    assert (code, "must be a JSON object" in err) == (1, True)

@@ -48,12 +48,13 @@ class ModelPolicy(Actor):
         self.reseed(seed)
 
     def reseed(self, seed: int | None) -> None:
-        self._rng = generator(seed, "sb3")
+        # Each episode is seeded anew, and a generator costs as much as several steps.
+        self._rng = None if self.deterministic else generator(seed, "sb3")
         self._block, self._used = np.empty((0, 0)), NOISE_ROWS
 
     def _noise(self, n: int) -> Matrix:
         head = self._head
-        return np.zeros((n, head.width)) if self.deterministic else head.noise(self._rng, n)
+        return head.noise(self._rng, n) if self._rng else np.zeros((n, head.width))
 
     def __call__(self, observation: Observation) -> Action:
         row = self._used

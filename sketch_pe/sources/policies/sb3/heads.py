@@ -49,7 +49,9 @@ class Head:
         return bool((best - given <= AGREEMENT * abs(outputs).max(axis=1)).all())
 
     def _shaped(self, actions: Numbers) -> Numbers:
-        return actions.reshape(*actions.shape[:-1], *self.space.shape).astype(self.space.dtype)
+        if len(shape := self.space.shape) != 1:
+            actions = actions.reshape(*actions.shape[:-1], *shape)
+        return actions.astype(self.space.dtype)
 
 
 class Categorical(Head):
