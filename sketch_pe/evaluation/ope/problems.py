@@ -138,7 +138,7 @@ def of_learner(name: str, value: float, exact: Statistic) -> Iterator[Problem]:
 
 
 def of_features(own: Statistic, default: Statistic) -> Iterator[Problem]:
-    if _are_apart(own, default):
+    if are_apart(own, default):
         yield Problem(
             "features",
             f"These features give {own.value:.4g}, but the default ones give {default.value:.4g}, "
@@ -149,7 +149,7 @@ def of_features(own: Statistic, default: Statistic) -> Iterator[Problem]:
 def of_estimators(methods: Mapping[str, Statistic], effective_episodes: float) -> Iterator[Problem]:
     """The doubly robust estimate needs no good features, but does need many similar episodes."""
     direct, robust = methods["lstd-q"], methods.get("doubly-robust")
-    if robust and effective_episodes >= FEWEST_EFFECTIVE_EPISODES and _are_apart(direct, robust):
+    if robust and effective_episodes >= FEWEST_EFFECTIVE_EPISODES and are_apart(direct, robust):
         yield Problem(
             "disagreement",
             f"The estimators disagree: LSTD-Q gives {direct.value:.4g}, and the doubly robust one "
@@ -159,7 +159,7 @@ def of_estimators(methods: Mapping[str, Statistic], effective_episodes: float) -
         )
 
 
-def _are_apart(one: Statistic, other: Statistic) -> bool:
+def are_apart(one: Statistic, other: Statistic) -> bool:
     noise = math.hypot(one.half_width, other.half_width)
     return abs(one.value - other.value) > _allowed(one.value, noise)
 

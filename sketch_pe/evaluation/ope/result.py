@@ -1,6 +1,7 @@
 """What `evaluate` returns for a policy that is scored from another's steps."""
 
 import math
+import warnings
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -11,9 +12,10 @@ from sketch_pe.core.arrays import Vector
 from sketch_pe.core.checks import count, unit_interval
 from sketch_pe.core.problems import Problem, joined
 from sketch_pe.core.report import Interval
+from sketch_pe.core.spaces import Batch
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.statistics import Statistic
-from sketch_pe.core.types import Action, FeaturesLike, Observation
+from sketch_pe.core.types import Action, FeaturesLike, Observation, Observations
 from sketch_pe.evaluation.assessment import Assessment
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.fit import Fit
@@ -28,6 +30,10 @@ if TYPE_CHECKING:
 
 # The version of the saved entry "log".
 VERSION = 3
+BY_MODEL = (
+    "The start value comes from a learned model, but the values of single states come from LSTD-Q, "
+    "which this log does not support for this policy. Do not trust them."
+)
 
 
 class LogFindings(NamedTuple):
@@ -36,6 +42,7 @@ class LogFindings(NamedTuple):
     Attributes:
         statistic: That of the answer, which is the first of `estimators`.
         estimators: By method, the start value and the ends of its interval.
+        is_by_model: Whether the answer is a model's, which LSTD-Q's values do not bear out.
     """
 
     action_values: ActionValues
@@ -46,6 +53,7 @@ class LogFindings(NamedTuple):
     coverage: Coverage
     horizon: int | None
     average: bool
+    is_by_model: bool
 
     def export(self) -> State:
         # An interval may be endless, and no saved number is.
@@ -60,6 +68,7 @@ class LogFindings(NamedTuple):
             "coverage": self.coverage.export(),
             "horizon": self.horizon,
             "average": self.average,
+            "by_model": self.is_by_model,
         }
 
     @classmethod
@@ -83,6 +92,7 @@ class LogFindings(NamedTuple):
             Coverage.rebuild(saved.part("coverage")),
             count("horizon", saved.value("horizon")) if saved.has("horizon") else None,
             version >= 3 and saved.value("average", bool),
+            saved.has("by_model") and saved.value("by_model", bool),
         )
 
 
@@ -135,9 +145,10 @@ class LogEstimate(Estimate):
     def estimators(self) -> dict[str, tuple[float, float, float]]:
         """The start value and the ends of its interval, by each method that the log allows.
 
-        "lstd-q" is always there. "importance-sampling" and "doubly-robust" need probabilities and
-        two episodes or more, and read the first million steps or so. A horizon has only the first
-        of those, and an average has neither. A policy's probabilities are:
+        The first is the answer. "lstd-q" is always there. Where a model was learned, "model" is its
+        value and "combined" weighs the two. "importance-sampling" and "doubly-robust" need
+        probabilities and two episodes or more, and read the first million steps or so. A horizon
+        has only the first of those, and an average has neither. A policy's probabilities are:
 
         - For a built-in env's `behaviour_policy`, exact. No wrapper may change the observations.
         - For an SB3 model, its own, which are ε-greedy for DQN. In a `Box` they are a density,
@@ -171,6 +182,14 @@ class LogEstimate(Estimate):
             7.0
         """
         return self._found.action_values(self._batch_of_one(observation), action)
+
+    def _batch(self, observations: Observations) -> Batch:
+        if self._found.is_by_model:
+            warnings.warn(BY_MODEL, RuntimeWarning, stacklevel=3)
+        return super()._batch(observations)
+
+    def _batch_of_one(self, observation: Observation) -> Batch:
+        return self._batch([observation])
 
     def merge(self, other: Self) -> Self:
         """Refused: a log's own passes are spread over workers, by `joblib.parallel_config`."""

@@ -9,11 +9,13 @@ from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.ope import problems
 from sketch_pe.evaluation.ope.actions import AskedParts, ExpectedTerms
 from sketch_pe.evaluation.ope.basis import ActionValues, PairBasis
+from sketch_pe.evaluation.ope.combining import NEEDS_TORCH, OF_LSTD, combine
 from sketch_pe.evaluation.ope.coverage import Coverage
 from sketch_pe.evaluation.ope.defaults import default_basis
 from sketch_pe.evaluation.ope.importance import weighted_estimates
 from sketch_pe.evaluation.ope.learners import learn, learner_for, widened_to
 from sketch_pe.evaluation.ope.lstd import lstd_q
+from sketch_pe.evaluation.ope.model.run import has_torch, model_values, suits_a_model
 from sketch_pe.evaluation.ope.parts import Parts
 from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ope.readings import Readings
@@ -71,6 +73,9 @@ def score_policies(
     weighted = weighted_estimates(parts, source, held_out, question) if has_probabilities else {}
     is_users = request.features is not None and exact.features is basis.features
     checks = _by_default_features(parts, readings, exact, question, seed) if is_users else []
+    is_default = request.is_auto and request.features is None
+    wants_model = is_default and exact.is_approximate and suits_a_model(source, log)
+    simulated = model_values(source, log, actors, question, request) if wants_model else {}
 
     results = {}
     for at, (name, actor) in enumerate(actors.items()):
@@ -89,6 +94,12 @@ def score_policies(
         if own := weighted.get(at):
             estimators, effective_steps = estimators | own.estimators, own.effective_steps
             faults += problems.of_estimators(estimators, own.effective_episodes)
+        is_by_model = False
+        if model := simulated.get(name):
+            answer, faults, is_by_model = combine(found.statistic, model, faults)
+            estimators = {"combined": answer, "model": model.statistic} | estimators
+        elif wants_model and not has_torch() and any(each.code in OF_LSTD for each in faults):
+            faults.append(NEEDS_TORCH)
         findings = LogFindings(
             ActionValues(basis, theta, list(source.labels)),
             next(iter(estimators.values())),
@@ -98,6 +109,7 @@ def score_policies(
             Coverage.of(source.observation_space, samples, found.index),
             question.horizon if request.episodic else request.horizon,
             question.average,
+            is_by_model,
         )
         agent = agents[at] if agents else None
         results[name] = LogEstimate(findings, state_weights, gamma, log.steps, agent)

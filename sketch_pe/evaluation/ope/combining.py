@@ -1,0 +1,58 @@
+"""One answer from LSTD-Q and the model, each weighted by how sure it is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sketch_pe.core.problems import Problem
+from sketch_pe.core.statistics import Statistic, padded_sum
+from sketch_pe.evaluation.ope.model.run import Simulated
+from sketch_pe.evaluation.ope.problems import are_apart
+
+# The problems of LSTD-Q that a model may be free of. It cannot know of actions that were not tried.
+OF_LSTD = ("coverage", "smoothing", "unstable", "long-return")
+NEEDS_TORCH = Problem(
+    "torch",
+    "A learned model may do better here. It needs PyTorch: in a clone of sketch_pe, run "
+    "pip install '.[tables]'.",
+)
+
+
+class Combined(NamedTuple):
+    """It `is_by_model` where LSTD-Q is unsound, or far from the answer."""
+
+    statistic: Statistic
+    problems: list[Problem]
+    is_by_model: bool
+
+
+def combine(lstd: Statistic, model: Simulated, problems: Sequence[Problem]) -> Combined:
+    """The answer, and which of the `problems` found so far, and of the model's, hold for it.
+
+    Each term of the bias keeps its place, so that it pairs with the same one of another policy.
+    """
+    own = model.statistic
+    if any(each.code in (*OF_LSTD, "actions") for each in problems) or math.isinf(lstd.half_width):
+        kept = [each for each in problems if model.problems or each.code not in OF_LSTD]
+        bias = np.append(np.zeros_like(lstd.bias), own.bias)
+        return Combined(replace(own, bias=bias), [*kept, *model.problems], True)
+    share = 1 / (1 + (lstd.half_width / own.half_width) ** 2) if own.half_width else 1.0
+    # Whichever is nearer the truth, the answer may be off by its distance from that one.
+    gap = math.sqrt(share * (1 - share)) * (lstd.value - own.value)
+    answer = Statistic(
+        share * lstd.value + (1 - share) * own.value,
+        padded_sum(share * lstd.influence, (1 - share) * own.influence),
+        bias=np.concatenate([share * lstd.bias, (1 - share) * own.bias, [gap]]),
+        hidden=share * lstd.hidden,
+    )
+    if not are_apart(lstd, own):
+        return Combined(answer, list(problems), are_apart(answer.at(lstd.value), answer))
+    disagreement = Problem(
+        "disagreement",
+        f"The estimators disagree: LSTD-Q gives {lstd.value:.4g}, and a learned model "
+        f"{own.value:.4g}. Log more steps, of a policy closer to this one.",
+    )
+    return Combined(answer, [*problems, disagreement, *model.problems], True)

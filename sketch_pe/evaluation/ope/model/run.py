@@ -1,0 +1,207 @@
+"""From a log and some policies to each one's value in a model, with its error and its problems."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
+from sketch_pe.core.problems import Problem
+from sketch_pe.core.progress import progress_bar
+from sketch_pe.core.seeds import generator
+from sketch_pe.core.spaces import Space, leaves, n_dimensions, points
+from sketch_pe.core.statistics import Statistic
+from sketch_pe.evaluation.ope.model.rows import InputCoding, LoggedRows, Novelty
+from sketch_pe.evaluation.ope.parts import Parts, actions_of
+from sketch_pe.evaluation.ope.question import Question
+from sketch_pe.evaluation.request import Request
+from sketch_pe.sources.logs.layouts import unflattened
+from sketch_pe.sources.logs.lookup import LookupActor
+from sketch_pe.sources.policies.base import Actor
+from sketch_pe.sources.source import Source
+from sketch_pe.sources.weighting import as_given
+
+if TYPE_CHECKING:
+    from sketch_pe.evaluation.ope.model.simulation import Returns
+
+# A model learns from so many rows, of no more inputs than this, and of so many numbers in all.
+FEWEST_ROWS, MOST_ROWS, MOST_INPUTS, MOST_ENTRIES = 1000, 2**18, 640, 2**24
+# A rollout is cut where this share of its weight is left, or at this length. The rest is taken to
+# earn as its later half did.
+TAIL, LONGEST = 0.03, 2000
+# An average leaves out the first of so many steps.
+SETTLING_STEPS, AVERAGED_STEPS = 40, 80
+# The steps that each member takes for one policy, and the rollouts that they make.
+MOST_STEPS, FEWEST_ROLLOUTS, MOST_ROLLOUTS = 2**16, 32, 2**14
+# The policy has left the log if the model expects this many times its error on the log's steps,
+# or if more than this share of its actions lie outside the logged ones.
+MOST_DEVIATION, MOST_UNLOGGED = 2.1, 0.01
+# Or if its steps are this many times as far from logged ones as those are from each other. If they
+# are only somewhat further, the members' values may differ by this share of a typical return.
+MOST_NOVELTY, SOME_NOVELTY, MOST_SPREAD = 3.0, 1.2, 0.12
+# The error that all members share, as a part of the gain over earning the log's mean reward.
+SHARED_ERROR = 0.08
+
+
+class Simulated(NamedTuple):
+    """`statistic` has the error of the rollouts by group, and the members' spread as its bias."""
+
+    statistic: Statistic
+    problems: list[Problem]
+
+
+def suits_a_model(source: Source, log: Parts) -> bool:
+    """Whether the log is long enough, of few enough numbers, and its steps equally long."""
+    try:
+        width = n_dimensions(source.observation_space) + n_dimensions(source.action_space)
+    except ValueError:
+        return False
+    return log.steps >= FEWEST_ROWS and width <= MOST_INPUTS and log.sample.duration is None
+
+
+def has_torch() -> bool:
+    return find_spec("torch") is not None
+
+
+def model_values(
+    source: Source, log: Parts, actors: Mapping[str, Actor], question: Question, request: Request
+) -> dict[str, Simulated]:
+    """For each policy that can act at states that the log does not hold, if there is PyTorch."""
+    if not has_torch():
+        return {}
+    from sketch_pe.evaluation.ope.model.dynamics import Dynamics
+    from sketch_pe.evaluation.ope.model.simulation import simulate
+    from sketch_pe.evaluation.ope.networks import learning
+
+    failed = {name for name, actor in actors.items() if isinstance(actor, LookupActor)}
+    rows, groups = _logged_rows(source, log)
+    inputs = InputCoding(rows.pairs, rows.is_label)
+    if len(failed) == len(actors) or not inputs.is_complete or not 0 < inputs.width <= MOST_INPUTS:
+        return {}
+    rng = generator(request.seed, "model")
+    with progress_bar("Learning a model", 1, request.progress) as advance, learning():
+        model = Dynamics(rows, inputs, rng, advance)
+    if model.misses_codes:
+        return {}
+
+    def act(name: str, states: Matrix) -> Matrix:
+        if name not in failed:
+            try:
+                return _actions(actors[name], source, states)
+            except Exception:
+                # It took the log's own states, so it may well be a table of those.
+                failed.add(name)
+        return np.tile(rows.actions[0], (len(states), 1))
+
+    weights, tail = _step_weights(question, ends_at_once=not (rows.linked & ~rows.terminated).any())
+    starts = _starts(rows, len(weights), question.average, rng)
+    policies = [partial(act, name) for name in actors]
+    returns, visited = simulate(model, policies, rows.states[starts], starts, weights, rng)
+    novelty = Novelty(rows.pairs, inputs)
+    totals, steps = _totals(returns, tail)
+    found = {}
+    for at, name in enumerate(actors):
+        if name not in failed and np.isfinite(totals[at]).all():
+            own = returns.of(at)
+            statistic = _statistic(totals[at], rows.group[starts], groups)
+            strangeness = novelty(visited[at]).mean() if len(visited[at]) else 0.0
+            problems = list(_problems(statistic, own, rows, model.deviation, strangeness))
+            # What the log's mean reward would come to, in as many steps.
+            level = np.average(rows.reward, weights=rows.weight) * steps[at].mean()
+            bias = np.append(statistic.bias, SHARED_ERROR * (statistic.value - level))
+            found[name] = Simulated(replace(statistic, bias=bias), problems)
+    return found
+
+
+def _logged_rows(source: Source, log: Parts) -> tuple[LoggedRows, Mask]:
+    """Evenly spaced parts of the log, and which groups the whole of it has."""
+    space, schema = source.observation_space, source.log.schema if source.log else None
+    if schema is None:
+        is_label = np.append(_labels(space), _labels(source.action_space))
+    else:
+        is_label = np.array(
+            [each.kind == "label" for each in schema.entries + schema.action_entries]
+        )
+    stride = math.ceil(log.steps / min(MOST_ROWS, MOST_ENTRIES / len(is_label)))
+    pieces, groups = [], np.zeros(log.n_groups, bool)
+    for index, part in enumerate(log):
+        groups[part.group], steps = True, part.steps
+        if index % stride == 0:
+            flat, linked = points(space, steps.observations), ~part.unlinked(1.0)
+            moves = flat[steps.source], actions_of(steps), steps.reward, flat[steps.source + 1]
+            flags = steps.terminated, linked, steps.age == 0
+            pieces.append((*moves, *flags, part.weight, part.group))
+    columns = map(np.concatenate, zip(*pieces, strict=True))
+    return LoggedRows._make([*columns, is_label]), groups
+
+
+def _labels(space: Space) -> Mask:
+    return np.array([not isinstance(leaf, Box) for leaf in leaves(space)]).repeat(
+        [n_dimensions(leaf) for leaf in leaves(space)]
+    )
+
+
+def _actions(actor: Actor, source: Source, states: Matrix) -> Matrix:
+    space, schema = source.observation_space, source.log.schema if source.log else None
+    batch = as_given(schema.batch(states) if schema else unflattened(space, states), space)
+    return actor.checked_actions(
+        batch, source.action_space, str, labels=source.labels, open_ended=source.inferred
+    )
+
+
+def _step_weights(question: Question, ends_at_once: bool) -> tuple[Vector, float]:
+    """What each step of a rollout counts for, and what all the later ones do together."""
+    gamma, horizon = question.gamma, question.horizon or math.inf
+    if ends_at_once or not gamma:
+        return np.ones(1), 0.0
+    if question.average:
+        return np.repeat([0, 1 / AVERAGED_STEPS], [SETTLING_STEPS, AVERAGED_STEPS]), 0.0
+    faded = math.ceil(math.log(TAIL, gamma)) if gamma < 1 else math.inf
+    length = int(min(horizon, max(faded, 64), LONGEST))
+    tail = horizon - length if gamma == 1 else (gamma**length - gamma**horizon) / (1 - gamma)
+    return gamma ** np.arange(length, dtype=float), tail
+
+
+def _starts(rows: LoggedRows, length: int, anywhere: bool, rng: np.random.Generator) -> Indices:
+    """Rows in proportion to their weights, and evenly spaced so as to meet all of the noise."""
+    n = int(np.clip(MOST_STEPS // length, FEWEST_ROLLOUTS, MOST_ROLLOUTS))
+    shares = np.cumsum(rows.weight * (rows.begins | anywhere))
+    if (each := int(rows.begins.sum())) <= n and not anywhere:
+        n -= n % each
+    return np.asarray(np.searchsorted(shares, shares[-1] * (np.arange(n) + 1 - rng.random()) / n))
+
+
+def _totals(returns: "Returns", tail: float) -> tuple[Matrix, Matrix]:
+    """Each rollout's weighted reward and steps, with those that lie past its end."""
+    with np.errstate(all="ignore"):
+        rest = np.where((returns.alive > 0) & (tail > 0), tail * returns.alive, 0)
+        rate = np.where(rest > 0, returns.later / returns.later_steps, 0)
+        return returns.reward + rest * rate, returns.steps + rest
+
+
+def _statistic(totals: Matrix, group: Indices, groups: Mask) -> Statistic:
+    value, by_member = float(totals.mean()), totals.mean(axis=1)
+    terms = np.bincount(group, totals.mean(axis=0) - value, len(groups))[groups] / len(group)
+    # The members share the log's errors, so their mean is no surer than any one of them.
+    bias = (by_member - value) / math.sqrt(len(by_member) - 1)
+    return replace(Statistic.of_terms(terms, value), bias=bias)
+
+
+def _problems(
+    found: Statistic, own: "Returns", rows: LoggedRows, deviation: float, novelty: float
+) -> Iterator[Problem]:
+    steps = own.steps.sum()
+    # A constant in the rewards matters only where an episode may end sooner or later.
+    size = np.mean(abs(rows.reward - (0 if rows.terminated.any() else rows.reward.mean())))
+    are_apart = np.linalg.norm(found.bias) >= MOST_SPREAD * size * own.steps.mean()
+    if own.unlogged.sum() > MOST_UNLOGGED * steps:
+        yield Problem("model", "In a model of the log, it takes actions beyond the logged ones.")
+    elif novelty > MOST_NOVELTY or own.deviation.sum() > MOST_DEVIATION * deviation * steps:
+        yield Problem("model", "In a model of the log, it takes steps unlike any that were logged.")
+    elif novelty > SOME_NOVELTY and are_apart:
+        yield Problem("model", "Models that fit the log equally well give it far different values.")
