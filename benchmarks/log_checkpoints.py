@@ -44,7 +44,7 @@ def accuracy() -> Iterator[Figure]:
         name = f"{task}{' (set aside)' * (task in logs.SET_ASIDE)}, run {run}"
         detail = f"rank correlation {ranks[-1]:.2f}; {np.round(errors[-1], 3)}"
         yield Figure(f"{name}: mean error", np.mean(errors[-1]), "", detail=detail)
-    yield Figure("All tasks: mean error", np.mean(errors), "", at_most=0.05)
+    yield Figure("All tasks: mean error", np.mean(errors), "", at_most=0.04)
     yield Figure("Mean rank correlation", np.mean(ranks), "", at_least=0.9)
     yield from honesty("All tasks", [each for own in found.values() for each in own])
     aside = itertools.product(logs.SET_ASIDE, RUNS)
