@@ -1,13 +1,18 @@
 """Comparing on a log, where every policy is scored on the same steps, and so is the logger."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from sketch_pe.core.experience import Experience
+from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.comparison.background import Background
+from sketch_pe.evaluation.comparison.groups import groups_of, label_text, usual_columns
 from sketch_pe.evaluation.comparison.runs import by_method
 from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
 from sketch_pe.evaluation.comparison.standings import Standings, Subject
+from sketch_pe.evaluation.ope.breakdown import Breakdown
 from sketch_pe.evaluation.ope.result import LogEstimate
 from sketch_pe.evaluation.ope.run import score_policies
 from sketch_pe.evaluation.request import Request
@@ -15,6 +20,9 @@ from sketch_pe.sources.logs.held import HeldSteps
 from sketch_pe.sources.logs.lookup import as_logged
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.source import Source
+
+# A pass over the log serves this many groups, which bounds its memory.
+GROUPS_A_PASS = 32
 
 
 class OutcomeSource(Source):
@@ -32,14 +40,19 @@ class OutcomeSource(Source):
 
 
 def score_on_log(
-    log: object, actors: Mapping[str, Actor], baseline: str, request: Request, outcome: int = 0
+    log: object,
+    actors: Mapping[str, Actor],
+    baseline: str,
+    request: Request,
+    outcome: int = 0,
+    keep: Callable[[Breakdown], None] | None = None,
 ) -> dict[str, Score]:
     """The policies' scores, and under the name `baseline` the logger's."""
     source = OutcomeSource(log, request, outcome)
     assert source.log is not None
     # The user's own learner can hold only one policy's values, on one outcome.
     shared = request if isinstance(request.agent, str) else request.changed(log, agent=None)
-    estimates = score_policies(source, {**actors, baseline: as_logged(source.log)}, shared)
+    estimates = score_policies(source, {**actors, baseline: as_logged(source.log)}, shared, keep)
     if shared is not request and not outcome:
         estimates |= score_policies(source, actors, request)
     return {name: _score(each, name == baseline) for name, each in estimates.items()}
@@ -58,7 +71,7 @@ def _score(estimate: LogEstimate, is_logger: bool) -> Score:
 
 
 class LogScores:
-    """The standings on each of a log's outcomes, and what a report says of the log."""
+    """The standings on each of a log's outcomes, and the fits that give them within any group."""
 
     def __init__(
         self,
@@ -69,12 +82,52 @@ class LogScores:
         request: Request,
     ) -> None:
         source, baseline = OutcomeSource(log, request, 0), subject.baseline
-        assert baseline is not None
-        runs, self.outcomes = {**runs, baseline: [baseline]}, list[Standings]()
+        assert source.log is not None and baseline is not None  # noqa: PT018
+        self._runs, self._schema = {**runs, baseline: [baseline]}, source.log.schema
+        self.outcomes: list[Standings] = []
+        self._scores: list[dict[str, Score]] = []
+        self._fits: list[Breakdown] = []
         names = source.log.outcomes if isinstance(source.log, HeldSteps) else [None]
         for at, name in enumerate(names):
             title = subject.title + f", for {name}" * (len(names) > 1)
             own = subject._replace(title=title, outcome=name, decides=not at)
-            scores = score_on_log(log, actors, baseline, request, at)
-            self.outcomes.append(Standings.of(own, by_method(scores, runs)))
-        self.background = Background.of(source, actors)
+            self._scores.append(score_on_log(log, actors, baseline, request, at, self._fits.append))
+            self.outcomes.append(Standings.of(own, by_method(self._scores[-1], self._runs)))
+        self.background, self.usual_columns = (
+            Background.of(source, actors),
+            usual_columns(self._schema),
+        )
+
+    def by(
+        self, columns: Sequence[str], outcome: str | None
+    ) -> dict[str, dict[Hashable, Standings]]:
+        """For each column, the standings in each group. All the groups share one risk."""
+        at = [each.subject.outcome for each in self.outcomes].index(outcome)
+        fit, subject = self._fits[at], self.outcomes[at].subject
+        groups = [
+            group for column in columns for group in groups_of(self._schema, column, fit.starts())
+        ]
+        found: dict[str, dict[Hashable, Standings]] = {column: {} for column in columns}
+        for first in range(0, len(groups), GROUPS_A_PASS):
+            some = groups[first : first + GROUPS_A_PASS]
+            for group, *statistics in zip(
+                some, *fit.by_starts([each.holds for each in some]), strict=True
+            ):
+                title = f"{subject.title}, where {group.column} is {label_text(group.label)}"
+                own = subject._replace(title=title, n_groups=len(groups))
+                scores = by_method(self._within(at, statistics, group.size), self._runs)
+                found[group.column][group.label] = Standings.of(own, scores)
+        return found
+
+    def _within(self, at: int, statistics: Sequence[Statistic], size: int) -> dict[str, Score]:
+        scores = {}
+        for policy, (name, whole) in enumerate(self._scores[at].items()):
+            statistic, problems = (
+                statistics[policy],
+                [*whole.problems, *self._fits[at].problems(policy)],
+            )
+            result = PolicyValue(statistic.value, episodes=size)
+            if np.isfinite(interval := statistic.interval()).all():
+                result = replace(result, interval=interval, statistic=statistic)
+            scores[name] = Score(result, problems, is_conclusive=not problems)
+        return scores

@@ -1,7 +1,7 @@
 """What `compare` returns."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -11,6 +11,7 @@ from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import FeaturesLike
 from sketch_pe.evaluation.comparison import table
 from sketch_pe.evaluation.comparison.background import Background
+from sketch_pe.evaluation.comparison.logged import LogScores
 from sketch_pe.evaluation.comparison.scores import PolicyValue, numbered, parts_of
 from sketch_pe.evaluation.comparison.standings import Standings
 
@@ -33,11 +34,20 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         ('up', -500.0)
     """
 
-    def __init__(self, outcomes: Sequence[Standings], background: Background | None = None) -> None:
+    def __init__(
+        self,
+        outcomes: Sequence[Standings],
+        background: Background | None = None,
+        fit: LogScores | None = None,
+    ) -> None:
         """It is about the first of `outcomes`."""
         self._outcomes, self._standings, self._background = outcomes, outcomes[0], background
-        subject = self._standings.subject
+        subject, self._fit = self._standings.subject, fit
         self.gamma, self.horizon, self.average = subject.gamma, subject.horizon, subject.average
+
+    def __getstate__(self) -> State:
+        """The fit holds the log's rows and the policies, which a copy must not carry off."""
+        return vars(self) | {"_fit": None}
 
     def __getitem__(self, name: str) -> PolicyValue:
         return self._standings.policies[name]
@@ -126,13 +136,49 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
             raise ValueError("Only a comparison on a table has outcomes. In an env, see `metrics`.")
         if name not in names:
             raise unknown_name("outcome", name, names)
-        return Comparison(_first(name, self._outcomes), self._background)
+        return Comparison(_first(name, self._outcomes), self._background, self._fit)
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
+    def by(self, column: str) -> "dict[Hashable, Comparison]":
+        """The comparison within each group of a log's episodes, with no new fit.
+
+        Args:
+            column: An observation column. An episode goes by the value in its first row.
+
+        Returns:
+            A comparison for each label, or each quartile of a number. Blanks are under None.
+            Their verdicts allow for how many groups there are.
+
+        Example:
+            >>> import pandas as pd
+            >>> rows = {"age": ["old", "old", "young", "young"] * 99, "offer": [0, 1] * 198}
+            >>> table = pd.DataFrame(rows | {"sales": [1, 0, 1, 5] * 99, "end": 1})
+            >>> options = {"actions": "offer", "rewards": "sales", "terminations": "end"}
+            >>> log = spe.Log.from_table(table, observations="age", **options)
+            >>> results = spe.compare(log, {"no": lambda _: 0, "yes": lambda _: 1}, gamma=1)
+            >>> {label: group.best for label, group in results.by("age").items()}
+            {'old': 'no', 'young': 'yes'}
+        """
+        found = [self._groups([column], each)[column] for each in self._outcomes]
+        return {label: Comparison([each[label] for each in found]) for label in found[0]}
+
+    def _groups(
+        self, columns: Sequence[str], of: Standings
+    ) -> dict[str, dict[Hashable, Standings]]:
+        if self._fit is None:
+            raise ValueError(
+                "Groups need the result of compare on a log itself. One from an env, a file or "
+                "another group has no rows to divide."
+            )
+        return self._fit.by(columns, of.subject.outcome)
+
+    def report(
+        self, path: str | os.PathLike[str], *, by: str | Sequence[str] | None = None
+    ) -> Path:
         """Write one web page that needs no other file, for a reader who need not know RL.
 
         Args:
             path: The file, such as "report.html".
+            by: The columns of a log whose groups are shown. By default up to three are chosen.
 
         Returns:
             Its path.
@@ -144,7 +190,11 @@ class Comparison(Reported, Mapping[str, PolicyValue]):
         """
         from sketch_pe.evaluation.comparison.page import write_page
 
-        return write_page(path, self._outcomes, self._background, {})
+        if by is None:
+            by = self._fit.usual_columns if self._fit else []
+        columns = [by] if isinstance(by, str) else [*dict.fromkeys(by)]
+        groups = self._groups(columns, self._standings) if columns else {}
+        return write_page(path, self._outcomes, self._background, groups)
 
     def _require_values(self, *names: str) -> None:
         rows = self._standings.rows

@@ -211,6 +211,7 @@ class ComparisonPlan:
         title = self._title() + ", lower is better" * request.minimise
         asked = request.minimise, request.horizon, request.average
         subject = Subject(title, self.gamma, self._mode, *asked)
+        fit = None
         if self._mode == "log":
             subject = subject._replace(baseline=_unused("logged", methods))
             fit = LogScores(self._env, actors, runs, subject, request)
@@ -227,7 +228,7 @@ class ComparisonPlan:
         ).items():
             if result.problem:
                 warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)
-        return Comparison([each.with_unvalued(unusable) for each in outcomes], background)
+        return Comparison([each.with_unvalued(unusable) for each in outcomes], background, fit)
 
     def _scores_in_env(self, actors: Mapping[str, Actor]) -> dict[str, Score]:
         request, n_states, n_rollouts = self.request, self.n_states or 1, self.n_rollouts or 1

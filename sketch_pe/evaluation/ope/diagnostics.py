@@ -43,7 +43,9 @@ class Diagnostics:
         statistic, without_smoothing: The start value and its error, with that bias and without.
     """
 
-    def __init__(self, solver: Solver, log: Parts, own: Candidates, sums: Residuals) -> None:
+    def __init__(
+        self, solver: Solver, log: Parts, own: Candidates, sums: Residuals, index: int | None = None
+    ) -> None:
         basis, values, n = solver.basis, own.values, len(solver.ridges)
         question, found = solver.question, own.stacked
         few = log.n_starts if 1 < log.n_starts < FEWEST_EPISODES else math.inf
@@ -51,7 +53,9 @@ class Diagnostics:
         # A step's own fit hides the share h of its noise.
         noise = sums.error_products.diagonal() / max(log.steps - sums.leverage, 1)
         fitted_noise = noise * sums.squared_weight_leverage
-        self.index = at = _best_ridge(values[:n], influence[:, :n], fitted_noise[:n])
+        if index is None:
+            index = _best_ridge(values[:n], influence[:, :n], fitted_noise[:n])
+        self.index = at = index
         theta, dual = found.theta[:, at], found.dual[:, at]
         self.value = float(values[at]) + question.centre_value
         self.is_approximate = basis.is_approximate

@@ -29,8 +29,8 @@ from sketch_pe.evaluation.ope.basis import PairBasis, is_sparse
 from sketch_pe.evaluation.ope.diagnostics import Diagnostics
 from sketch_pe.evaluation.ope.parts import Part, added, total
 from sketch_pe.evaluation.ope.question import Question
-from sketch_pe.evaluation.ope.residuals import ResidualPass, StepSample
-from sketch_pe.evaluation.ope.solving import Solver
+from sketch_pe.evaluation.ope.residuals import ResidualPass, Residuals, StepSample
+from sketch_pe.evaluation.ope.solving import Candidates, Solver
 from sketch_pe.evaluation.ope.sums import PROBES, sums_of
 from sketch_pe.features.custom import CustomFeatures
 
@@ -51,6 +51,9 @@ class PolicySolution(NamedTuple):
     state_weights: Vector
     diagnostics: Diagnostics
     samples: list[StepSample]
+    solver: Solver
+    candidates: Candidates
+    residuals: Residuals
 
     @property
     def held_out(self) -> Matrix | None:
@@ -99,7 +102,8 @@ def lstd_q(
         shift = 0.0 if question.average else question.centre_value
         weights = solver.state_weights(theta, residuals[policy].projected[:, found.index], shift)
         theta[0] += shift
-        return PolicySolution(theta, weights, found, [each[policy] for each in samples])
+        kept = solver, candidates[policy], residuals[policy]
+        return PolicySolution(theta, weights, found, [each[policy] for each in samples], *kept)
 
     return [solution(policy) for policy in policies]
 

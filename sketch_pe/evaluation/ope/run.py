@@ -1,6 +1,6 @@
 """Scoring policies from steps that another policy took."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from sketch_pe.core.experience import first_steps
 from sketch_pe.core.progress import progress_bar
@@ -9,6 +9,7 @@ from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.ope import problems
 from sketch_pe.evaluation.ope.actions import AskedParts, ExpectedTerms
 from sketch_pe.evaluation.ope.basis import ActionValues, PairBasis
+from sketch_pe.evaluation.ope.breakdown import Breakdown
 from sketch_pe.evaluation.ope.combining import NEEDS_TORCH, OF_LSTD, combine
 from sketch_pe.evaluation.ope.coverage import Coverage
 from sketch_pe.evaluation.ope.defaults import default_basis
@@ -40,7 +41,10 @@ def evaluate_actions(
 
 
 def score_policies(
-    source: Source, actors: Mapping[str, Actor], request: Request
+    source: Source,
+    actors: Mapping[str, Actor],
+    request: Request,
+    keep: Callable[[Breakdown], None] | None = None,
 ) -> dict[str, LogEstimate]:
     """Each policy's result, from shared features and passes. It warns of no `problem`."""
     gamma, seed = request.gamma, request.seed
@@ -69,6 +73,8 @@ def score_policies(
     n_folds = 2 if has_probabilities and question.is_discounted else 1
     with progress_bar("Learning", log.steps, request.progress) as advance:
         solutions = lstd_q(parts, exact, question, seed, n_folds, advance)
+    if keep:
+        keep(Breakdown(parts, solutions))
     held_out = [each.held_out for each in solutions]
     weighted = weighted_estimates(parts, source, held_out, question) if has_probabilities else {}
     is_users = request.features is not None and exact.features is basis.features
@@ -79,7 +85,7 @@ def score_policies(
 
     results = {}
     for at, (name, actor) in enumerate(actors.items()):
-        theta, state_weights, found, samples = solutions[at]
+        theta, state_weights, found, samples, *_ = solutions[at]
         estimators, effective_steps = {"lstd-q": found.statistic}, found.effective_steps
         faults = [*source.problems, *policies[at].problems, *problems.of_log(log, question)]
         faults += [*source.problems_of(actor), *problems.of_solution(found, log, question)]

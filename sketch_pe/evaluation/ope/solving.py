@@ -50,6 +50,14 @@ class Candidates(NamedTuple):
     by_half: Matrix | None
 
 
+def side_by_side(solutions: list[StagedSolution]) -> StagedSolution:
+    stacked: list[Any] = [
+        None if each[0] is None else np.ascontiguousarray(np.transpose(each))
+        for each in zip(*solutions, strict=True)
+    ]
+    return StagedSolution(*stacked)
+
+
 class Solver:
     """What all the policies on one log share.
 
@@ -104,17 +112,19 @@ class Solver:
         fading = (FITTED_FADINGS if self.basis.is_fitted else OTHER_FADINGS)[at]
         return RidgeSetting(self.basis, self.sums, self.ridges[at] * self.penalty, kept, fading)
 
-    def candidates(self, policy: int) -> Candidates:
-        system, question = PolicySystem(self.basis, self.sums, policy), self.question
-        start, by_half = self.sums.start[policy] / self._start_weight, None
-        solve = system.average if question.average else system.discounted
+    def solution(self, system: PolicySystem, at: int, start: Vector) -> StagedSolution:
+        """By the setting at this place among the candidates, for these starts."""
+        setting, question = self._settings[at], self.question
         with np.errstate(all="ignore"):
-            solutions = [
-                system.total(each, start, question.horizon)
-                if question.horizon
-                else solve(each, start)
-                for each in self._settings
-            ]
+            if question.horizon:
+                return system.total(setting, start, question.horizon)
+            return (system.average if question.average else system.discounted)(setting, start)
+
+    def candidates(self, policy: int) -> Candidates:
+        system = PolicySystem(self.basis, self.sums, policy)
+        start, by_half = self.sums.start[policy] / self._start_weight, None
+        solutions = [self.solution(system, at, start) for at in range(len(self._settings))]
+        with np.errstate(all="ignore"):
             values = np.array([start @ each.of_starts for each in solutions])
         if len(self._folds) == 2:
             ridge = self._settings[MIDDLE].ridge
@@ -125,11 +135,7 @@ class Solver:
                 for fold in reversed(self._folds)
             ]
             by_half = np.column_stack([half.theta for half in halves])
-        stacked: list[Any] = [
-            None if each[0] is None else np.ascontiguousarray(np.transpose(each))
-            for each in zip(*solutions, strict=True)
-        ]
-        return Candidates(StagedSolution(*stacked), start, values, by_half)
+        return Candidates(side_by_side(solutions), start, values, by_half)
 
     def state_weights(self, theta: Vector, projected: Vector, shift: float) -> Vector:
         """The state's weights that come closest to p(s)ᵀθ + shift, from Σ x p(s)ᵀθ."""

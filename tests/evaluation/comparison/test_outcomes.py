@@ -1,5 +1,7 @@
 """Several outcomes, and groups of episodes, on a table whose values are known."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,6 +69,69 @@ def test_outcomes_are_side_by_side_and_are_saved(results, tmp_path):
     loaded = spe.load(tmp_path / "results.npz")
     assert repr(loaded.outcome("complaints")) == repr(results.outcome("complaints"))
     assert "Change in complaints" in loaded.report(tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("question", "steps"), [({"horizon": 3}, 3), ({"gamma": 0.5}, 2), ({"average": True}, 1)]
+)
+def test_each_group_has_its_own_gain_and_they_average_to_the_whole(question, steps):
+    table = customers()
+    whole = compared(table, rewards=["margin"], **question)
+    groups, sizes = whole.by("segment"), table.segment.value_counts() / MONTHS
+    assert {label: each["all"].episodes for label, each in groups.items()} == dict(sizes)
+    widths = {}
+    for label, group in groups.items():
+        _, low, high = group.difference("all", "none")
+        assert low < steps * EFFECTS[label] < high
+        widths[label] = high - low
+    assert widths["rare"] > 2 * widths["new"]
+    assert (groups["new"].best, groups["old"].best) == ("all", "none")
+    mean = sum(sizes[label] * each["all"].value for label, each in groups.items()) / sizes.sum()
+    assert mean == pytest.approx(whole["all"].estimate.estimators["lstd-q"][0], rel=1e-3)
+
+
+def test_a_number_is_cut_into_quartiles_on_every_outcome(results):
+    incomes = np.sort(customers().income[::MONTHS]).reshape(4, -1)
+    groups = results.by("income")
+    assert list(groups)[::3] == [f"up to {incomes[0, -1]:#.3g}", f"over {incomes[2, -1]:#.3g}"]
+    for group, income in zip(groups.values(), incomes, strict=True):
+        assert group["none"].value == pytest.approx(3 * income.mean(), abs=0.4)
+        assert group.outcome("complaints")["none"].value == pytest.approx(4.5, abs=0.6)
+    assert "allowing for 2 policies and 4 groups" in str(group)
+    cross = results.outcome("complaints").by("cross")
+    assert cross[True]["none"].value - cross[False]["none"].value == pytest.approx(3, abs=0.4)
+
+
+def test_one_group_that_holds_every_start_is_the_whole():
+    table = customers(300).assign(segment="new", income=1)
+    whole = compared(table, rewards=["margin"], gamma=0.8)
+    ((label, group),) = whole.by("segment").items()
+    assert label == "new"
+    assert group.difference("all", "logged") == pytest.approx(whole.difference("all", "logged"))
+
+
+def test_groups_of_noise_hold_their_intervals_and_seldom_get_a_verdict():
+    rng, held, sure = np.random.default_rng(0), [], []
+    for _ in range(20):
+        segment = rng.choice([*"abcdefgh"], 600, p=np.arange(1, 9) / 36)
+        table = {"segment": segment, "action": rng.choice(["offer", "wait"], 600), "end": True}
+        options = {"actions": "action", "rewards": "margin", "terminations": "end"}
+        frame = pd.DataFrame(table | {"margin": rng.normal(size=600)})
+        log = spe.Log.from_table(frame, observations="segment", **options)
+        groups = spe.compare(log, POLICIES, gamma=1, seed=0).by("segment").values()
+        held += [np.prod(each.difference("all", "logged")[1:]) < 0 for each in groups]
+        sure.append(any("No policy is surely better" not in str(each) for each in groups))
+    assert np.mean(held) > 0.92
+    assert np.mean(sure) <= 0.1
+
+
+def test_groups_need_a_column_and_the_log(results):
+    with pytest.raises(ValueError, match="segment"):
+        results.by("segmant")
+    copied = pickle.loads(pickle.dumps(results))
+    assert repr(copied) == repr(results)
+    with pytest.raises(ValueError, match="no rows to divide"):
+        copied.by("segment")
 
 
 def test_what_is_no_outcome_is_named(results):

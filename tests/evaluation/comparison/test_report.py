@@ -49,7 +49,7 @@ def offers(n=3000):
 def test_a_logs_page_has_the_verdict_and_what_it_rests_on(tmp_path):
     policies = {MARKUP: lambda row: 1, "north": lambda row: int(row["region"] == "north")}
     results = spe.compare(offers(), policies, gamma=1, seed=0)
-    page = Page(results.report(tmp_path / "new" / "report.html"))
+    page = Page(results.report(tmp_path / "new" / "report.html", by=[]))
     assert str(results).splitlines()[-1].removeprefix("Verdict: ") in page.texts
     assert not page.tags & {"img", "script", "link", "src", "href"}
     assert MARKUP in page.texts
@@ -67,6 +67,18 @@ def test_a_logs_page_has_the_verdict_and_what_it_rests_on(tmp_path):
     assert (
         Page(spe.load(tmp_path / "results.npz").report(tmp_path / "again.html")).text == page.text
     )
+
+
+def test_a_logs_page_has_groups(tmp_path):
+    results = spe.compare(offers(), {"all": lambda row: 1}, gamma=1, seed=0)
+    page = Page(results.report(tmp_path / "report.html"))
+    assert {"Gain by region", "Gain by age", "age: blank (700 episodes)"} <= {*page.texts}
+    assert re.search(
+        r"region: north \([\d,]+ episodes\) \| all \| [^|]+ \| surely better", page.text
+    )
+    assert "allowing for 6 groups" in page.text
+    assert "img" not in page.tags
+    assert "Gain by age" not in Page(results.report(tmp_path / "report.html", by="region")).texts
 
 
 def test_an_envs_page_has_its_runs_and_metrics(tmp_path):
