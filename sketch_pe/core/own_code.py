@@ -25,7 +25,7 @@ def is_own(part: object) -> bool:
         return not file.startswith("<frozen") and _is_users_file(file)
     if isinstance(part, type):
         # A script that was run by its path is in no module.
-        home = sys.modules.get(part.__module__)
+        home = sys.modules.get(getattr(part, "__module__", ""))
         methods = (each for each in vars(part).values() if isinstance(each, FunctionType))
         return is_own(home) if home else any(map(is_own, methods))
     if type(part) is not ModuleType:

@@ -117,13 +117,13 @@ def checksum(thing: object, shared: PartTest | None = None, *, own_code: bool = 
     return found.digest()
 
 
-def parts_of(thing: object, shared: PartTest) -> list[Any]:
-    """All that an object holds but for numbers, text and code, in a repeatable order.
+def parts_of(thing: object, shared: PartTest, *, own_code: bool = False) -> list[Any]:
+    """All that an object holds but for numbers, text and shared code, in a repeatable order.
 
     Its `shared` parts are listed, and not entered.
     """
     found: dict[int, object] = {}
-    checksum(thing, lambda part: shared(found.setdefault(id(part), part)))
+    checksum(thing, lambda part: shared(found.setdefault(id(part), part)), own_code=own_code)
     return list(found.values())
 
 

@@ -7,11 +7,12 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from types import CellType, MemberDescriptorType
+from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
 
+from sketch_pe.core.own_code import is_own, members_of, variables_of
 from sketch_pe.core.pickling import CannotCopy, PartTest, Pickled, checksum, is_generator, parts_of
 from sketch_pe.oracle.simulators import setter_of
 from sketch_pe.sources.env_kinds import is_instance
@@ -23,15 +24,22 @@ class Checkpoint:
     """All that `thing` holds now, but for its `shared` parts and what cannot be pickled.
 
     Whatever refers to one of its parts still does after `put_back`, and sees that part as it was.
+    With `own_code`, that takes in the user's globals and class attributes that its code names.
     """
 
-    def __init__(self, thing: object, shared: PartTest) -> None:
+    def __init__(self, thing: object, shared: PartTest, *, own_code: bool = False) -> None:
         self._writers: list[Callable[[], object]] = []
         # What cannot be written into, such as an iterator, is replaced by a copy if it changes.
         self._opaque: list[tuple[object, bytes, Pickled]] = []
         self._replacements: dict[int, object] = {}
-        parts = parts_of(thing, lambda part: shared(part) or is_whole(part) or _is_opaque(part))
-        parts = [part for part in parts if not shared(part)]
+        parts = parts_of(
+            thing,
+            lambda part: shared(part) or is_whole(part) or _is_opaque(part),
+            own_code=own_code,
+        )
+        for part in filter(is_own, parts) if own_code else ():
+            self._keep_variables(part)
+        parts = [part for part in parts if not (shared(part) or isinstance(part, type))]
         self.n_bytes = size_of(parts)
         namespaces = (vars(p) for p in parts if hasattr(p, "__dict__") and not is_whole(p))
         for part in {id(part): part for part in (*parts, *namespaces)}.values():
@@ -45,6 +53,19 @@ class Checkpoint:
         }
         for write in self._writers:
             write()
+
+    def _keep_variables(self, code: FunctionType | type) -> None:
+        def write(assign: Callable[[str, Any], object], name: str, value: object) -> None:
+            self._writers.append(lambda: assign(name, *self._current([value])))
+
+        if isinstance(code, FunctionType):
+            for namespace, values in variables_of(code):
+                for name, value in values.items():
+                    write(namespace.__setitem__, name, value)
+            return
+        for name, value in members_of(code)[1].items():
+            if not hasattr(value, "__get__"):
+                write(functools.partial(setattr, code), name, value)
 
     def _keep(self, part: Any) -> None:
         def write(function: Callable[..., object], *arguments: object) -> None:

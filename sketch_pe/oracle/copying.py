@@ -1,27 +1,25 @@
 """Returning to an earlier moment in copies of the env."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sketch_pe.core.pickling import CannotCopy, Pickled, checksum
+from sketch_pe.core.pickling import CannotCopy, Pickled
 from sketch_pe.oracle.checkpoint import set_slots, slot_values
 from sketch_pe.oracle.restoring import Restorer, Snapshot
-from sketch_pe.oracle.sharing import PolicyParts, either, refuse_files
+from sketch_pe.oracle.sharing import PolicyParts, refuse_files
 from sketch_pe.oracle.simulation import (
     Moment,
-    PolicyDiffers,
     ReadsOriginal,
     Simulation,
     Unfit,
 )
-from sketch_pe.oracle.simulators import is_mujoco_model, is_well_known, setter_of
+from sketch_pe.oracle.simulators import is_well_known, setter_of
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
 
 
 class Copying(Restorer):
-    """Pickles the env, and the policy with it if that holds the env. Each slot is a copy."""
+    """Pickles the env. Each slot is a copy, and the user's policy acts in them all."""
 
     def __init__(self, own: Simulation, policy: PolicyParts, *, isolated: bool) -> None:
         super().__init__(own, policy, isolated=isolated, keeps_memory=False)
@@ -30,15 +28,10 @@ class Copying(Restorer):
         # For each slot, by id, what stands for the user's layers and simulators there.
         self._stand_ins: list[dict[int, Any]] = []
         self._layer_ids = set(map(id, own.layers))
-        self._policy_state = self._copied_policy_state()
 
     @property
     def checks_policy(self) -> bool:
         return True
-
-    def check(self) -> None:
-        if self._copied_policy_state() != self._policy_state:
-            raise PolicyDiffers("the policy changes as it acts, and each copy would undo that")
 
     @contextmanager
     def rolling_out(self) -> Iterator[None]:
@@ -64,42 +57,31 @@ class Copying(Restorer):
             for layer, namespace in zip(layers, namespaces, strict=True):
                 layer.__dict__ = namespace
 
-    def _copied_policy_state(self) -> bytes | None:
-        """Memory is cleared for each rollout. Any other state, such as stored noise, must go on."""
-        if self.own.actor.has_memory or not self._policy.holds_env:
-            return None
-        return checksum(self.own.actor, either(self._policy.is_foreign, self._policy.stays))
-
     def _save(self, moment: Moment) -> tuple[Any, int]:
         own, sources = self.own, self.own.find_sources()
         attributes = [(vars(layer), slot_values(layer)) for layer in own.layers]
         try:
-            pickled = Pickled((attributes, sources, own.actor), self._is_shared, refuse_files)
+            pickled = Pickled((attributes, sources), self._is_shared, refuse_files)
         except CannotCopy as error:
             raise Unfit(f"it cannot be copied ({error})") from error
-        setters = [(part, setter) for part in pickled.shared if (setter := setter_of(part))]
-        states = [(part, setter, setter.get(part)) for part, setter in setters]
-        changing = (p for p in pickled.shared if is_mujoco_model(p) and not self._shared(p))
-        models: list[tuple[object, Any]] = [(part, copy.copy(part)) for part in changing]
-        n_bytes = sum(each.n_bytes for _, each in setters) + sum(m.nbuffer for _, m in models)
-        return (pickled, states, models), len(pickled.data) + n_bytes
+        changing = (part for part in pickled.shared if not self._shared(part))
+        states = [(part, each, each.get(part)) for part in changing if (each := setter_of(part))]
+        return (pickled, states), len(pickled.data) + sum(each.n_bytes for _, each, _ in states)
 
     def _is_shared(self, part: object) -> bool:
-        is_replaced = id(part) in self._layer_ids or bool(setter_of(part)) or is_mujoco_model(part)
-        return is_replaced or self._shared(part) or self._policy.stays(part)
+        return id(part) in self._layer_ids or bool(setter_of(part)) or self._shared(part)
 
     def _load(self, snapshot: Snapshot, slot: int) -> None:
         while len(self.slots) <= slot:
             self._add_slot()
-        (pickled, states, models), simulation = snapshot.state, self.slots[slot]
+        (pickled, states), simulation = snapshot.state, self.slots[slot]
         stand_ins = self._stand_ins[slot]
         for part, setter, state in states:
             if id(part) not in stand_ins:
                 stand_ins[id(part)] = setter.duplicate(part)
             setter.put(stand_ins[id(part)], state)
-        stand_ins |= {id(part): copy.copy(saved) for part, saved in models}
         try:
-            attributes, sources, simulation.actor = pickled.load(stand_ins)
+            attributes, sources = pickled.load(stand_ins)
         except CannotCopy as error:
             raise Unfit(f"it cannot be copied ({error})") from error
         for layer, (namespace, slots) in zip(simulation.layers, attributes, strict=True):

@@ -17,6 +17,7 @@ from sketch_pe.core.seeds import seeded
 from sketch_pe.envs import wrappers_of
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.checkpoint import Checkpoint, is_whole, size_of
+from sketch_pe.oracle.randomness import outside_generators
 from sketch_pe.oracle.recorders import recorders_bypassed
 from sketch_pe.oracle.restoring import Pair, own_copy
 from sketch_pe.oracle.sharing import SharedParts, either
@@ -101,8 +102,9 @@ def loan_of(
         stack.enter_context(recorders_bypassed(layers))
         stack.enter_context(emulator_replaced(layers[-1]))
         stack.enter_context(seeded(seed, env.action_space))
-        streams = stack.enter_context(seeded(seed))
-        common = Common(SharedParts(bypassed), view, streams, limits_of(layers))
+        shared = SharedParts(bypassed)
+        streams = stack.enter_context(seeded(seed, generators=outside_generators(layers, shared)))
+        common = Common(shared, view, streams, limits_of(layers))
         loan = Loan(Simulation(layers, actor, common), pair)
         stack.callback(loan.end)
         yield loan

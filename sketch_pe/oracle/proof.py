@@ -61,8 +61,9 @@ class Proof:
         # Short segments cover every step. A long one shows a fault that takes time to tell.
         self._short: list[Segment] = []
         self._long: list[Segment] = []
+        only_start = from_starts or (restorer.replays and not restorer.keeps_memory)
         while budget > 0:
-            snapshots = self._record(longest, from_starts or restorer.replays, room)
+            snapshots = self._record(longest, only_start, room)
             length = len(snapshots[0].moment.episode.outcomes)
             stops = [*(each.moment.age for each in snapshots[1:]), length]
             self._short += map(Segment, snapshots, stops)

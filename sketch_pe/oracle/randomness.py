@@ -11,7 +11,8 @@ from gymnasium import Space
 from sketch_pe.core.pickling import PartTest, is_generator, parts_of
 from sketch_pe.core.seeds import derive_seed, reseed
 from sketch_pe.oracle.checkpoint import is_whole
-from sketch_pe.oracle.simulators import StickyEmulator, holds_no_generator
+from sketch_pe.oracle.simulators import StickyEmulator
+from sketch_pe.sources.policies.holdings import holds_no_generator, is_data
 
 
 class RandomSources(NamedTuple):
@@ -57,6 +58,17 @@ class RandomSources(NamedTuple):
         for index, (holder, name) in enumerate(self.keys):
             items = _items(holder)
             items[name] = _new_key(items[name], derive_seed(seed, "key", index) % 2**31)
+
+
+def outside_generators(thing: object, shared: PartTest) -> list[object]:
+    """Those that it does not hold, but that the user's code in it names, in a global or a class."""
+
+    def is_leaf(part: object) -> bool:
+        return shared(part) or is_whole(part) or is_data(part)
+
+    held = {id(part): part for part in parts_of(thing, is_leaf)}
+    named = parts_of(thing, is_leaf, own_code=True)
+    return [part for part in named if is_generator(part) and id(part) not in held]
 
 
 def _spaces_in(thing: object) -> Iterator[Space[Any]]:

@@ -72,7 +72,7 @@ class Restorer:
         state, n_bytes = self._save(moment)
         memory = None
         if self.keeps_memory:
-            memory = Checkpoint(self.own.actor, self._policy.is_not_memory)
+            memory = Checkpoint(self.own.actor, self._policy.is_not_memory, own_code=True)
             n_bytes += memory.n_bytes
         moment = moment._replace(observation=copy.deepcopy(moment.observation))
         # A batch of observations may be in float64.
@@ -84,9 +84,6 @@ class Restorer:
             snapshot.memory.put_back()
         episode, age, observation = snapshot.moment
         return Moment(episode, age, copy.deepcopy(observation))
-
-    def check(self) -> None:
-        """Raise `Unfit` if it has come to light that snapshots leave something out."""
 
     @contextmanager
     def rolling_out(self) -> Iterator[None]:

@@ -20,10 +20,10 @@ from sketch_pe.core.pickling import (
 )
 from sketch_pe.envs.base import Env
 from sketch_pe.oracle.checkpoint import is_mutable, is_whole, slot_values
-from sketch_pe.oracle.simulators import setter_of
+from sketch_pe.oracle.simulators import is_mujoco_model, setter_of
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy
-from sketch_pe.sources.policies.holdings import CSV_WRITER, is_constant
+from sketch_pe.sources.policies.holdings import CSV_WRITER, is_constant, is_large
 
 # Anything smaller is as quick to copy as to keep track of. Arrays are the quicker to copy.
 SMALLEST_PICKLE, SMALLEST_ARRAY = 2**11, 2**16
@@ -98,6 +98,8 @@ def _could_be_table(part: object) -> bool:
     def is_live(each: object) -> bool:
         return isinstance(each, gym.Env | gym.Space | EnvSpec) or bool(setter_of(each))
 
+    if is_mujoco_model(part):
+        return True
     try:
         pickled = Pickled(part, lambda each: is_live(each) or is_whole(each))
     except CannotCopy:
@@ -116,10 +118,10 @@ def owner_of(part: Any) -> Any:
 
 
 class PolicyParts:
-    """A policy, taken apart into what leads to the env, and so must follow a copy, and the rest.
+    """Tells a policy's own parts from those of the env.
 
     Attributes:
-        holds_env: Whether any of it leads to the env or to a changing part of it.
+        holds_env: Whether it holds the env or a changing part of it, and so must act in no copy.
     """
 
     def __init__(self, actor: Actor, layers: list[Env], shared: SharedParts) -> None:
@@ -127,9 +129,12 @@ class PolicyParts:
         own = (owner_of(part) for part in parts if is_mutable(part) and not shared(part))
         self._of_env = {id(part): part for part in own} | shared.bypassed
         self._shared = shared
-        self._parts = {id(part): part for part in parts_of(actor, self._is_leaf)}
-        self._leads: dict[int, bool] = {}
-        self.holds_env = not self.stays(actor)
+        held = parts_of(actor, either(self.is_foreign, is_whole))
+        self._held = {id(part): part for part in held}
+        # Batches need copies, and are worth the risk of having to start again.
+        if not actor.batched:
+            held += parts_of(actor, either(self.is_not_memory, is_whole), own_code=True)
+        self.holds_env = any(map(self._is_of_env, held))
 
     def is_foreign(self, part: object) -> bool:
         """Whether a part that the policy holds is the env's, or is constant."""
@@ -138,21 +143,11 @@ class PolicyParts:
         return fixed or self._is_of_env(part)
 
     def is_not_memory(self, part: object) -> bool:
-        return self.is_foreign(part) or is_generator(part)
-
-    def stays(self, part: object) -> bool:
-        """Whether it is one of the policy's parts, and does not lead to the env."""
-        if id(part) not in self._parts:
-            return False
-        if id(part) not in self._leads:
-            self._leads[id(part)] = any(map(self._is_of_env, parts_of(part, self._is_leaf)))
-        return not self._leads[id(part)]
+        is_data = is_large(part) and id(part) not in self._held
+        return is_data or self.is_foreign(part) or is_generator(part)
 
     def _is_of_env(self, part: object) -> bool:
         return id(owner_of(part)) in self._of_env
-
-    def _is_leaf(self, part: object) -> bool:
-        return self.is_foreign(part) or is_whole(part)
 
 
 def either(first: PartTest, second: PartTest) -> PartTest:

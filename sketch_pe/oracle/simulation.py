@@ -90,7 +90,7 @@ class Common:
 
     Attributes:
         view: Makes what the policy is shown from an observation, if the two differ.
-        streams: The global generators.
+        streams: The global generators, and any that the env keeps in a global or a class.
         policy_sources: The generators that only the policy holds.
         limits: The steps that each `TimeLimit` allows, by its place among the layers.
         lifted: The places of the limits that rollouts go past.
@@ -189,6 +189,7 @@ class Simulation:
             self._prepare(moment, chooses=True)
             episode.actions.append(copy.deepcopy(self.act(moment.observation)))
             moment, outcome = self._step(moment)
+            episode.rewards.append(outcome.reward)
             episode.outcomes.append(outcome._replace(observation=recorded(moment.observation)))
 
     def follow(self, moment: Moment, stop: int, *, chooses: bool = False) -> Iterator[Outcome]:

@@ -1,6 +1,7 @@
 """What the oracle knows of simulators in C++: MuJoCo, Atari's emulator and Box2D."""
 
 import copy
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -40,11 +41,30 @@ def setter_of(part: Any) -> Setter | None:
     if hasattr(mujoco, "mj_copyData") and type(part) is mujoco.MjData:  # type: ignore[union-attr]
         # All of it is copied, since some rewards read parts that `set_state` would recompute.
         return Setter(copy.copy, _put_data, copy.copy, part.nbuffer)
+    if is_mujoco_model(part):
+        return Setter(copy.copy, _put_model, copy.copy, part.nbuffer)
     return None
 
 
 def _put_data(data: Any, saved: Any) -> None:
     sys.modules["mujoco"].mj_copyData(data, data.model, saved)
+
+
+def _put_model(model: Any, saved: Any) -> None:
+    """MuJoCo has no call for this. A model's sizes are fixed, and its arrays and options not."""
+    for part, kept in (model, saved), (model.opt, saved.opt), (model.stat, saved.stat):
+        kind: type = type(part)
+        for name in _fields(kind):
+            if isinstance(value := getattr(kept, name), np.ndarray):
+                getattr(part, name)[...] = value
+            elif part is not model:
+                setattr(part, name, value)
+
+
+@functools.cache
+def _fields(kind: type) -> list[str]:
+    members = vars(kind).items()
+    return [name for name, each in members if isinstance(each, property) and name[0] != "_"]
 
 
 def is_well_known(core: Env) -> bool:
@@ -54,13 +74,7 @@ def is_well_known(core: Env) -> bool:
 
 
 def is_mujoco_model(part: object) -> bool:
-    """Nothing can be written back into one, but `copy.copy` is far quicker than a pickle."""
     return is_instance(part, "mujoco", "MjModel")
-
-
-def holds_no_generator(part: object) -> bool:
-    """Whether it is a part of a simulator that would take long to search."""
-    return is_mujoco_model(part) or str(getattr(type(part), "__module__", "")).startswith("Box2D.")
 
 
 def forget_past(core: Env) -> None:

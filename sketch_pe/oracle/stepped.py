@@ -103,12 +103,12 @@ class SteppedOracle:
         if self.pair:
             yield partial(UsersPair, self.pair, keeps_memory=memory)
             return
-        is_known = is_well_known(own.layers[-1])
-        if not memory and (self._batches or not is_known):
+        is_known, in_place = is_well_known(own.layers[-1]), memory or self._policy.holds_env
+        if self._batches or not (is_known or in_place):
             yield Copying
-        # A policy that cannot be shown to act alike in a copy must act in the env itself.
-        by_policy = memory or any(isinstance(each, PolicyDiffers) for each in self._failures[-1:])
-        if (is_known or by_policy) and own.can_copy():
+            # A policy that cannot be shown to act alike in a copy must act in the env itself.
+            in_place = isinstance(self._failures[-1], PolicyDiffers)
+        if (is_known or in_place) and own.can_copy():
             yield partial(WritingBack, keeps_memory=memory)
         self.loan.needs_reset = True
         yield partial(Replaying, keeps_memory=memory)
@@ -159,7 +159,6 @@ class SteppedOracle:
             if proof.was_cut and settings.must_end:
                 raise settings.never_ended()
             proof.check(abreast=self._batches and isinstance(restorer, Copying))
-            restorer.check()
             budget, length = int(INDEPENDENCE_SHARE * self._budget), max(settings.horizon, 100)
             return proof, Independence(restorer, budget, length, rng).hidden()
 
@@ -185,7 +184,6 @@ class SteppedOracle:
             raise
         self._check_tables(restorer)
         proof.check_again()
-        restorer.check()
         observations, ages = self._states([each.moment for each in snapshots])
         truth, problems = settings.truth(observations, ages, summary, restorer.method), []
         if summary.truncated:

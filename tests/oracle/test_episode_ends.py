@@ -188,11 +188,51 @@ def by_the_last():
     return policy
 
 
+LAST = 0
+
+
+def by_a_global(observation):
+    global LAST
+    action, LAST = LAST % 2, observation
+    return action
+
+
+class ByItsClass:
+    last = 0
+
+    def __call__(self, observation):
+        action, ByItsClass.last = self.last % 2, observation
+        return action
+
+
+@pytest.mark.parametrize("make", [by_the_last, lambda: by_a_global, ByItsClass])
 @pytest.mark.parametrize("episodic", [False, True])
-def test_memory_that_a_policy_does_not_declare_goes_with_the_state(episodic):
-    truth = spe.true_values(PaysTheAction(7), by_the_last(), gamma=1, episodic=episodic, **SMALL)
+def test_memory_that_a_policy_does_not_declare_goes_with_the_state(make, episodic):
+    policy = make()
+    policy(0)
+    truth = spe.true_values(PaysTheAction(7), policy, gamma=1, episodic=episodic, **SMALL)
     # It is paid at 2, 4 and 6, which follow odd positions.
     assert_array_equal(truth.values, np.array([3, 3, 3, 2, 2, 1, 1])[truth.observations])
+
+
+def test_memory_goes_with_a_state_that_is_replayed():
+    env = PaysTheAction(7)
+    env.uncopyable = (each for each in ())
+    truth = spe.true_values(env, by_the_last(), gamma=1, **SMALL)
+    assert truth.method == "replay"
+    assert_array_equal(truth.values, np.array([3, 3, 3, 2, 2, 1, 1])[truth.observations])
+
+
+def test_memory_that_cannot_be_saved_is_refused(tmp_path):
+    (path := tmp_path / "last").write_text("0")
+
+    def policy(observation):
+        last = int(path.read_text())
+        path.write_text(str(observation))
+        return int(last == observation - 1)
+
+    with pytest.raises(ValueError, match="has memory"):
+        spe.true_values(PaysTheAction(7), policy, gamma=1, **SMALL)
 
 
 @pytest.mark.parametrize("holds_env", [False, True])

@@ -112,9 +112,9 @@ def test_generators_are_found_wherever_they_are_kept(where, at_reset):
 
 @pytest.mark.parametrize("where", ["closure", "builtin method", "list"])
 def test_the_users_generator_is_left_as_it_was_and_the_seed_repeats(where):
-    env, twin = Noise(*UNIFORM[where]), Noise(*UNIFORM[where])
+    env, other = Noise(*UNIFORM[where]), Noise(*UNIFORM[where])
     assert_array_equal(*(spe.true_values(env, stay, **ONE_STEP).values for _ in "12"))
-    assert env.step(0) == twin.step(0)
+    assert env.step(0) == other.step(0)
 
 
 def test_torchs_generators_are_reseeded_and_put_back():
@@ -238,12 +238,17 @@ def test_a_policys_own_generator_moves_on():
     assert rng.bit_generator.state != before
 
 
-@pytest.mark.parametrize(
-    "draw", [lambda _: next(COUNTER), lambda _: MODULE_RNG.random(), lambda _: OnTheClass().draw()]
-)
-def test_randomness_that_no_seed_controls_is_refused(draw):
+@pytest.mark.parametrize("draw", [lambda _: MODULE_RNG.random(), lambda _: OnTheClass().draw()])
+def test_a_generator_in_a_global_or_a_class_is_reseeded_and_put_back(draw):
+    before = MODULE_RNG.bit_generator.state, OnTheClass.rng.getstate()
+    first, second = (assert_uniform(Noise(lambda seed: None, draw)) for _ in "12")
+    assert first.values == second.values
+    assert (MODULE_RNG.bit_generator.state, OnTheClass.rng.getstate()) == before
+
+
+def test_randomness_that_no_seed_controls_is_refused():
     with pytest.raises(ValueError, match=r"did not go on as it had before.*np_random.*snapshot="):
-        spe.true_values(Noise(lambda seed: None, draw), stay, **ONE_STEP)
+        spe.true_values(Noise(lambda seed: None, lambda _: next(COUNTER)), stay, **ONE_STEP)
 
 
 def test_seeds_fit_in_32_bits():

@@ -81,14 +81,14 @@ READERS = {
 @pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("how", READERS)
 def test_a_policy_that_reads_the_env_sees_the_rollout(how, batched):
-    env, twin = (TimeLimit(Masked(), 50) for _ in "12")
-    for each in env, twin:
+    env, other = (TimeLimit(Masked(), 50) for _ in "12")
+    for each in env, other:
         each.reset(seed=1)
     policy, mask = READERS[how](env), env.unwrapped.mask
     truth = spe.true_values(env, Batched(policy) if batched else policy, **SMALL | {"n_states": 4})
     assert_array_equal(truth.values, 6 - truth.observations)
     assert (type(env), type(env.unwrapped), env.unwrapped.mask is mask) == (TimeLimit, Masked, True)
-    assert [env.step(1)[:3] for _ in range(6)] == [twin.step(1)[:3] for _ in range(6)]
+    assert [env.step(1)[:3] for _ in range(6)] == [other.step(1)[:3] for _ in range(6)]
 
 
 def test_a_batched_policy_that_seldom_reads_the_env_is_asked_singly():
@@ -133,6 +133,31 @@ def test_a_look_at_a_global_env_that_seldom_matters(batched):
     options = SMALL | {"n_rollouts": 250}
     truth = spe.true_values(env, Batched(policy) if batched else policy, **options)
     assert_array_equal(truth.values, 6 - truth.observations)
+
+
+def test_a_look_at_a_global_part_of_the_env_that_seldom_matters():
+    GLOBAL.board = (env := SeldomMasked()).board
+    truth = spe.true_values(env, lambda _: GLOBAL.board.legal, **SMALL | {"n_rollouts": 250})
+    assert_array_equal(truth.values, 6 - truth.observations)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("calls", [100, 400, 1_000, 3_000])
+def test_an_interrupt_leaves_the_env_as_it_was(calls, batched):
+    env, other = (TimeLimit(Masked(), 50) for _ in "12")
+    # A policy that holds a generator function is not tried beforehand.
+    left = (each for each in range(calls, -1, -1))
+
+    def policy(_):
+        if not next(left):
+            raise KeyboardInterrupt
+        return 0
+
+    for each in env, other:
+        each.reset(seed=1)
+    with pytest.raises(KeyboardInterrupt):
+        spe.true_values(env, Batched(policy) if batched else policy, gamma=1, seed=0)
+    assert [env.step(1)[:3] for _ in range(6)] == [other.step(1)[:3] for _ in range(6)]
 
 
 def sum_to_six(positions):

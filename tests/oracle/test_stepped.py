@@ -62,8 +62,8 @@ def test_slippery_frozen_lake_agrees_with_its_bellman_equation():
     ],
 )
 def test_real_envs_repeat_with_a_seed_and_are_left_as_they_were_or_reset(env_id, method):
-    env, twin = gym.make(env_id), gym.make(env_id)
-    for each in env, twin:
+    env, other = gym.make(env_id), gym.make(env_id)
+    for each in env, other:
         each.reset(seed=1)
         each.action_space.seed(1)
     streams = np.random.get_state()[1].tolist(), random.getstate()  # noqa: NPY002
@@ -75,13 +75,13 @@ def test_real_envs_repeat_with_a_seed_and_are_left_as_they_were_or_reset(env_id,
     assert_array_equal(first.values, second.values)
     assert streams == (np.random.get_state()[1].tolist(), random.getstate())  # noqa: NPY002
     for _ in range(2 if method == "replay" else 0):
-        twin.reset()
-    actions = [each.action_space.sample() for each in (env, twin)]
+        other.reset()
+    actions = [each.action_space.sample() for each in (env, other)]
     assert_array_equal(*actions)
-    assert env.np_random.bit_generator.state == twin.np_random.bit_generator.state
+    assert env.np_random.bit_generator.state == other.np_random.bit_generator.state
     # What a walker's first steps come to depends on all that its world has been through.
     if env_id != "BipedalWalker-v3":
-        np.testing.assert_equal(*(each.step(actions[0])[:3] for each in (env, twin)))
+        np.testing.assert_equal(*(each.step(actions[0])[:3] for each in (env, other)))
 
 
 def returns_along_episodes(env, policy, gamma, horizon):

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import marshal
+import sys
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -77,7 +79,7 @@ class Holdings:
         elif isinstance(part, gym.Space):
             yield from (part.np_random, *generators_in(part))
         elif isinstance(part, gym.Env):
-            held = parts_of(part, lambda each: is_large(each) or is_constant(each))
+            held = parts_of(part, is_data)
             yield from (each for each in held if is_generator(each) or is_module(each))
             spaces = (getattr(part, name, None) for name in ("action_space", "observation_space"))
             yield from (part.np_random, *spaces)
@@ -137,6 +139,22 @@ def is_large(part: object) -> bool:
     if isinstance(part, np.ndarray):
         return part.nbytes > LARGE_BYTES
     return isinstance(part, dict | list | set | deque) and len(part) > LARGE_LENGTH
+
+
+def holds_no_generator(part: object) -> bool:
+    """Whether it is a part of a simulator, or a list of numbers, which is slow to search."""
+    if type(part) is not list:
+        return str(getattr(type(part), "__module__", "")).startswith(("Box2D.", "mujoco."))
+    try:
+        # It takes only numbers, text and arrays, at any depth. A JAX key would pass for an array.
+        return len(part) > 8 and "jax" not in sys.modules and bool(marshal.dumps(part))
+    except ValueError:
+        return False
+
+
+def is_data(part: object) -> bool:
+    """Whether a search for generators and networks may pass it by."""
+    return is_large(part) or is_constant(part) or holds_no_generator(part)
 
 
 def is_scripted(part: object) -> bool:
