@@ -40,11 +40,10 @@ def is_copied(part: object) -> bool:
         return is_own(part) or is_copied(vars(part).get("__wrapped__"))
     if not isinstance(part, type):
         return part is not None and is_copied(type(part))
-    # Enums and other keys must stay equal to those of the original class.
+    # Enums and other keys must stay equal to the original's, and errors must still be caught.
     hashing: object = part.__hash__
-    if not (
-        type(part) in (type, abc.ABCMeta) and hashing in (object.__hash__, None) and is_own(part)
-    ):
+    is_plain = type(part) in (type, abc.ABCMeta) and hashing in (object.__hash__, None)
+    if not (is_plain and is_own(part)) or issubclass(part, BaseException):
         return False
     hooked = (each for each in part.__mro__ if "__init_subclass__" in vars(each))
     return all(each in (object, Generic) or is_own(each) for each in hooked)

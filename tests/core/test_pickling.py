@@ -28,6 +28,29 @@ class Counter:
         return self.count
 
 
+TOTAL, TALLY = 0, []
+
+
+class Adding(Counter):
+    made = 0
+
+    def act(self, by=1):
+        global TOTAL
+        TOTAL, Adding.made = TOTAL + by, Adding.made + 1
+        TALLY.append(by)
+        return super().act(by), TOTAL, Adding.made, len(TALLY)
+
+
+def test_copies_with_their_own_code_have_their_own_globals_and_classes():
+    pickled = Pickled(Adding().act, own_code=True)
+    first, second = pickled.load(), pickled.load()
+    before = checksum(second, own_code=True)
+    assert [first(5), first(5)] == [(5, 5, 1, 1), (10, 10, 2, 2)]
+    assert checksum(second, own_code=True) == before
+    assert second(2) == (2, 2, 1, 1)
+    assert (TOTAL, TALLY, Adding.made) == (0, [], 0)
+
+
 def closure():
     count = 0
 

@@ -1,5 +1,6 @@
 """Time limits, an env's own truncation, episodic values, and policies with memory."""
 
+import threading
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -212,6 +213,17 @@ def test_memory_that_a_policy_does_not_declare_goes_with_the_state(make, episodi
     policy(0)
     truth = spe.true_values(PaysTheAction(7), policy, gamma=1, episodic=episodic, **SMALL)
     # It is paid at 2, 4 and 6, which follow odd positions.
+    assert_array_equal(truth.values, np.array([3, 3, 3, 2, 2, 1, 1])[truth.observations])
+
+
+def test_memory_is_found_in_a_policy_that_holds_a_connection():
+    stop, policy = threading.Event(), by_the_last()
+    env = PaysTheAction(7)
+
+    def policy_in_place(observation):
+        return int(stop.is_set() or env.position < 0) + policy(observation)
+
+    truth = spe.true_values(env, policy_in_place, gamma=1, **SMALL)
     assert_array_equal(truth.values, np.array([3, 3, 3, 2, 2, 1, 1])[truth.observations])
 
 

@@ -3,6 +3,7 @@
 import copy
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -55,7 +56,7 @@ class FunctionActor(Actor):
         self.first_action = int(np.min(getattr(action_space, "start", 0)))
         if declares_memory is None:
             declares_memory = own_reset(function) is not None
-        self.set_memory(declares_memory or self._shows_memory(holdings, self._probes()))
+        self.set_memory(declares_memory or self._shows_memory_unnoticed(holdings))
         # Real observations for a second trial. Seeded copies share the list, and so the trial.
         self._seen: list[Observation] = []
         self._seen_enough = [False]
@@ -161,7 +162,7 @@ class FunctionActor(Actor):
         return self
 
     def tried_on(self, observations: Batch) -> Self:
-        if self.has_memory or not self._shows_memory(Holdings(self.unwrapped), observations):
+        if self.has_memory or not self._shows_memory(observations):
             return self
         other = copy.copy(self)
         other.set_memory(True)
@@ -175,23 +176,27 @@ class FunctionActor(Actor):
             return
         self._seen += list(private_copy(observations[:MOST_REAL]))
         if len(self._seen) >= FEWEST_REAL:
-            if self._shows_memory(Holdings(self.unwrapped), self._seen, must_know=True):
+            if self._shows_memory(self._seen):
                 raise ValueError(SEEN_LATE)
             self._seen_enough[0], self._seen[:] = True, []
 
-    def _shows_memory(self, holdings: Holdings, seen: Batch, *, must_know: bool = False) -> bool:
-        """Only where we `must_know` do trials use what a copy cannot have its own of."""
-        if not (holdings.is_isolated or must_know):
-            return False
-        try:
-            return Trials(self.unwrapped, holdings, self._action_space, seen).show_memory()
-        except CannotCopy:
-            if not must_know:
-                return False
+    def _shows_memory_unnoticed(self, holdings: Holdings) -> bool:
+        """On made-up observations, and only if a copy can be called with no effect on it."""
+        with suppress(CannotCopy):
+            if holdings.is_isolated:
+                trials = Trials(self.unwrapped, holdings, self._action_space, self._probes())
+                return trials.show_memory()
+        return False
+
+    def _shows_memory(self, seen: Batch) -> bool:
+        """A value depends on the answer, so whatever cannot be copied is itself tried."""
+        function, space = self.unwrapped, self._action_space
+        with suppress(CannotCopy):
+            return Trials(function, Holdings(function), space, seen).show_memory()
         # No copy is made of what a weak reference leads to.
         itself = partial(_call_weakly, weakref.ref(self._own))
         with self._own:
-            return Trials(itself, Holdings(itself), self._action_space, seen).show_memory()
+            return Trials(itself, Holdings(itself), space, seen).show_memory()
 
     def _probes(self) -> list[Observation]:
         try:

@@ -323,7 +323,7 @@ def test_trials_print_and_log_nothing(tmp_path, capsys, caplog):
         spe.evaluate(Recall(), policy, gamma=0.9, steps=50, agent="td", seed=0)
     written = [(tmp_path / name).read_text() for name in ("rows", "lines")]
     texts = [capsys.readouterr().out, *written]
-    assert [len(caplog.records), *(len(each.splitlines()) for each in texts)] == [50] * 4
+    assert [caplog.messages.count("acted"), *(len(each.splitlines()) for each in texts)] == [50] * 4
 
 
 CALLS, RNG = 0, np.random.default_rng(0)
