@@ -25,7 +25,9 @@ def finds_disorder(name: str, kind: str, order: str) -> bool:
     del rows["terminations"]  # An episode that began with one would be refused.
     if order == "observed after acting":
         rows["observations"] = reached
-    return bool(spe.Log(**{role: each[::step] for role, each in rows.items()}).reader.problems)
+    log = spe.Log(**{role: each[::step] for role, each in rows.items()})
+    # In the right order, any problem is a false alarm.
+    return any(order == "right" or each.code == "backwards-rows" for each in log.reader.problems)
 
 
 def figures() -> Iterator[Figure]:

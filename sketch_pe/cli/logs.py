@@ -27,7 +27,7 @@ Episodes = Annotated[Names, Option(help="Its column that names episodes, or seve
 Probabilities = Annotated[str | None, Option(help="Its column of each action's probability.")]
 Time = Annotated[Names, Option(help="Its column that orders the rows of an episode.")]
 Categories = Annotated[Names, Option(help="Its columns whose numbers are labels.")]
-History = Annotated[int | None, Option(help="How many earlier rows join each state.")]
+History = Annotated[int | None, Option(help="Earlier rows in each state. By default, as needed.")]
 Weights = Annotated[str | None, Option(help="Its column of how much each row counts.")]
 Durations = Annotated[str | None, Option(help="Its column of how long each step took.")]
 

@@ -12,6 +12,7 @@ from sketch_pe.core.types import EnvLike, FeaturesLike, Observations, Options, P
 from sketch_pe.evaluation.curve import learn_with_curve
 from sketch_pe.evaluation.episodic.run import evaluate_episodes
 from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.ope.history import with_chosen_history
 from sketch_pe.evaluation.ope.run import evaluate_actions
 from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.trainer import train
@@ -112,9 +113,10 @@ def evaluate(
     )
     if horizon and not (episodic or is_log(env)):
         raise ValueError("In an env, horizon cuts episodes, so it needs episodic=True.")
-    actor = None if policy is None and is_log(env) else actor_for(policy, env)
-    followed = None if behaviour is None else actor_for(behaviour, env)
-    estimate = estimate_policy(env, actor, request, followed, truth)
+    source, request = with_chosen_history(env, request) if truth is None else (env, request)
+    actor = None if policy is None and is_log(env) else actor_for(policy, source)
+    followed = None if behaviour is None else actor_for(behaviour, source)
+    estimate = estimate_policy(source, actor, request, followed, truth)
     if problem := estimate.problem:
         warnings.warn(problem, RuntimeWarning, stacklevel=2)
     return estimate
@@ -133,7 +135,9 @@ def estimate_policy(
     """
     if actor is None and behaviour is None and (log := reader_of(env)):
         # State values count every row alike, need a row after each, and go on for ever.
-        is_special = request.is_auto and (_is_uneven(log) or not log.steps)
+        # Nor are they averaged over an observation's pasts.
+        has_history = bool(log.schema and log.schema.history and not request.online_options)
+        is_special = request.is_auto and (_is_uneven(log) or not log.steps or has_history)
         actor = as_logged(log) if is_special or request.horizon or request.average else None
     by_actions = _needs_action_values(env, actor, behaviour, request)
     if truth is not None and (by_actions or request.episodic):

@@ -22,6 +22,7 @@ from sketch_pe.evaluation.comparison.scores import Score
 from sketch_pe.evaluation.comparison.standings import Mode, Standings, Subject
 from sketch_pe.evaluation.comparison.workers import Workers, about
 from sketch_pe.evaluation.episodic.run import StateValuer
+from sketch_pe.evaluation.ope.history import with_chosen_history
 from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.trainer import Trainer
 from sketch_pe.sources.env_kinds import is_vec_env
@@ -119,7 +120,8 @@ class ComparisonPlan:
             )
         if early_stop not in (True, False):
             raise ValueError(f"early_stop must be True or False, but is {early_stop!r}.")
-        self._env, self._make_env, self.request = env, make_env, Request(env, **options)
+        self._env, self.request = with_chosen_history(env, Request(env, **options))
+        self._make_env = make_env
         self.early_stop, episodic = early_stop, self.request.episodic
         self.n_states = None if n_states is None else count("n_states", n_states)
         fewest = 1 if episodic and n_states else 2

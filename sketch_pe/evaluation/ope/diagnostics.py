@@ -39,7 +39,6 @@ class Diagnostics:
             the visits of one that leaves them pile up on the outermost.
         negative_share: Σ max(−w, 0)/Σw. A mean of logged steps has none; an extrapolation has.
         smoothing_bias: What the value misses, going by the logged actions most like the policy's.
-        last_weight, last_error: Σw and Σwδ of the steps that terminate the longest episodes.
         statistic, without_smoothing: The start value and its error, with that bias and without.
     """
 
@@ -60,7 +59,6 @@ class Diagnostics:
         self.value = float(values[at]) + question.centre_value
         self.is_approximate = basis.is_approximate
         self.smoothing_bias = _smoothing_bias(*sums.alike[:, at])
-        self.last_weight, self.last_error = sums.last[:, at]
         self._weigh(sums, at, log.steps)
 
         # κu is what the log lacks of the policy's visits, and to first order it moves J by −κuᵀθ.

@@ -76,7 +76,6 @@ class Parts:
         start_weight: Σω over the starts.
         unit_weight: The ω of a single step: the least, or if they may be counts, their divisor.
         mean_duration, least_duration: Of a step.
-        ends: For each number of steps, how many episodes terminated there.
     """
 
     def __init__(
@@ -93,7 +92,6 @@ class Parts:
         self._divisor: int | None = 0
         self.rewards = (math.inf, -math.inf)
         self._cuts: Counter[int] = Counter()
-        self.ends: Counter[int] = Counter()
         rng, drawn = generator(seed, "sample"), []
         for steps in _joined(stream):
             self._parts.append(steps)
@@ -130,7 +128,6 @@ class Parts:
         self.longest = int(lengths[known].max(initial=self.longest))
         is_cut = (steps.truncated & ~steps.terminated) | ~linked
         self._cuts.update(lengths[is_cut & (steps.age >= 0)].tolist())
-        self.ends.update(lengths[steps.terminated & known].tolist())
         weight, duration = (
             np.ones(steps.steps) if each is None else each
             for each in (steps.weight, steps.duration)

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.diagnostics import NEVER_ENDS
@@ -55,15 +53,6 @@ def of_solution(found: Diagnostics, log: Parts, question: Question) -> Iterator[
             f"like its own point to about {found.value + found.smoothing_bias:.3g}. If the "
             "actions can be put into a few classes, log those instead.",
         )
-    if _mistimed(found, log, gamma**log.mean_duration) > max(
-        found.statistic.half_width / 2, abs(found.value) / 100
-    ):
-        yield Problem(
-            "time-outs",
-            f"{log.ends[log.longest]:,} episodes terminate after exactly {log.longest:,} "
-            "steps, which their observations do not foretell. If that is a time limit, mark those "
-            "ends as truncations, or add the time to the observation.",
-        )
     # No step's discount is greater than this.
     length = question.length(gamma**log.least_duration)
     horizon, (least, most) = min(max(found.horizon, 1), length), log.rewards
@@ -108,20 +97,6 @@ def _of_states(found: Diagnostics, log: Parts) -> str | None:
     if found.is_approximate and found.edge_share > MOST_ON_EDGE:
         return f"{_share(found.edge_share)} are at the edge of the log's states, or beyond it."
     return None
-
-
-def _mistimed(found: Diagnostics, log: Parts, gamma: float) -> float:
-    """About how far time-outs that are marked as terminations move the value.
-
-    If the observation does not tell the time, the fit takes them for a risk that every step runs.
-    """
-    length, late = log.longest, log.ends[log.longest]
-    if late < 2 or found.last_weight <= 0:
-        return 0.0
-    share = max(1 - gamma ** (length - 1) / found.last_weight, 0)
-    if late == log.n_ended:
-        share = max(share, abs(found.horizon / (gamma ** np.arange(length)).sum() - 1))
-    return float(share * abs(found.last_error))
 
 
 def _share(share: float) -> str:

@@ -23,7 +23,7 @@ from sketch_pe.evaluation.ope.terms import (
 )
 from sketch_pe.features.columns import ColumnFeatures, places_in
 from sketch_pe.features.landmarks import LandmarkSample
-from sketch_pe.sources.logs.schema import Entry
+from sketch_pe.sources.logs.schema import SchemaEntry
 from sketch_pe.sources.source import Source
 
 # So few values cost little as codes, and gain little as amounts.
@@ -238,10 +238,10 @@ class Readings:
         return np.asarray(np.searchsorted(QUARTILES, z.sum(axis=1) / np.sqrt(z.shape[1])))
 
 
-def _levels(entry: Entry) -> Vector:
+def _levels(entry: SchemaEntry) -> Vector:
     return np.zeros(0) if entry.levels is None else entry.levels
 
 
-def _is_open(entry: Entry) -> bool:
+def _is_open(entry: SchemaEntry) -> bool:
     """Whether it matters if this is read as a code or as an amount."""
     return entry.kind == "whole" and len(_levels(entry)) > FEW_LEVELS

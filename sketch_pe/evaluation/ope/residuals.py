@@ -48,8 +48,6 @@ class Residuals(NamedTuple):
     # With k the likeness of the logged action to the policy's, and c that of the policy's to each
     # other: Σ w⁺c, Σ w⁺k, Σ w⁺kδ and Σ (w⁺kδ)².
     alike: Matrix
-    # Σ w and Σ wδ, over the steps that terminate the longest episodes.
-    last: Matrix
     # Σ ωx V(s).
     projected: Matrix
 
@@ -96,13 +94,12 @@ class ResidualPass:
     start_weight: float
     n_groups: int
     stride: int
-    longest: int
     n_unlinked: int
 
     @classmethod
     def of(cls, solver: Solver, candidates: list[Candidates], log: Parts) -> Self:
         probes, tried = (solver.probes, solver.state_probes), solver.sums.tried > 0
-        sizes = log.n_groups, math.ceil(log.steps / SHOWN_STEPS), log.longest, log.n_unlinked
+        sizes = log.n_groups, math.ceil(log.steps / SHOWN_STEPS), log.n_unlinked
         return cls(
             solver.basis, solver.question, candidates, *probes, tried, log.start_weight, *sizes
         )
@@ -160,7 +157,6 @@ class ResidualPass:
             return np.asarray(values[left + 1] @ weights + first)
 
         surprise = start_share[:, None] * (at_starts[left[begins]] - own.values)
-        last = steps.terminated & (steps.age == self.longest - 1)
         sums = Residuals(
             errors=by_group(block.group, self.n_groups, influence),
             starts=by_group(block.group[begins], self.n_groups, surprise),
@@ -176,7 +172,6 @@ class ResidualPass:
             thin_visits=over_visits(novelty * THIN_STEPS > 1, judged),
             untried_visits=over_visits(self.basis.terms.untried(means, self.tried)),
             alike=self._alike(means[left], terms, positive, influence * (w > 0)),
-            last=np.array([w[last].sum(axis=0), influence[last].sum(axis=0)]),
             projected=x[left].T @ (weight * value[left]),
         )
         shown = np.arange(-block.first % self.stride, steps.steps, self.stride)

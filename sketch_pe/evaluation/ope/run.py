@@ -13,6 +13,7 @@ from sketch_pe.evaluation.ope.breakdown import Breakdown
 from sketch_pe.evaluation.ope.combining import NEEDS_TORCH, OF_LSTD, combine
 from sketch_pe.evaluation.ope.coverage import Coverage
 from sketch_pe.evaluation.ope.defaults import default_basis
+from sketch_pe.evaluation.ope.history import CurrentRow, timing_problems
 from sketch_pe.evaluation.ope.importance import weighted_estimates
 from sketch_pe.evaluation.ope.learners import learn, learner_for, widened_to
 from sketch_pe.evaluation.ope.lstd import lstd_q
@@ -83,13 +84,15 @@ def score_policies(
     wants_model = is_default and exact.is_approximate and suits_a_model(source, log)
     simulated = model_values(source, log, actors, question, request) if wants_model else {}
 
+    current = CurrentRow(source, log, question.pilot_gamma, seed)
+    timed = timing_problems(source, log)
     results = {}
     for at, (name, actor) in enumerate(actors.items()):
         theta, state_weights, found, samples, *_ = solutions[at]
         estimators, effective_steps = {"lstd-q": found.statistic}, found.effective_steps
         faults = [*source.problems, *policies[at].problems, *problems.of_log(log, question)]
         faults += [*source.problems_of(actor), *problems.of_solution(found, log, question)]
-        faults += readings.problems(exact.terms)
+        faults += [*timed, *readings.problems(exact.terms)]
         if checks:
             faults += problems.of_features(found.without_smoothing, checks[at])
         if agents:
@@ -106,8 +109,10 @@ def score_policies(
             estimators = {"combined": answer, "model": model.statistic} | estimators
         elif wants_model and not has_torch() and any(each.code in OF_LSTD for each in faults):
             faults.append(NEEDS_TORCH)
+        values = ActionValues(basis, theta, list(source.labels))
+        values, state_weights = current.averaged(values, state_weights)
         findings = LogFindings(
-            ActionValues(basis, theta, list(source.labels)),
+            values,
             next(iter(estimators.values())),
             {method: (each.value, *each.interval()) for method, each in estimators.items()},
             faults,
@@ -119,7 +124,7 @@ def score_policies(
         )
         agent = agents[at] if agents else None
         results[name] = LogEstimate(findings, state_weights, gamma, log.steps, agent)
-        results[name].schema = needed(source.log.schema) if source.log else None
+        results[name].schema = needed(current.schema)
     return results
 
 

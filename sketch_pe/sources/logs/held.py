@@ -22,6 +22,7 @@ from sketch_pe.features.random_fourier import RandomFourier
 from sketch_pe.sources.logs import history
 from sketch_pe.sources.logs.columns import Column, Numbers, narrowed
 from sketch_pe.sources.logs.description import Spaces
+from sketch_pe.sources.logs.markov import EARLIER_ROWS
 from sketch_pe.sources.logs.schema import Schema
 
 # One long run is split into this many blocks.
@@ -75,9 +76,12 @@ class Pieces:
 
 @dataclass(frozen=True)
 class StoredSteps:
-    """Pieces whose observations and actions are cells as they were read, and their recodings."""
+    """Pieces whose observations and actions are cells as they were read, their recodings, and their
+    schema with no history.
+    """
 
     pieces: Pieces
+    schema: Schema
     recode_observations: Callable[[Numbers], Numbers]
     recode_actions: Callable[[Numbers], Numbers]
 
@@ -90,6 +94,7 @@ class HeldSteps:
         table: None for arrays.
         outcomes: The names of the rewards, of which the first is scored.
         left_out: How many of the table's rows were found to be no steps, for each reason.
+        needed_history: How many earlier rows its states were found to lack, if none were asked for.
     """
 
     stored: StoredSteps
@@ -100,6 +105,7 @@ class HeldSteps:
     outcomes: list[str]
     left_out: dict[str, int]
     problems: list[Problem] = field(default_factory=list)
+    needed_history: int = 0
     name: str = "the log"
     time_limit: int | None = None
 
@@ -164,10 +170,13 @@ class HeldSteps:
             yield piece
 
     def with_history(self, rows: int) -> Self:
-        """The same steps, with so many earlier rows in each state. These must have none yet."""
-        assert not self.columns.history
-        schema = history.with_history(self.columns, rows, self.flat(unlinked=False))
-        return replace(self, columns=schema)
+        """The same steps, with so many earlier rows in each state."""
+        schema, n_episodes = self.stored.schema, self.stored.pieces.episodes
+        if rows:
+            steps = replace(self, columns=schema).flat(unlinked=False)
+            schema = history.with_history(schema, rows, steps, n_episodes)
+        problems = [each for each in self.problems if each != EARLIER_ROWS]
+        return replace(self, columns=schema, problems=problems, needed_history=0)
 
     def split(self, share: float, seed: int | None) -> tuple[Self, Self]:
         """About `share` of the episodes, and the rest. Blocks stand in for those of one run."""

@@ -10,10 +10,15 @@ from sketch_pe.core.checks import require_memory
 from sketch_pe.core.experience import Experience
 from sketch_pe.sources.logs.columns import places
 from sketch_pe.sources.logs.inference import state_space
-from sketch_pe.sources.logs.schema import Entry, Schema
+from sketch_pe.sources.logs.schema import Schema, SchemaEntry
+
+# With fewer episodes, a count of the earlier rows would only set the starts apart from all others.
+FEWEST_EPISODES = 20
 
 
-def with_history(schema: Schema, rows: int, pieces: Iterable[Experience]) -> Schema:
+def with_history(
+    schema: Schema, rows: int, pieces: Iterable[Experience], n_episodes: int
+) -> Schema:
     """`pieces` hold states with no history. What never changes within an episode is not lagged,
     and nor is a date, whose own row says enough.
     """
@@ -28,7 +33,8 @@ def with_history(schema: Schema, rows: int, pieces: Iterable[Experience]) -> Sch
         moves[at] &= column.kind != "date"
     lagged = np.flatnonzero(moves)
     earlier = [*(schema.entries[at] for at in lagged), *schema.action_entries]
-    entries = [*schema.entries, Entry("earlier rows", "whole", np.arange(rows + 1.0))]
+    counted = SchemaEntry("earlier rows", "whole", np.arange(rows + 1.0))
+    entries = schema.entries + [counted] * (n_episodes >= FEWEST_EPISODES)
     entries += [each._replace(lag=lag) for lag in range(1, rows + 1) for each in earlier]
     return replace(schema, space=state_space(entries), entries=entries, history=rows, lagged=lagged)
 
@@ -51,7 +57,7 @@ def lagging(schema: Schema, pieces: Iterable[Experience]) -> Iterator[Experience
             at[steps.source + shift] = schema.history + np.arange(steps.steps) + shift
             age[steps.source + shift] = steps.age + shift
         lags = [_lag(schema, past, at, age, lag) for lag in range(1, schema.history + 1)]
-        known = np.minimum(age, schema.history)[:, None]
+        known = np.minimum(age, schema.history)[:, None].repeat(schema.counts_rows, axis=1)
         steps.observations = np.hstack([steps.observations, known, *lags])
         yield steps
 

@@ -13,7 +13,7 @@ from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.spaces import Space, leaves, n_dimensions
 from sketch_pe.sources.logs.columns import Column, Label, Numbers, places
 from sketch_pe.sources.logs.extent import MOST_STATES, Extent
-from sketch_pe.sources.logs.schema import DAY, PERIODS, WEEKDAY, Entry, Schema
+from sketch_pe.sources.logs.schema import DAY, PERIODS, WEEKDAY, Schema, SchemaEntry
 
 MOST_LABELS = 1000
 # A date gets a cycle if the log spans this many seconds. Over less, its own number says as much.
@@ -101,7 +101,9 @@ def inferred_schema(
     for cell in blanks.tolist():
         if (levels := entries[cell].levels) is not None and len(levels):
             typical[cell] = levels[abs(levels - typical[cell]).argmin()]
-    entries += [Entry(f"{entries[cell].name} is blank", "whole", np.arange(2.0)) for cell in blanks]
+    entries += [
+        SchemaEntry(f"{entries[cell].name} is blank", "whole", np.arange(2.0)) for cell in blanks
+    ]
     cycles = tuple(
         (at.start, name)
         for column, at in places(observations)
@@ -112,8 +114,8 @@ def inferred_schema(
     )
     for cell, name in cycles:
         whose = f"{entries[cell].name}'s {name}"
-        smooth = [Entry(f"{whose} ({part})", "amount") for part in ("cosine", "sine")]
-        entries += [Entry(whose, "label", np.arange(7.0))] if name == WEEKDAY else smooth
+        smooth = [SchemaEntry(f"{whose} ({part})", "amount") for part in ("cosine", "sine")]
+        entries += [SchemaEntry(whose, "label", np.arange(7.0))] if name == WEEKDAY else smooth
     action_entries = _entries(actions, acted, acted_in)
     no_action = [
         mean if entry.levels is None else entry.levels[0]
@@ -127,7 +129,7 @@ def inferred_schema(
     return schema if schema.is_plain else replace(schema, space=state_space(entries))
 
 
-def _entries(columns: Sequence[Column], extent: Extent, space: Space) -> list[Entry]:
+def _entries(columns: Sequence[Column], extent: Extent, space: Space) -> list[SchemaEntry]:
     """A space that was given says which whole numbers are labels. So does an array of floats."""
     entries = []
     is_said = extent.given is not None or extent.is_continuous
@@ -138,18 +140,20 @@ def _entries(columns: Sequence[Column], extent: Extent, space: Space) -> list[En
         for cell in range(at.start, at.stop):
             name = f"{column.name}[{cell - at.start}]" if column.shape else column.name
             if column.kind == "label":
-                entries.append(Entry(name, "label", np.arange(len(column.labels), dtype=float)))
+                entries.append(
+                    SchemaEntry(name, "label", np.arange(len(column.labels), dtype=float))
+                )
             elif (held := extent.levels.get(cell)) and not (is_said and is_amount[cell]):
                 levels = np.array(sorted(held), float)
                 entries.append(
-                    Entry(name, "label" if column.is_code or is_said else "whole", levels)
+                    SchemaEntry(name, "label" if column.is_code or is_said else "whole", levels)
                 )
             else:
-                entries.append(Entry(name, "amount"))
+                entries.append(SchemaEntry(name, "amount"))
     return entries
 
 
-def state_space(entries: Sequence[Entry]) -> Space:
+def state_space(entries: Sequence[SchemaEntry]) -> Space:
     """A `Discrete` for each label, and one space for each run of numbers between them."""
     sizes = [math.inf if each.levels is None else np.ptp(each.levels) + 1 for each in entries]
     is_finite = sum(map(math.log, sizes)) <= math.log(MOST_STATES) + 1e-9
@@ -167,7 +171,7 @@ def state_space(entries: Sequence[Entry]) -> Space:
     return parts[0] if len(parts) == 1 else Tuple(parts)
 
 
-def _is_counted_from_zero(entry: Entry) -> bool:
+def _is_counted_from_zero(entry: SchemaEntry) -> bool:
     levels = entry.levels
     return (
         entry.kind == "label" and levels is not None and bool((levels == range(len(levels))).all())

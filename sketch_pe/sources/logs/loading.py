@@ -3,16 +3,17 @@
 import numpy as np
 from gymnasium.spaces import Box
 
+from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import Space
 from sketch_pe.sources.logs import inference
 from sketch_pe.sources.logs.columns import places
-from sketch_pe.sources.logs.direction import OrderCheck
 from sketch_pe.sources.logs.ends import settle_ends
 from sketch_pe.sources.logs.extent import Extent
 from sketch_pe.sources.logs.held import HeldSteps, Origin, Pieces, StoredSteps
 from sketch_pe.sources.logs.linking import Linker
+from sketch_pe.sources.logs.markov import EARLIER_ROWS, LATE_REWARDS, examine
 from sketch_pe.sources.logs.ordering import in_order
 from sketch_pe.sources.logs.rows import LogRows, RowStore
 from sketch_pe.sources.logs.schema import DAY
@@ -33,8 +34,10 @@ def load(
     *,
     table: Origin | None = None,
     is_scalar: bool = False,
+    history: int | None = None,
 ) -> HeldSteps:
     """With `is_scalar`, a table's row of one number stands for a number, and not for a vector."""
+    history = None if history is None else count("history", history, least=0)
     found = in_order(store)
     settle_ends(store, found)
     survey = RowSurvey(store, observation_space, action_space, allows_blanks=table is not None)
@@ -53,9 +56,12 @@ def load(
     own_space = seen.space(acts=False, is_scalar=is_scalar)
     acted_in = inference.action_space(acted, columns[1])
     survey.finish(acted_in)
+    schema = inference.inferred_schema(
+        seen, acted, columns, own_space, acted_in, survey.at_midnight
+    )
     held = HeldSteps(
-        StoredSteps(pieces, *recodings),
-        inference.inferred_schema(seen, acted, columns, own_space, acted_in, survey.at_midnight),
+        StoredSteps(pieces, schema, *recodings),
+        schema,
         acted_in,
         inferred=observation_space is None or action_space is None,
         table=table,
@@ -63,16 +69,13 @@ def load(
         left_out=found.left_out,
     )
     is_unchained = 2 * linker.breaks > max(len(found.rows) - int(store.ended[found.rows].sum()), 2)
-    held.problems = found.problems + ([UNCHAINED] if is_unchained else _order_problems(held))
-    return held
-
-
-def _order_problems(held: HeldSteps) -> list[Problem]:
-    order = OrderCheck(bool(held.labels))
-    for steps in held.flat(unlinked=False):
-        if not order.note(steps):
-            break
-    return order.problems()
+    entries = schema.entries + schema.action_entries
+    verdict = examine(held.flat(unlinked=True), held.steps + held.unlinked_steps, entries)
+    held.problems = found.problems + ([UNCHAINED] if is_unchained else verdict.problems)
+    if history is None and verdict.history:
+        held.needed_history = verdict.history
+        held.problems += [EARLIER_ROWS] + [LATE_REWARDS] * verdict.is_late
+    return held.with_history(history) if history else held
 
 
 class RowSurvey:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sketch_pe.core.checks import count, unit_interval
+from sketch_pe.core.checks import unit_interval
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.types import Observations
 from sketch_pe.sources.logs.arrays import REQUIRED, rows_of_arrays
@@ -42,6 +42,8 @@ class Log:
             one begins after each end, and at a row that does not begin where the last one led.
         probabilities: The logger's probability, or density, of the action that it took. They add
             importance sampling to the result's `estimators`.
+        history: How many earlier rows join each state, with their observations and actions. By
+            default as many as help to predict what follows a step, up to 4.
         observation_space, action_space: By default `Discrete` for one whole number of up to 4,096
             values, from 0 or from the least, and for up to 1,000 labels, in sorted order.
             `MultiDiscrete` for several whole numbers, with up to 4,096 states, or 64 values in each
@@ -64,6 +66,7 @@ class Log:
         next_observations: Observations | None = None,
         episodes: ArrayLike | None = None,
         probabilities: ArrayLike | None = None,
+        history: int | None = None,
         observation_space: Space | None = None,
         action_space: Space | None = None,
     ) -> None:
@@ -77,7 +80,7 @@ class Log:
             "episodes": episodes,
             "probabilities": probabilities,
         }
-        self.reader = _held_arrays(given, observation_space, action_space)
+        self.reader = _held_arrays(given, observation_space, action_space, history)
 
     @classmethod
     def from_table(
@@ -122,10 +125,9 @@ class Log:
             episodes: The column that names each row's episode, or several that do so together.
             time: The column that orders an episode's rows. Without it, they must be oldest first.
             categories: Columns of observations or actions whose numbers are labels.
-            history: How many earlier rows join each state, with their observations and actions.
             weights: A column of how much each row counts, such as 10 where one in ten was kept.
             durations: A column of how long each step took. Its discount is gamma ** duration.
-            observation_space, action_space: As in `Log`.
+            history, observation_space, action_space: As in `Log`.
 
         Returns:
             The log. It keeps its own copy of these columns.
@@ -158,7 +160,6 @@ class Log:
         coded = (
             [] if categories is None or not len(categories) else _names("categories", categories)
         )
-        history = 0 if history is None else count("history", history, least=0)
         check_spaces(observation_space, action_space)
         source = Table(table)
         held = load(
@@ -167,8 +168,9 @@ class Log:
             action_space,
             table=source,
             is_scalar=isinstance(observations, str),
+            history=history,
         )
-        return cls.of(held.with_history(history) if history else held)
+        return cls.of(held)
 
     def split(self, share: float = 0.5, *, seed: int | None = None) -> tuple[Self, Self]:
         """Two logs with no episode in common: one to choose a policy on, and one to score it.
@@ -230,10 +232,13 @@ def log_of_arrays(given: Mapping[str, object], observed: Space, acted: Space) ->
 
 
 def _held_arrays(
-    given: Mapping[str, object], observed: Space | None, acted: Space | None
+    given: Mapping[str, object],
+    observed: Space | None,
+    acted: Space | None,
+    history: int | None = None,
 ) -> HeldSteps:
     check_spaces(observed, acted)
-    return load(rows_of_arrays(given, observed), observed, acted)
+    return load(rows_of_arrays(given, observed), observed, acted, history=history)
 
 
 def _names(role: str, given: object) -> list[Hashable]:

@@ -5,7 +5,7 @@ A state is one flat row of finite numbers. It holds, in this order:
 1. A number for each cell, with a typical one in place of a blank.
 2. A flag for each cell that is blank somewhere in the log.
 3. The cycles of each date.
-4. With history, how many earlier rows there are, and what each of them saw and did.
+4. With history, the number of earlier rows if episodes are many, and what each one saw and did.
 
 For a table of plain numbers that is the row itself, in the shape of its space.
 """
@@ -33,7 +33,7 @@ PERIODS = {"hour": DAY, "season": 365.2425 * DAY}
 WEEKDAY = "weekday"
 
 
-class Entry(NamedTuple):
+class SchemaEntry(NamedTuple):
     """One number of a state or of an action.
 
     Attributes:
@@ -67,8 +67,8 @@ class Schema:
     actions: tuple[Column, ...]
     space: Space
     own_space: Space
-    entries: list[Entry]
-    action_entries: list[Entry]
+    entries: list[SchemaEntry]
+    action_entries: list[SchemaEntry]
     blanks: Indices
     fills: Vector
     cycles: tuple[tuple[int, str], ...]
@@ -89,6 +89,12 @@ class Schema:
         """Whether states are the table's own numbers, and nothing more."""
         are_numbers = all(each.kind not in ("label", "date") for each in self.observations)
         return are_numbers and len(self.entries) == self.width
+
+    @cached_property
+    def counts_rows(self) -> bool:
+        """Whether a state holds how many earlier rows it has."""
+        n_current = self.current(np.zeros((1, self.width))).shape[1]
+        return bool(sum(each.lag == 0 for each in self.entries) > n_current)
 
     @property
     def is_numeric(self) -> bool:
@@ -146,7 +152,7 @@ class Schema:
         if self.history:
             nothing = np.tile(self.no_action, (len(rows), 1))
             earlier = [rows[:, self.lagged], nothing] * self.history
-            rows = np.hstack([rows, np.zeros((len(rows), 1)), *earlier])
+            rows = np.hstack([rows, np.zeros((len(rows), int(self.counts_rows))), *earlier])
         batch: Batch = as_batch(self.space, self.batch(rows))
         return batch
 
@@ -263,17 +269,17 @@ def _parts(saved: Saved) -> list[Saved]:
     return [saved.part(str(at)) for at in range(saved.value("count", int))]
 
 
-def _export_entries(entries: Sequence[Entry]) -> State:
+def _export_entries(entries: Sequence[SchemaEntry]) -> State:
     levels = [np.empty(0) if each.levels is None else each.levels for each in entries]
     described = [[e.name, e.kind, len(own), e.lag] for e, own in zip(entries, levels, strict=True)]
     return {"described": described, "levels": np.concatenate(levels, dtype=float)}
 
 
-def _rebuild_entries(saved: Saved) -> list[Entry]:
+def _rebuild_entries(saved: Saved) -> list[SchemaEntry]:
     described = saved.value("described", list)
     sizes = [count("levels", each[2], least=0) for each in described]
     levels = np.split(saved.array("levels", (sum(sizes),)), np.cumsum(sizes)[:-1])
     return [
-        Entry(str(name), kind, own if size else None, count("lag", lag, least=0))
+        SchemaEntry(str(name), kind, own if size else None, count("lag", lag, least=0))
         for (name, kind, size, lag), own in zip(described, levels, strict=True)
     ]

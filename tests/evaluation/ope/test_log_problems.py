@@ -83,22 +83,6 @@ def test_a_policy_that_walks_out_of_the_logs_states():
     assert scored(log, Coin(0.5), 0.97).problem is None
 
 
-@pytest.mark.parametrize("early", [0, 1])
-def test_time_outs_that_are_marked_as_terminations(early):
-    """Each step pays 1, for 50 steps. The fit would take that for a risk of 1/50 on every step."""
-    ages = np.concatenate([np.arange(n) for n in [50] * 40 + [10] * early])
-    rows = {"actions": 0 * ages, "rewards": np.ones(len(ages))}
-    rows["terminations"] = np.append(ages[1:] == 0, True)
-    blind, timed = (spe.Log(observations=seen, **rows) for seen in (0 * ages, ages))
-    assert (
-        "40 episodes terminate after exactly 50 steps" in scored(blind, lambda _: 0, 0.95).problem
-    )
-    truth = np.sum(0.95**ages) / (40 + early)
-    assert is_sound(scored(timed, lambda _: 0, 0.95), truth)
-    # Undiscounted, the risk gives the logger's own return.
-    assert is_sound(scored(blind, lambda _: 0), len(ages) / (40 + early))
-
-
 def test_named_episodes_whose_rows_are_shuffled_have_no_known_start():
     at = np.arange(400)
     for order, is_shuffled in (at, False), (np.random.default_rng(0).permutation(at), True):

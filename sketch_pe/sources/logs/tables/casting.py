@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sketch_pe.core.arrays import Mask, Vector
 from sketch_pe.sources.logs.columns import EPOCH, SECOND, Label, Numbers, label_text, narrowed
 from sketch_pe.sources.logs.tables import dates, numerals
-from sketch_pe.sources.logs.tables.chunks import Batch, Chunk, Field
+from sketch_pe.sources.logs.tables.chunks import Batch, Cells, Field
 from sketch_pe.sources.logs.tables.parts import TablePart
 
 # An identifier that a float has passed through gains a ".0", and is still the same one.
@@ -34,10 +34,10 @@ class Caster:
         self.kinds = set().union(*(each.kinds for each in fields))
         self._known_marks: dict[tuple[TablePart, bool], set[str]] = {}
 
-    def __iter__(self) -> Iterator[tuple[Batch, Chunk]]:
+    def __iter__(self) -> Iterator[tuple[Batch, Cells]]:
         return chain.from_iterable(self.fields)
 
-    def refusal(self, batch: Batch, chunk: Chunk, bad: Mask, rule: str) -> ValueError:
+    def refusal(self, batch: Batch, chunk: Cells, bad: Mask, rule: str) -> ValueError:
         """`bad` marks texts, or for a chunk that has none, rows."""
         is_text = chunk.texts is not None
         row = int(np.argmax(np.append(bad, False)[chunk.values] if is_text else bad))
@@ -61,7 +61,7 @@ class Caster:
                 yield spread(self._read(batch, chunk, words, rule, has_units), chunk)
 
     def _read(
-        self, batch: Batch, chunk: Chunk, words: dict[str, float], rule: str, has_units: bool
+        self, batch: Batch, chunk: Cells, words: dict[str, float], rule: str, has_units: bool
     ) -> Vector:
         found = numerals.readings(chunk.texts, words, has_units=has_units)
         if not found.are_numbers.all():
@@ -155,7 +155,7 @@ class Caster:
         return labels, cells
 
     def _distinct(
-        self, batch: Batch, chunk: Chunk, as_numbers: bool
+        self, batch: Batch, chunk: Cells, as_numbers: bool
     ) -> tuple[list[Label], Numbers]:
         if chunk.texts is None:
             if chunk.values.ndim > 1:
@@ -230,6 +230,6 @@ def _whole(texts: pa.Array) -> pa.Array:
         return pa.nulls(len(texts), pa.int64())
 
 
-def spread(numbers: Vector, chunk: Chunk) -> Vector:
+def spread(numbers: Vector, chunk: Cells) -> Vector:
     """From a number for each of a chunk's texts to one for each of its cells."""
     return np.asarray(np.append(numbers, np.nan)[chunk.values])

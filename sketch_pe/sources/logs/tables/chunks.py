@@ -18,7 +18,7 @@ Stored = Literal["blank", "number", "boolean", "date", "duration", "text"]
 EXACT = 2**53
 
 
-class Chunk(NamedTuple):
+class Cells(NamedTuple):
     """One batch of a column.
 
     Attributes:
@@ -53,7 +53,7 @@ class Field:
     """
 
     path: tuple[str, ...]
-    spool: SpillList[Chunk]
+    spool: SpillList[Cells]
     kinds: set[Stored] = field(default_factory=set)
     shapes: set[tuple[int, ...]] = field(default_factory=set)
     batches: list[tuple[Batch, int, np.dtype]] = field(default_factory=list)
@@ -65,10 +65,10 @@ class Field:
     def name(self) -> str:
         return ".".join(self.path)
 
-    def __iter__(self) -> Iterator[tuple[Batch, Chunk]]:
+    def __iter__(self) -> Iterator[tuple[Batch, Cells]]:
         return ((batch, self.chunk(at)) for at, (batch, _, _) in enumerate(self.batches))
 
-    def chunk(self, at: int) -> Chunk:
+    def chunk(self, at: int) -> Cells:
         _, index, kind = self.batches[at]
         chunk = self.spool[index]
         return chunk._replace(values=chunk.values.astype(kind, copy=False))
@@ -104,10 +104,10 @@ def leaves_of(path: tuple[str, ...], array: pa.Array) -> Iterator[tuple[tuple[st
         yield path, array
 
 
-def _chunk(array: pa.Array) -> Chunk:
+def _chunk(array: pa.Array) -> Cells:
     types, kind = pa.types, array.type
     if array.null_count == len(array):
-        return Chunk("blank", np.full(len(array), np.nan))
+        return Cells("blank", np.full(len(array), np.nan))
     if types.is_dictionary(kind):
         if _is_text(kind.value_type):
             return _coded(array)
@@ -117,24 +117,24 @@ def _chunk(array: pa.Array) -> Chunk:
     if types.is_decimal(kind):
         return _chunk(_from_decimals(array))
     if types.is_boolean(kind):
-        return Chunk("boolean", _numpy(array.cast(pa.float64()) if array.null_count else array))
+        return Cells("boolean", _numpy(array.cast(pa.float64()) if array.null_count else array))
     if types.is_integer(kind) or types.is_floating(kind):
         values = _numpy(array)
         if types.is_integer(kind) and not -EXACT < np.nanmin(values) <= np.nanmax(values) < EXACT:
             return _chunk(array.cast(pa.string()))
-        return Chunk("number", values)
+        return Cells("number", values)
     if types.is_timestamp(kind) or types.is_date(kind):
-        return Chunk("date", _numpy(array))
+        return Cells("date", _numpy(array))
     if types.is_time(kind):
-        return Chunk(
+        return Cells(
             "duration", _numpy(array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns")))
         )
     if types.is_duration(kind):
-        return Chunk("duration", _numpy(array))
+        return Cells("duration", _numpy(array))
     if isinstance(array, pa.FixedShapeTensorArray):
         return _chunk(array.storage)
     if types.is_nested(kind) and (vectors := _vectors(array)) is not None:
-        return Chunk("number", vectors)
+        return Cells("number", vectors)
     texts = [label_text(each) for each in array.to_pylist()]
     return _chunk(pa.array(texts, pa.large_string()))
 
@@ -144,7 +144,7 @@ def _is_text(kind: pa.DataType) -> bool:
     return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
 
 
-def _coded(array: pa.DictionaryArray) -> Chunk:
+def _coded(array: pa.DictionaryArray) -> Cells:
     codes = _numpy(array.indices.cast(pa.int32()).fill_null(-1))
     texts, is_used = (
         array.dictionary.cast(pa.large_string()),
@@ -157,7 +157,7 @@ def _coded(array: pa.DictionaryArray) -> Chunk:
     if not is_used[:-1].all():
         codes = np.append(np.cumsum(is_used[:-1], dtype=np.int32) - 1, -1)[codes]
         texts = texts.filter(is_used[:-1])
-    return Chunk("text", codes.astype(np.min_scalar_type(-len(texts) - 1)), texts.fill_null(""))
+    return Cells("text", codes.astype(np.min_scalar_type(-len(texts) - 1)), texts.fill_null(""))
 
 
 def _from_decimals(array: pa.Array) -> pa.Array:

@@ -37,7 +37,7 @@ EITHER = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 PROBED = 64
 
 
-class Readings(NamedTuple):
+class Numerals(NamedTuple):
     """Each text's number if a point marks decimals, and if a comma does. NaN if it is none."""
 
     point: Vector
@@ -69,7 +69,7 @@ def are_blank(texts: pa.Array) -> Mask:
     return mask(pc.is_in(cleaned(texts), pa.array(BLANKS, texts.type)))
 
 
-def readings(texts: pa.Array, words: dict[str, float], *, has_units: bool = False) -> Readings:
+def readings(texts: pa.Array, words: dict[str, float], *, has_units: bool = False) -> Numerals:
     """With `has_units`, a currency's sign is dropped, and a percentage is its share."""
     if len(texts) > PROBED and (plain := _plain(texts)) is not None:
         return plain
@@ -88,10 +88,10 @@ def readings(texts: pa.Array, words: dict[str, float], *, has_units: bool = Fals
     )
     point, comma = (pc.coalesce(_read(texts, *marks), spelled) for marks in (".,", ",."))
     found = (each.to_numpy(zero_copy_only=False) / divisor for each in (point, comma))
-    return Readings(*(np.where(np.isfinite(each), each, np.nan) for each in found))
+    return Numerals(*(np.where(np.isfinite(each), each, np.nan) for each in found))
 
 
-def _plain(texts: pa.Array) -> Readings | None:
+def _plain(texts: pa.Array) -> Numerals | None:
     """The quick way, for texts that Arrow can cast as they are, and whose first show their mark."""
     try:
         numbers = pc.if_else(pc.equal(texts, ""), None, texts).cast(pa.float64())
@@ -103,7 +103,7 @@ def _plain(texts: pa.Array) -> Readings | None:
     has_point = mask(pc.match_substring(texts, "."))
     if has_point.any() and "." not in readings(texts[:PROBED], {}).marks():
         return None
-    return Readings(point, np.where(has_point, np.nan, point))
+    return Numerals(point, np.where(has_point, np.nan, point))
 
 
 def _read(texts: pa.Array, decimal: str, group: str) -> pa.Array:

@@ -16,7 +16,7 @@ from sketch_pe.sources.logs.columns import Column, Numbers
 from sketch_pe.sources.logs.rows import Flags, LogRows, Naming, RowStore, rough
 from sketch_pe.sources.logs.tables import keys, kinds, numerals
 from sketch_pe.sources.logs.tables.casting import Caster
-from sketch_pe.sources.logs.tables.chunks import Chunk, Field, UnevenLists, leaves_of
+from sketch_pe.sources.logs.tables.chunks import Cells, Field, UnevenLists, leaves_of
 from sketch_pe.sources.logs.tables.files import Files
 from sketch_pe.sources.logs.tables.frames import Frame, table_of
 from sketch_pe.sources.logs.tables.parts import RowNames, matches, spelling
@@ -80,7 +80,7 @@ class Table:
 
     def _read(self, wanted: Sequence[Hashable]) -> tuple[dict[Hashable, list[Field]], Indices]:
         """Each column's fields, and the row at which each batch begins."""
-        spool: SpillList[Chunk] = SpillList()
+        spool: SpillList[Cells] = SpillList()
         fields: dict[Hashable, dict[tuple[str, ...], Field]] = {name: {} for name in wanted}
         self._firsts, self._places, bounds = [], [], [0]
         for part in self._source.parts(wanted):
