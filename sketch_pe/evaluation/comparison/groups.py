@@ -95,4 +95,6 @@ def usual_columns(schema: Schema | None) -> list[str]:
 
 
 def label_text(label: Hashable) -> str:
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
     return "blank" if label is None else str(label)

@@ -62,7 +62,7 @@ def write_page(
         subject=standings.subject,
         best=standings.best,
         verdicts=[*filter(None, [verdicts.decision(standings), _winner(standings)])],
-        problems=[*verdicts.problems(standings)],
+        problems=[*verdicts.problems(standings, others)],
         gains=_gains(standings),
         values=[*_values(standings)],
         notes=[*table.notes_on(standings)],
@@ -72,6 +72,7 @@ def write_page(
                 _group(f"{column}: {label_text(label)}", each) for label, each in found.items()
             ]
             for column, found in groups.items()
+            if len(found) > 1
         },
         background=background,
         has_runs=any(each.runs for each in standings.rows.values()),

@@ -224,12 +224,12 @@ class ComparisonPlan:
                 for key, score in self._scores_in_env(actors).items()
             }
             outcomes, background = [Standings.of(subject, by_method(scores, runs))], None
-        # The baseline's problem matters only if there is a gain to be trusted.
-        for name, result in (
-            outcomes[0].rows if outcomes[0].best else outcomes[0].policies
-        ).items():
-            if result.problem:
-                warnings.warn(f"{name}: {result.problem}", RuntimeWarning, stacklevel=3)
+        for name, result in outcomes[0].rows.items():
+            problem = next(filter(None, (each.rows[name].problem for each in outcomes)), None)
+            # The baseline's matters only if there is a gain to be trusted.
+            if problem and (name in methods or outcomes[0].best):
+                where = "" if result.problem else ", on a further outcome"
+                warnings.warn(f"{name}{where}: {problem}", RuntimeWarning, stacklevel=3)
         return Comparison([each.with_unvalued(unusable) for each in outcomes], background, fit)
 
     def _scores_in_env(self, actors: Mapping[str, Actor]) -> dict[str, Score]:

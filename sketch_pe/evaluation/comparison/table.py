@@ -40,7 +40,7 @@ def table(standings: Standings, others: Sequence[Standings] = ()) -> Report:
     notes = [verdicts.winner(standings), *notes_on(standings)]
     if more := ", ".join(map(verdicts.named, keys[MOST_METRICS:])):
         notes.append(f"Each policy's `metrics` also has {more}.")
-    notes += verdicts.problems(standings)
+    notes += verdicts.problems(standings, others)
     if decision := verdicts.decision(standings):
         notes.append(f"Verdict: {decision}")
     columns = [verdicts.named(heading) for heading, _ in rows[0]] if rows else ["Policy"]

@@ -1,7 +1,7 @@
 """What a comparison found, in sentences."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sketch_pe.core.report import value_cells
 from sketch_pe.evaluation.comparison.scores import Bounded
@@ -50,12 +50,17 @@ def decision(standings: Standings) -> str | None:
     return f"No policy is surely {better} than what was done{allowance}: {which} {change}."
 
 
-def problems(standings: Standings) -> Iterator[str]:
-    """Each is said once, after all the policies that have it."""
-    rows = standings.rows
-    for problem in dict.fromkeys(each.problem for each in rows.values() if each.problem):
-        names = (named(name) for name, each in rows.items() if each.problem == problem)
-        yield f"{', '.join(names)}: {problem}"
+def problems(standings: Standings, others: Sequence[Standings] = ()) -> Iterator[str]:
+    """Each is said once, after all the policies that have it, on this outcome or on `others`."""
+    found = [(named(name), each.problem) for name, each in standings.rows.items()]
+    found += [
+        (f"{named(name)} on {named(other.subject.outcome or '')}", each.problem)
+        for other in others
+        for name, each in other.rows.items()
+        if not standings.rows[name].problem
+    ]
+    for problem in dict.fromkeys(filter(None, (problem for _, problem in found))):
+        yield f"{', '.join(name for name, own in found if own == problem)}: {problem}"
 
 
 def _words(standings: Standings) -> tuple[str, str, str]:
