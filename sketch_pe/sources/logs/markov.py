@@ -80,7 +80,6 @@ class Windows(NamedTuple):
     reached: Matrix
     reward: Vector
     terminated: Mask
-    is_linked: Mask
     age: Indices
     depth: Indices
     place: Indices
@@ -113,13 +112,14 @@ def _windows(pieces: Iterable[Experience], n_steps: int, size: int) -> Windows:
         depth = at - np.maximum.accumulate(at * steps.first)
         is_end = steps.terminated & (n_ends + np.cumsum(steps.terminated) <= MOST_ENDS)
         is_drawn = is_end | (rng.random(steps.steps) * n_steps < size)
+        if steps.unlinked is not None:
+            is_drawn &= ~steps.unlinked
         at = at[is_drawn & ((steps.age == depth) | (depth >= MOST_HISTORY))]
         lags = at[:, None] - np.minimum(np.arange(MOST_HISTORY + 1), depth[at, None])
         seen, taken = steps.observations, steps.actions.reshape(steps.steps, -1)
         rows = np.concatenate([seen[steps.source[lags]], taken[lags]], axis=2, dtype=float)
-        is_last = steps.terminated if steps.unlinked is None else steps.terminated | steps.unlinked
         half = halves[(steps.episode + steps.age // STRETCH) % MOST_ROWS]
-        own = (steps.reward, steps.terminated, ~is_last, steps.age, depth)
+        own = (steps.reward, steps.terminated, steps.age, depth)
         drawn.append(
             (rows, seen[steps.source[at] + 1], *(each[at] for each in own), done + at, half[at])
         )
@@ -144,7 +144,7 @@ class MarkovTest:
         self._seen = _terms(states, entries[:width])
         self._taken = _terms(sample.rows[:, :, width:], entries[width:])
         self.own = np.hstack([self._seen[:, 0], self._taken[:, 0]])
-        change = (self._seen[:, -1] - self._seen[:, 0]) * sample.is_linked[:, None]
+        change = (self._seen[:, -1] - self._seen[:, 0]) * ~sample.terminated[:, None]
         self._moves = change.any(axis=0)
         self._targets = np.column_stack([sample.reward, sample.terminated, change[:, self._moves]])
 

@@ -89,6 +89,22 @@ def test_a_state_that_is_enough_is_left_alone(name):
     assert spe.Log(**played(name, 5000)).reader.problems == []
 
 
+@pytest.mark.parametrize("ends", ["terminations", "truncations"])
+@pytest.mark.parametrize(("n_episodes", "length"), [(100, 2), (40, 3), (1000, 2)])
+def test_short_episodes_that_show_their_stage_are_left_alone(ends, n_episodes, length):
+    stage = np.tile(np.arange(length), n_episodes)
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        level = rng.normal(size=(n_episodes, length)).cumsum(axis=1).ravel()
+        dose = rng.integers(2, size=len(stage))
+        rows = {
+            "actions": dose,
+            "rewards": rng.normal(stage * dose * level),
+            ends: stage == length - 1,
+        }
+        assert spe.Log(observations=np.column_stack([stage, level]), **rows).reader.problems == []
+
+
 def test_earlier_rows_that_only_give_a_code_away_are_left_out():
     rng, n = np.random.default_rng(0), 10_000
     store = rng.integers(300, size=n // 10).repeat(10)
