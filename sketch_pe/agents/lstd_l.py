@@ -7,8 +7,10 @@ from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.agents.engine.gram import advance_root, inverse_root, triangle
 from sketch_pe.agents.engine.least_squares import LeastSquares
 from sketch_pe.agents.engine.signal_sums import LONG_BLOCK
-from sketch_pe.agents.engine.sketching import Sketch, SketchLike, make_sketch
+from sketch_pe.agents.engine.sketching import DenseSketch, Sketch, SketchLike, make_sketch
+from sketch_pe.agents.engine.stepper import Stepper
 from sketch_pe.agents.engine.stream import Block
+from sketch_pe.agents.engine.summing_step import SummingStepper
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.rows import Rows, SparseRows
@@ -51,6 +53,22 @@ class LeftSketchedLSTD(LeastSquares):
     def block_size(self, rows: Rows) -> int:
         long = self.signal_shape and isinstance(rows, SparseRows)
         return LONG_BLOCK if long else super().block_size(rows)
+
+    def stepper(self, x: Rows, x_next: Rows) -> Stepper:
+        is_plain = self.ridge.chosen and not (self.forgetting or self._replacing)
+        is_dense = isinstance(self.system.left, DenseSketch)
+        if is_plain and is_dense and isinstance(x, np.ndarray) and isinstance(x_next, np.ndarray):
+            return SummingStepper(self, x, x_next, self._target)
+        return super().stepper(x, x_next)
+
+    def root_for_step(self) -> Matrix:
+        """Count a step that the caller will add to the sums, and to the F that this returns."""
+        if self._tracked >= LONGEST_TRACKING:
+            self.root = None
+        root, self._solution = self._current_root(), None
+        self._tracked += 1
+        self.stream.steps += 1
+        return root
 
     def _add(self, traces: Matrix, block: Block) -> None:
         self._unread += len(traces)

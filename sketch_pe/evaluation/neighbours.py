@@ -73,7 +73,9 @@ class Neighbours:
         rounding = 1e-9 * np.vecdot(self._points, self._points)
         is_near = distances < NEAR * np.median(distances, axis=0) - rounding
         seen = np.array(run.observations, float).reshape(len(distances), -1)
-        scale = np.where((spread := seen.std(axis=0)) > 0, spread, np.inf)
+        size = np.abs(seen).max(axis=0) + 1e-300
+        # Taken at a size of 1, since the squares of large readings would overflow.
+        scale = np.where((spread := size * (seen / size).std(axis=0)) > 0, spread, np.inf)
         apart = np.column_stack([np.square((seen - at) / scale).sum(axis=1) for at in self._starts])
         # The two distances count the same, each as a share of its mean.
         apart = np.add(*(each / (each.mean(axis=0) + 1e-300) for each in (apart, distances)))

@@ -157,11 +157,16 @@ class Request:
         else:
             self._map = as_features(features, self.space)
 
+    @property
+    def has_default_features(self) -> bool:
+        """Whether neither the user nor a built-in env's preset says what the features are."""
+        return self._map is None and self._map_options is None
+
     @cached_property
     def compressor(self) -> Compressor | None:
         """Packs the steps' observations, if the features are the default ones of images or text."""
         if self._map is None:
-            is_default = self._map_options is None and has_images_or_text(self.space)
+            is_default = self.has_default_features and has_images_or_text(self.space)
             return Compressor(self.space) if is_default else None
         is_shared = not (self.decode or is_list(self._given["features"]))
         return (
@@ -253,11 +258,13 @@ class Request:
 
     def stand_in_sample(self) -> Any:
         """A batch that gives features of the final size before any step, if they need one."""
-        if not self.needs_sample:
-            return None
+        return self.drawn_states(1) if self.needs_sample else None
+
+    def drawn_states(self, n: int) -> Any:
+        """A batch from anywhere in the space, which is the same each time."""
         space = copy.deepcopy(self.space)
         space.seed(0)
-        return as_batch(space, [space.sample()])
+        return as_batch(space, [space.sample() for _ in range(n)])
 
 
 def named_options(name: str | None, core: BuiltinEnv | None, space: Space) -> dict[str, Any] | None:

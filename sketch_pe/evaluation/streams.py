@@ -22,11 +22,13 @@ def continues(episode: Indices, age: Indices) -> Mask:
 
 
 def grouped(run: Experience, steps: Indices) -> Experience:
-    """These steps of a vector env, with each sub-environment's together and in their order."""
-    assert run.stream is not None
+    """These steps with each sub-environment's together and in order, and no observation twice."""
     steps = np.sort(steps)
-    steps = steps[run.stream[steps].argsort(kind="stable")]
-    first = ~continues(run.episode[steps], run.age[steps])
+    if run.stream is not None:
+        steps = steps[run.stream[steps].argsort(kind="stable")]
+    first = ~continues(run.episode[steps], run.age[steps]) | (
+        run.first[steps] & (run.stream is None)
+    )
     source = np.arange(len(steps)) + first.cumsum() - 1
     held = np.empty(source[-1] + 2, np.int64)
     held[source + 1], held[source] = run.source[steps] + 1, run.source[steps]

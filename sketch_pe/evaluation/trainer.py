@@ -21,9 +21,10 @@ from sketch_pe.evaluation.feed import Feed
 from sketch_pe.evaluation.fit import LearnedFit
 from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.returns import RECENT_SIGNALS, RECENT_STEPS
-from sketch_pe.evaluation.streams import split_in_time
+from sketch_pe.evaluation.streams import grouped, split_in_time
 from sketch_pe.evaluation.tuning.correction import correct_start_value
 from sketch_pe.evaluation.tuning.result import TunedEstimate, TunedFit
+from sketch_pe.evaluation.tuning.sketched import sketched_fits
 from sketch_pe.evaluation.tuning.tune import tune
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
 from sketch_pe.sources.source import Source
@@ -65,13 +66,15 @@ class Trainer:
         request: Request,
         advance: Callable[[float], None] | None = None,
         by_tick: bool = False,
+        fit_steps: int = 0,
     ) -> None:
         """`advance` is told each share of the tuning.
 
         With `by_tick`, what is learned from a vector env does not depend on where its pieces end.
+        With `fit_steps`, the warm-up goes on that long, and ends in `sketched_fits`.
         """
         self._request, self._advance = request, advance
-        self.lock, self._by_tick = Lock(), by_tick
+        self.lock, self._by_tick, self._fit_steps = Lock(), by_tick, fit_steps
         self._n_signals: int | None = None
         waits = request.needs_sample or request.is_auto
         self._held: list[Experience] | None = [] if waits else None
@@ -117,7 +120,7 @@ class Trainer:
         """What has been learned from every step so far. After the warm-up it stays current."""
         with self.lock:
             if self._held:
-                size = 1 << (self._n_held.bit_length() - 1)
+                size = self._draft_size(self._n_held)
                 if size != self._draft_steps:
                     self._start_over(size, is_draft=True)
                 fresh, self._n_drafted = self._held[self._n_drafted :], len(self._held)
@@ -142,7 +145,14 @@ class Trainer:
         """How many more steps the current learners can take before others replace them."""
         if self._held is None:
             return math.inf
-        return min(2 * self._draft_steps, self._warm_up_steps) - 1 - self._n_held
+        doubled = 2 * self._draft_steps
+        next_draft = doubled if self._draft_size(doubled) > self._draft_steps else math.inf
+        return min(next_draft, self._warm_up_steps) - 1 - self._n_held
+
+    def _draft_size(self, n_held: int) -> int:
+        """Tuning gains by every step, but scaling needs no more than a warm-up's."""
+        size = 1 << n_held.bit_length() >> 1
+        return size if self._request.is_auto else min(size, WARM_UP_STEPS)
 
     def hold_drafted(self, experience: Experience) -> None:
         """Keep steps, within `room`, that the draft has learned already."""
@@ -170,7 +180,7 @@ class Trainer:
     @property
     def _warm_up_steps(self) -> int:
         request, n_signals = self._request, self._n_signals or 1
-        if not request.is_auto:
+        if not (request.is_auto or self._fit_steps):
             return IMAGE_WARM_UP_STEPS if request.compressor else WARM_UP_STEPS
         entries = math.prod(request.space.shape or (64,)) or 1
         if request.compressor:
@@ -179,7 +189,7 @@ class Trainer:
         steps = TUNING_ENTRIES // entries
         if n_signals > 1:
             steps = min(steps, int(min(TUNING_ENTRIES, request.budget / 64) / n_signals))
-        return min(TUNING_STEPS, max(steps, FEWEST_TUNING_STEPS))
+        return min(TUNING_STEPS, self._fit_steps or TUNING_STEPS, max(steps, FEWEST_TUNING_STEPS))
 
     def _start_over(self, n_steps: int, is_draft: bool) -> None:
         """Make learners that suit the first `n_steps` steps held, and teach them all that are."""
@@ -187,10 +197,16 @@ class Trainer:
         # The pieces would be a second copy. If what follows fails, the next read tries again.
         self._held, self._draft_steps = [run], 0
         sample, rest = split_in_time(run, n_steps)
+        if self._by_tick:
+            # Reads cut the run into pieces, and tuning magnifies the rounding that goes by those.
+            sample = grouped(sample, np.arange(sample.steps))
         if self._request.is_auto:
             self._take_up(self._tuned_fits(sample))
+        elif self._fit_steps and n_steps == self._warm_up_steps:
+            self._take_up(sketched_fits(self._request, sample))
         else:
-            self._take_up(self._new_fits(sample.origins(), is_draft))
+            first, _ = split_in_time(sample, min(n_steps, WARM_UP_STEPS))
+            self._take_up(self._new_fits(first.origins(), is_draft))
         self._held, self._draft_steps, self._n_drafted = [run] if is_draft else None, n_steps, 1
 
         def catch_up(feed: Feed) -> None:

@@ -9,11 +9,12 @@ from scipy.spatial.distance import cdist
 
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.experience import picked
+from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
 from sketch_pe.core.numerics.jit import kernel
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Batch, Space
 from sketch_pe.core.state import Saved, State
-from sketch_pe.features.base import Features
+from sketch_pe.features.base import Encoding, Features
 from sketch_pe.features.inputs import SmoothInputs, tamed
 
 # Scales, centres and gradients come from this many of the sample's states.
@@ -79,6 +80,17 @@ class Landmarks(Features):
         _matern(rows, rows)
         whitened = blas.dtrmm(1.0, self._whitening, rows.T, lower=True, overwrite_b=True)
         return np.asarray(whitened).T
+
+    def encoding(self, at: Matrix) -> Encoding | None:
+        if self._inputs.is_category.any():
+            return super().encoding(at)
+        rows, centres = (
+            np.zeros((len(at), self.n_features)),
+            np.pad(self._centres, [(1, 0), (0, 0)]),
+        )
+        held = self._metric, centres.T.copy(), np.ascontiguousarray(self._whitening)
+        work = np.empty(centres.shape[1]), np.empty((1, self.n_features))
+        return rows, bind(_fill_rows, (at, self._mean, self._scale, *held, *work, rows))
 
     def encode_roughly(self, observations: Batch) -> NDArray[np.float32]:
         """In single precision: twice as fast, and good to about 1e-4."""
@@ -232,3 +244,28 @@ def _matern(squares: Matrix, rows: Matrix | NDArray[np.float32]) -> None:
         for _ in range(8):
             decay *= decay
         out[i] = (1 + r) * decay
+
+
+@bindable
+def _fill_rows(bound: Bound) -> None:
+    """As `Landmarks.encode`, a point at a time. `centres` has a spare first column."""
+    at, mean, scale, metric, centres, whitening, mapped, kernels, rows = unbound(bound)
+    for t in range(len(at)):
+        mapped[:], kernels[:] = 0.0, 0.0
+        for i in range(len(mean)):
+            reading = min(max((at[t, i] - mean[i]) * scale[i], -1e100), 1e100)
+            reading /= math.sqrt(1 + (reading / MAX_DEVIATIONS) ** 2)
+            for j in range(len(mapped)):
+                mapped[j] += reading * metric[i, j]
+        for j in range(len(mapped)):
+            coordinate = mapped[j]
+            for i in range(centres.shape[1]):
+                kernels[0, i] += (coordinate - centres[j, i]) ** 2
+        kernels[0, 0] = 0.0
+        _matern(kernels, kernels)
+        for i in range(len(whitening)):
+            total = 0.0
+            # Whole vectors are faster, and the triangle has zeros beyond its edge.
+            for j in range(min(i + 32 - i % 32, len(whitening))):
+                total += whitening[i, j] * kernels[0, j]
+            rows[t, i] = total

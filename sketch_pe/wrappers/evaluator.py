@@ -119,7 +119,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
 class VectorEvaluator(Evaluator, VectorWrapper):
     def __init__(self, env: Any, request: Request) -> None:
         VectorWrapper.__init__(self, env)
-        self._set_up(request, partial(VectorRecorder, env))
+        self._set_up(request, partial(VectorRecorder, env), env.num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         # Read first, as the env takes the mask out of the options.

@@ -11,6 +11,7 @@ from sketch_pe.core.types import Observation, Observations, Values
 from sketch_pe.evaluation.estimate import Estimate
 from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.trainer import Trainer
+from sketch_pe.evaluation.tuning.sketched import fit_steps
 from sketch_pe.features.base import FeatureMap
 from sketch_pe.sources.normalisers import moving_normalisers
 from sketch_pe.sources.recorder import Recorder
@@ -27,8 +28,10 @@ FIRST_CHECK_STEPS = 1000
 class Evaluator:
     """Steps wait in a buffer, and every read learns from them first. Any thread may read."""
 
-    def _set_up(self, request: Request, make_recorder: Callable[..., Any]) -> None:
-        self._trainer, self._next_check = Trainer(request, by_tick=True), FIRST_CHECK_STEPS
+    def _set_up(self, request: Request, make_recorder: Callable[..., Any], n_envs: int = 1) -> None:
+        steps = fit_steps(request, n_envs)
+        self._trainer = Trainer(request, by_tick=True, fit_steps=steps)
+        self._next_check = FIRST_CHECK_STEPS
         signals = Signals(request.signals, self._trainer.expect_signals)
         self._recorder: Any
         if make_recorder is Recorder and request.compressor:

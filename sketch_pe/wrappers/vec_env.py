@@ -20,7 +20,7 @@ class VecEnvEvaluator(Evaluator, VecEnvWrapper):
                 "VecNormalize(SketchedEvaluator(venv, gamma=...))."
             )
         VecEnvWrapper.__init__(self, env)
-        self._set_up(request, partial(VectorRecorder, env))
+        self._set_up(request, partial(VectorRecorder, env), env.num_envs)
         self._actions = None
 
     def reset(self) -> Any:

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import sketch_pe as spe
-from sketch_pe.agents import AGENTS, make_agent
+from sketch_pe.agents import AGENTS, lstd_l, make_agent
 from sketch_pe.agents.engine import curvature
 from sketch_pe.agents.engine.stepper import Stepper
 from sketch_pe.evaluation import trainer
@@ -151,14 +151,23 @@ def test_reads_of_other_states_and_steps_from_elsewhere_can_come_between():
     drive(env, 100, after_step=compare)
 
 
+@pytest.mark.parametrize("every", [1, 3, 7])
+def test_lstd_l_reads_the_same_as_its_inverse_is_renewed(every, ordinary_steps, monkeypatch):
+    monkeypatch.setattr(lstd_l, "LONGEST_TRACKING", 40)
+    agent = spe.LeftSketchedLSTD(37, k=11, lambda_=0.8, xi=10, seed=0)
+    assert_reads_follow(agent, COSINES, drift(), 200, every)
+    assert not ordinary_steps["rows"]
+
+
 def test_drafts_read_as_if_nobody_had_read_before(monkeypatch, ordinary_steps):
     monkeypatch.setattr(trainer, "WARM_UP_STEPS", 100)
-    env, read = spe.SketchedEvaluator(drift(), gamma=GAMMA, seed=0), []
+    options = {"gamma": GAMMA, "features": "random-fourier", "seed": 0}
+    env, read = spe.SketchedEvaluator(drift(), **options), []
     drive(env, 130, after_step=lambda t, seen: read.append((seen, env.value(seen))))
     # Each draft learns from all the steps so far, and no other step comes in a block.
     assert ordinary_steps["blocks"] == 127 + 100
     for steps in 3, 63, 64, 65, 99, 100, 101, 130:
-        quiet = drive(spe.SketchedEvaluator(drift(), gamma=GAMMA, seed=0), steps)
+        quiet = drive(spe.SketchedEvaluator(drift(), **options), steps)
         seen, value = read[steps - 1]
         assert value == pytest.approx(quiet.value(seen))
 

@@ -34,11 +34,14 @@ MOST_DENSE_STATES = 1024
 NOVEL = 0.01
 
 LANDMARK_RIDGES = rounded(10 ** np.arange(-2, 4.1, 1.0))
-LENGTH_SCALES = (0.09, 0.18, 0.35, 0.7, 1.4, 2.8)
+LENGTH_SCALES, FIRST_SCALE = (0.09, 0.18, 0.35, 0.7, 1.4, 2.8), 0.7
 METRIC_ROUNDS, METRIC_POWER = 4, 0.4
 # Centres, by the most directions that the states vary in. The search uses a quarter as many.
 CENTRES = {4: 640, 16: 768, 64: 1024, np.inf: 1280}
 STEPS_A_CENTRE, FEWEST_CENTRES, EVERY_STATE = 12, 64, 1.6
+
+# Tries a metric and a length scale, starting from the settings of an earlier candidate.
+Attempt = Callable[[Matrix | None, float, Candidate | None], Candidate]
 
 
 def fit_features(
@@ -92,30 +95,48 @@ def _best_landmarks(sample: LandmarkSample, search: Search, budget: float) -> Ca
         # A metric that suits a few centres would only merge states that these can tell apart.
         most, rounds = sample.n_distinct, 0
 
-    def attempt(
-        centres: int, metric: Matrix | None, scale: float, like: Candidate | None
-    ) -> Candidate:
-        features = sample.features(centres, metric, scale, CONSTANT)
-        table = RunRows(features.encode_roughly, run.observations, 1024)
-        table.hold()
-        plan = Plan("lstd", "xi", LANDMARK_RIDGES, table, Factoring, fitted=True)
-        folds = N_REPLICATES if centres == most else None
-        return replace(search.best_option(features, plan, like, folds), length_scale=scale)
-
-    scale_at, metric = LENGTH_SCALES.index(0.7), None
-    best = attempt(few, metric, LENGTH_SCALES[scale_at], None)
+    attempt = partial(landmarks_at, sample, search)
+    few_at = partial(attempt, few, n_folds=N_REPLICATES if few == most else None)
+    best, metric = best_metric(sample, few_at, rounds)
     if best.error == np.inf:
         return best
-    latest = best
-    for _ in range(rounds):
-        assert isinstance(latest.features, Landmarks)
-        bent = sample.metric_along(latest.features, latest.weights(), METRIC_POWER)
-        latest = attempt(few, bent, LENGTH_SCALES[scale_at], latest)
+    best = best_length_scale(few_at, metric, search.best_lambda(best))
+    assert best.length_scale is not None
+    return attempt(most, metric, best.length_scale, best, N_REPLICATES) if most > few else best
+
+
+def landmarks_at(
+    sample: LandmarkSample,
+    search: Search,
+    centres: int,
+    metric: Matrix | None,
+    scale: float,
+    like: Candidate | None,
+    n_folds: int | None = None,
+) -> Candidate:
+    """These landmarks with their best ridge, at the λ of `like`."""
+    features = sample.features(centres, metric, scale, CONSTANT)
+    table = RunRows(features.encode_roughly, search.run.observations, 1024)
+    table.hold()
+    plan = Plan("lstd", "xi", LANDMARK_RIDGES, table, Factoring, fitted=True)
+    return replace(search.best_option(features, plan, like, n_folds), length_scale=scale)
+
+
+def best_metric(
+    sample: LandmarkSample, attempt: Attempt, rounds: int
+) -> tuple[Candidate, Matrix | None]:
+    """Stretch the metric along the latest values, for as long as that lowers the error."""
+    best, metric = attempt(None, FIRST_SCALE, None), None
+    for _ in range(rounds if best.error < np.inf else 0):
+        assert isinstance(best.features, Landmarks)
+        bent = sample.metric_along(best.features, best.weights(), METRIC_POWER)
+        latest = attempt(bent, FIRST_SCALE, best)
         if not latest.error < best.error:
             break
         best, metric = latest, bent
-    best = search.best_lambda(best)
-    scaled: Callable[[float], Candidate] = partial(attempt, few, metric, like=best)
-    best = descend(lambda index: scaled(LENGTH_SCALES[index]), scale_at, len(LENGTH_SCALES), best)
-    assert best.length_scale is not None
-    return attempt(most, metric, best.length_scale, best) if most > few else best
+    return best, metric
+
+
+def best_length_scale(attempt: Attempt, metric: Matrix | None, first: Candidate) -> Candidate:
+    start, size = LENGTH_SCALES.index(FIRST_SCALE), len(LENGTH_SCALES)
+    return descend(lambda index: attempt(metric, LENGTH_SCALES[index], first), start, size, first)
