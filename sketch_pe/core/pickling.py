@@ -157,6 +157,8 @@ def _is_global_generator(part: object) -> bool:
 def _is_code(part: object) -> bool:
     """Whether it has no state of its own to copy, or is only of use as the very same object."""
     kind = type(part)
+    if kind is np.ndarray:
+        return False
     if isinstance(part, FunctionType):
         holds = part.__closure__ or part.__defaults__ or part.__kwdefaults__ or vars(part)
         return not holds or _is_importable(part)
@@ -291,7 +293,7 @@ class Reader(_Pickler):
             return self._texts.setdefault(part, part)
         if type(part) in ATOMS:
             return None
-        if is_generator(part):
+        if type(part) not in CONTAINERS and is_generator(part):
             super().persistent_id(part)
             return self._name_generator(part)
         return None if super().persistent_id(part) is None else self._name(part)

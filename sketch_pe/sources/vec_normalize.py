@@ -7,8 +7,9 @@ from typing import Any
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.types import EnvLike
 from sketch_pe.sources.env_kinds import layers, normaliser_of
-from sketch_pe.sources.policies.adapting import as_actor, is_model
+from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import Actor, Batch
+from sketch_pe.sources.policies.holdings import is_model
 from sketch_pe.sources.policies.normalised import Normalised, Statistics
 
 # SB3's wrappers that pass observations on, or only stack or transpose them.

@@ -13,7 +13,7 @@ from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, behaviour_policy
 from sketch_pe.sources.policies.calling import is_module
 from sketch_pe.sources.policies.function import FunctionActor
-from sketch_pe.sources.policies.holdings import is_model as is_model
+from sketch_pe.sources.policies.holdings import is_model
 from sketch_pe.sources.policies.predicting import PredictorActor, predicts_with_state
 
 

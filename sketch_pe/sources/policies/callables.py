@@ -16,7 +16,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sketch_pe.core.pickling import Pickled
+from sketch_pe.core.types import Observation
 from sketch_pe.sources.policies.base import Actor
+from sketch_pe.sources.policies.calling import Caller
 from sketch_pe.sources.policies.holdings import (
     CSV_WRITER,
     Holdings,
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 # A trial may read an array of more bytes than this, such as a replay buffer, but gets no copy.
 HUGE_BYTES = 2**24
+ROW_BYTES = 2**10
 
 
 class UserCallable:
@@ -51,6 +54,12 @@ class UserCallable:
     def __reduce__(self) -> tuple[object, ...]:
         # Where it is loaded, its globals may be other objects, so the modules are sought again.
         return UserCallable, (self.function, None if self._switches else [])
+
+    def action(self, caller: Caller, observation: Observation) -> Any:
+        if not self.needs_context:
+            return caller.action(self.function, observation)
+        with self as function:
+            return caller.action(function, observation)
 
     def __enter__(self) -> Callable[..., Any]:
         self._lock.acquire()
@@ -103,7 +112,7 @@ class PolicyCopier:
         if self._trial and isinstance(part, np.ndarray) and part.nbytes > HUGE_BYTES:
             return np.broadcast_to(part, part.shape, subok=True)
         if is_large(part):
-            return copy.copy(part)
+            return _copy_with_rows(part)
         if is_scripted(part):
             return copy.deepcopy(part)
         if isinstance(part, Actor):
@@ -113,6 +122,18 @@ class PolicyCopier:
         if type(part) is CSV_WRITER:
             return csv.writer(io.StringIO())
         return io.StringIO() if isinstance(part, io.TextIOBase) else io.BytesIO()
+
+
+def _copy_with_rows(table: Any) -> Any:
+    """A large table's rows may be written to as well, as counts of visits are."""
+    own = copy.copy(table)
+    if isinstance(own, dict | list):
+        for key, row in table.items() if isinstance(own, dict) else enumerate(table):
+            # What holds anything else, or whole observations, is taken for a store of data.
+            if not (isinstance(row, dict | list | np.ndarray) and sys.getsizeof(row) <= ROW_BYTES):
+                break
+            own[key] = row.copy()
+    return own
 
 
 def _open_quietly(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:

@@ -77,10 +77,7 @@ class FunctionActor(Actor):
         return self._action(self._own, observation)
 
     def _action(self, own: UserCallable, observation: Observation) -> Any:
-        if not own.needs_context:
-            return self._caller.action(own.function, observation)
-        with own as function:
-            return self._caller.action(function, observation)
+        return own.action(self._caller, observation)
 
     def actions(self, observations: Batch) -> Batch:
         self._require_no_memory(observations)
@@ -151,8 +148,8 @@ class FunctionActor(Actor):
 
     @property
     def act_one(self) -> Callable[[Any], Any]:
-        if self.has_memory or self._own.needs_context:
-            return partial(self._action, self._own)
+        if self._own.needs_context:
+            return partial(self._own.action, self._caller)
         return partial(self._caller.action, self.unwrapped)
 
     def reseed(self, seed: int | None) -> None:

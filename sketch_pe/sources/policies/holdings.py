@@ -119,7 +119,7 @@ def is_shared(part: Any) -> bool:
         return is_large(part)
     if isinstance(part, type):
         return issubclass(part, gym.Env | gym.Space)
-    if kind is FunctionType or kind is CellType:
+    if kind is FunctionType or kind is CellType or isinstance(part, np.dtype):
         return False
     if is_generator(part) or isinstance(part, seeded | gym.Env | gym.Space) or is_vector(part):
         return True

@@ -53,7 +53,7 @@ class Trials:
         self._copier = PolicyCopier(function, holdings, trial=True)
         self._caller, self._observations = Caller(space, own_reset), observations
         self._streams = seeded(0, generators=holdings.generators)
-        self._generators = holdings.generators
+        self._generators, self._has_layers = holdings.generators, bool(holdings.modules)
         self._rng, self._draws = np.random.default_rng(0), True
 
     def show_memory(self) -> bool:
@@ -78,15 +78,15 @@ class Trials:
                     if disturbed:
                         neighbour.act(other, 0)
                     actions.append(copy.act(index, 0))
-                return np.array(actions)
+                return np.array(actions, float)
 
             return _keep_differing(partial(run, False), partial(run, True), np.ones(len(own), bool))
 
     def _is_stateless(self) -> bool:
         """The quick test that most policies pass: calls change nothing that a copy holds."""
         copy, n = self._new_copy(), len(self._observations)
-        before, outside, streams = copy.checksum(), copy.checksum(layers=False), self._states()
-        is_changed = False
+        before, streams, is_changed = copy.checksum(), self._states(), False
+        outside = copy.checksum(layers=False) if self._has_layers else before
         for index in range(n):
             copy.act(index, None)
             if index + 1 in LOOKS and not is_changed:
@@ -152,7 +152,7 @@ class Trials:
         """The actions of a new copy. Each call draws from its own seed, if there are `seeds`."""
         copy = copy or self._new_copy()
         each = [None] * len(order) if seeds is None or not self._draws else seeds.tolist()
-        return np.array([copy.act(*call) for call in zip(order, each, strict=True)])
+        return np.array(list(map(copy.act, order.tolist(), each)), float)
 
     @contextmanager
     def _quietly(self) -> Iterator[None]:
@@ -178,10 +178,11 @@ class _TrialCopy:
             for actor in self.actors:
                 actor.reseed(seed)
         try:
-            with self._own as function:
-                action = self._caller.action(function, self._observations[index])
+            action = self._own.action(self._caller, self._observations[index])
         except Exception:
             return np.nan
+        if type(action) is int:
+            return action
         try:
             numbers = np.asarray(action, float).ravel()
         except (TypeError, ValueError):

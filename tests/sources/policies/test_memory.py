@@ -352,6 +352,17 @@ def test_trials_leave_no_trace_in_counters_files_or_generators(tmp_path):
     assert env.actions == [RNG.integers(2) for _ in range(50)]
 
 
+def test_trials_leave_the_rows_of_a_large_table_as_they_were():
+    visits = {state: np.zeros(2) for state in range(-1, 2_000)}
+
+    def policy(x):
+        visits[round(float(x[0]))][0] += 1
+        return 0
+
+    spe.evaluate(Recall(), policy, gamma=0.9, steps=50, agent="td", seed=0)
+    assert sum(visits.values()).sum() == 50
+
+
 def test_trials_leave_a_generator_of_the_envs_as_it_was():
     class Advising(Recall):
         def advice(self, x):
