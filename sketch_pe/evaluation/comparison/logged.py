@@ -1,6 +1,6 @@
 """Comparing on a log, where every policy is scored on the same steps, and so is the logger."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.comparison.background import Background
+from sketch_pe.evaluation.comparison.baseline import as_done
 from sketch_pe.evaluation.comparison.groups import groups_of, label_text, usual_columns
 from sketch_pe.evaluation.comparison.runs import by_method
 from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
@@ -26,7 +27,7 @@ GROUPS_A_PASS = 32
 
 
 class OutcomeSource(Source):
-    """A log in which one of its outcomes is the reward."""
+    """A log in which one of its outcomes is the reward, by which features are then chosen."""
 
     def __init__(self, log: object, request: Request, outcome: int) -> None:
         super().__init__(log, steps=request.steps, seed=request.seed)
@@ -44,18 +45,28 @@ def score_on_log(
     actors: Mapping[str, Actor],
     baseline: str,
     request: Request,
+    fits: list[Breakdown] | None = None,
     outcome: int = 0,
-    keep: Callable[[Breakdown], None] | None = None,
 ) -> dict[str, Score]:
-    """The policies' scores, and under the name `baseline` the logger's."""
+    """The policies' scores, and under the name `baseline` the logger's. `fits` gains the fit."""
+    fits = [] if fits is None else fits
     source = OutcomeSource(log, request, outcome)
     assert source.log is not None
-    # The user's own learner can hold only one policy's values, on one outcome.
+    # The user's own learner can hold only one policy's values.
     shared = request if isinstance(request.agent, str) else request.changed(log, agent=None)
-    estimates = score_policies(source, {**actors, baseline: as_logged(source.log)}, shared, keep)
+    estimates = score_policies(
+        source, {**actors, baseline: as_logged(source.log)}, shared, fits.append
+    )
     if shared is not request and not outcome:
         estimates |= score_policies(source, actors, request)
-    return {name: _score(each, name == baseline) for name, each in estimates.items()}
+    scores = {name: _score(each, name == baseline) for name, each in estimates.items()}
+    logged = scores[baseline].result
+    if (
+        logged.statistic
+        and (done := as_done(fits[-1], [logged.statistic])[0]) is not logged.statistic
+    ):
+        logged = replace(logged, value=done.value, interval=done.interval(), statistic=done)
+    return scores | {baseline: scores[baseline]._replace(result=logged)}
 
 
 def _score(estimate: LogEstimate, is_logger: bool) -> Score:
@@ -81,22 +92,22 @@ class LogScores:
         subject: Subject,
         request: Request,
     ) -> None:
-        source, baseline = OutcomeSource(log, request, 0), subject.baseline
+        source, baseline = Source(log, steps=request.steps, seed=request.seed), subject.baseline
         assert source.log is not None and baseline is not None  # noqa: PT018
         self._runs, self._schema = {**runs, baseline: [baseline]}, source.log.schema
-        self.outcomes: list[Standings] = []
-        self._scores: list[dict[str, Score]] = []
         self._fits: list[Breakdown] = []
+        self._scores: list[dict[str, Score]] = []
         names = source.log.outcomes if isinstance(source.log, HeldSteps) else [None]
+        self.outcomes: list[Standings] = []
         for at, name in enumerate(names):
+            self._scores.append(
+                scores := score_on_log(log, actors, baseline, request, self._fits, at)
+            )
             title = subject.title + f", for {name}" * (len(names) > 1)
             own = subject._replace(title=title, outcome=name, decides=not at)
-            self._scores.append(score_on_log(log, actors, baseline, request, at, self._fits.append))
-            self.outcomes.append(Standings.of(own, by_method(self._scores[-1], self._runs)))
-        self.background, self.usual_columns = (
-            Background.of(source, actors),
-            usual_columns(self._schema),
-        )
+            self.outcomes.append(Standings.of(own, by_method(scores, self._runs)))
+        self.background = Background.of(source, actors)
+        self.usual_columns = usual_columns(self._schema)
 
     def by(
         self, columns: Sequence[str], outcome: str | None
@@ -110,22 +121,20 @@ class LogScores:
         found: dict[str, dict[Hashable, Standings]] = {column: {} for column in columns}
         for first in range(0, len(groups), GROUPS_A_PASS):
             some = groups[first : first + GROUPS_A_PASS]
-            for group, *statistics in zip(
-                some, *fit.by_starts([each.holds for each in some]), strict=True
-            ):
+            *own_values, logged = fit.by_starts(members := [each.holds for each in some])
+            done = as_done(fit, logged, members)
+            for group, *statistics in zip(some, *own_values, done, strict=True):
                 title = f"{subject.title}, where {group.column} is {label_text(group.label)}"
                 own = subject._replace(title=title, n_groups=len(groups))
-                scores = by_method(self._within(at, statistics, group.size), self._runs)
-                found[group.column][group.label] = Standings.of(own, scores)
+                scores = self._within(at, statistics, group.size)
+                found[group.column][group.label] = Standings.of(own, by_method(scores, self._runs))
         return found
 
-    def _within(self, at: int, statistics: Sequence[Statistic], size: int) -> dict[str, Score]:
-        scores = {}
-        for policy, (name, whole) in enumerate(self._scores[at].items()):
-            statistic, problems = (
-                statistics[policy],
-                [*whole.problems, *self._fits[at].problems(policy)],
-            )
+    def _within(self, outcome: int, statistics: Sequence[Statistic], size: int) -> dict[str, Score]:
+        """By LSTD-Q alone, so with its problems as well as those of the whole log's answer."""
+        scores, fit = {}, self._fits[outcome]
+        for at, (name, whole) in enumerate(self._scores[outcome].items()):
+            statistic, problems = statistics[at], [*whole.problems, *fit.problems(at)]
             result = PolicyValue(statistic.value, episodes=size)
             if np.isfinite(interval := statistic.interval()).all():
                 result = replace(result, interval=interval, statistic=statistic)

@@ -125,6 +125,26 @@ def test_groups_of_noise_hold_their_intervals_and_seldom_get_a_verdict():
     assert np.mean(sure) <= 0.1
 
 
+def test_a_logger_that_went_by_the_step_is_worth_what_it_earned():
+    table = customers(5000).assign(income=1, cross=False)
+    month = np.arange(len(table)) % MONTHS
+    offer = np.random.default_rng(1).random(len(table)) < np.where(month < 2, 0.9, 0.1)
+    table["action"] = np.where(offer, "offer", "wait")
+    table["margin"] = offer * np.where(table.segment == "new", 3.0, 1.0)
+    table["complaints"] = 1.0 * offer
+    results = compared(table, horizon=2)
+    first = table[month < 2]
+    assert results.difference("logged", "none")[0] == pytest.approx(
+        2 * first.margin.mean(), abs=0.01
+    )
+    assert results.outcome("complaints").difference("all", "logged")[0] == pytest.approx(
+        0.2, abs=0.02
+    )
+    for label, group in results.by("segment").items():
+        earned = 2 * first.margin[first.segment == label].mean()
+        assert group.difference("logged", "none")[0] == pytest.approx(earned, abs=0.01)
+
+
 def test_groups_need_a_column_and_the_log(results):
     with pytest.raises(ValueError, match="segment"):
         results.by("segmant")
