@@ -25,6 +25,12 @@ def test_the_learned_values_beat_any_constant(run, name):
     assert found["error"] < 0.6 * found["spread"]
 
 
+def test_the_pipeline_learns_on_tiles_and_rbfs_from_one_env_and_from_many(run):
+    found = run("pipeline.py")
+    assert len(found["errors"]) == 4
+    assert max(found["errors"].values()) < 0.4 * found["spread"]
+
+
 def test_comparing_policies(run, tmp_path):
     found = run("compare_policies.py", "--train-steps=2048", "--steps=2000", "--gamma=0.5")
     # One update does not find the goal.

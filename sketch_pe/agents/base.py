@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -91,6 +92,10 @@ class Learner(ABC):
             d = self.n_features
             require_memory(24 * d, f"A trace of {d:,} features", "Hash into fewer features.")
             self._replacing = ReplacingTrace(d, self.lambda_)
+        self._stream_traces = StreamTraces()
+        # Where streams take turns: whose trace the learner has, and those of the others.
+        self._turn: int | None = None
+        self._traces_aside: dict[int | None, list[object]] = {}
         # Kernels check no bounds and release the GIL, so two threads must never be in one learner.
         self.lock = Lock()
 
@@ -106,7 +111,11 @@ class Learner(ABC):
         Args:
             transitions: Steps that follow on from those of the last call.
         """
-        self.learn(as_chunk(transitions, self.n_features))
+        chunk = as_chunk(transitions, self.n_features)
+        if transitions.stream is None or not chunk.steps:
+            self.learn(chunk)
+        else:
+            self.learn_streams(chunk, transitions.stream)
 
     @property
     def weights(self) -> Vector:
@@ -154,19 +163,31 @@ class Learner(ABC):
 
     @property
     def interleaves(self) -> bool:
-        """Whether it can `learn_interleaved`. Any learner can `set_trace_aside` instead."""
+        """Whether one block may mix several streams. Any learner can take them in turns instead."""
         return self._replacing is None
 
-    def learn_interleaved(self, chunk: Chunk, streams: Indices, held: StreamTraces) -> None:
-        """Step t goes on with the trace that is `held` for `streams[t]`, unless it is `first`."""
+    def learn_streams(self, chunk: Chunk, streams: Indices) -> None:
+        """Step t goes on with the trace of `streams[t]`, unless it is `first`."""
         self._check_width(chunk.x)
         with self.lock:
             self.expect_signals(chunk.n_signals)
+            if not self.interleaves:
+                self._learn_in_turns(chunk, streams)
+                return
             size = self.block_size(chunk.x)
             for start in range(0, chunk.steps, size):
-                part = chunk.between(start, start + size)
-                self.absorb(self.stream.prepare(part, streams[start : start + size], held))
+                part, own = chunk.between(start, start + size), streams[start : start + size]
+                part = part.in_float64() if is_float32(part.x) else part
+                self.absorb(self.stream.prepare(part, own, self._stream_traces))
         self._check_stable()
+
+    def _learn_in_turns(self, chunk: Chunk, streams: Indices) -> None:
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(streams)) + 1), chunk.steps]):
+            if (stream := streams.item(start)) != self._turn:
+                self._traces_aside[self._turn], self._turn = self.set_trace_aside(), stream
+                if stream in self._traces_aside:
+                    self.take_up_trace(self._traces_aside.pop(stream))
+            self.learn(chunk.between(start, stop))
 
     def predict_rows(self, rows: Rows) -> Vector:
         self._check_width(rows)

@@ -22,6 +22,9 @@ from sketch_pe.core.rows import (
     may_stay_float32,
 )
 
+# Each stream's number is a row of its learner's traces.
+MOST_STREAMS = 2**20
+
 
 class Chunk(NamedTuple):
     """Transitions that need no checking. `x` and `x_next` are both dense or both sparse.
@@ -77,7 +80,10 @@ class Transitions:
         discount: The discount on leaving each state: 0 on termination, otherwise γ.
         x_next: Features of the states reached.
         first: True where no trace may carry in: after a reset, or on shuffled data.
-        rho: Importance ratios π(a|s)/μ(a|s), for data that another policy made.
+        rho: Importance ratios π(a|s)/μ(a|s), for data that another policy made. A ratio of 0
+            leaves a step out, and cuts the trace.
+        stream: The number of the sub-environment that took each step, if they are a vector env's.
+            A step then follows on from the last of its own stream, which has a trace of its own.
 
     Example:
         >>> steps = spe.Transitions(np.eye(2), 1.0, [0.9, 0.0], [[0, 1], [0, 0]])
@@ -92,6 +98,7 @@ class Transitions:
     _: KW_ONLY
     first: Mask
     rho: Vector
+    stream: Indices | None
     chunk: Chunk = field(init=False, repr=False)
     # x and x_next as given, if they were integers. Only an agent knows whether they are indices.
     integers: tuple[Indices, Indices] | None = field(init=False, repr=False)
@@ -105,6 +112,7 @@ class Transitions:
         *,
         first: ArrayLike | None = None,
         rho: ArrayLike | None = None,
+        stream: ArrayLike | None = None,
     ) -> None:
         integers = _as_integers(x, x_next)
         rows: Rows
@@ -126,9 +134,14 @@ class Transitions:
         _require("discount", discount, (discount >= 0) & (discount <= 1), "be from 0 to 1")
         _require("first", first, (first == 0) | (first == 1), "be True or False")
         _require("rho", rho, rho >= 0, "be 0 or more, as a ratio of probabilities")
+        if stream is not None:
+            stream = _column("stream", stream, steps)
+            is_number = (stream >= 0) & (stream < MOST_STREAMS) & (stream % 1 == 0)
+            _require("stream", stream, is_number, f"be a whole number from 0 to {MOST_STREAMS - 1}")
+            stream = stream.astype(np.int64)
 
         chunk = Chunk(rows, reward, discount, next_rows, first.astype(bool), rho)
-        vars(self).update(chunk._asdict(), chunk=chunk, integers=integers)
+        vars(self).update(chunk._asdict(), chunk=chunk, integers=integers, stream=stream)
         if isinstance(rows, SparseRows):
             vars(self).update(x=x.tocsr(), x_next=x_next.tocsr())  # type: ignore[union-attr]
         elif is_float32(rows):

@@ -1,12 +1,10 @@
 """Steps on their way into one learner: in blocks, with a trace for each sub-environment."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from sketch_pe.agents.base import Learner
-from sketch_pe.agents.engine.interleaved import StreamTraces
 from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.checks import DivergenceError
 from sketch_pe.core.experience import Experience, picked
@@ -28,10 +26,8 @@ class Feed:
 
     def __init__(self, fit: LearnedFit, by_tick: bool = False) -> None:
         self.fit, self.after_gap, self._by_tick = fit, fit.steps > 0, by_tick
-        self._held = StreamTraces()
-        # For a learner that cannot interleave: whose trace it has, and those of the other streams.
-        self._current: int | None = None
-        self._aside: dict[int | None, list[object]] = {}
+        # The stream whose trace a user's own agent has.
+        self._current = -1
         # For each stream, the episode and age of the step that would follow on from its last.
         self._next = np.zeros((0, 2), np.int64)
 
@@ -106,17 +102,9 @@ class Feed:
 
     def _learn_chunk(self, chunk: Chunk, streams: Indices) -> None:
         learner = self.fit.learner
-        if isinstance(learner, Learner) and learner.interleaves:
-            learner.learn_interleaved(chunk, streams, self._held)
+        if isinstance(learner, Learner):
+            learner.learn_streams(chunk, streams)
             return
-        turns = np.diff(streams, prepend=-1 if self._current is None else self._current) != 0
-        if not isinstance(learner, Learner):
-            self._current = streams.item(-1)
-            learner.learn(chunk._replace(first=chunk.first | turns))
-            return
-        for start, stop in pairwise([0, *(np.flatnonzero(turns[1:]) + 1).tolist(), chunk.steps]):
-            if (stream := streams.item(start)) != self._current:
-                self._aside[self._current], self._current = learner.set_trace_aside(), stream
-                if stream in self._aside:
-                    learner.take_up_trace(self._aside.pop(stream))
-            learner.learn(chunk.between(start, stop))
+        turns = np.diff(streams, prepend=self._current) != 0
+        self._current = streams.item(-1)
+        learner.learn(chunk._replace(first=chunk.first | turns))

@@ -82,6 +82,7 @@ class Request:
         seed: int | None = None,
         progress: bool = False,
         several: bool = False,
+        default_agent: str = AUTO,
     ) -> None:
         """Only a caller that can take `several` values for a state may give a list of gammas."""
         seed = derive_seed(None) if seed is None else count("seed", seed, least=0)
@@ -112,7 +113,7 @@ class Request:
                 f"episodic=True does not take {self.online_options}. Leave one of them out."
             )
         self.names_learner = not (agent is None and agent_kwargs is None and features is None)
-        agent = AUTO if agent is None else agent
+        agent = default_agent if agent is None else agent
         if gamma is None and (episodic or average or (log and horizon)):
             gamma = 1.0
         listed = _for_each_gamma(gamma, agent, features) if self.is_listed else []

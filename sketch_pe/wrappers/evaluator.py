@@ -43,7 +43,9 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         half_life: The steps after which a step counts half as much. By default none is forgotten.
         agent: A learner's name, or an instance, which is updated in place at each read.
             "auto" tunes at a read, on the first 2ⁿ steps, and on all of them at `close`.
-        agent_kwargs: Options for a learner given by name.
+            By default it is ATD-L. On continuous observations, with no `agent_kwargs`, `features`
+            or `half_life`, LSTD-L takes over after 8,192 steps, on features fitted to those.
+        agent_kwargs: Options for a learner given by name, or else for ATD-L.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Draws the features and the sketch.
 
@@ -66,7 +68,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
             from sketch_pe.wrappers.vec_env import VecEnvEvaluator
 
             kind = VecEnvEvaluator
-        given: dict[str, Any] = {"agent": SKETCHED} | options
+        given: dict[str, Any] = {"default_agent": SKETCHED} | options
         return cast(Self, kind(env, Request(env, several=True, **given)))
 
     def __init__(
@@ -76,7 +78,7 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         gamma: float | Sequence[float] | None = None,
         signals: SignalsLike | None = None,
         half_life: float | None = None,
-        agent: str | Agent = SKETCHED,
+        agent: str | Agent | None = None,
         agent_kwargs: Options | None = None,
         features: FeaturesLike | None = None,
         seed: int | None = None,
@@ -92,8 +94,8 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
             # Drawn now, so that a wrapper rebuilt from the spec has these features and this sketch.
             "seed": derive_seed(None) if seed is None else seed,
         }
-        request = Request(env, several=True, agent=agent, **options)
-        kept = agent if isinstance(agent, str) else Pristine(copy.deepcopy(agent))
+        request = Request(env, several=True, default_agent=SKETCHED, agent=agent, **options)
+        kept = agent if isinstance(agent, str | None) else Pristine(copy.deepcopy(agent))
         record_arguments(self, agent=kept, **options)
         gym.Wrapper.__init__(self, cast(Env, env))
         self._set_up(request, Recorder)

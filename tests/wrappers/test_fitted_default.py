@@ -116,7 +116,12 @@ def test_a_vector_env_gives_each_sub_environment_time_and_reads_change_nothing(s
 
 @pytest.mark.parametrize(
     "options",
-    [{"half_life": 500}, {"agent_kwargs": {"k": 9}}, {"features": spe.Quadratic(PLANE)}],
+    [
+        {"agent": "atd-l"},
+        {"half_life": 500},
+        {"agent_kwargs": {"k": 9}},
+        {"features": spe.Quadratic(PLANE)},
+    ],
     ids=str,
 )
 def test_options_keep_atd_l(soon, options):

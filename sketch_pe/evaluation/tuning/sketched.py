@@ -8,7 +8,7 @@ import numpy as np
 from sketch_pe.agents.lstd_l import LeftSketchedLSTD
 from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.fit import LearnedFit
-from sketch_pe.evaluation.request import SKETCHED, Request
+from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.tuning import fitting
 from sketch_pe.evaluation.tuning.folds import probes
 from sketch_pe.evaluation.tuning.search import Search
@@ -33,7 +33,7 @@ def fit_steps(request: Request, n_envs: int) -> int:
 
     A run that forgets is expected to change, so its first steps are no guide to its features.
     """
-    is_plain = request.agent == SKETCHED and not (request.agent_kwargs or request.half_life)
+    is_plain = not (request.names_learner or request.half_life)
     is_free = request.has_default_features and request.needs_sample and not request.compressor
     return max(FIT_STEPS, FIT_STEPS_AN_ENV * n_envs) if is_plain and is_free else 0
 
