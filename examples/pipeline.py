@@ -13,7 +13,7 @@ def learn_from_one_env(features):
     (x, _), first = env.reset(seed=0), True
     for _ in range(20_000):
         x_next, reward, terminated, truncated, _ = env.step(policy(x))
-        # The task is undiscounted. Only a termination ends the return, but any reset cuts the trace.
+        # Here γ is 1. Only a termination ends the return, but any reset cuts the trace.
         agent.update(spe.Transitions(x, reward, 1.0 - terminated, x_next, first=first))
         first = terminated or truncated
         x = env.reset()[0] if first else x_next
