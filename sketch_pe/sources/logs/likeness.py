@@ -3,6 +3,7 @@
 import numpy as np
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.sources.logs import matching
 from sketch_pe.sources.logs.columns import Numbers
 
 # A test reads at most this many rows of each kind, and says nothing on fewer than the least.
@@ -20,10 +21,9 @@ def standardised(*samples: Numbers) -> list[Matrix]:
     """On one scale, with a blank apart from every number."""
     joined = np.concatenate(samples, dtype=float)
     blank = ~np.isfinite(joined)
-    joined[blank] = 0
-    joined /= np.maximum(abs(joined).max(axis=0), np.finfo(float).tiny)
-    joined = np.hstack([joined, blank[:, blank.any(axis=0)]])
-    joined /= np.maximum(joined.std(axis=0), 1e-12)
+    joined = matching.standardised(
+        np.hstack([np.where(blank, 0, joined), blank[:, blank.any(axis=0)]])
+    )
     return np.split(joined, np.cumsum([len(each) for each in samples])[:-1])
 
 

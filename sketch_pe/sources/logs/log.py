@@ -80,7 +80,9 @@ class Log:
             "episodes": episodes,
             "probabilities": probabilities,
         }
-        self.reader = _held_arrays(given, observation_space, action_space, history)
+        self.reader: HeldSteps = log_of_arrays(
+            given, observation_space, action_space, history
+        ).reader
 
     @classmethod
     def from_table(
@@ -226,19 +228,15 @@ class Log:
         return f"Log({self.steps:,} steps, from {seen} to {actions}{left_out})"
 
 
-def log_of_arrays(given: Mapping[str, object], observed: Space, acted: Space) -> Log:
-    """As `Log`, but `given` may also mark the rows that are "resumed"."""
-    return Log.of(_held_arrays(given, observed, acted))
-
-
-def _held_arrays(
+def log_of_arrays(
     given: Mapping[str, object],
     observed: Space | None,
     acted: Space | None,
     history: int | None = None,
-) -> HeldSteps:
+) -> Log:
+    """As `Log`, but `given` may also mark the rows that are "resumed"."""
     check_spaces(observed, acted)
-    return load(rows_of_arrays(given, observed), observed, acted, history=history)
+    return Log.of(load(rows_of_arrays(given, observed), observed, acted, history=history))
 
 
 def _names(role: str, given: object) -> list[Hashable]:

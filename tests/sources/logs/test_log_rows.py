@@ -203,6 +203,21 @@ def test_times_of_any_kind_order_rows(times):
     assert [step[2] for step in steps_of(log)] == [0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    "times", [("122024", "012025"), ("12.2024", "01.2025"), ("2024.9", "2024.10")]
+)
+def test_dates_that_pass_for_numbers_and_sort_otherwise_are_refused(times):
+    table = pd.DataFrame({"t": times, "x": 0, "a": 0, "r": 0, "end": [0, 1]})
+    with pytest.raises(ValueError, match="would not sort as one"):
+        spe.Log.from_table(table, **ROLES, time="t")
+
+
+def test_amounts_with_a_unit_are_not_taken_for_labels_in_a_small_table():
+    table = pd.DataFrame({"x": [f"{n} kg" for n in range(100)], "a": 0, "r": 0, "end": 1})
+    with pytest.raises(ValueError, match="bare numbers"):
+        spe.Log.from_table(table, **ROLES)
+
+
 def test_history_holds_earlier_rows_of_the_same_episode(monkeypatch):
     monkeypatch.setattr(stored, "BLOCK_ENTRIES", 1)
     table = walks().assign(fixed=lambda rows: rows.run / 2)

@@ -77,7 +77,7 @@ def dates(texts: pa.Array) -> Dates:
         database.register("texts", pa.table({"iso": iso, "clock": clock, "other": other}))
         for order in ORDERS if is_other.any() else ORDERS[:1]:
             formats = [day + time for day, time in product(order, TIMES)]
-            table: pa.Table = database.execute(QUERY, {"formats": formats}).to_arrow_table()
+            table: pa.Table = database.sql(QUERY, params={"formats": formats}).to_arrow_table()
             found.append([each.to_numpy().astype("M8[us]") for each in table.columns])
     failures = [int(np.isnat(instants).sum()) for instants, _ in found]
     best, *others = (each for each, n in zip(found, failures, strict=True) if n == min(failures))

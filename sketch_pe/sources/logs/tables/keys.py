@@ -18,6 +18,12 @@ ROUNDED = (
     "So long a number has lost its last digits, which may tell episodes apart. Keep it as text."
 )
 NO_TIME = "A time must be a number, a date, a duration, or of an ordered categorical type."
+# Dates that pass for numbers, but do not sort as them: 012025 and 01.2025, or 2024.9 and 2024.10.
+DISGUISED_DATES = (
+    (r"^\d\d(\.|\d\d)?(19|20)\d\d$", r"^0[1-9]"),
+    (r"^(19|20)\d\d\.[1-9]\d?$", r"\.[1-5]0$"),
+)
+DISGUISED = "It may be a date, and would not sort as one. Save dates like 2024-12 or 2024-12-31."
 
 
 def episode_numbers(casters: Sequence[Caster], naming: Naming, *, by_name: bool) -> Indices:
@@ -128,6 +134,12 @@ def _times(caster: Caster) -> Numbers:
         dates.look_like_dates(t[:8], or_months=True).any() for t in texts
     ):
         return np.concatenate(list(caster.dates(by_clock=False, rule=NO_TIME)))
+    for batch, chunk in caster:
+        for form, sign in DISGUISED_DATES if chunk.texts is not None else ():
+            if mask(pc.match_substring_regex(chunk.texts, form)).all() and (
+                (bad := mask(pc.match_substring_regex(chunk.texts, sign))).any()
+            ):
+                raise caster.refusal(batch, chunk, bad, DISGUISED)
     # Nanoseconds since 1970 are too many for a float.
     if "text" in caster.kinds and (whole := caster.whole_numbers()) is not None:
         return np.array(pa.chunked_array(whole).to_numpy())

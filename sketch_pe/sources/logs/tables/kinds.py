@@ -14,8 +14,6 @@ from sketch_pe.sources.logs.tables.chunks import EXACT, mask
 
 # Up to this many different texts may be labels, even if some look like numbers.
 FEW = 64
-# Text with more labels than this, and under two rows for each, names rows and does not group them.
-MANY_LABELS = 1000
 MOST_SPELLINGS = 2**16
 NUMERIC_ACTION = "It must be a number. Only an action of one column may be text, in all its rows."
 NOT_A_NUMBER = "It must be a number or a blank. If the column holds labels, name it in categories=."
@@ -122,7 +120,7 @@ def typed(
         census = with_units if with_units.numbers > census.numbers + FEW else census
     if census.are_labels and caster.kinds and "text" in caster.kinds:
         column, cells = _labels(column, caster, acts=acts)
-        if len(column.labels) > max(MANY_LABELS, census.total / 2) and not acts:
+        if len(column.labels) > max(FEW, census.total / 2) and not acts:
             raise ValueError(
                 f"The column {column.name!r} has {len(column.labels):,} different texts, such as "
                 f"{column.labels[0]!r:.60}, so it seems to name rows and not to group them. If it "

@@ -10,23 +10,7 @@ from sketch_pe.core.arrays import Mask, Vector
 from sketch_pe.sources.logs.tables.chunks import mask
 
 # Among numbers or dates, these stand for a blank. Among labels they are labels.
-BLANKS = (
-    "",
-    "na",
-    "n/a",
-    "#n/a",
-    "<na>",
-    "nan",
-    "nat",
-    "null",
-    "none",
-    "\\n",
-    "-",
-    "–",
-    "—",
-    "?",
-    ".",
-)
+BLANKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", *"-–—?.")
 TRUTHS = {"true": 1.0, "false": 0.0}
 ANSWERS = TRUTHS | {"yes": 1.0, "no": 0.0}
 FLAGS = ANSWERS | {"t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}

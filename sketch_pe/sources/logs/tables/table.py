@@ -21,7 +21,7 @@ from sketch_pe.sources.logs.tables.files import Files
 from sketch_pe.sources.logs.tables.frames import Frame, table_of
 from sketch_pe.sources.logs.tables.parts import RowNames, matches, spelling
 
-SINGLE = ("terminations", "truncations", "probabilities", "weights", "durations")
+SINGLE = ("probabilities", "weights", "durations")
 FLAG = "It must be true or false, or 1 or 0."
 
 
@@ -60,9 +60,11 @@ class Table:
         cast = CastRoles(by_role, self.place, {spelling(name) for name in categories})
         observed = cast.observations(numbers_only=numbers_only)
         acted = cast.actions()
-        cast.numbers("rewards", "probabilities", "weights", "durations")
+        cast.numbers("rewards", *SINGLE)
         naming = Naming(cast.names, self.place)
-        terminations, truncations = (cast.flags(role, naming) for role in SINGLE[:2])
+        terminations, truncations = (
+            cast.flags(role, naming) for role in ("terminations", "truncations")
+        )
         store = RowStore(
             *(naming, observed, acted, bounds, lambda index: cast.block(index, bounds)),
             rough(cast.first_rewards()),
