@@ -12,7 +12,7 @@ import numpy as np
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import Experience, first_steps
 from sketch_pe.core.problems import Problem
-from sketch_pe.sources.logs.matching import NEGLIGIBLE, MatchedPairs, standardised
+from sketch_pe.sources.logs.matching import NEGLIGIBLE, Gain, MatchedPairs, standardised
 from sketch_pe.sources.logs.schema import SchemaEntry
 
 MOST_HISTORY = 4
@@ -80,6 +80,7 @@ class Windows(NamedTuple):
     reached: Matrix
     reward: Vector
     terminated: Mask
+    is_linked: Mask
     age: Indices
     depth: Indices
     place: Indices
@@ -112,14 +113,13 @@ def _windows(pieces: Iterable[Experience], n_steps: int, size: int) -> Windows:
         depth = at - np.maximum.accumulate(at * steps.first)
         is_end = steps.terminated & (n_ends + np.cumsum(steps.terminated) <= MOST_ENDS)
         is_drawn = is_end | (rng.random(steps.steps) * n_steps < size)
-        if steps.unlinked is not None:
-            is_drawn &= ~steps.unlinked
         at = at[is_drawn & ((steps.age == depth) | (depth >= MOST_HISTORY))]
         lags = at[:, None] - np.minimum(np.arange(MOST_HISTORY + 1), depth[at, None])
         seen, taken = steps.observations, steps.actions.reshape(steps.steps, -1)
         rows = np.concatenate([seen[steps.source[lags]], taken[lags]], axis=2, dtype=float)
         half = halves[(steps.episode + steps.age // STRETCH) % MOST_ROWS]
-        own = (steps.reward, steps.terminated, steps.age, depth)
+        is_last = steps.terminated if steps.unlinked is None else steps.terminated | steps.unlinked
+        own = (steps.reward, steps.terminated, ~is_last, steps.age, depth)
         drawn.append(
             (rows, seen[steps.source[at] + 1], *(each[at] for each in own), done + at, half[at])
         )
@@ -144,9 +144,10 @@ class MarkovTest:
         self._seen = _terms(states, entries[:width])
         self._taken = _terms(sample.rows[:, :, width:], entries[width:])
         self.own = np.hstack([self._seen[:, 0], self._taken[:, 0]])
-        change = (self._seen[:, -1] - self._seen[:, 0]) * ~sample.terminated[:, None]
+        change = (self._seen[:, -1] - self._seen[:, 0]) * sample.is_linked[:, None]
         self._moves = change.any(axis=0)
-        self._targets = np.column_stack([sample.reward, sample.terminated, change[:, self._moves]])
+        self._outcomes = np.column_stack([sample.reward, sample.terminated])
+        self._change = change[:, self._moves]
 
     def needs(self, matched: Matrix) -> tuple[int, bool]:
         """How many earlier rows help, and whether the step number does even with them."""
@@ -169,14 +170,12 @@ class MarkovTest:
         return np.asarray(np.hstack([_with_squares(row), switch, is_there]) * is_there)
 
     def _helps(self, pairs: MatchedPairs, known: Matrix, added: Matrix) -> bool:
-        amount, error, before, loosely = pairs.gain(self._targets, known, added)
-        share = amount / before
-        # What leaves next to no error needs fewer examples. What is real holds in tighter pairs.
-        is_real = (amount > error * (4.5 - 3 * share)) & (amount > loosely / 2)
         least_share = min(LEAST_SHARE + FOR_LOOSENESS * pairs.looseness, MOST_SHARE)
-        is_large = (amount > LEAST_COLUMN_GAIN) & (share > least_share)
-        is_large[:2] = amount[:2] > LEAST_GAIN
-        return bool((is_real & is_large).any())
+        return _counts(pairs.gain(self._outcomes, known, added), LEAST_GAIN, 0) or _counts(
+            pairs.gain(self._change, known, added, self._sample.is_linked),
+            LEAST_COLUMN_GAIN,
+            least_share,
+        )
 
     def codes(self) -> Matrix:
         """Far apart points for the values of each column that has too many for indicators."""
@@ -218,6 +217,14 @@ class MarkovTest:
         )
         least = max(BACKWARD_SHARE, BACKWARD_RATIO * (after.amount / after.before).max())
         return bool((before.amount - 3 * before.standard_error > least * before.before).any())
+
+
+def _counts(gain: Gain, least: float, least_share: float) -> bool:
+    amount, error, before, loosely = gain
+    share = amount / before
+    # What leaves next to no error needs fewer examples. What is real holds in tighter pairs.
+    is_real = (amount > error * (4.5 - 3 * share)) & (amount > loosely / 2)
+    return bool((is_real & (amount > least) & (share > least_share)).any())
 
 
 def _terms(values: Matrix, entries: Sequence[SchemaEntry]) -> Matrix:

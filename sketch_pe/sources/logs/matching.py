@@ -51,23 +51,26 @@ class MatchedPairs:
             nearest = near[np.arange(len(at)), is_apart.argmax(axis=1)]
             self._halves.append(np.array([at, nearest, near[:, -1]])[:, is_apart.any(axis=1)])
         rows, nearest, _ = np.hstack(self._halves)
-        self._n_pairs = max(len(rows), 1)
-        distance = np.square(matched[rows] - matched[nearest]).sum() / self._n_pairs
+        distance = np.square(matched[rows] - matched[nearest]).sum() / max(len(rows), 1)
         self.looseness = float(distance / (2 * matched.var(axis=0).sum() + 1e-12))
 
-    def gain(self, targets: Matrix, known: Matrix, added: Matrix) -> Gain:
-        """What `added` tells of `targets` beyond what `known` does."""
-        table, n = np.hstack([known, added, standardised(targets)]), self._n_pairs
+    def gain(self, targets: Matrix, known: Matrix, added: Matrix, kept: Mask | None = None) -> Gain:
+        """What `added` tells of `targets` beyond what `known` does, in the rows that are `kept`."""
+        pairs = [at if kept is None else at[:, kept[at].all(axis=0)] for at in self._halves]
+        table = np.hstack([known, added, standardised(targets)])
         widths = known.shape[1], known.shape[1] + added.shape[1]
-        (before, after), loose = (self._errors(table, widths, other) for other in (1, 2))
-        amount = (before - after).sum(axis=0) / n
+        (before, after), loose = (
+            self._errors([table[at[0]] - table[at[other]] for at in pairs], widths)
+            for other in (1, 2)
+        )
+        amount = (before - after).sum(axis=0) / (n := max(len(before), 1))
         error = np.sqrt(np.square(before - after - amount).sum(axis=0)) / n
         loosely = (loose[0] - loose[1]).sum(axis=0) / n
         return Gain(amount, error, before.sum(axis=0) / n + NEGLIGIBLE, loosely)
 
-    def _errors(self, table: Matrix, widths: tuple[int, int], other: int) -> list[Matrix]:
+    @staticmethod
+    def _errors(halves: list[Matrix], widths: tuple[int, int]) -> list[Matrix]:
         """Each pair's squared errors in the last columns, by fits to so many of the first."""
-        halves = [table[at[0]] - table[at[other]] for at in self._halves]
         grams, targets, errors = [each.T @ each for each in halves], widths[-1], []
         for k in widths:
             fits = [np.linalg.solve(g[:k, :k] + RIDGE * np.eye(k), g[:k, targets:]) for g in grams]

@@ -93,7 +93,7 @@ def test_last_rows_count_for_their_rewards_and_their_noise_is_in_the_interval():
     table = walks(200, 2)
     table["reward"] += table.index % 2
     result, means = (
-        scored(log_of(table), swap, 0.5),
+        scored(log_of(table, history=0), swap, 0.5),
         table.groupby(["state", "action"]).reward.mean(),
     )
     values = np.linalg.solve([[1, -0.5], [-0.5, 1]], [means[0, 1], means[1, 0]])

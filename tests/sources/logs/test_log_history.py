@@ -105,6 +105,16 @@ def test_short_episodes_that_show_their_stage_are_left_alone(ends, n_episodes, l
         assert spe.Log(observations=np.column_stack([stage, level]), **rows).reader.problems == []
 
 
+@pytest.mark.parametrize("length", [2, 12])
+def test_episodes_that_end_by_chance_or_are_cut_are_left_alone(length):
+    rng, age = np.random.default_rng(0), np.tile(np.arange(length), (2000, 1))
+    ends = rng.random(age.shape) < 0.1
+    kept = ends.cumsum(axis=1) - ends == 0
+    seen, dose, paid = rng.integers(2, size=(3, kept.sum()))
+    rows = {"terminations": ends[kept], "episodes": kept.nonzero()[0]}
+    assert spe.Log(observations=seen, actions=dose, rewards=paid, **rows).reader.problems == []
+
+
 def test_earlier_rows_that_only_give_a_code_away_are_left_out():
     rng, n = np.random.default_rng(0), 10_000
     store = rng.integers(300, size=n // 10).repeat(10)
