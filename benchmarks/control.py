@@ -14,13 +14,15 @@ from scipy.linalg import solve_discrete_are
 import sketch_pe as spe
 from benchmarks.harness import Figure
 from sketch_pe.control.episodes import TrialEpisodes
+from sketch_pe.control.exploring import Explorer
 from sketch_pe.control.greedy import iterate
 from sketch_pe.control.lstdq import Blocks, NamedLearner, Samples
-from sketch_pe.control.samples import HeldRandomPolicy, encode, following_actions, gather
-from sketch_pe.control.settings import Settings
+from sketch_pe.control.samples import encode, following_actions, gather
 from sketch_pe.core.plotting import colour, new_figure, save_figure
 from sketch_pe.envs.pendulum import InvertedPendulum
 from sketch_pe.evaluation.request import Request
+from sketch_pe.features.inputs import moments
+from sketch_pe.features.random_fourier import default_length_scale
 from sketch_pe.sources.collect import collect
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "pendulum.png"
@@ -164,32 +166,54 @@ def fresh_return(env, policy, n_episodes):
     return episodes.returns[policy]
 
 
-def gymnasium_defaults() -> Iterator[Figure]:
-    for env_id, n in ("MountainCar-v0", 10), ("Acrobot-v1", 10), ("CartPole-v1", 3):
-        env = gym.make(env_id)
-        # The defaults were tuned on these envs, with seeds below 200.
-        policies = [spe.lspi(env, gamma=0.99, seed=seed).policy for seed in seeds(n, first=200)]
-        returns = np.array([fresh_return(env, policy, 100) for policy in policies])
-        threshold = env.spec.reward_threshold
-        detail = (
-            f"{np.sum(returns >= threshold)} of {n} seeds reach {threshold:g}; "
-            f"from {returns.min():.1f} to {returns.max():.1f}"
-        )
-        target = None if env_id == "CartPole-v1" else threshold
-        yield Figure(f"{env_id}: return with defaults", returns.mean(), "", target, detail=detail)
+# The mean return that nine seeds in ten must reach, and the episodes that measure it.
+TARGETS = {
+    "CartPole-v1": (475, 50),
+    "Taxi-v4": (7, 500),
+    "MountainCar-v0": (-115, 100),
+    "sketch_pe/PuddleWorld-v0": (-35, 1_000),
+    "Acrobot-v1": (-100, 50),
+}
+
+
+def with_defaults(env_id) -> Iterator[Figure]:
+    env, (target, n_episodes), outcomes = gym.make(env_id), TARGETS[env_id], []
+    # The defaults were chosen on these envs, with seeds below 200.
+    for seed in seeds(10, first=200):
+        start = time.process_time()
+        policy = spe.lspi(env, gamma=0.99, seed=seed).policy
+        outcomes.append((time.process_time() - start, fresh_return(env, policy, n_episodes)))
+    seconds, returns = np.array(outcomes).T
+    detail = (
+        f"mean {returns.mean():.4g}, from {returns.min():.4g} to {returns.max():.4g}; "
+        f"{np.median(seconds):.1f} s a run, and {seconds.max():.1f} s at most"
+    )
+    work = f"{env_id}: seeds of 10 that reach {target}"
+    yield Figure(work, np.sum(returns >= target), "", at_least=9, detail=detail)
+
+
+def defaults() -> Iterator[Figure]:
+    for env_id in TARGETS:
+        yield from with_defaults(env_id)
 
 
 @functools.lru_cache(maxsize=3)
 def _shared_steps(env_id, seed):
     env = gym.make(env_id)
-    return gather(env, HeldRandomPolicy(env.action_space), 100_000, seed, lambda _: None)
+    return gather(env, Explorer(env.action_space), 100_000, seed, lambda _: None)
 
 
 def _one_learner(env_id, named, agent, options, seed):
     """The last policy's return, the CPU time after collecting, and whether it converged."""
     env, run = gym.make(env_id), _shared_steps(env_id, seed)
     request = Request(env, gamma=0.99, features=named, seed=seed)
-    features, xi = Settings(env, request).scaled_from(run.observations)[-1]
+    if named:
+        features, xi = request.feature_map(run.observations), None
+    else:
+        space = env.observation_space
+        options_of_map = moments(space, run.observations) | {"seed": request.features_seed}
+        length, xi = 5 * default_length_scale(space), 0.3
+        features = spe.RandomFourier(space, n_features=128, length_scale=length, **options_of_map)
     solver, start = NamedLearner(agent, options, seed).with_xi(xi), time.process_time()
     rows = encode(features, run.observations)
     samples = Samples(rows, run.source, run.actions, run.reward, run.discount(0.99), Blocks(3))
@@ -213,5 +237,5 @@ def sketched() -> Iterator[Figure]:
 
 
 def figures() -> Iterator[Figure]:
-    for part in regulator, chains, pendulum, gymnasium_defaults, sketched:
+    for part in regulator, chains, pendulum, defaults, sketched:
         yield from part()

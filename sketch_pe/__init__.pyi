@@ -45,6 +45,7 @@ from .oracle.routing import true_values as true_values
 from .oracle.truth import TrueValues as TrueValues
 from .sources.logs.actors import by_rows as by_rows
 from .sources.logs.log import Log as Log
+from .sources.logs.policy import LogPolicy as LogPolicy
 from .sources.logs.recording import record as record
 from .sources.policies.behaviour import behaviour_policy as behaviour_policy
 from .sources.policies.fitted import GreedyPolicy as GreedyPolicy

@@ -21,7 +21,7 @@ PUBLIC = {
 NOT_CONSTRUCTED = {
     *("Agent", "FeatureMap", "DivergenceError", "Estimate", "TunedEstimate", "TrueValues"),
     *("Comparison", "PolicyValue", "CriticAudit", "LogEstimate", "LSPIResult", "GreedyPolicy"),
-    "EpisodicEstimate",
+    *("EpisodicEstimate", "LogPolicy"),
 }
 
 

@@ -21,32 +21,57 @@ def iterate(
     following: Indices,
     max_iterations: int,
     advance: Callable[[float], None] = lambda _: None,
+    tolerance: float = 0.0,
 ) -> Iterations:
     """The weights after each iteration, from the policy that takes `following[t]` after step t."""
-    rows, source, action, _, discount, basis = samples
+    rows, source, action, _, discount, basis, _ = samples
     assert isinstance(basis, Blocks)
     n_actions = basis.n_actions
     tried = np.bincount(action, minlength=n_actions) > 0
+
+    def evaluate(following: Indices) -> tuple[Matrix, Matrix]:
+        try:
+            weights = sums.solve(following).reshape(n_actions, -1).T.copy()
+        except DivergenceError:
+            weights = np.full((rows.shape[1], n_actions), np.nan)
+        return weights, _dots(rows, weights) if isinstance(rows, np.ndarray) else rows @ weights
+
     with np.errstate(over="ignore", invalid="ignore"):
-        sums, seen = LSTDQ(samples, solver), {_digest(following): 0}
-        iterates: list[Matrix] = []
-        for iteration in range(1, max_iterations + 1):
-            try:
-                weights = sums.solve(following).reshape(n_actions, -1).T.copy()
-            except DivergenceError:
-                weights = np.full((rows.shape[1], n_actions), np.nan)
-            values = _dots(rows, weights) if isinstance(rows, np.ndarray) else rows @ weights
-            if not np.isfinite(values).all():
-                return _overflowed(iterates)
-            iterates.append(weights)
-            following, changes = _improve(values, source, discount, following, tried)
-            advance(1)
-            if not changes:
-                return converged(iterates, "changed no action")
-            if period := iteration - seen.setdefault(_digest(following), iteration):
-                reason = f"From iteration {iteration - period} on, {period} policies take turns."
-                return Iterations(iterates, "cycled", reason)
-    return capped(iterates, f"the action after {changes:,} of {len(source):,} steps")
+        sums = LSTDQ(samples, solver)
+        return improve_until_stable(
+            evaluate, source, discount, following, tried, max_iterations, advance, tolerance
+        )
+
+
+def improve_until_stable(
+    evaluate: Callable[[Indices], tuple[Matrix, Matrix]],
+    source: Indices,
+    discount: Vector,
+    following: Indices,
+    tried: Mask,
+    max_iterations: int,
+    advance: Callable[[float], None],
+    tolerance: float,
+) -> Iterations:
+    """`evaluate` gives a policy's weights, and the value of each action at each observation.
+
+    It has converged once the action changes after no more than the share `tolerance` of the steps.
+    """
+    seen, iterates = {_digest(following): 0}, list[Matrix]()
+    for iteration in range(1, max_iterations + 1):
+        weights, values = evaluate(following)
+        if not np.isfinite(values).all():
+            return _overflowed(iterates)
+        iterates.append(weights)
+        following, changes = _improve(values, source, discount, following, tried)
+        advance(1)
+        change = f"the action after {changes:,} of {len(source):,} steps"
+        if changes <= tolerance * len(source):
+            return converged(iterates, f"changed {change if changes else 'no action'}")
+        if period := iteration - seen.setdefault(_digest(following), iteration):
+            reason = f"From iteration {iteration - period} on, {period} policies take turns."
+            return Iterations(iterates, "cycled", reason)
+    return capped(iterates, change)
 
 
 def _overflowed(iterates: list[Matrix]) -> Iterations:

@@ -24,6 +24,7 @@ from sketch_pe.core.numerics.solving import solve_square
 from sketch_pe.core.rows import Rows, SparseRows, public_rows, take_columns, visited_columns
 from sketch_pe.core.transitions import Chunk
 from sketch_pe.core.types import Options
+from sketch_pe.evaluation.ope.factors import Factors
 
 LEAST_SQUARES = ("lstd", "lstd-l", "lstd-p", "lstd-krylov", "tlstd", "brm")
 # A piece of about this many feature entries stays in cache between its copy and its product.
@@ -31,6 +32,8 @@ PIECE_ENTRIES = 2**15
 # Sparse rows go this many multiplications at a time, so that Ctrl-C is heard.
 SPARSE_PRODUCTS = 2**26
 FEWEST_STEPS = 256
+# A table with more pairs of a state and an action is solved as a sparse system.
+MOST_DENSE_PAIRS = 512
 
 
 class Samples(NamedTuple):
@@ -43,6 +46,8 @@ class Samples(NamedTuple):
     discount: Vector
     # φ, from some of the rows and an action for each.
     basis: Callable[[Rows, NDArray[Any]], Rows]
+    # How much each step counts, where the rows are dense. By default all count alike.
+    weight: Vector | None = None
 
 
 @dataclass(frozen=True)
@@ -102,18 +107,25 @@ class LSTDQ:
     def __init__(self, samples: Samples, solver: NamedLearner) -> None:
         self._samples, self._solver = samples, solver
         self._last: tuple[Learner, NDArray[Any]] | None = None
-        self._blocks = self._taken = None
-        rows, source, action, _, _, basis = samples
+        self._blocks: _BlockSums | _TableSums | None = None
+        self._taken = None
+        rows, source, action, _, _, basis, _ = samples
         if not isinstance(basis, Blocks):
             self._taken = basis(rows[source], action)
         elif solver.name == "lstd":
-            self._blocks = _BlockSums(samples, basis.n_actions, solver.options.get("xi"))
+            xi = solver.options.get("xi")
+            xi = _default_xi(rows) if xi is None else positive("xi", xi)
+            is_table = isinstance(rows, SparseRows) and len(rows.parts[0]) == len(rows)
+            is_large = is_table and basis.n_actions * rows.shape[1] > MOST_DENSE_PAIRS
+            self._blocks = (
+                _TableSums(samples, xi) if is_large else _BlockSums(samples, basis.n_actions, xi)
+            )
 
     def solve(self, following: NDArray[Any]) -> Vector:
         """θ for the policy that takes `following[t]` after step t."""
         if self._blocks:
             return self._blocks.solve(following)
-        rows, source, action, _, _, basis = self._samples
+        rows, source, action, _, _, basis, _ = self._samples
         learner, before = self._last or (None, following)
         steps = np.flatnonzero((before != following).reshape(len(source), -1).any(axis=1))
         if isinstance(learner, LeastSquares) and 2 * len(steps) < len(source):
@@ -127,13 +139,14 @@ class LSTDQ:
         return learner.weights
 
     def _feed(self, learner: Learner, steps: Indices, following: NDArray[Any], rho: float) -> None:
-        rows, source, action, reward, discount, basis = self._samples
+        rows, source, action, reward, discount, basis, weight = self._samples
         taken = self._taken
         for piece in _pieces(steps, _piece_steps(rows if taken is None else taken)):
             x = basis(rows[source[piece]], action[piece]) if taken is None else taken[piece]
             x_next = basis(rows[source[piece] + 1], following[piece])
-            first, weight = np.ones(len(x), bool), np.full(len(x), rho)
-            learner.learn(Chunk(x, reward[piece], discount[piece], x_next, first, weight))
+            first = np.ones(len(x), bool)
+            ratios = rho * (first if weight is None else weight[piece])
+            learner.learn(Chunk(x, reward[piece], discount[piece], x_next, first, ratios))
 
 
 def require_square(size: int) -> None:
@@ -142,34 +155,48 @@ def require_square(size: int) -> None:
     require_memory(32 * size**2, what, "Use fewer features, lstd-krylov or lstd-l.")
 
 
+class _TableSums:
+    """A table's A is as sparse as the MDP, and is quickly made afresh."""
+
+    def __init__(self, samples: Samples, xi: float) -> None:
+        self._samples, self._xi = samples, xi
+        self._taken: Any = public_rows(samples.basis(samples.rows[samples.source], samples.action))
+
+    def solve(self, following: Indices) -> Vector:
+        rows, source, _, reward, discount, basis, _ = self._samples
+        onward = sparse.diags_array(discount) @ public_rows(basis(rows[source + 1], following))
+        matrix, target = self._taken.T @ (self._taken - onward), reward @ self._taken
+        return Factors(matrix, np.full(len(target), 1 / self._xi)).solve(target)
+
+
 class _BlockSums:
     """The fast form: steps with the same (a, a′) touch one d × d block of A, by one product."""
 
-    def __init__(self, samples: Samples, n: int, xi: float | None) -> None:
+    def __init__(self, samples: Samples, n: int, xi: float) -> None:
         self._samples, self._visited = samples, visited_columns(samples.rows)
         self._rows: Any = public_rows(take_columns(samples.rows, self._visited))
         d = len(self._visited)
         require_square(n * d)
-        self._xi = _default_xi(samples.rows) if xi is None else positive("xi", xi)
-        self._matrix = np.zeros((n, d, n, d))
+        self._xi, self._matrix = xi, np.zeros((n, d, n, d))
         # Until the first solve, no step has a next action.
         self._following = np.full(len(samples.source), -1)
         where, shape = (samples.action, samples.source), (n, len(samples.rows))
-        sums = sparse.coo_array((samples.reward, where), shape) @ self._rows
+        reward = samples.reward if samples.weight is None else samples.weight * samples.reward
+        sums = sparse.coo_array((reward, where), shape) @ self._rows
         self._target = (sums if isinstance(sums, np.ndarray) else sums.toarray()).ravel()
         for steps in _groups(np.arange(len(samples.source)), samples.action):
-            action, left = samples.action[steps[0]], samples.source[steps]
-            self._matrix[action, :, action] = _products(self._rows, left, 0)
+            action = samples.action[steps[0]]
+            self._matrix[action, :, action] = self._products(steps, 0)
 
     def solve(self, following: Indices) -> Vector:
-        rows, source, action, _, discount, _ = self._samples
+        rows, _, action, _, discount, _, _ = self._samples
         n, before, self._following = len(self._matrix), self._following, following
         changed = np.flatnonzero((before != following) & (discount > 0))
         keys = (action[changed] * (n + 1) + before[changed] + 1) * n + following[changed]
         for steps in _groups(changed, keys):
             t = steps[0]
             # Every step that does not end has the same discount.
-            block = discount[t] * _products(self._rows, source[steps], 1)
+            block = discount[t] * self._products(steps, 1)
             self._matrix[action[t], :, following[t]] -= block
             if before[t] >= 0:
                 self._matrix[action[t], :, before[t]] += block
@@ -177,6 +204,23 @@ class _BlockSums:
         solution = solve_square(self._matrix.reshape(len(target), len(target)), target, [self._xi])
         weights[:, self._visited] = solution.reshape(n, -1)
         return weights.ravel()
+
+    def _products(self, steps: Indices, offset: int) -> Any:
+        """The sum over `steps` of the outer product of each one's row and that `offset` later."""
+        rows, source, weight = self._rows, self._samples.source, self._samples.weight
+        if not isinstance(rows, np.ndarray):
+            size = max(SPARSE_PRODUCTS // (rows.nnz // rows.shape[0] + 1) ** 2, FEWEST_STEPS)
+            parts = _pieces(source[steps], size)
+            return sum((rows[part].T @ rows[part + offset]).toarray() for part in parts)
+        d = rows.shape[1]
+        total, touched = aligned_zeros(d, d), np.empty(d, bool)
+        for piece in _pieces(steps, _piece_steps(rows)):
+            x = take_padded(rows, left := source[piece])
+            right = take_padded(rows, left + offset) if offset or weight is not None else x
+            if weight is not None:
+                x *= weight[piece, None]
+            add_outer(total, touched, x, right)
+        return total[:, :d]
 
 
 def _groups(steps: Indices, keys: Indices) -> list[Indices]:
@@ -186,19 +230,6 @@ def _groups(steps: Indices, keys: Indices) -> list[Indices]:
     # NumPy sorts keys of up to 16 bits by radix, in linear time.
     order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
     return np.split(steps[order], np.flatnonzero(np.diff(keys[order])) + 1)
-
-
-def _products(rows: Any, left: Indices, offset: int) -> Any:
-    """The sum, over i in `left`, of the outer product of rows i and i + offset."""
-    if not isinstance(rows, np.ndarray):
-        size = max(SPARSE_PRODUCTS // (rows.nnz // rows.shape[0] + 1) ** 2, FEWEST_STEPS)
-        return sum((rows[part].T @ rows[part + offset]).toarray() for part in _pieces(left, size))
-    d = rows.shape[1]
-    total, touched = aligned_zeros(d, d), np.empty(d, bool)
-    for piece in _pieces(left, _piece_steps(rows)):
-        x = take_padded(rows, piece)
-        add_outer(total, touched, x, take_padded(rows, piece + offset) if offset else x)
-    return total[:, :d]
 
 
 def _default_xi(rows: Rows) -> float:

@@ -7,13 +7,13 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from sketch_pe.control.episodes import TrialEpisodes
+from sketch_pe.control.samples import as_log
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.rows import Rows
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.ope.run import evaluate_actions
 from sketch_pe.evaluation.request import Request
-from sketch_pe.sources.logs.log import log_of_arrays
 from sketch_pe.sources.opening import actor_for
 from sketch_pe.sources.policies.fitted import GreedyPolicy
 
@@ -91,10 +91,7 @@ def _samples_bear_out(prediction: PredictedValue, env: Env, run: Experience, gam
     predicted, actions = prediction
     if actions is None:
         return False
-    steps = {"observations": run.origins(), "actions": run.actions, "rewards": run.reward}
-    steps |= {"terminations": run.terminated, "truncations": run.truncated}
-    steps["next_observations"] = run.observations[run.source + 1]
-    log = log_of_arrays(steps, env.observation_space, env.action_space)
+    log = as_log(run, env)
     actor = actor_for(lambda state: actions[int(state)], log)
     found = evaluate_actions(log, actor, Request(log, gamma=gamma, seed=0))
     ends = np.array(found.interval or [math.inf])

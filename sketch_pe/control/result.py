@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from sketch_pe.core.arrays import Vector
-from sketch_pe.core.report import Record, Report, Reported
+from sketch_pe.core.report import Record, Report, Reported, value_cells
 from sketch_pe.core.tables import figure
+from sketch_pe.sources.logs.policy import LogPolicy
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Status: TypeAlias = Literal["converged", "cycled", "stopped"]
+Found: TypeAlias = GreedyPolicy | LinearPolicy | LogPolicy
 
 
 class Iterations(NamedTuple):
@@ -37,7 +39,8 @@ class LSPIResult(Reported):
     """The outcome of `lspi`.
 
     Attributes:
-        policy: The policy to use: a `GreedyPolicy`, or in LQR a `LinearPolicy`.
+        policy: The policy to use: a `GreedyPolicy`, in LQR a `LinearPolicy`, and on a log a
+            `LogPolicy`.
         status: "converged", "cycled" or "stopped".
         reason: Why the loop ended, as a sentence.
         policies: The policy after each iteration.
@@ -46,6 +49,8 @@ class LSPIResult(Reported):
         steps: The steps that it learned from.
         rollout_steps: The steps of all test episodes.
         problem: None, or why not to trust it, as when the policy does not earn what Q predicts.
+        gain: On a log, the policy's value less the logger's, and the ends of its 95% interval,
+            from episodes that it did not learn from. None in an env.
 
     Example:
         >>> result = spe.lspi(gym.make("sketch_pe/LQR-v0"), steps=2_000, seed=0)
@@ -53,21 +58,22 @@ class LSPIResult(Reported):
         ('converged', True)
     """
 
-    policy: GreedyPolicy | LinearPolicy
+    policy: Found
     status: Status
     reason: str
-    policies: tuple[GreedyPolicy | LinearPolicy, ...] = field(repr=False)
+    policies: tuple[Found, ...] = field(repr=False)
     returns: Vector = field(repr=False)
     steps: int
     rollout_steps: int
     problem: str | None = None
+    gain: tuple[float, float, float] | None = None
 
     @property
     def iterations(self) -> int:
         """How many iterations gave a policy."""
         return len(self.policies)
 
-    def saved_as(self) -> GreedyPolicy | LinearPolicy:
+    def saved_as(self) -> Found:
         return self.policy
 
     @property
@@ -113,3 +119,42 @@ class LSPIResult(Reported):
         panel.set(xlabel="Iteration", ylabel=self._measure, ymargin=0.1)
         panel.set_xlim(0.5, max(self.iterations, 1) + 0.5)
         panel.locator_params(axis="x", integer=True, min_n_ticks=1)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LogLSPIResult(LSPIResult):
+    """No iteration has a return on a log, so this shows the gain."""
+
+    gain: tuple[float, float, float]
+    scored_steps: int
+    minimise: bool
+
+    def _records(self) -> list[Record]:
+        return [dict(zip(("gain", "low", "high"), self.gain, strict=True))]
+
+    def _report(self) -> Report:
+        value, low, high = self.gain
+        verdict = "These steps do not show that it is better than the logger."
+        if (high < 0 if self.minimise else low > 0) and not self.problem:
+            verdict = "It is better than the logger."
+        return Report(
+            f"LSPI on {self.steps:,} logged steps, scored on {self.scored_steps:,} others"
+            + ", lower is better" * self.minimise,
+            ["Gain over the logger", "95% interval"],
+            [value_cells(value, (low, high))],
+            [
+                verdict,
+                f"{self.status.capitalize()}. {self.reason}",
+                self.problem and f"Problem: {self.problem}",
+            ],
+            n_text=0,
+        )
+
+    def _panels(self) -> tuple[int, tuple[float, float]]:
+        return 1, (6.4, 2.0)
+
+    def _draw(self, panels: "list[Axes]") -> None:
+        (value, low, high), panel = self.gain, panels[0]
+        panel.axvline(0, color="grey", linewidth=1)
+        panel.plot([low, value, high], [0, 0, 0], "o-", markevery=[1])
+        panel.set(xlabel="Gain over the logger, with its 95% interval", yticks=[])

@@ -1,4 +1,4 @@
-"""The one batch of steps that every iteration reuses: collecting it, and encoding it once."""
+"""The steps that every iteration of a round reuses: collecting, encoding and weighting them."""
 
 import math
 from collections.abc import Callable
@@ -6,46 +6,21 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
 from scipy import sparse
 
 from sketch_pe.control.lstdq import Samples
-from sketch_pe.core.arrays import Indices, Mask
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.checks import require_memory
-from sketch_pe.core.experience import Experience
+from sketch_pe.core.experience import Experience, picked
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, dense_rows, public_rows
-from sketch_pe.core.seeds import generator
 from sketch_pe.envs.base import Env
 from sketch_pe.features.base import Features
+from sketch_pe.sources.logs.log import Log, log_of_arrays
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.source import Source
 
-LONGEST_HOLD = 32
-
-
-class HeldRandomPolicy(Actor):
-    """Holds each random action for a log-uniform number of steps, 1 to 31.
-
-    Fresh draws on every step cancel out: they never take Mountain Car to its goal.
-    """
-
-    _action: int
-    _left: int
-
-    def __init__(self, space: "Discrete[Any]", seed: int | None = None) -> None:
-        self._space = space
-        self.reseed(seed)
-
-    def __call__(self, observation: object) -> int:
-        if not self._left:
-            self._action = int(self._space.start + self._rng.integers(self._space.n))
-            self._left = int(LONGEST_HOLD ** self._rng.random())
-        self._left -= 1
-        return self._action
-
-    def reseed(self, seed: int | None) -> None:
-        self._rng = generator(seed, "held actions")
-        self._action = self._left = 0
+# Squared errors are fitted on about this many steps, and raised by this share of their mean.
+NOISE_STEPS, LEAST_NOISE = 20_000, 1e-4
 
 
 def require_room(steps: int, numbers_a_step: int) -> None:
@@ -66,6 +41,13 @@ def gather(
     return Experience.concatenate(pieces)
 
 
+def as_log(run: Experience, env: Env) -> Log:
+    steps = {"observations": run.origins(), "actions": run.actions, "rewards": run.reward}
+    steps |= {"terminations": run.terminated, "truncations": run.truncated}
+    steps["next_observations"] = picked(run.observations, run.source + 1)
+    return log_of_arrays(steps, env.observation_space, env.action_space)
+
+
 def following_actions(experience: Experience, action: Indices) -> Indices:
     """The action taken after each step. Where the run was cut, the step's own stands in."""
     return np.append(np.where(experience.first[1:], action[:-1], action[1:]), action[-1])
@@ -76,7 +58,7 @@ def with_untried_pairs(samples: Samples, tried: Mask) -> Samples:
 
     Its Q would otherwise be 0, which lures the policy wherever values are negative.
     """
-    rows, source, action, reward, discount, basis = samples
+    rows, source, action, reward, discount, basis, _ = samples
     assert isinstance(rows, SparseRows)
     _, seen_at, state = np.unique(rows.tocsr().indices, return_index=True, return_inverse=True)
     untried = np.tile(tried, (len(seen_at), 1))
@@ -89,6 +71,24 @@ def with_untried_pairs(samples: Samples, tried: Mask) -> Samples:
     more = (seen_at[which], actions, np.full(len(which), worst), np.zeros(len(which)))
     joined: list[Any] = [np.append(*pair) for pair in zip(samples[1:5], more, strict=True)]
     return Samples(rows, joined[0], joined[1], joined[2], joined[3], basis)
+
+
+def precisions(rows: Matrix, source: Indices, errors: Vector) -> Vector | None:
+    """Weights that fall where the features fit the steps' `errors` worse than usual (Harvey, 1976).
+
+    Unweighted, a cliff in the rewards or values leaves ripples in the fit far around it, and the
+    policy circles on their crests. The weights depend on the state alone, so they add no bias.
+    """
+    some = slice(None, None, len(source) // NOISE_STEPS + 1)
+    if not 0 < (width := np.ptp(errors[some])) < np.inf:
+        return None
+    x, scaled = rows[source[some]], errors[some] / width
+    inverse = np.linalg.inv(x.T @ x + np.eye(x.shape[1]))
+    squares = (scaled - x @ (inverse @ (scaled @ x))) ** 2
+    logs = np.log(squares / squares.mean() + LEAST_NOISE)
+    variance = np.exp(rows @ (inverse @ (logs @ x)))[source]
+    weight = 1 / (variance + np.median(variance))
+    return np.asarray(weight / weight.mean())
 
 
 def encode(features: Features, observations: Any) -> Rows:

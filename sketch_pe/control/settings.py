@@ -1,22 +1,23 @@
 """The features and the ridge that LSPI uses when it is given none."""
 
+from sketch_pe.control.lstdq import NamedLearner, require_square
+from sketch_pe.control.samples import require_room
 from sketch_pe.envs import builtin
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.request import Request
+from sketch_pe.evaluation.tuning.fitting import CONSTANT, FEWEST_CENTRES, STEPS_A_CENTRE
 from sketch_pe.features.base import Features
 from sketch_pe.features.defaults import needs_sample
-from sketch_pe.features.inputs import moments
+from sketch_pe.features.landmarks import LandmarkSample
 from sketch_pe.features.one_hot import OneHot
-from sketch_pe.features.random_fourier import RandomFourier, default_length_scale
 from sketch_pe.sources.policies.base import Batch
 
 # A small basis or a table needs a ridge only against singularity, and more of one biases it.
 FEW_FEATURES, NEARLY_EXACT = 100, 1e6
-N_RANDOM = 128
-# (length scale as a multiple of the default, ξ). No one pair suits most envs, so each is tried.
-RANDOM_SETTINGS = ((1.4, 5.0), (0.6, 0.5), (2.5, 0.3), (5.0, 0.3))
-
-Setting = tuple[Features, float | None]
+MOST_CENTRES, LENGTH_SCALE = 256, 0.5
+# Landmarks take the first ξ at which iterating converges. A weak ridge lets Q run wild where steps
+# are few, and a strong one hides a distant goal.
+LANDMARK_XIS = (30.0, 5.0, 1.0, 0.3)
 
 
 def made_for_control(env: Env) -> bool:
@@ -31,7 +32,12 @@ def made_for_control(env: Env) -> bool:
 
 
 class Settings:
-    """The pairs (features, ξ) that are worth a run. A ξ of None is the learner's own default."""
+    """The features, and the ξ that suits them.
+
+    Attributes:
+        is_automatic: Whether neither the user nor a built-in env's preset names the features.
+        table: The features, if they are automatic and the states are few.
+    """
 
     def __init__(self, env: Env, request: Request) -> None:
         self.is_automatic = request.features is None and not made_for_control(env)
@@ -41,23 +47,29 @@ class Settings:
                 "lspi has no default features for images or text. Pass as features= a function "
                 "from a batch of observations to an (n, d) array."
             )
-        if self.is_automatic:
-            features = RandomFourier.kind if needs_sample(self._space) else OneHot(self._space)
-            self._request = request.changed(env, features=features)
+        is_table = self.is_automatic and not needs_sample(self._space)
+        self.table = OneHot(self._space) if is_table else None
+        self.fits_landmarks = self.is_automatic and not is_table
 
-    def scaled_from(self, sample: Batch) -> list[Setting]:
-        if not (self.is_automatic and needs_sample(self._space)):
-            features = self._request.feature_map(sample)
-            exact = features.n_features <= FEW_FEATURES or isinstance(features, OneHot)
-            return [(features, NEARLY_EXACT if exact else None)]
-        seed = self._request.features_seed
-        shared = moments(self._space, sample) | {"n_features": N_RANDOM, "seed": seed}
-        length = default_length_scale(self._space)
-        return [
-            (RandomFourier(self._space, length_scale=multiple * length, **shared), xi)
-            for multiple, xi in RANDOM_SETTINGS
-        ]
+    def fitted_to(self, seen: Batch) -> tuple[Features, tuple[float | None, ...]]:
+        """The features, and each ξ to try. None is the learner's own default."""
+        if self.fits_landmarks:
+            sample = LandmarkSample(self._space, seen, self._request.features_seed)
+            size = min(max(len(seen) // STEPS_A_CENTRE, FEWEST_CENTRES), MOST_CENTRES)
+            return sample.features(size, None, LENGTH_SCALE, CONSTANT), LANDMARK_XIS
+        features = self.table or self._request.feature_map(seen)
+        exact = features.n_features <= FEW_FEATURES or isinstance(features, OneHot)
+        return features, (NEARLY_EXACT if exact else None,)
 
-    def draft(self) -> Features:
-        """Features of the final size, to be had before any step."""
-        return self.scaled_from(self._request.stand_in_sample())[0][0]
+    def refuse_early(self, solver: NamedLearner, steps: int, n_actions: int) -> None:
+        """Raise now what would otherwise be raised after the long work of collecting."""
+        width = entries = 1 + MOST_CENTRES
+        if not self.fits_landmarks:
+            draft = self.table or self._request.feature_map(self._request.stand_in_sample())
+            # These two may turn out to be sparse, and of sparse features only those visited count.
+            width, entries = draft.n_features, draft.row_entries
+            entries *= draft.kind not in ("custom", "spline")
+        solver.make(1 if solver.name == "lstd" else n_actions * width)
+        require_room(steps, entries)
+        if solver.name == "lstd":
+            require_square(n_actions * entries)

@@ -25,6 +25,7 @@ from sketch_pe.evaluation.ope.result import LogEstimate
 from sketch_pe.evaluation.tuning.result import TunedEstimate, TunedFit
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
+from sketch_pe.sources.logs.policy import LogPolicy
 from sketch_pe.sources.logs.schema import Schema
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 
@@ -73,6 +74,7 @@ KINDS = {
     "features": SavedKind(Features, rebuild_features),
     "greedy-policy": SavedKind(GreedyPolicy, GreedyPolicy.rebuild),
     "linear-policy": SavedKind(LinearPolicy, LinearPolicy.rebuild),
+    "log-policy": SavedKind(LogPolicy, LogPolicy.rebuild),
 }
 
 

@@ -62,10 +62,41 @@ def test_the_pendulum_balances():
     assert sum(fresh_return(env, pendulum_policy(1_000, seed), 1) == 0 for seed in range(5)) >= 4
 
 
-def test_defaults_solve_gymnasiums_mountain_car():
-    env = gym.make("MountainCar-v0")
-    result = spe.lspi(env, gamma=0.99, seed=2)
-    assert fresh_return(env, result.policy, 50) >= env.spec.reward_threshold
+@pytest.mark.parametrize(
+    ("env_id", "least"),
+    [("MountainCar-v0", -110), ("CartPole-v1", 475), ("Taxi-v4", 7), ("PuddleWorld-v0", -35)],
+)
+def test_defaults_solve_it(env_id, least):
+    env = gym.make(env_id)
+    result = spe.lspi(env, gamma=0.99, steps=50_000, seed=2)
+    assert fresh_return(env, result.policy, 300 if abs(least) < 100 else 30) >= least
+
+
+@pytest.mark.parametrize(
+    ("options", "n_rounds"), [({}, 3), ({"features": "rbf"}, 1), ({"policy": lambda _: 0}, 1)]
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_only_the_defaults_collect_again_and_the_steps_are_shared_out(options, n_rounds):
+    class Counted(gym.Wrapper):
+        steps = seeds = 0
+
+        def reset(self, *, seed=None, options=None):
+            self.seeds += seed is not None
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            self.steps += 1
+            return super().step(action)
+
+    env = Counted(gym.make("FrozenLake-v1"))
+    spe.lspi(env, gamma=0.9, steps=6_002, n_rollouts=0, seed=0, **options)
+    assert (env.steps, env.seeds) == (6_002, n_rounds)
+
+
+def test_minimise_avoids_the_rewards_and_reports_them_as_they_are():
+    result = spe.lspi(chain(4), minimise=True, steps=2_000, n_rollouts=5, horizon=100, seed=0)
+    assert_array_equal(result.policy.actions(range(4)), [0, 0, 1, 1])
+    assert 0 < result.returns[-1] < 20
 
 
 @pytest.mark.parametrize("agent", ["lstd-l", "LSTD_P", "lstd-krylov"])

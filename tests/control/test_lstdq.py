@@ -49,6 +49,30 @@ def test_block_sums_solve_the_papers_system(layout, d):
         assert_allclose(sums.solve(following), expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("agent", ["lstd", "lstd-krylov"])
+def test_a_weight_counts_as_repeats_of_its_step(agent):
+    _, samples = random_problem(5, np.asarray)
+    counts = np.random.default_rng(2).integers(1, 4, STEPS)
+    repeated = Samples(
+        samples.rows, *(np.repeat(each, counts) for each in samples[1:5]), samples.basis
+    )
+    solver = NamedLearner(agent, {"xi": 0.1}, 0)
+    weighted, plain = LSTDQ(samples._replace(weight=1.0 * counts), solver), LSTDQ(repeated, solver)
+    for following in policies():
+        assert_allclose(weighted.solve(following), plain.solve(following.repeat(counts)), atol=1e-4)
+
+
+def test_a_large_table_solves_the_papers_system():
+    table = np.eye(200)[np.random.default_rng(2).integers(200, size=2 * STEPS)]
+    samples = random_problem(5, np.asarray)[1]._replace(rows=as_rows("x", sparse.csr_array(table)))
+    following, x = next(policies()), state_action(table[samples.source], samples.action)
+    onward = samples.discount[:, None] * state_action(table[samples.source + 1], following)
+    expected = np.linalg.solve(x.T @ (x - onward) + np.eye(600) / 5, x.T @ samples.reward)
+    assert_allclose(
+        LSTDQ(samples, NamedLearner("lstd", {"xi": 5}, 0)).solve(following), expected, atol=1e-9
+    )
+
+
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("agent", LEAST_SQUARES)
 def test_every_policy_gets_the_weights_of_a_fresh_learner(layout, agent):

@@ -1,5 +1,6 @@
 """The policies that LSPI finds: greedy in a linear Q-function, or linear in the state."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from sketch_pe.core.arrays import Indices, Mask, Matrix
 from sketch_pe.core.checks import finite_array
 from sketch_pe.core.rows import Rows
-from sketch_pe.core.spaces import Space, as_batch, batch_of_one, leaves
+from sketch_pe.core.spaces import Space, as_batch, batch_of_one, leaves, n_dimensions
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import EnvLike, Observation, Observations
 from sketch_pe.envs.base import LinearFeedback
 from sketch_pe.features import rebuild_features
 from sketch_pe.features.base import Features
+from sketch_pe.features.landmarks import Landmarks
 from sketch_pe.sources.env_kinds import single_action_space, single_space
 from sketch_pe.sources.policies.base import Actor
 
@@ -25,6 +27,7 @@ class GreedyPolicy(Actor):
     Attributes:
         features: The feature map of the observation.
         weights: (n_features, n_actions).
+        tried: Which actions the samples held. It takes no other.
 
     Example:
         >>> chain = gym.make("sketch_pe/ChainWalk-v0", n_states=4)  # The middle two pay.
@@ -33,18 +36,36 @@ class GreedyPolicy(Actor):
     """
 
     def __init__(self, features: Features, weights: Matrix, tried: Mask, start: int) -> None:
-        """`tried` marks the actions that the samples held, and `start` is the first action."""
-        self.features, self.weights, self._tried = features, weights, tried
+        """`start` is the first action."""
+        self.features, self.weights, self.tried = features, weights, tried
         self.first_action = start
         # Nothing is known of an untried action, and its Q of 0 would beat any negative value.
         self._barred = np.where(tried, 0.0, -np.inf)
 
     def __repr__(self) -> str:
-        return f"GreedyPolicy({len(self._tried)} actions on {self.features})"
+        return f"GreedyPolicy({len(self.tried)} actions on {self.features})"
 
     def __call__(self, observation: Observation) -> int:
         rows = self.features.encode(batch_of_one(self.features.space, observation))
         return self.first_action + int(self._q_of(rows).argmax())
+
+    @property
+    def act_one(self) -> Callable[[Observation], int]:
+        """On vectors, it encodes each observation into arrays that it keeps."""
+        space = self.features.space
+        if not (isinstance(self.features, Landmarks) and len(space.shape or ()) == 1):
+            return self.__call__
+        point = np.zeros((1, n_dimensions(space)))
+        encoding = self.features.encoding(point)
+        assert encoding is not None
+        rows, fill = encoding
+
+        def act(observation: Observation) -> int:
+            point[:] = batch_of_one(space, observation)
+            fill()
+            return self.first_action + int(self._q_of(rows).argmax())
+
+        return act
 
     def _q_of(self, rows: Rows) -> Matrix:
         return np.asarray(rows @ self.weights + self._barred)
@@ -56,7 +77,7 @@ class GreedyPolicy(Actor):
     def q_values(self, observations: Observations) -> Matrix:
         """Q for each of n `observations`, as (n, n_actions): −∞ for an action never tried."""
         batch, size = as_batch(self.features.space, observations), self.features.block_rows
-        values = np.empty((len(batch), len(self._tried)))
+        values = np.empty((len(batch), len(self.tried)))
         for start in range(0, len(batch), size):
             rows = self.features.encode(batch[start : start + size])
             values[start : start + size] = self._q_of(rows)
@@ -68,10 +89,10 @@ class GreedyPolicy(Actor):
 
     def probabilities(self, observations: Observations) -> Matrix:
         """A row for each of `observations`, with 1 for the best action and 0 for the others."""
-        return np.eye(len(self._tried))[self.actions(observations) - self.first_action]
+        return np.eye(len(self.tried))[self.actions(observations) - self.first_action]
 
     def check_fits(self, env: EnvLike) -> None:
-        own = Discrete(len(self._tried), start=self.first_action)
+        own = Discrete(len(self.tried), start=self.first_action)
         actions = single_action_space(env)
         alike = isinstance(actions, Discrete) and (actions.n, actions.start) == (own.n, own.start)
         if not (alike and _layout(single_space(env)) == _layout(self.features.space)):
@@ -79,7 +100,7 @@ class GreedyPolicy(Actor):
 
     def export(self) -> State:
         parts = {"features": self.features.export(), "weights": self.weights}
-        return parts | {"tried": self._tried, "start": self.first_action}
+        return parts | {"tried": self.tried, "start": self.first_action}
 
     @classmethod
     def rebuild(cls, saved: Saved, features: object = None) -> Self:
