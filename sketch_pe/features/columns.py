@@ -1,7 +1,7 @@
 """Features of a table's rows: smooth in its amounts, with an indicator for each of its codes."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,9 @@ from sketch_pe.core.keys import fingerprints
 from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved, State
 from sketch_pe.features.base import Features
+from sketch_pe.features.inputs import SmoothInputs
 from sketch_pe.features.landmarks import Landmarks
+from sketch_pe.features.network import FeatureNetwork
 
 
 def places_in(levels: Vector, values: Vector) -> Indices:
@@ -60,9 +62,11 @@ class Indicators(NamedTuple):
 class ColumnFeatures(Features):
     """Kernel features of some of the columns, and then indicators: dense rows.
 
+    A network's features, if there is one, take turns with the first of the kernel's.
     A code that the table never held has no indicator, and so is valued as a typical one.
 
     Attributes:
+        n_nested: How many features come before the indicators. The first are a coarser set.
         n_interacting: How many indicators, from the first, bear on what an action does.
     """
 
@@ -75,23 +79,45 @@ class ColumnFeatures(Features):
         dimensions: Indices,
         indicators: Sequence[Indicators],
         n_interacting: int,
+        network: FeatureNetwork | None = None,
     ) -> None:
         """`smooth` takes the numbers of an observation that are at `dimensions`."""
         self.space, self.smooth, self._dimensions = space, smooth, dimensions
-        self._indicators, self.n_interacting = indicators, n_interacting
-        self.n_features = smooth.n_features + sum(each.size for each in indicators)
+        self._indicators, self.n_interacting, self.network = indicators, n_interacting, network
+        self._n_coded = sum(each.size for each in indicators)
+        self.n_nested = smooth.n_features + (network.n_features if network else 0)
+        self.n_features = self.n_nested + self._n_coded
+        self.n_inputs = len(SmoothInputs(smooth.space)) + self._n_coded
+
+    def joined_by(self, network: FeatureNetwork) -> "ColumnFeatures":
+        own = self.space, self.smooth, self._dimensions, self._indicators, self.n_interacting
+        return ColumnFeatures(*own, network)
+
+    def inputs(self, observations: Batch) -> Matrix:
+        """What a network takes: the kernel's own inputs, and the indicators."""
+        at = points(self.space, observations)
+        return np.hstack([self.smooth.standardised(at[:, self._dimensions]), self._indicated(at)])
 
     def encode(self, observations: Batch) -> Matrix:
-        at = points(self.space, observations)
-        return np.hstack([self.smooth.encode(at[:, self._dimensions]), self._indicated(at)])
+        return self._rows(observations, self.smooth.encode)
 
-    def encode_roughly(self, observations: Batch) -> NDArray[np.float32]:
+    def encode_roughly(self, observations: Batch) -> Matrix:
         """In single precision, as `Landmarks` gives them."""
+        return self._rows(observations, self.smooth.encode_roughly)
+
+    def _rows(self, observations: Batch, of_kernel: Callable[[Batch], NDArray[Any]]) -> Matrix:
         at = points(self.space, observations)
-        return np.hstack([self.smooth.encode_roughly(at[:, self._dimensions]), self._indicated(at)])
+        smooth, coded = of_kernel(at[:, self._dimensions]), self._indicated(at)
+        if not self.network:
+            return np.hstack([smooth, coded])
+        inputs = self.smooth.standardised(at[:, self._dimensions])
+        learned = self.network(np.hstack([inputs, coded], dtype=smooth.dtype))
+        n = min(learned.shape[1], smooth.shape[1] - 1)
+        mixed = np.stack([smooth[:, :n], learned[:, :n]], axis=2).reshape(len(at), 2 * n)
+        return np.hstack([mixed, learned[:, n:], smooth[:, n:], coded])
 
     def _indicated(self, at: Matrix) -> NDArray[np.float32]:
-        rows, first = np.zeros((len(at), self.n_features - self.smooth.n_features), np.float32), 0
+        rows, first = np.zeros((len(at), self._n_coded), np.float32), 0
         for each in self._indicators:
             places = places_in(each.keys, fingerprints(at[:, each.dimension]))
             rows[np.arange(len(at)), first + each.groups[places]] = places >= 0
@@ -105,6 +131,7 @@ class ColumnFeatures(Features):
             "dimensions": self._dimensions,
             "indicators": {"count": len(indicators), **indicators},
             "n_interacting": self.n_interacting,
+            "network": self.network.export() if self.network else None,
         }
 
     def _restore(self, saved: Saved) -> None:
@@ -118,4 +145,8 @@ class ColumnFeatures(Features):
         n = count("n_interacting", saved.value("n_interacting"), least=0)
         if n > sum(each.size for each in indicators):
             raise saved.error("n_interacting", "is more than there are indicators")
-        ColumnFeatures.__init__(self, self.space, smooth, dimensions, indicators, n)
+        own = self.space, smooth, dimensions, indicators, n
+        ColumnFeatures.__init__(self, *own)
+        if saved.has("network"):
+            network = FeatureNetwork.rebuild(saved.part("network"), self.n_inputs)
+            ColumnFeatures.__init__(self, *own, network)

@@ -61,7 +61,7 @@ class Landmarks(Features):
         self._whitening[0, 0] = constant
         self._whitening[1:, 1:] = lapack.dtrtri(cholesky(gram, lower=True), lower=True)[0]
 
-    def _standardised(self, observations: Batch) -> Matrix:
+    def standardised(self, observations: Batch) -> Matrix:
         return _bounded((self._inputs(observations) - self._mean) * self._scale)
 
     def _squared_distances(self, at: Matrix) -> Matrix:
@@ -73,10 +73,10 @@ class Landmarks(Features):
 
     def squared_distances(self, observations: Batch) -> Matrix:
         """From each observation to each centre."""
-        return self._squared_distances(self._standardised(observations) @ self._metric)[:, 1:]
+        return self._squared_distances(self.standardised(observations) @ self._metric)[:, 1:]
 
     def encode(self, observations: Batch) -> Matrix:
-        rows = self._squared_distances(self._standardised(observations) @ self._metric)
+        rows = self._squared_distances(self.standardised(observations) @ self._metric)
         _matern(rows, rows)
         whitened = blas.dtrmm(1.0, self._whitening, rows.T, lower=True, overwrite_b=True)
         return np.asarray(whitened).T
@@ -94,7 +94,7 @@ class Landmarks(Features):
 
     def encode_roughly(self, observations: Batch) -> NDArray[np.float32]:
         """In single precision: twice as fast, and good to about 1e-4."""
-        squares = self._squared_distances(self._standardised(observations) @ self._metric)
+        squares = self._squared_distances(self.standardised(observations) @ self._metric)
         rows, whitening = np.empty(squares.shape, np.float32), self._whitening.astype(np.float32)
         _matern(squares, rows)
         # The triangle by panels, from the last: SciPy's strmm would hold the GIL.
@@ -105,7 +105,7 @@ class Landmarks(Features):
 
     def gradients(self, observations: Batch, weights: Vector) -> Matrix:
         """Of the value that `weights` give, with respect to each standardised observation."""
-        at = self._standardised(observations) @ self._metric
+        at = self.standardised(observations) @ self._metric
         distances = np.sqrt(np.maximum(self._squared_distances(at)[:, 1:], 0))
         slopes = np.exp(-distances) * (weights @ self._whitening)[1:]
         return np.asarray(

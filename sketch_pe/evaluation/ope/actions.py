@@ -22,7 +22,7 @@ from sketch_pe.sources.weighting import as_given
 # A random policy with no probabilities is asked for about this many actions over the log, and for
 # this many over its start states; but within these bounds at each state.
 DRAWS, START_DRAWS = 200_000, 8_000
-FEWEST_DRAWS, MOST_DRAWS, MOST_START_DRAWS = 4, 16, 1024
+FEWEST_DRAWS, MOST_DRAWS, MOST_START_DRAWS = 1, 16, 1024
 # It is taken to be deterministic if it repeats this many actions. Were it not, one draw at each
 # state would still be unbiased.
 REPEATS = 256

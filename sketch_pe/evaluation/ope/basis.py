@@ -80,7 +80,7 @@ class PairBasis:
     def _n_nested(self) -> int:
         """How many of the state's features come before any indicators of codes."""
         own = self.features
-        return own.smooth.n_features if isinstance(own, ColumnFeatures) else self.n_shared
+        return own.n_nested if isinstance(own, ColumnFeatures) else self.n_shared
 
     @cached_property
     def _products(self) -> list[tuple[range, range]]:
@@ -147,12 +147,15 @@ class PairBasis:
         """The state's feature that each column comes from, and its depth, 0 to 1, in its block.
 
         An indicator of a code has no depth: without it, a coarser set would only be confounded.
+        Nor has a network's first feature, which may be all that an action's effect depends on.
         """
         blocks = [range(self._n_nested), range(self._n_nested, self.n_shared)]
         blocks += [columns for terms, columns in self._products for _ in terms]
         feature = np.concatenate([np.arange(each.start, each.stop) for each in blocks])
         widths = [len(each) for each in blocks]
-        return feature, np.where(feature < self._n_nested, feature / np.repeat(widths, widths), 0)
+        has_network = isinstance(self.features, ColumnFeatures) and self.features.network
+        is_nested = (feature < self._n_nested) & (feature > bool(has_network))
+        return feature, np.where(is_nested, feature / np.repeat(widths, widths), 0)
 
     def export(self) -> State:
         widths = {"main": self.main, "fine": self.fine, "coded": self.coded}

@@ -1,6 +1,7 @@
 """The choice of features from the log alone."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.experience import Experience, picked
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space, n_dimensions, points
+from sketch_pe.evaluation.ope.actions import AskedParts
 from sketch_pe.evaluation.ope.basis import PairBasis
 from sketch_pe.evaluation.ope.effects import pilot_ridge
 from sketch_pe.evaluation.ope.parts import Parts
@@ -17,6 +19,10 @@ from sketch_pe.features.columns import ColumnFeatures, Indicators
 from sketch_pe.features.landmarks import Landmarks, LandmarkSample
 
 MOST_CENTRES, FEWEST_CENTRES, STEPS_A_CENTRE = 384, 24, 16
+# The steps and the columns that a network needs and can take, and what a kernel manages alone.
+FEWEST_LEARNED_STEPS, MOST_COLUMNS, FEW_COLUMNS, FEW_TERMS = 8000, 1024, 24, 16
+# Beyond this discount the learned model gives the answer, so LSTD-Q need only be quick.
+LONG_GAMMA, CENTRES_ON_LONG_RETURNS, CENTRES_BESIDE_NETWORK = 0.99, 160, 96
 # The columns for the main and for the fine terms of the action, for each centre.
 MAIN_COLUMNS, FINE_COLUMNS = 1.5, 0.25
 PILOT_CENTRES, PILOT_ROUNDS = 160, 2
@@ -28,32 +34,71 @@ CODE_COLUMNS = 512
 SPARE_COLUMNS, STEPS_A_CODE = 128, 20
 
 
+def has_torch() -> bool:
+    return find_spec("torch") is not None
+
+
 def default_basis(
-    readings: Readings, terms: ActionTerms, log: Parts, gamma: float, seed: int
+    readings: Readings,
+    terms: ActionTerms,
+    log: Parts,
+    gamma: float,
+    seed: int,
+    parts: AskedParts | None = None,
+    progress: bool = False,
 ) -> PairBasis:
-    """A table where states recur. Else kernel features, and indicators of what may be codes."""
+    """A table where states recur. Else kernel features, and indicators of what may be codes.
+
+    A network's features may join those, given the `parts` of some policies to learn them for.
+    """
     if readings.is_table:
         return PairBasis.crossing(readings.table, terms)
     size = int(np.clip(log.steps // STEPS_A_CENTRE, FEWEST_CENTRES, MOST_CENTRES))
-    features: Landmarks | ColumnFeatures
+    learns = parts is not None and _needs_network(readings, terms, log, gamma)
+    if learns:
+        size = CENTRES_BESIDE_NETWORK
+    elif parts and gamma > LONG_GAMMA and log.longest * (1 - LONG_GAMMA) > 1 and has_torch():
+        size = min(size, CENTRES_ON_LONG_RETURNS)
+    space, sample, dimensions = readings.space, log.sample, np.arange(n_dimensions(readings.space))
+    indicators, n_interacting = list[Indicators](), 0
     if readings.coded:
         space, dimensions = readings.smooth_inputs
-        inputs = points(readings.space, log.sample.observations)[:, dimensions]
-        smooth = _kernel(space, replace(log.sample, observations=inputs), size, gamma, seed)
-        indicators = _indicators(readings, terms, log.steps, seed)
-        features = ColumnFeatures(readings.space, smooth, dimensions, *indicators)
-        is_partial = len(dimensions) < n_dimensions(readings.space)
-    else:
-        features = smooth = _kernel(readings.space, log.sample, size, gamma, seed)
-        is_partial = False
+        inputs = points(readings.space, sample.observations)[:, dimensions]
+        sample = replace(sample, observations=inputs)
+        indicators, n_interacting = _indicators(readings, terms, log.steps, seed)
+    smooth = _kernel(space, sample, size, gamma, seed)
+    features = ColumnFeatures(readings.space, smooth, dimensions, indicators, n_interacting)
     # Where every state is a centre, the features are a table, and each action needs all of it.
-    most = smooth.n_features // 3 if smooth.n_features > size else smooth.n_features
+    is_smoothed = smooth.n_features > size
+    is_approximate = is_smoothed or len(dimensions) < n_dimensions(readings.space)
+    if parts and (learns := learns and is_approximate):
+        from sketch_pe.evaluation.ope.learned import learned_features
+
+        features = features.joined_by(learned_features(parts, features, gamma, seed, progress))
+    most = features.n_nested // 3 if is_smoothed else features.n_nested
     main, coded = (
-        int(np.clip(MAIN_COLUMNS * max(size, 64) / max(n, 1), 1, most))
+        int(np.clip(MAIN_COLUMNS * max(size, 64) / max(n, 1), _least_width(n) if learns else 1, most))
         for n in (terms.n_main, terms.n_coded)
     )
     fine = int(np.clip(FINE_COLUMNS * max(size, 64) / max(terms.n_fine, 1), 1, main))
-    return PairBasis(features, terms, main, fine, coded, is_partial or smooth.n_features > size)
+    chosen = features if readings.coded or learns else smooth
+    return PairBasis(chosen, terms, main, fine, coded, is_approximate)
+
+
+def _least_width(n_terms: int) -> int:
+    """Enough to reach the network's first two features, or its first if terms are very many."""
+    return 4 if 4 * n_terms <= CODE_COLUMNS else 2
+
+
+def _needs_network(readings: Readings, terms: ActionTerms, log: Parts, gamma: float) -> bool:
+    """A kernel is weak on codes, among many columns, and where many actions each get a few centres.
+
+    On a few amounts it is as good as a network, and quicker.
+    """
+    width, n_actions = n_dimensions(readings.space), terms.n_main + terms.n_coded
+    is_hard = bool(readings.coded) or width > FEW_COLUMNS or n_actions > FEW_TERMS
+    steps = log.steps - log.n_unlinked * (gamma > 0)
+    return is_hard and steps >= FEWEST_LEARNED_STEPS and 2 < width <= MOST_COLUMNS and has_torch()
 
 
 def _indicators(

@@ -12,12 +12,12 @@ from sketch_pe.evaluation.ope.basis import ActionValues, PairBasis
 from sketch_pe.evaluation.ope.breakdown import Breakdown
 from sketch_pe.evaluation.ope.combining import NEEDS_TORCH, OF_LSTD, combine
 from sketch_pe.evaluation.ope.coverage import Coverage
-from sketch_pe.evaluation.ope.defaults import default_basis
+from sketch_pe.evaluation.ope.defaults import default_basis, has_torch
 from sketch_pe.evaluation.ope.history import CurrentRow, timing_problems
 from sketch_pe.evaluation.ope.importance import weighted_estimates
 from sketch_pe.evaluation.ope.learners import learn, learner_for, widened_to
 from sketch_pe.evaluation.ope.lstd import lstd_q
-from sketch_pe.evaluation.ope.model.run import has_torch, model_values, suits_a_model
+from sketch_pe.evaluation.ope.model.run import model_values, suits_a_model
 from sketch_pe.evaluation.ope.parts import Parts
 from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ope.readings import Readings
@@ -56,7 +56,10 @@ def score_policies(
     log = _read(source, request)
     question = Question.of(request, log, source.time_limit)
     readings = Readings(source, log, question.pilot_gamma, seed)
-    exact, basis = _bases(readings, log, request, question.pilot_gamma)
+    terms = readings.terms(both=_has_default_features(request) and not readings.is_table)
+    policies = [ExpectedTerms(name, each, source, terms) for name, each in actors.items()]
+    parts = AskedParts(log, policies)
+    exact, basis = _bases(readings, parts, request, question.pilot_gamma)
     # A learner runs if one was named, or if the features are too many to solve for exactly.
     learns = not (request.is_auto and basis is exact)
     if learns and (request.horizon or request.average or (question.horizon and not log.n_ended)):
@@ -67,8 +70,6 @@ def score_policies(
     if request.features is None:
         question = question.centred(log, float(log.sample.reward.mean()))
     agents = [learner_for(request, source, log, basis) for _ in actors if learns]
-    policies = [ExpectedTerms(name, each, source, exact.terms) for name, each in actors.items()]
-    parts = AskedParts(log, policies)
 
     has_probabilities = source.behaviour_log_prob(log.sample) is not None
     n_folds = 2 if has_probabilities and question.is_discounted else 1
@@ -137,18 +138,21 @@ def _read(source: Source, request: Request) -> Parts:
 
 
 def _bases(
-    readings: Readings, log: Parts, request: Request, gamma: float
+    readings: Readings, parts: AskedParts, request: Request, gamma: float
 ) -> tuple[PairBasis, PairBasis]:
     """For the exact solution, and for the answer. They differ if a learner takes more features."""
-    seed = request.seed
-    if request.features is None and isinstance(request.agent, str):
-        terms = readings.terms(both=not readings.is_table)
-        return (basis := default_basis(readings, terms, log, gamma, seed)), basis
-    terms, seen = readings.terms(both=False), log.sample.origins()
-    given = PairBasis.crossing(request.feature_map(seen), terms)
-    if exact := given.within(MOST_EXACT_FEATURES, seen):
-        return exact, exact if request.is_auto else given
-    return default_basis(readings, terms, log, gamma, seed), given
+    log, terms = parts.log, parts.policies[0].terms
+    given, seen = None, log.sample.origins()
+    if not _has_default_features(request):
+        given = PairBasis.crossing(request.feature_map(seen), terms)
+        if exact := given.within(MOST_EXACT_FEATURES, seen):
+            return exact, exact if request.is_auto else given
+    exact = default_basis(readings, terms, log, gamma, request.seed, parts, request.progress)
+    return exact, given or exact
+
+
+def _has_default_features(request: Request) -> bool:
+    return request.features is None and isinstance(request.agent, str)
 
 
 def _by_default_features(

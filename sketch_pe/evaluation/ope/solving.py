@@ -1,6 +1,7 @@
 """From the sums to the solutions that are worth a second pass: several ridges, and coarser sets."""
 
 import copy
+import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ from sketch_pe.features.landmarks import Landmarks
 
 FITTED_RIDGES = (0.003, 0.01, 0.03, 0.1, 0.3)
 OTHER_RIDGES = (1e-6, 1e-3, 0.03, 0.3)
+# Fitted features are summed in single precision. Past so many steps, ridges outgrow the rounding.
+ROUNDED_STEPS = 1000
 # With each ridge, the ε by which an average is approached. A larger one also trades noise for bias.
 FITTED_FADINGS, OTHER_FADINGS = (1e-4, 3e-4, 1e-3, 2e-3, 4e-3), (1e-6, 1e-5, 1e-4, 1e-3)
 # The one of either kind for what is settled before the choice: leverages, and the folds.
@@ -81,6 +84,8 @@ class Solver:
         ridges = FITTED_RIDGES if basis.is_fitted else OTHER_RIDGES
         # A light row may be all that a table holds of its pair, and must not be shrunk the more.
         self.ridges = np.array(ridges) * (log.unit_weight if basis.is_table else 1)
+        if basis.is_fitted:
+            self.ridges *= max(math.sqrt(log.steps / ROUNDED_STEPS), 1)
         feature, depth = basis.sources()
         self.penalty = np.ones(basis.n_features)
         if basis.is_table or isinstance(basis.features, Landmarks | ColumnFeatures):

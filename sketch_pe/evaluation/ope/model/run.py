@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space, leaves, n_dimensions, points
 from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.ope.model.rows import InputCoding, LoggedRows, Novelty
+from sketch_pe.evaluation.ope.defaults import has_torch
 from sketch_pe.evaluation.ope.parts import Parts, actions_of
 from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.request import Request
@@ -62,10 +62,6 @@ def suits_a_model(source: Source, log: Parts) -> bool:
     except ValueError:
         return False
     return log.steps >= FEWEST_ROWS and width <= MOST_INPUTS and log.sample.duration is None
-
-
-def has_torch() -> bool:
-    return find_spec("torch") is not None
 
 
 def model_values(
