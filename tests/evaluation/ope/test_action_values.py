@@ -212,7 +212,7 @@ def test_where_states_look_alike_the_estimators_disagree():
     actions = np.random.default_rng(0).integers(2, size=(2000, 3))
     rewards, states = np.outer(2 * actions[:, 0] - 1, [0, 0, 1]), np.tile([0, 1, 2], 2000)
     rows = {"observations": states, "actions": actions.ravel(), "rewards": rewards.ravel()}
-    log = spe.Log(**rows, terminations=states == 2, probabilities=np.full(6000, 0.5))
+    log = spe.Log(**rows, terminations=states == 2, probabilities=np.full(6000, 0.5), history=0)
     with pytest.warns(RuntimeWarning, match="estimators disagree"):
         found = spe.evaluate(log, Table([[0.1, 0.9]] * 3), gamma=1).estimators
     assert found["lstd-q"][0] == pytest.approx(0, abs=0.1)
