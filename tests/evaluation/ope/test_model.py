@@ -132,3 +132,13 @@ def test_a_model_answers_for_thin_states_but_not_for_untried_actions(code, stays
     model = Simulated(Statistic.of_stderr(2.0, value=3.0), [])
     answer, problems, _ = combine(Statistic.of_stderr(1.0), model, [Problem(code, "Thin.")])
     assert (answer.value, bool(problems)) == (3.0, stays)
+
+
+def test_a_model_that_misses_what_each_of_many_codes_does_is_left_out():
+    rng, n = np.random.default_rng(0), 6000
+    x, offer, slopes = rng.normal(size=(n, 2)), rng.integers(60, size=n), rng.normal(size=60)
+    reward = slopes[offer] * x[:, 0] + rng.normal(0, 0.3, n)
+    log = spe.Log(observations=x, actions=offer, rewards=reward, terminations=np.ones(n))
+    result = spe.evaluate(log, lambda seen: (slopes * seen[0]).argmax(), gamma=1, seed=0)
+    true = np.outer(x[:, 0], slopes).max(axis=1).mean()
+    assert (result.start_value, result.problem) == (pytest.approx(true, abs=0.15), None)

@@ -96,10 +96,15 @@ class InputCoding:
 def misses_codes(rows: LoggedRows, levels: list[Vector], errors: Matrix) -> bool:
     """Whether the values of a column of many whole numbers explain a model's standardised errors.
 
-    This is an analysis of variance by each value and action, as a store's number may need.
+    This is an analysis of variance by each value and action, as a store's number may need. The last
+    two columns of `errors` are those of the reward and of the end.
     """
     actions = np.unique(rows.actions, axis=0, return_inverse=True)[1].ravel()
     actions *= actions.max() < FEW_LEVELS
+    # A code may also change what a number does, which shows in that number times the error.
+    numbers = rows.states[:, np.argsort([-len(own) for own in levels[: rows.states.shape[1]]])[:16]]
+    standard = (numbers - numbers.mean(axis=0)) / numbers.std(axis=0).clip(1e-300)
+    errors = np.hstack([errors, errors[:, [-2]] * standard])
     for column, own in zip(rows.pairs.T, levels, strict=True):
         if len(own) > FEW_LEVELS and not (own % 1).any():
             cell = np.searchsorted(own, column) * FEW_LEVELS + actions
