@@ -30,7 +30,7 @@ from sketch_pe.sources.logs.schema import Schema
 from sketch_pe.sources.policies.fitted import GreedyPolicy, LinearPolicy
 
 FORMAT = "sketch_pe"
-VERSION = 3
+VERSION = 4
 ARRAY = "$array"
 # Whichever kind the file holds, which no type checker can know.
 Loaded: TypeAlias = "Estimate | Learner | Features | GreedyPolicy | LinearPolicy | Any"

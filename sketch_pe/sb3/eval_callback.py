@@ -41,8 +41,9 @@ class EvalCallback(callbacks.EvalCallback):
     statistics beside the best model, where `load` finds them.
 
     Args:
-        eval_env: A Gymnasium env or a VecEnv. It needs no VecNormalize of its own. The other
-            arguments are as in SB3.
+        eval_env: A Gymnasium env or a VecEnv. It needs no VecNormalize of its own.
+        callback_on_new_best, callback_after_eval, n_eval_episodes, eval_freq: As in SB3.
+        log_path, best_model_save_path, deterministic, render, verbose, warn: As in SB3.
 
     Example:
         >>> from stable_baselines3 import PPO
@@ -133,7 +134,7 @@ class EvalCallback(callbacks.EvalCallback):
         env.seed(seed)
         with nullcontext() if moving_normalisers(env) else normalisers_held(env), seeded(seed):
             found = evaluate_policy(
-                Predicting(actor.seeded(seed).playing_in(env)),
+                ActorAsModel(actor.seeded(seed).playing_in(env)),
                 env,
                 self.n_eval_episodes,
                 render=self.render,
@@ -195,7 +196,7 @@ class EvalCallback(callbacks.EvalCallback):
             print(text)
 
 
-class Predicting:
+class ActorAsModel:
     """An actor that is playing in a VecEnv, as `evaluate_policy` takes a model."""
 
     def __init__(self, playing: Actor) -> None:

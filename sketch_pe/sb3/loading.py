@@ -44,6 +44,9 @@ def load(
             By default they are looked for beside the model.
         verbose: Say on stderr which statistics were found.
 
+    Returns:
+        A callable from observation to action, as `policy` gives.
+
     Raises:
         ValueError: If the file is damaged, or the model needs statistics and none are its own.
 

@@ -80,7 +80,7 @@ def saved_data(path: Path) -> dict[str, Any]:
         return dict(json.loads(archive.read("data")))
 
 
-class Checkpoint(NamedTuple):
+class SavedStep(NamedTuple):
     """What a model's file shows of its training.
 
     Attributes:
@@ -120,7 +120,7 @@ def find_statistics(model: BaseAlgorithm, path: Path, needed: bool | None) -> Pa
         if namesake == path and (file.stem != path.stem or _fitting(file, model)):
             return file
     candidates = {file: found for file in namesakes if (found := _fitting(file, model))}
-    checkpoints = {each: Checkpoint.of(each) for each in (models if candidates else [path])}
+    checkpoints = {each: SavedStep.of(each) for each in (models if candidates else [path])}
     owners = {
         file: [
             each

@@ -131,7 +131,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("header_change", "array_change", "message"),
     [
-        ({"version": 4}, {}, "version is 4, newer"),
+        ({"version": 5}, {}, "version is 5, newer"),
         ({"version": "1"}, {}, "not valid"),
         ({"format": "other"}, {}, "no sketch_pe header"),
         ({"kind": "model"}, {}, "'model'"),

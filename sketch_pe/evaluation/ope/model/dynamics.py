@@ -39,6 +39,8 @@ LOG_VARIANCES = -10.0, 2.0
 # An error is noise if the members' disagreement is under the first of these shares of it. Over the
 # second it is the model's own, which a rollout does better without.
 NOISE_SHARES = 0.1, 0.2
+# Risks foretell the ends if they score so many standard errors on held-out rows, or on all rows.
+RISK_SCORES = 2.0, 8.0
 BLOCK_ROWS = 4096
 
 
@@ -95,10 +97,10 @@ class Dynamics:
         means, spreads, risk, *logits = self._predicted(x.expand(MEMBERS, -1, -1))
         # A small error in the level of either adds up over a return, so both are put right.
         self._reward_bias = np.average(amounts[:, -1] - means[..., -1], 1, rows.weight)[:, None]
-        expected = expit(risk[..., 0]) @ (rows.weight * rows.linked)
-        self._risk_scale = (rows.weight @ by_chance / (expected + 1e-300))[:, None]
+        risks = expit(risk[..., 0])
+        self._least_risk, self._risk_scale = _calibrated(risks, by_chance, rows)
         self._note_noise(amounts, means, np.exp(spreads / 2), np.flatnonzero(known), rng)
-        surprise = rows.linked * (by_chance - expit(risk[..., 0]).mean(axis=0)) * self._has_risk
+        surprise = rows.linked * (by_chance - risks.mean(axis=0)) * self._has_risk
         errors = amounts - means.mean(axis=0)
         errors[~known, :-1] = 0
         errors = np.column_stack([errors, surprise / (by_chance.std() or 1)])
@@ -114,8 +116,7 @@ class Dynamics:
         advance: Callable[[float], None],
     ) -> None:
         n, layers = len(weight), self._networks.layers
-        period = round(max(1 / HELD_OUT_SHARE, n / MOST_HELD_OUT))
-        is_held = np.arange(n) // min(HELD_OUT_BLOCK, max(n // 100, 1)) % period == period // 2
+        is_held = _held_out(n)
         held = torch.from_numpy(np.flatnonzero(is_held)).expand(MEMBERS, -1)
         batch, shares = int(np.clip(n // 200, 64, 512)), np.cumsum(weight * ~is_held)
 
@@ -191,6 +192,7 @@ class Dynamics:
         is_noise = np.interp(shares, NOISE_SHARES, [1, 0])
         is_noise[-1] = 0
         self._residuals = (is_noise * errors / deviations).astype(np.float32)
+        self._mean_residual = self._residuals[:, at].mean(axis=1, keepdims=True)
 
     def step(self, pairs: Matrix, rows: Indices) -> Prediction:
         """From (members, n, numbers) of states and actions, with the noise of these n rows."""
@@ -198,7 +200,10 @@ class Dynamics:
         inputs = self._inputs(pairs.reshape(-1, pairs.shape[-1])).reshape(*pairs.shape[:2], -1)
         means, spreads, risk, *logits = self._predicted(tensor(inputs))
         deviations = np.exp(spreads / 2)
-        amounts = np.clip(means + deviations * self._residuals[:, rows], *self._range)
+        # The mean of a step's draws would be most of the rollouts' error, so it is the whole log's.
+        noise = self._residuals[:, rows]
+        noise += self._mean_residual - noise.mean(axis=1, keepdims=True)
+        amounts = np.clip(means + deviations * noise, *self._range)
         amounts[..., -1] += self._reward_bias
         amounts = self._mean + self._scale * amounts
 
@@ -209,10 +214,30 @@ class Dynamics:
         for at, (column, levels) in enumerate(out.levels.items()):
             below = softmax(logits[at], axis=-1).cumsum(-1)[..., :-1]
             states[..., column] = levels[(below < self._quantiles[:, rows, at, None]).sum(-1)]
-        survival = ~self.bounds.end(states) * (1 - self._risk_scale * expit(risk[..., 0])).clip(0)
+        ending = self._least_risk + self._risk_scale * expit(risk[..., 0])
+        survival = ~self.bounds.end(states) * (1 - ending).clip(0)
         states = np.clip(states, self.bounds.low, self.bounds.high)
         unlogged = self._inputs.are_beyond(pairs, first=states.shape[-1])
         return Prediction(states, amounts[..., -1], survival, _overall(deviations), unlogged)
+
+
+def _held_out(n: int) -> Mask:
+    period = round(max(1 / HELD_OUT_SHARE, n / MOST_HELD_OUT))
+    return np.asarray(np.arange(n) // min(HELD_OUT_BLOCK, max(n // 100, 1)) % period == period // 2)
+
+
+def _calibrated(risks: Matrix, ended: Mask, rows: LoggedRows) -> tuple[float, Matrix]:
+    """A constant, and a scale for each member's risks, that give the log's number of ends.
+
+    Risks that do not foretell the ends are noise, and the constant takes their place.
+    """
+    weight, held = rows.weight * rows.linked, _held_out(len(ended)) & rows.linked
+    for among, least in zip((held, rows.linked), RISK_SCORES, strict=True):
+        own = risks.mean(axis=0)[among]
+        own -= own.mean() if len(own) else 0
+        if own @ ended[among] > least * np.linalg.norm(own) * ended.std():
+            return 0.0, np.asarray(weight @ ended / (risks @ weight))[:, None]
+    return float(weight @ ended / (weight.sum() or 1)), np.zeros((MEMBERS, 1))
 
 
 def _overall(deviations: Matrix) -> Matrix:
