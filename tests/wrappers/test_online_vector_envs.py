@@ -84,7 +84,6 @@ def watched(n_envs, rounds, every, **options):
         {"agent": "atd-l"},
         {"agent": "auto"},
     ],
-    ids=str,
 )
 def test_reading_changes_nothing_that_is_learned(options, monkeypatch):
     monkeypatch.setattr(trainer, "WARM_UP_STEPS", 50)

@@ -77,7 +77,11 @@ def default_basis(
         features = features.joined_by(learned_features(parts, features, gamma, seed, progress))
     most = features.n_nested // 3 if is_smoothed else features.n_nested
     main, coded = (
-        int(np.clip(MAIN_COLUMNS * max(size, 64) / max(n, 1), _least_width(n) if learns else 1, most))
+        int(
+            np.clip(
+                MAIN_COLUMNS * max(size, 64) / max(n, 1), _least_width(n) if learns else 1, most
+            )
+        )
         for n in (terms.n_main, terms.n_coded)
     )
     fine = int(np.clip(FINE_COLUMNS * max(size, 64) / max(terms.n_fine, 1), 1, main))

@@ -15,8 +15,8 @@ from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space, leaves, n_dimensions, points
 from sketch_pe.core.statistics import Statistic
-from sketch_pe.evaluation.ope.model.rows import InputCoding, LoggedRows, Novelty
 from sketch_pe.evaluation.ope.defaults import has_torch
+from sketch_pe.evaluation.ope.model.rows import InputCoding, LoggedRows, Novelty
 from sketch_pe.evaluation.ope.parts import Parts, actions_of
 from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.request import Request
