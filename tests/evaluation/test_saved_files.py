@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import sketch_pe as spe
 from tests.agents.test_forgetting import faded_weights
-from tests.support import textbook
+from tests.support import saved_4, textbook
 from tests.support.ring import Ring
 from tests.support.saved_files import (
     COUNTED,
@@ -119,3 +119,27 @@ def test_a_version_3_result_merges_with_a_new_one():
     merged = spe.load(FOLDER_3 / "gammas.npz").merge(new := counted(**COUNTED["gammas"]))
     assert merged.steps == 240
     assert_allclose(merged.start_value, new.start_value, rtol=1e-6)
+
+
+def test_a_version_4_result_of_a_table_values_its_rows():
+    result = spe.load(saved_4.FOLDER / "log-estimate.npz")
+    assert (result.horizon, list(result.estimators)) == (3, ["combined", "model", "lstd-q"])
+    assert result.start_value == pytest.approx(3, abs=0.15)
+    assert result.value({"plan": "paid", "income": 50}) == pytest.approx(6, abs=0.5)
+
+
+def test_a_version_4_comparison_has_its_baseline_and_outcomes():
+    results = spe.load(saved_4.FOLDER / "log-comparison.npz")
+    assert results.difference("by plan", "logged")[0] == pytest.approx(3 - 0.75, abs=0.15)
+    assert results.outcome("complaints")["by plan"].value == pytest.approx(0.15, abs=0.01)
+
+
+def test_a_version_4_comparison_has_its_runs_and_episodes():
+    results = spe.load(saved_4.FOLDER / "training-runs.npz")
+    assert (results["right"].value, results["mixed"].value) == (1, 0.5)
+    assert [list(run.lengths) for run in results["mixed"].runs] == [[1] * 5, [4] * 5]
+
+
+def test_a_version_4_policy_gives_the_tables_labels():
+    policy = spe.load(saved_4.FOLDER / "log-policy.npz")
+    assert [policy({"plan": plan}) for plan in ("paid", "free")] == ["call", "none"]
