@@ -44,8 +44,9 @@ MOST_DEVIATION, MOST_UNLOGGED = 2.1, 0.01
 # Or if its steps are this many times as far from logged ones as those are from each other. If they
 # are only somewhat further, the members' values may differ by this share of a typical return.
 MOST_NOVELTY, SOME_NOVELTY, MOST_SPREAD = 3.0, 1.2, 0.12
-# The error that all members share, as a part of the gain over earning the log's mean reward.
-SHARED_ERROR = 0.08
+# The errors that all members share: as a part of the gain over earning the log's mean reward, and
+# of a typical return.
+GAIN_ERROR, LEVEL_ERROR = 0.08, 0.01
 
 
 class Simulated(NamedTuple):
@@ -109,7 +110,9 @@ def model_values(
             problems = list(_problems(statistic, own, rows, model.deviation, strangeness))
             # What the log's mean reward would come to, in as many steps.
             level = np.average(rows.reward, weights=rows.weight) * steps[at].mean()
-            bias = np.append(statistic.bias, SHARED_ERROR * (statistic.value - level))
+            typical = _typical_reward(rows) * steps[at].mean()
+            shared = [GAIN_ERROR * (statistic.value - level), LEVEL_ERROR * typical]
+            bias = np.append(statistic.bias, shared)
             found[name] = Simulated(replace(statistic, bias=bias), problems)
     return found
 
@@ -188,13 +191,17 @@ def _statistic(totals: Matrix, group: Indices, groups: Mask) -> Statistic:
     return replace(Statistic.of_terms(terms, value), bias=bias)
 
 
+def _typical_reward(rows: LoggedRows) -> float:
+    """A constant in the rewards matters only where an episode may end sooner or later."""
+    lengths_vary = rows.terminated.any() and not rows.terminated.all()
+    return float(np.mean(abs(rows.reward - (0 if lengths_vary else rows.reward.mean()))))
+
+
 def _problems(
     found: Statistic, own: "Returns", rows: LoggedRows, deviation: float, novelty: float
 ) -> Iterator[Problem]:
     steps = own.steps.sum()
-    # A constant in the rewards matters only where an episode may end sooner or later.
-    size = np.mean(abs(rows.reward - (0 if rows.terminated.any() else rows.reward.mean())))
-    are_apart = np.linalg.norm(found.bias) >= MOST_SPREAD * size * own.steps.mean()
+    are_apart = np.linalg.norm(found.bias) >= MOST_SPREAD * _typical_reward(rows) * own.steps.mean()
     if own.unlogged.sum() > MOST_UNLOGGED * steps:
         yield Problem("model", "In a model of the log, it takes actions beyond the logged ones.")
     elif novelty > MOST_NOVELTY or own.deviation.sum() > MOST_DEVIATION * deviation * steps:
