@@ -35,6 +35,42 @@ class Estimate(Reported):
     Attributes:
         curve: (steps, RMSE) at up to 20 points, if `evaluate` was given `truth`. It is not saved.
 
+    Notes:
+        **The interval** is usually Student's interval for the episodes' own returns, widened for
+        skew and heavy tails and stretched to hold `start_value`. A return that was cut is completed
+        with the learned value, less the error that the returns show in it. If every return was as
+        predicted, the rule of three allows for an outcome not yet seen. The default learner uses a
+        narrower jackknife interval for a table that the returns do not contradict, and where fewer
+        than ten episodes began or most were cut. With so few episodes, a named learner borrows the
+        returns of recent states near each start. A run that never resets has one start, and the
+        value and interval are that state's.
+
+        **The checks** use the returns of all episodes and of the latest 8,192 steps. There is a
+        `problem` in these cases:
+
+        - γ is 1 and no episode has terminated, every reward was 0, or the steps hold fewer than two
+          whole returns.
+        - An observed state is valued far beyond what the rewards allow.
+        - `start_value` is over 10% from the mean return, and noise cannot explain the gap.
+        - Shifting and stretching the values to fit the returns would move them by over 10% of their
+          size, plus three standard errors.
+        - The 95% interval for the values' level reaches over 12.5% of their size, and over 2.5
+          times their spread.
+        - The learner has also learned under another discount.
+        - Off-policy, the effective sample size is under 100 or under 5% of the steps, or the
+          importance ratios average clearly under 0.95.
+
+        **With a half-life**, episodes fade as steps do, and the returns of the last three
+        half-lives judge the values. If the last half of a half-life shows that the values lag
+        behind a change, the interval widens, and a lag of over 10% is a `problem`. A start state
+        that the run has left has no `interval` after three half-lives, and no `start_value` after
+        ten.
+
+        **With several signals or gammas**, each value is checked as it would be alone. `problem`
+        names those in doubt, and `records()` gives each cause. `agent` is then a list with a
+        learner for each gamma, which `evaluate` takes back. The first step fixes the number of
+        signals.
+
     Example:
         >>> spe.evaluate(gym.make("PuddleWorld-v0"), features="tiles", steps=300).steps
         300

@@ -89,6 +89,45 @@ def evaluate(
     Returns:
         The value function, with the start states' value and an interval for it.
 
+    Notes:
+        **How a policy is called.** A function gets one observation. If that gives no single action,
+        it is tried on a batch, and then on tensors. A torch module gets tensors without gradients,
+        and gets batches once it is seen to treat each row separately. A callable with
+        `actions(observations)` gets batches. So does an object with SB3's `predict(observation,
+        state, episode_start)`, whose state is kept for each episode. The policy may edit its input,
+        which is a copy. Every torch module that it holds is in eval mode during a call, and is put
+        back afterwards. A bare method of a scripted network is refused until you call the network's
+        `eval()`.
+
+        **Memory.** A policy's `reset()` is called at the start of each episode. In a vector env,
+        each further sub-environment gets a copy of a policy with memory, which shares its weights
+        and generators. To look for memory, copies of the policy are called on made-up observations,
+        about 50 to 2,000 times. They print nothing and append to no file, but other effects, such
+        as a call of `logging.info`, do happen. Memory that only a rare event sets off can be
+        missed.
+
+        **Seeds.** `seed` also covers the action space, and the global generators are left as they
+        were. A built-in or SB3 policy is seeded in a copy. The env gets a seed below 2³¹.
+
+        **Vector envs.** The learner gets up to 256 steps of each sub-environment in turn, with a
+        trace for each. Your own agent has one trace, which is cut at each turn.
+
+        **Normalisers.** Under Gymnasium's normalisers, `value` takes observations as the env
+        returns them. A reward wrapper above `NormalizeReward` is left out, with a warning unless it
+        only clips. In another process it cannot be left out, which is also warned of.
+
+        **Errors.** A bad option, or a size past the memory limit, raises `ValueError` before any
+        step. A NaN, infinite or misshapen reward or observation raises it on that step.
+
+        **Curves.** Scoring against `truth` does not change what is learned. Until a learner has the
+        sample that it is scaled or tuned on, it is scored as made from the first 2ⁿ steps.
+
+        **Signals.** `signals`, `half_life` and a list of gammas are refused with episodic=True, and
+        where action values are fitted to a log. On a log, a step's `info` is empty. The default
+        learner tunes each gamma separately, but all signals share one setting, so a signal that is
+        much noisier than the rest may do better alone. With a half-life it tunes on four
+        half-lives.
+
     Example:
         >>> env = gym.make("FrozenLake-v1", desc=["SG"], is_slippery=False)  # Going right pays 1.
         >>> round(spe.evaluate(env, lambda state: 2, gamma=0.9, steps=500).value(0), 1)

@@ -72,6 +72,59 @@ def sweep(
     Returns:
         A `SweepResult` with `summary`, `folder` and `computed`; from a dry run, a `SweepCost`.
 
+    Notes:
+        **The study.** Case, `-` for `_`, CRLF and a byte-order mark make no difference, and an
+        unknown key is an error before any work. `initial_weights` is one vector, and not a grid.
+        The limits are a 1 MiB file; 100 panels, or agents in one; 100,000 runs; 10⁹ steps; 1,000
+        checkpoints; 10⁶ `n_states`, `n_rollouts` or `horizon`; 10,000 settings in a grid; 10⁶
+        settings × checkpoints; 200 characters in a title; and 1,024 workers. A worker holds one
+        run's features in memory.
+
+        **Your own code.** Each run gets a fresh copy of each object, and a `seed` argument gets the
+        run's seed. The global generators are seeded, and so is any that a policy holds. A learner's
+        options are numbers, text, booleans or lists of them. "auto" is tuned afresh at each
+        checkpoint, so give it few. It chooses its own features unless given some, and has no clock.
+
+        **Scores.** A run has diverged after a `DivergenceError`, an overflow, or an error 1,000
+        times that of predicting 0. It is left out of the means, and settings rank first by how many
+        runs diverged. With a `behaviour`, `lambda_` is 0 unless given, and errors are taken at the
+        behaviour's states in a built-in env and at the policy's in any other. "rmspbe" is √((b −
+        Aw)ᵀC⁺(b − Aw)), with A = E[ρx(x − γ′x′)ᵀ], b = E[ρrx] and C = E[xxᵀ]. It is exact in the
+        small built-in problems. Elsewhere it comes from a separate run of `n_states` steps, 20,000
+        by default, which leaves a floor of about √(d/n_states) times the TD error's deviation.
+        `evaluate` repeats any row of the results from its `seed` and options.
+
+        **The clock** feeds each chosen setting one sample at a time, and reads it after each. A
+        step lasts its mean CPU time or 1/`samples_per_second`, whichever is longer. Timings are
+        stored, so take them on a quiet machine.
+
+        **Resuming.** A changed grid is computed whole, and a new `title`, `select_from` or
+        `against` only redraws. An upgrade renews the tasks that rely on a default or call sketch_pe
+        from your code, and `task_versions` lists what computed the rest. A task with your own code
+        is renewed if the code changes, or a file that it opened, or its outputs over a seeded run
+        of 100 steps. Use a new folder after a change that none of those shows, as in a database.
+        After editing a module in a running session, reload it. Two processes can share a folder,
+        but repeat each other's work. A kill may leave a hidden `.partial` file, which is never
+        read.
+
+        **On a cluster**, jobs carry their input and your modules, so no shared disk is needed.
+        Workers may join or die at any time. A dry run gives `tasks`, `stored`, `cpu_seconds`,
+        `worker_bytes` and `workers`, and leaves out start-up, plots and the clock.
+
+        **Columns.** Every CSV row starts with `panel` and `label`. A missing number is an empty
+        cell, and text that starts like a formula gets a leading apostrophe. Most errors have a
+        `_stderr` column beside them.
+
+        - NAME.csv: `env`, `features`, `agent`, the options, `chosen`, `stage` ("selection" or
+          "report"), `run`, `seed`, `l1_norm`, `mean_rmse`, `final_rmse`, `diverged` and
+          `divide_by_l1_norm`.
+        - summary.csv: `env`, `features`, `agent`, the options, `mean_rmse`, `median_rmse`,
+          `final_rmse`, `late_rmse` (after `select_from`), `runs`, `diverged_runs`, `settings`,
+          `diverged_settings`, `l1_norm`, `cpu_seconds`, `seconds_per_sample`, `at_edge` and
+          `divide_by_l1_norm`.
+        - curves.csv: `step` and `rmse`.
+        - sensitivity.csv: `option`, `value`, `mean_rmse`, `runs` and `diverged_runs`.
+
     Example:
         >>> from tempfile import mkdtemp
         >>> study = {"env": "PuddleWorld-v0", "agent": "td", "steps": 20, "n_states": 5}

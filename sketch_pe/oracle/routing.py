@@ -92,6 +92,41 @@ def true_values(
         The states, and the value of each with its standard error. A vector reward gives both a
         column for each of its entries.
 
+    Notes:
+        **Exact values.** A table `P` and the policy's probabilities are first tested against 10,000
+        real steps. Rollouts are used if that test fails, if a wrapper could change a value, if the
+        probabilities depend on the env's state, and for a vector reward.
+
+        **Compiled rollouts** use every core, or `LOKY_MAX_CPU_COUNT` of them, with the same result
+        on any number. With a `seed`, runs of a million steps or more are cached.
+
+        **States and ends.** States are picked uniformly from a run 50 times as long as `n_states`.
+        With episodic=True, `states` that you give are at step 0. Near γ = 1 a rollout must end
+        within 100,000 steps if it is compiled, and otherwise within 10,000 or twice the time limit.
+        `horizon` may be up to 1,000,000. A rollout stops, with a warning, where the env itself
+        truncates, and at a time limit that a wrapper depends on, as `TimeAwareObservation` does.
+
+        **Policies.** One with `reset()`, or a recurrent one, needs episodic=True. Memory with no
+        `reset()` is saved with each state, and is refused if it cannot be. A policy or a reward
+        function that holds the env sees the state of the rollout. A policy that takes batches and
+        does not hold the env acts in up to 64 copies at once.
+
+        **The test of a restored env** repeats 200 to 1,000 recorded steps from snapshots, with the
+        same actions and random draws. A fault that shows only in rare episodes can pass it. Your
+        own env is stepped, so no other thread may use it meanwhile. Calls from several threads take
+        turns. Your own snapshot need not hold `np_random` or the state of any wrapper.
+
+        **Randomness.** Each rollout reseeds the global generators of NumPy, Python and torch, and
+        any of their generators or JAX keys that the env holds. All are put back afterwards. Atari's
+        sticky actions are drawn by NumPy. An env that draws from a generator in an installed
+        package's globals is refused. A generator that cannot be reached, such as one in C++, gives
+        a warning and an infinite `stderr`. It goes unnoticed if it is seeded from `np_random` at
+        each reset and no two starts are alike.
+
+        **Recorders** of Gymnasium, SB3 and Minari, and `SketchedEvaluator`, do not see these steps.
+        Your own wrappers do. What they add to objects that they hold is undone, but what they write
+        to files, loggers, databases or globals stays written.
+
     Example:
         >>> env = gym.make("CliffWalking-v1")  # Walking into its left wall costs 1 a step.
         >>> spe.true_values(env, lambda state: 3, gamma=0.5, n_states=2).values.round(2)

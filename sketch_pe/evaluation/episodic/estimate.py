@@ -31,6 +31,17 @@ class EpisodicEstimate(Estimate):
     Attributes:
         episodes: How many episodes the mean is of.
 
+    Notes:
+        The step is one more coordinate of the observation. With given `features`, or up to 1,000
+        states, the weights are instead piecewise linear in the step. With no time limit it is
+        ignored. Few states are seen at step 0, so the learner also gets its first 200,000 steps as
+        if each episode had begun sooner or later, unless the returns show that the env keeps its
+        own clock.
+
+        The `agent` option must be a name. A policy with memory, or observations that no learner can
+        take, get a mean return and a `problem`, and `value` raises an error. A vector env finishes
+        each episode that begins within `steps`.
+
     Example:
         >>> env = gym.make("CliffWalking-v1", max_episode_steps=5)
         >>> result = spe.evaluate(env, lambda state: 0, episodic=True, steps=1000, seed=0)

@@ -153,6 +153,30 @@ class TunedEstimate(Estimate):
     Attributes:
         choice: The `agent`, its `agent_kwargs` and the features' `length_scale`.
 
+    Notes:
+        The run is cut into four folds. Each setting learns without one fold in turn, and is scored
+        against that fold's returns. Tuning uses the first 65,536 steps, or fewer if they hold over
+        2²⁵ numbers, and later steps are learned as they come. Under 64 steps nothing is tuned. With
+        ten or more episodes, the start value is corrected towards their mean return.
+
+        Recurring states get a table of up to 4,096 entries. Other numbers get a Matérn kernel at up
+        to 2,048 visited states, whose metric is stretched where the value changes fastest. Both go
+        to `lstd`. They include a large constant, which pulls rare states towards the others and not
+        towards zero, and which makes these features unfit for learners that step their weights.
+
+        Images, text and your own features get the first of these learners that fits the memory
+        budget, which you can set with `agent_kwargs={"max_gib": 4}`:
+
+        - `lstd`, for up to 2,048 features, or 512 sparse ones if the run ends with the tuning.
+        - `lstd-p`, for dense features. Its sketch, "principal", is up to 512 principal directions
+          of the data, so keep `agent` if you want to use it again.
+        - `lstd-krylov`, if the rows fit and the run ends with the tuning.
+        - `atd-l` if its sketch fits, and otherwise `td`. With these two, `interval_at` gives None.
+
+        `held_out_error` includes the noise of a single return, so it overstates the RMSE. Use it to
+        compare features on the same steps. A time limit much shorter than 1/(1 − γ) makes it too
+        small.
+
     Example:
         >>> env = gym.make("sketch_pe/ChainWalk-v0")
         >>> spe.evaluate(env, agent="auto", steps=300).choice.agent
