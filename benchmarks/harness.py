@@ -1,8 +1,16 @@
 """Timing and reporting for the benchmarks. A topic is a module whose `figures()` yields Figures."""
 
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+
+# What any program that does this work must import. `import scipy` alone loads none of SciPy.
+IMPORTS = "import gymnasium, numba, scipy.linalg, scipy.sparse"
+COMMAND = "from sketch_pe.cli import main; main()"
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,13 @@ class Figure:
     def missed(self) -> bool:
         low = self.at_least is not None and not self.measured >= self.at_least
         return low or (self.at_most is not None and not self.measured <= self.at_most)
+
+    @property
+    def gap(self) -> float | None:
+        """How many times worse than its target it is. Below 1, the target is met."""
+        gaps = [] if self.at_most is None else [self.measured / self.at_most]
+        gaps += [] if self.at_least is None else [self.at_least / self.measured]
+        return max(gaps, default=None)
 
     def __str__(self) -> str:
         bounds = [("≥", self.at_least), ("≤", self.at_most)]
@@ -42,3 +57,20 @@ def best_times(
             job()
             best[index] = min(best[index], clock() - start)
     return best
+
+
+def process(code: str, *arguments: object, **variables: str) -> Callable[[], object]:
+    """A job that runs `code` in a new process, on one thread. Time it by `children_time`.
+
+    Python may keep its bytecode, as it does for an installed package.
+    """
+    settings = {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONDONTWRITEBYTECODE": ""}
+    env = os.environ | settings | {"OPENBLAS_NUM_THREADS": "1"} | variables
+    command = [sys.executable, "-P", "-c", code, *map(str, arguments)]
+    return lambda: subprocess.run(command, env=env, check=True, capture_output=True)
+
+
+def children_time() -> float:
+    """The seconds of CPU that finished child processes have taken."""
+    times = os.times()
+    return times.children_user + times.children_system

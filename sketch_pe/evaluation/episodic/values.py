@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
 
 from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.experience import Experience, picked
@@ -13,6 +12,7 @@ from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space
 from sketch_pe.evaluation.episodic.timed import Timed
 from sketch_pe.evaluation.estimate import Estimate
+from sketch_pe.evaluation.residuals import sum_ahead
 from sketch_pe.sources.observations import held_bytes
 from sketch_pe.sources.policies.base import Batch
 
@@ -132,8 +132,7 @@ def _error_ratio(run: Experience, values: StateValues, gamma: float) -> float:
     counts = np.bincount(ages)[ages]
     if not (shared := counts > 1).any():
         return 0.0
-    episodes = np.split(run.reward[steps], np.flatnonzero(ages == 0)[1:])
-    returns = np.concatenate([lfilter([1], [1, -gamma], each[::-1])[::-1] for each in episodes])
+    returns = sum_ahead(run.reward[steps], gamma * (ages > 0).astype(float))
     gaps = returns - np.bincount(ages, returns)[ages] / counts
     variance = np.mean(gaps[shared] ** 2 * counts[shared] / (counts[shared] - 1))
     errors = (values.predict(run.origins(steps), ages) - returns)[shared]
