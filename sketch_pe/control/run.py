@@ -77,6 +77,32 @@ def lspi(
     Returns:
         The policy, with how the iteration ended. It warns if the result has a `problem`.
 
+    Notes:
+        **The end.** A run has converged when no sampled state's action changes (with fitted
+        features, 0.2% may), and has cycled when an earlier policy comes back. It stops at the cap,
+        or at a loss of stability. Test episodes choose among the rounds, or among the iterations of
+        a round that did not converge, so the chosen policy's test return is biased upwards. An
+        action that no sample took gets a warning, and is never chosen. There is a `problem` if Q at
+        the start is beyond what the rewards allow, or is off the test return by a quarter and by
+        three standard errors.
+
+        **Defaults.** The learner has λ = 0. The chain walk and the pendulum get their first preset,
+        other small finite envs get one-hot features, and the rest get up to 256 kernel features,
+        fitted afresh in each of five rounds. ξ is 10⁶ for one-hot features or up to 100 of your
+        own. For kernel features it is the first of 30, 5, 1 and 0.3 that converges. All states'
+        features stay in memory. `lstd` also has a row for each action and visited feature, so use
+        `lstd-krylov` when that is too many. In Python, Ctrl-C waits for the current factorisation.
+
+        **In LQR** it fits a quadratic Q, and runs no test episodes. It stops with the previous gain
+        and a `problem` if a new gain has no finite cost, the fit has no minimum, or `policy` adds
+        no noise.
+
+        **On a log** there may be up to 256 actions. It learns from half of the episodes, or from
+        about 200,000 rows if that is less. The policy takes the action with the highest Q less half
+        a standard error. It acts on the current row alone, so add the step to the observations if
+        it should depend on how much of a `horizon` is left. For an average it learns with γ =
+        0.999.
+
     Example:
         >>> chain = gym.make("sketch_pe/ChainWalk-v0", n_states=4)  # The middle two pay.
         >>> spe.lspi(chain, steps=2_000, seed=0).policy.actions(range(4))

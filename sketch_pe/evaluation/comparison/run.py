@@ -87,6 +87,41 @@ def compare(
     Returns:
         Each policy's `PolicyValue` by name, with the `best` and their paired `difference`.
 
+    Notes:
+        **Episodes.** Each policy plays until `steps` or `n_rollouts` runs out, and always finishes
+        two episodes. The episode that the budget cuts is left out, which causes no bias. With no
+        time limit, a policy whose episode passes 100,000 steps gets a `problem` and no value.
+        Action masks are obeyed. Shared seeds cover SB3 models, the action space and the global
+        generators, but not a generator of the policy's own. If the seed does not fix the env's
+        start, policies take turns in a random order, or each gets a copy of the env, and none stops
+        early.
+
+        **Intervals** are Student's, lengthened on the side of a long tail. Where most of n returns
+        are equal, they also reach 3/n of the returns' size (the rule of three). If another policy
+        played more of the seeds and its returns are correlated with this one's, they serve as a
+        control variate. Only then does an episodic `value` differ from `monte_carlo`.
+
+        **Early stopping** plays in rounds, to 3, 4, 7, 10, 15, … episodes, and a policy can stop
+        after seven. One that is far below a leader whose value is still uncertain waits, and is
+        shown as tied if that never changes. Half of the 5% risk is shared among the rounds. It
+        takes no lists.
+
+        **Training runs** each get the whole budget. Intervals are Student's over the runs and
+        Welch's for a difference, plus the error that all runs share. The interquartile mean has
+        Tukey and McLaughlin's interval. If one run has a `problem`, so has the method.
+
+        **Discounted values in an env.** The learner restarts after H steps, where γᴴ ≤ 0.01 and H ≥
+        10, so that its steps go where the starts' values are decided. `horizon` cuts only the
+        rollouts. A policy gets a `problem` if `evaluate` finds one, if it never ends at γ = 1, if
+        its learner diverges, or if its two intervals are over 5% of the values apart. One with
+        memory gets only the rollouts' value. Vector rewards are refused.
+
+        **On a log**, the logger is scored as a policy of the state alone. If the logged returns
+        show that it also went by the step, their mean is used instead. That check needs 20 episodes
+        that all end or reach the horizon, with no weights or durations. Each further outcome takes
+        as long as the first. A group's value is the mean of LSTD-Q's values at its starts. A saved
+        comparison keeps no steps, so it has no `by`, and its report has no groups.
+
     Example:
         >>> env = gym.make("CartPole-v1")
         >>> policies = {"left": lambda seen: 0, "catch": lambda seen: int(seen[2] + seen[3] > 0)}

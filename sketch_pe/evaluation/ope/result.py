@@ -123,6 +123,40 @@ class LogEstimate(Estimate):
         horizon: How many steps' rewards a value sums. None if there is no limit.
         average: Whether `start_value` is the long-run reward of a step.
 
+    Notes:
+        **Estimators.** `value` and `action_value` come from LSTD-Q, and warn where that is unsound
+        or far from the answer. No model is learned without PyTorch, from under 1,000 steps, for a
+        table of states, for a policy that is a column, or with `agent`, `features` or `durations`.
+        The interval does not allow for a misfit of your own `features`. It takes `weights` for
+        sampling weights, so it is too wide where they are counts of equal rows. Horizons and
+        averages count rows, and `durations` only discount.
+
+        **There is a problem** in these cases, where shares are of the policy's steps:
+
+        - Over 0.1% take an action that the log lacks, or over 2% one that it hardly holds at that
+          state. In a table of states, over 10% take a pair of state and action that it lacks.
+        - The answer rests on under 30 effective steps, or on the log's most unusual states, or the
+          model's rollouts leave the logged states and actions.
+        - The logged actions most like the policy's have TD errors that the interval cannot explain.
+        - The value is outside what the rewards allow. Or LSTD-Q, with no table and no model, must
+          look over 150 steps ahead. Or γ is 1 and nothing terminates.
+        - The state is not enough, as where a time limit is marked as a termination.
+        - The rows seem to be out of order, several episodes seem to share a name, or the marked
+          ends seem to be none. Rows out of order are not always found.
+        - A policy's column may be wrong for over 1% of next observations.
+        - Two estimators are 1.5 times further apart than their intervals allow.
+
+        **Named learners.** With `Discrete` actions and probabilities, a named learner learns state
+        values with importance ratios. `lambda_` is then 0 by default, because a trace multiplies
+        ratios. TD and ATD can diverge off-policy, while `tdc` and `lstd` are stable. On other logs
+        it learns on features of state and action, and has a `problem` if it ends far from the exact
+        solution. It takes no horizon, average or weights. Your own `features`, crossed with the
+        action's terms, are solved exactly up to 4,096 columns. Wider ones are crossed in part, or
+        go to ATD-L.
+
+        **Large logs** are summed in joblib tasks, on up to 8 threads or as `joblib.parallel_config`
+        says. The policy is called only in your own thread.
+
     Example:
         >>> pulls = {"observations": [0] * 200, "actions": [0, 1] * 100, "rewards": [2, 5] * 100}
         >>> result = spe.evaluate(spe.Log(**pulls, terminations=[1] * 200), lambda _: 1, gamma=0.9)
