@@ -23,8 +23,12 @@ smartquotes = False
 default_role = "py:obj"
 # The annotations' aliases expand into unions of internal types. The Args say it in words.
 autodoc_typehints = "none"
+napoleon_attr_annotations = False
+autodoc_default_options = {"members": True}
 add_module_names = False
 napoleon_use_ivar = True
+# Arguments that share a description share an entry.
+napoleon_use_param = False
 toc_object_entries_show_parents = "hide"
 
 # The methods and properties that are public, beside the attributes that a class's docstring lists.
@@ -47,6 +51,7 @@ def fit_page_to_site(app, name, source):
     if name == "changelog":
         text = Path(app.srcdir, "../CHANGELOG.md").read_text("utf-8").replace("](docs/", "](")
     text = text.replace("](../CHANGELOG.md)", "](/changelog.md)")
+    text = text.replace("](../README.md", "](/index.md")
     source[0] = text.replace("](../benchmarks/", "](path:../benchmarks/")
 
 

@@ -10,7 +10,32 @@ import typer
 from sketch_pe.cli import app
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page
+    for pattern in [
+        "README.md",
+        "CHANGELOG.md",
+        "benchmarks/README.md",
+        "docs/*.md",
+        "docs/tutorials/*.md",
+    ]
+    for page in sorted(ROOT.glob(pattern))
+}
+# What each tutorial tells its reader to see, given the names that its code leaves.
+LESSONS = {
+    "paper.md": lambda result, **_: (
+        final_error(result, "atd-l")
+        < final_error(result, "lstd-l")
+        < 0.6 * final_error(result, "lstd-p")
+    ),
+    "pixels.md": lambda error, **_: error < 0.7,
+    "training-runs.md": lambda low, results, **_: low > 0 and results.best.startswith("fast"),
+    "csv.md": lambda results, **_: results.difference("below 3", "logged")[1] > 0,
+}
+
+
+def final_error(result, agent):
+    return next(row["final_rmse"] for row in result.summary if row["agent"] == agent)
 
 
 def pages_with(pattern):
@@ -24,10 +49,15 @@ def pages_with(pattern):
 def test_the_python_runs(page, matches, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    exec(compile("\n".join(matches), page.name, "exec"), {"__name__": "__main__"})
+    names = {"__name__": "__main__"}
+    exec(compile("\n".join(matches), page.name, "exec"), names)
+    if page.parent.name == "tutorials":
+        [shown] = re.findall(r"^!\[.*\]\((.*)\)", page.read_text("utf-8"), re.MULTILINE)
+        assert list(tmp_path.rglob(Path(shown).name))
+        assert LESSONS[page.name](**names)
 
 
-@pages_with(r"^ *sketch-pe ([a-z][^\n]*)")
+@pages_with(r"^ *sketch-pe ([a-z](?:\\\n|[^\n])*)")
 def test_the_commands_take_the_flags_shown(page, matches):
     commands = typer.main.get_command(app).commands
     for name, *words in (shlex.split(line, comments=True) for line in matches):

@@ -39,6 +39,15 @@ def test_the_reference_lists_exactly_the_public_names():
     assert listed == {name.rpartition(".")[2] for name in PUBLIC}
 
 
+def test_the_api_pages_show_every_public_name():
+    shown = set()
+    for path in DOCS.glob("api/*.rst"):
+        text = path.read_text("utf-8")
+        for module in re.findall(r"currentmodule:: (.*)", text):
+            shown |= {f"{module}.{name}" for name in re.findall(r"auto\w+:: (\w+)\n", text)}
+    assert shown == set(PUBLIC)
+
+
 def test_the_reference_lists_exactly_the_commands():
     sentence = re.search(r"`sketch-pe` has ([^.]+)\.", page("reference.md"))[1]
     assert code_words(sentence) == set(typer.main.get_command(app).commands)
