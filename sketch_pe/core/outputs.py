@@ -1,8 +1,9 @@
 """Writing results into a user's folder, without replacing their files or another run's.
 
 A run writes its files in a hidden folder, and then publishes them together. A ledger in the user's
-folder has a line for each file that was published: the run, a hash of the contents, and the path.
-A file may be replaced only by the run that wrote it, and only if nobody has changed it since.
+folder has a line for each file that was published: the line's format, the run, a hash of the
+contents, and the path. A file may be replaced only by the run that wrote it, and only if nobody has
+changed it since. A line in another format is skipped, so its file is left alone.
 """
 
 import hashlib
@@ -17,11 +18,10 @@ from typing import NamedTuple
 
 from sketch_pe.core.files import atomic_write
 
-LEDGER = ".sketch-pe-outputs"
+LEDGER, FORMAT = ".sketch-pe-outputs", 1
 
 
 class LedgerLine(NamedTuple):
-    run: str
     contents: str | None
     name: str
 
@@ -52,7 +52,7 @@ class Outputs:
 
     def __init__(self, folder: Path, run: str) -> None:
         self._folder = folder
-        self._run = hashlib.sha256(ascii(run).encode()).hexdigest()[:32]
+        self._prefix = f"{FORMAT} {hashlib.sha256(ascii(run).encode()).hexdigest()[:32]} "
 
     def earlier(self) -> set[Path]:
         """Every path at which this run has published a file."""
@@ -102,21 +102,22 @@ class Outputs:
         return self._line(path, path) in self._ledger()
 
     def _line(self, file: Path, path: Path) -> LedgerLine:
-        return LedgerLine(self._run, file_hash(file), path.relative_to(self._folder).as_posix())
+        return LedgerLine(file_hash(file), path.relative_to(self._folder).as_posix())
 
     def _ledger(self) -> set[LedgerLine]:
         try:
             text = (self._folder / LEDGER).read_text("utf-8", "replace")
         except FileNotFoundError:
             return set()
-        lines = (line.split(" ", 2) for line in text.splitlines())
-        return {LedgerLine(*line) for line in lines if len(line) == 3 and line[0] == self._run}
+        lines = (line for line in text.splitlines() if line.startswith(self._prefix))
+        fields = (line.removeprefix(self._prefix).partition(" ") for line in lines)
+        return {LedgerLine(contents, name) for contents, _, name in fields}
 
     def _record(self, lines: Iterable[LedgerLine]) -> None:
         """Appended in one write, so that processes can share the ledger with no lock."""
         if new := sorted(set(lines) - self._ledger()):
             with (self._folder / LEDGER).open("ab", buffering=0) as file:
-                file.write("".join("\n{} {} {}".format(*line) for line in new).encode())
+                file.write("".join(f"\n{self._prefix}{each} {name}" for each, name in new).encode())
 
 
 def _numbered(name: str, stem: str, number: int) -> str:

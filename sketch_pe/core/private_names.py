@@ -4,8 +4,6 @@ from typing import Any
 
 from gymnasium.utils import RecordConstructorArgs
 
-# The attributes that record how an env or a wrapper was made.
-CONSTRUCTOR_RECORDS = {"_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs"}
 # A TimeLimit's count of steps, and its limit.
 ELAPSED_STEPS, MAX_EPISODE_STEPS = "_elapsed_steps", "_max_episode_steps"
 # Where a Gymnasium space or env keeps its generator. The public property would seed it.

@@ -12,14 +12,11 @@ from sketch_pe.core.types import EnvLike, FeaturesLike, Observations, Options, P
 from sketch_pe.evaluation.curve import learn_with_curve
 from sketch_pe.evaluation.episodic.run import evaluate_episodes
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.ope.history import with_chosen_history
-from sketch_pe.evaluation.ope.run import evaluate_actions
 from sketch_pe.evaluation.request import Request
 from sketch_pe.evaluation.trainer import train
 from sketch_pe.oracle.truth import TrueValues
 from sketch_pe.sources.encoded import encoder_of
 from sketch_pe.sources.env_kinds import single_action_space, single_space
-from sketch_pe.sources.logs.log import Log
 from sketch_pe.sources.logs.lookup import as_logged
 from sketch_pe.sources.logs.reader import LogReader
 from sketch_pe.sources.logs.schema import needed
@@ -30,6 +27,8 @@ from sketch_pe.sources.source import Source
 
 if TYPE_CHECKING:
     from minari import MinariDataset
+
+    from sketch_pe.sources.logs.log import Log
 
 
 def evaluate(
@@ -152,7 +151,12 @@ def evaluate(
     )
     if horizon and not (episodic or is_log(env)):
         raise ValueError("In an env, horizon cuts episodes, so it needs episodic=True.")
-    source, request = with_chosen_history(env, request) if truth is None else (env, request)
+    source: object = env
+    if truth is None and is_log(env):
+        # A job in an env seldom needs `ope`, which is slow to import.
+        from sketch_pe.evaluation.ope.history import with_chosen_history
+
+        source, request = with_chosen_history(env, request)
     actor = None if policy is None and is_log(env) else actor_for(policy, source)
     followed = None if behaviour is None else actor_for(behaviour, source)
     estimate = estimate_policy(source, actor, request, followed, truth)
@@ -191,6 +195,8 @@ def estimate_policy(
                 f"{request.online_options}. Where the actions are discrete and have probabilities, "
                 "name a learner such as agent='lstd', which weights the steps by them."
             )
+        from sketch_pe.evaluation.ope.run import evaluate_actions
+
         assert actor is not None
         return evaluate_actions(env, actor, request, behaviour)
     if request.episodic:

@@ -105,7 +105,8 @@ def sweep(
         of 100 steps. Use a new folder after a change that none of those shows, as in a database.
         After editing a module in a running session, reload it. Two processes can share a folder,
         but repeat each other's work. A kill may leave a hidden `.partial` file, which is never
-        read.
+        read. Tables and plots are written again only if the study, its results or sketch_pe have
+        changed, or if one of them has been edited or deleted.
 
         **On a cluster**, jobs carry their input and your modules, so no shared disk is needed.
         Workers may join or die at any time. A dry run gives `tasks`, `stored`, `cpu_seconds`,

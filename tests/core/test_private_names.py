@@ -32,11 +32,6 @@ def test_a_time_limit_goes_by_the_count_that_we_set():
     assert [env.step(0)[3] for _ in range(2)] == [False, True]
 
 
-def test_constructors_are_recorded_where_we_look():
-    wrapper = gym.wrappers.ClipAction(gym.make("Pendulum-v1"))
-    assert {*vars(wrapper), *vars(gym.utils.EzPickle())} >= names.CONSTRUCTOR_RECORDS
-
-
 def test_recorded_arguments_reach_the_spec_uncopied():
     class Keeps(gym.Wrapper, RecordConstructorArgs):
         pass

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,14 +15,17 @@ import sketch_pe as spe
 from sketch_pe.cli import main
 from sketch_pe.core.outputs import LEDGER
 from sketch_pe.core.plotting import COLOURS
-from sketch_pe.experiments.reports import drawing
+from sketch_pe.experiments.reports import charts, drawing
 from sketch_pe.experiments.reports.compact import with_stderr
 from sketch_pe.experiments.reports.drawing import MARKERS
+from sketch_pe.experiments.studies.parse import read_study
 from sketch_pe.experiments.studies.study import Grid
 from sketch_pe.experiments.work.scores import RunningMeans
+from sketch_pe.experiments.work.store import Store
 from tests.support.studies import SMALL, SMALL_TOML, read_csv, task_files
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sweep-1"
+OWN_FIXTURE = FIXTURE.with_name("sweep-2")
 
 
 def sweep(out, **changes):
@@ -179,9 +183,66 @@ def test_format_1_still_opens(tmp_path, no_plots):
     ]
 
 
+def test_a_finished_study_is_reported_again_only_if_something_has_changed(tmp_path, monkeypatch):
+    def is_drawn(**changes):
+        drawn.clear()
+        assert sweep(tmp_path, **changes).folder.name == "study"
+        return bool(drawn)
+
+    drawn = []
+    monkeypatch.setattr(charts, "draw_charts", lambda *arguments: drawn.append(arguments))
+    assert [is_drawn(), is_drawn()] == [True, False]
+    table = (tmp_path / "study/curves.csv").read_bytes()
+    (tmp_path / "study/curves.csv").unlink()
+    assert [is_drawn(), is_drawn()] == [True, False]
+    assert (tmp_path / "study/curves.csv").read_bytes() == table
+    # Another study that shares the folder renews the tasks, so this one computes nothing.
+    shutil.rmtree(tmp_path / "tasks")
+    sweep(tmp_path, title="Another")
+    assert [is_drawn(), is_drawn()] == [True, False]
+    monkeypatch.setattr(
+        "sketch_pe.experiments.reports.folder.package_digest", lambda _: "a later release"
+    )
+    assert [is_drawn(), is_drawn()] == [True, False]
+
+
+def test_an_edited_table_outlives_the_ledger(tmp_path, no_plots):
+    (sweep(tmp_path, runs=1).folder / "summary.md").write_text("My notes")
+    (tmp_path / LEDGER).unlink()
+    assert sweep(tmp_path, runs=1).folder.name == "study-2"
+    assert (tmp_path / "study/summary.md").read_text() == "My notes"
+
+
+@pytest.mark.parametrize(("version", "name"), [("1", "study"), ("2", "study-2")])
+def test_a_ledger_in_format_1_says_which_files_are_ours(own_folder, no_plots, version, name):
+    shutil.copytree(OWN_FIXTURE, ".", dirs_exist_ok=True)
+    Path("study.json").unlink()
+    Path(LEDGER).write_text(Path(LEDGER).read_text().replace("\n1 ", f"\n{version} "))
+    assert spe.sweep("study.toml", out=".", workers=1).folder.name == name
+
+
+def test_a_stored_task_of_the_users_code_holds_until_its_file_changes(own_folder):
+    shutil.copytree(OWN_FIXTURE, ".", dirs_exist_ok=True)
+    stored = [json.loads(path.read_text()) for path in task_files(Path())]
+    (stored,) = [each for each in stored if "files" in each["result"]]
+    study, store = read_study("study.toml"), Store(Path())
+    ((task,),) = study.tasks("report", study.whole_grids())
+    # These two hashes go by the version of Python and of sketch_pe, as they should.
+    task.grid.agent.code = stored["task"]["grid"]["agent"]["code"]
+    observed = replace(task.grid.observed, outputs=stored["task"]["grid"]["observed"])
+    task = replace(task, grid=replace(task.grid, observed=observed))
+    assert (store.missing([task]), store.read(task)) == ([], stored["result"])
+    Path("alpha.txt").write_text("0.2")
+    assert store.missing([task]) == [task]
+
+
 def test_tables_from_a_release_with_no_ledger_are_replaced_by_their_own_study(tmp_path, no_plots):
     folders = [sweep(tmp_path, runs=runs).folder for runs in (1, 2)]
     (tmp_path / LEDGER).unlink()
+    for path in tmp_path.glob("*.json"):
+        record = json.loads(path.read_text())
+        del record["sources"], record["contents"]
+        path.write_text(json.dumps(record))
     assert [sweep(tmp_path, runs=runs).folder for runs in (2, 1)] == folders[::-1]
 
 

@@ -3,15 +3,17 @@
 import json
 import logging
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sketch_pe.core.outputs import Outputs, staging
+from sketch_pe.core.outputs import Outputs, file_hash, staging
 from sketch_pe.core.report import Record, Report, Reported
 from sketch_pe.experiments.reports import tables
 from sketch_pe.experiments.reports.compact import as_markdown, panel_report
+from sketch_pe.experiments.studies.fingerprint import package_digest
 from sketch_pe.experiments.studies.study import SCORES, Study, as_data, digest
 from sketch_pe.experiments.work.scores import Performance
 from sketch_pe.experiments.work.store import FORMAT, Store, versions
@@ -82,33 +84,47 @@ def write_report(
     *,
     computed: int,
 ) -> SweepResult:
-    from sketch_pe.experiments.reports.charts import draw_study  # spares the workers matplotlib
-
+    """The files are left as they are if they were made from the same results in the same way."""
     identity, name = _identity(study, out), study.name
-    outputs = Outputs(out, f"sweep {identity}")
-    if not outputs.earlier():
-        outputs.adopt(_unlisted_files(study, out, identity))
+    outputs, earlier = Outputs(out, f"sweep {identity}"), dict(_unedited(study, out, identity))
+    if not outputs.earlier():  # The first releases kept no ledger.
+        outputs.adopt(p for f in earlier.values() for p in [f.with_suffix(".json"), *_files(f)])
     # Plots that were asked for before are drawn again, so that none is out of date.
     before = {path.suffix[1:] for path in outputs.earlier() if path.exists()}
     formats = [each for each in FORMATS if each in ("png", *formats, *before)]
     summary = list(tables.summary_rows(study, outcomes))
     panels = [panel_report(panel, summary, store.read(panel.setup.truth)) for panel in study.panels]
-    with staging(out) as stage:
-        (folder := stage / name).mkdir()
-        tables.write_rows(stage / f"{name}.csv", tables.run_rows(study, outcomes, store))
-        tables.write_rows(folder / "summary.csv", iter(summary))
-        tables.write_rows(folder / "curves.csv", tables.curve_rows(study, outcomes))
-        tables.write_rows(folder / "sensitivity.csv", tables.sensitivity_rows(study, outcomes))
-        (folder / "summary.md").write_bytes(as_markdown(study, panels).encode())
-        record = {"identity": identity} | _provenance(study, store)
-        (stage / f"{name}.json").write_bytes(json.dumps(record, indent=1).encode())
-        draw_study(study, outcomes, folder, formats)
-        folder = outputs.publish(stage, name)[f"{name}/summary.csv"].parent
+    sources = digest([study, formats, store.results_read.hexdigest(), package_digest("sketch_pe")])
+    if not (folder := earlier.get(sources)):
+        from sketch_pe.experiments.reports.charts import draw_study  # Matplotlib is slow to import.
+
+        with staging(out) as stage:
+            (folder := stage / name).mkdir()
+            tables.write_rows(stage / f"{name}.csv", tables.run_rows(study, outcomes, store))
+            tables.write_rows(folder / "summary.csv", iter(summary))
+            tables.write_rows(folder / "curves.csv", tables.curve_rows(study, outcomes))
+            tables.write_rows(folder / "sensitivity.csv", tables.sensitivity_rows(study, outcomes))
+            (folder / "summary.md").write_bytes(as_markdown(study, panels).encode())
+            draw_study(study, outcomes, folder, formats)
+            record = {"identity": identity, "sources": sources, "contents": _contents(folder)}
+            text = json.dumps(record | _provenance(study, store), indent=1)
+            (stage / f"{name}.json").write_bytes(text.encode())
+            folder = outputs.publish(stage, name)[f"{name}/summary.csv"].parent
     if folder.name != name:
         logging.getLogger("sketch_pe").warning(
             "The name %s is taken, so this study's tables are in %s.", out / name, folder
         )
     return SweepResult(summary, folder, computed, panels, study.score)
+
+
+def _files(folder: Path) -> list[Path]:
+    """Every table and plot that a study with this folder can have."""
+    plots = [f"{plot}.{each}" for plot in PLOTS for each in FORMATS]
+    return [folder.with_suffix(".csv"), *(folder / each for each in (*TABLES, *plots))]
+
+
+def _contents(folder: Path) -> str:
+    return digest([file_hash(each) for each in _files(folder)])
 
 
 def _identity(study: Study, out: Path) -> str:
@@ -121,19 +137,17 @@ def _identity(study: Study, out: Path) -> str:
         return study.file
 
 
-def _unlisted_files(study: Study, out: Path, identity: str) -> list[Path]:
-    """This study's tables and plots, in a folder from a release that kept no ledger."""
-    for path in sorted(out.glob(f"{study.name}*.json")):
+def _unedited(study: Study, out: Path, identity: str) -> Iterator[tuple[str | None, Path]]:
+    """The sources and folder of each report of this study that is not known to have changed."""
+    for path in sorted(out.glob(f"{study.name}*.json"), reverse=True):
         with suppress(OSError, ValueError, KeyError, TypeError):
-            record = json.loads(path.read_bytes())
+            record, folder = json.loads(path.read_bytes()), path.with_suffix("")
             described = digest(record["study"])
             # The earliest releases did not record which file a study came from.
             owner = record.get("identity") or (identity if study.file else described)
-            if owner == identity and record["study"]["name"] == study.name:
-                plots = [f"{plot}.{each}" for plot in PLOTS for each in FORMATS]
-                inside = [out / path.stem / each for each in (*TABLES, *plots)]
-                return [path, path.with_suffix(".csv"), *inside]
-    return []
+            is_own = owner == identity and record["study"]["name"] == study.name
+            if is_own and record.get("contents") in (None, _contents(folder)):
+                yield record.get("sources"), folder
 
 
 def _provenance(study: Study, store: Store) -> dict[str, object]:

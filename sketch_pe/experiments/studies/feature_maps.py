@@ -1,6 +1,6 @@
 """A study's features: as the file gives them, and as a run makes them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,9 @@ def features_defaults(features: dict[str, Any], env: Env) -> dict[str, object]:
     return relied_on(kind, BUILDABLE[kind], features)
 
 
-def build_features(features: dict[str, Any], env: Env, seed: int, sample: Batch) -> Features:
+def build_features(
+    features: dict[str, Any], env: Env, seed: int, sample: Callable[[], Batch]
+) -> Features:
     """As `evaluate` builds them from this seed, and from the `sample` of its warm-up."""
     options, space = dict(features), env.observation_space
     kind, own_seed = options.pop("kind"), derive_seed(seed, "features")
@@ -70,8 +72,8 @@ def build_features(features: dict[str, Any], env: Env, seed: int, sample: Batch)
         return as_features(found, space)
     if kind == DEFAULT:
         request = Request(env, gamma=0.0, seed=seed)
-        return request.feature_map(sample if request.needs_sample else None)
-    given = {"seed": own_seed, "sample": sample if kind_needs_sample(kind, space) else None}
+        return request.feature_map(sample() if request.needs_sample else None)
+    given = {"seed": own_seed, "sample": sample() if kind_needs_sample(kind, space) else None}
     options = given | options
     return make_features(kind, space, **options)
 

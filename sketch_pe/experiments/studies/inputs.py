@@ -44,7 +44,7 @@ def watch_opening() -> None:
         # A file that the code writes before it reads it is none of its inputs.
         is_written = event == "open" and int(str(rest[-1])) & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
         is_ours = path.startswith(ours) or path.endswith(COMPILED)
-        if not (is_written or is_ours) and is_users_file(path):
+        if not (is_written or is_ours) and is_users_file(os.path.realpath(path)):
             files[path] = _hash(path)
 
     sys.addaudithook(note)

@@ -1,14 +1,15 @@
-"""A short run of each part of a panel, before any work.
+"""A check of each part of a panel, and a short run of the user's own, before any work.
 
-It finds mistakes early. It also shows what the user's own code does, which may have changed though
-the code has not: it may read a file, a database or an environment variable.
+The run shows what their code does, which may have changed though the code has not: it may read a
+file, a database or an environment variable. Steps are taken only where they are needed, so that a
+finished study of built-in parts loads no kernel.
 """
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy import sparse
@@ -39,16 +40,25 @@ def preflight(
     setup: Setup, grids: dict[str, Grid], files: inputs.Files
 ) -> tuple[Setup, dict[str, Grid]]:
     """Both, with what was observed of their own code. `files` were read to make env and policy."""
-    truth, has_own_features = setup.truth, isinstance(setup.features["kind"], Own)
+    truth, observed = setup.truth, None
     if truth.own_parts:
         truth = replace(truth, observed=_observed(partial(_trajectories, truth), files))
-    learns = any(isinstance(grid.agent, Own) for grid in grids.values())
-    with opened(truth, 0) as subjects:
-        steps = subjects.steps(OBSERVED_STEPS if learns or has_own_features else 1, 0)
+    steps = cache(partial(_steps, truth))
+
+    def built() -> Features:
+        with closing(open_env(truth.env)) as env, seeded(0):
+            return build_features(setup.features, env, 0, lambda: steps().origins())
+
+    def rows() -> Rows:
+        with seeded(0):
+            return built().encode(steps().observations)
+
+    if truth.behaviour:
+        steps()  # Its actions must have probabilities.
     with within("Features"):
-        encode = partial(_encoded, setup, steps)
-        observed = _observed(lambda: [public_rows(encode()[1])]) if has_own_features else None
-        features, rows = encode()
+        if isinstance(setup.features["kind"], Own):
+            observed = _observed(lambda: [public_rows(rows())])
+        features = built()
     _check_sizes(setup, features)
     checked = dict(grids)
     for label, grid in grids.items():
@@ -60,7 +70,7 @@ def preflight(
             with inputs.files_read() as read:
                 check_grid(grid, features.n_features, setup.checkpoints)
             if isinstance(grid.agent, Own):
-                learn = partial(_predictions, grid, steps, rows, truth.gamma)
+                learn = partial(_predictions, grid, steps(), rows(), truth.gamma)
                 checked[label] = replace(grid, observed=_observed(learn, read))
     return replace(setup, truth=truth, observed=observed), checked
 
@@ -85,21 +95,15 @@ def _rounded(output: object) -> object:
     return output
 
 
+def _steps(truth: Truth) -> Experience:
+    with opened(truth, 0) as subjects:
+        return subjects.steps(OBSERVED_STEPS, 0)
+
+
 def _trajectories(truth: Truth) -> list[object]:
     """The steps that are learned from, and those that true values are made of."""
-    outputs: list[object] = []
-    for each in dict.fromkeys([truth, replace(truth, behaviour=None)]):
-        with opened(each, 0) as subjects:
-            steps = subjects.steps(OBSERVED_STEPS, 0)
-        outputs += [steps.observations, steps.reward, steps.terminated, steps.rho]
-    return outputs
-
-
-def _encoded(setup: Setup, steps: Experience) -> tuple[Features, Rows]:
-    with open_env(setup.truth.env) as env, seeded(0):
-        features = build_features(setup.features, env, 0, steps.origins())
-        rows = features.encode(steps.observations)
-    return features, rows
+    runs = map(_steps, dict.fromkeys([truth, replace(truth, behaviour=None)]))
+    return [each for r in runs for each in (r.observations, r.reward, r.terminated, r.rho)]
 
 
 def _predictions(grid: Grid, steps: Experience, rows: Rows, gamma: float) -> list[object]:

@@ -1,6 +1,7 @@
 """Finished tasks on disk: one JSON file each, named by a hash of all that it depends on."""
 
 import functools
+import hashlib
 import json
 import platform
 from collections.abc import Iterable
@@ -40,11 +41,17 @@ def as_json(array: Matrix) -> list[list[float | None]]:
 
 
 class Store:
-    """Writes are atomic and a task has one result, so processes can share a store with no lock."""
+    """Writes are atomic and a task has one result, so processes can share a store with no lock.
+
+    Attributes:
+        versions_read: What computed the results that `read` has given.
+        results_read: A running hash of those results.
+    """
 
     def __init__(self, out: Path) -> None:
         self._folder = out / "tasks"
-        self.versions_read: list[dict[str, str]] = []  # what computed the results handed out
+        self.versions_read: list[dict[str, str]] = []
+        self.results_read = hashlib.sha256()
 
     def write(self, task: Task | Truth, record: Record) -> None:
         path = self._path(task)
@@ -53,8 +60,11 @@ class Store:
         with atomic_write(path) as file:
             file.write(json.dumps(whole, allow_nan=False, separators=(",", ":")).encode())
 
-    def _find(self, task: Task | Truth) -> Record | None:
-        """The task's result, or None if it is absent or damaged."""
+    def missing(self, tasks: Iterable[Item]) -> list[Item]:
+        """Those that have no result, a damaged one, or one from other files than the user has."""
+        return [task for task in tasks if not self._is_current(task)]
+
+    def _is_current(self, task: Task | Truth) -> bool:
         path = self._path(task)
         try:
             whole = json.loads(path.read_bytes())
@@ -63,29 +73,28 @@ class Store:
                 whole["check"] == digest(whole["result"]) and digest(whole["task"]) == path.stem
             )
         except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
-            return None
+            return False
         if newer:
             raise ValueError(
                 f"{path} has format {whole['format']}, from a later release. "
                 "Upgrade sketch_pe, or use another out folder."
             )
-        return dict(whole["result"]) if intact else None
-
-    def missing(self, tasks: Iterable[Item]) -> list[Item]:
-        """Those that have no result, or one from other files than the user has now."""
-        return [task for task in tasks if not self._is_current(task)]
-
-    def _is_current(self, task: Task | Truth) -> bool:
-        if (record := self._find(task)) is None:
+        if not intact:
             return False
-        files = record.get("files", {})
+        files = whole["result"].get("files", {})
         # Code that had a file in a cache of its own did not open it, so its result lacks it.
         return task.files.keys() <= files.keys() and unchanged(files)
 
     def read(self, task: Task | Truth) -> Record:
-        record = self._find(task)
-        if record is None:
-            raise ValueError(f"{self._path(task)} was removed during the sweep. Run it again.")
+        """The result of a task that is known not to be `missing`."""
+        path = self._path(task)
+        try:
+            record: Record = json.loads(text := path.read_bytes())["result"]
+        except (FileNotFoundError, ValueError) as error:
+            raise ValueError(
+                f"{path} was removed or damaged during the sweep. Run it again."
+            ) from error
+        self.results_read.update(text)
         if record["versions"] not in self.versions_read:
             self.versions_read.append(record["versions"])
         return record

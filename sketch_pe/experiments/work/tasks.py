@@ -79,7 +79,7 @@ class EncodedRun:
         self._setup, self._run_seed, self._truth = setup, seed, truth
         with opened(setup.truth, seed) as subjects:
             experience = subjects.steps(setup.steps, seed)
-            sample = experience.origins(slice(WARM_UP_STEPS))
+            sample = functools.partial(experience.origins, slice(WARM_UP_STEPS))
             self._features = build_features(setup.features, subjects.env, seed, sample)
             rows = self._features.encode(experience.observations)
             self._probes, self._values, l1_norm = probes_of(truth, self._features)
