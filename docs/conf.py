@@ -7,7 +7,8 @@ from pathlib import Path
 
 from sphinx.util.inspect import stringify_signature
 
-from sketch_pe import __version__
+from sketch_pe import LeftSketchedATD, __version__
+from sketch_pe.agents.base import Learner
 
 project, release = "sketch_pe", __version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
@@ -33,10 +34,11 @@ toc_object_entries_show_parents = "hide"
 
 # The methods and properties that are public, beside the attributes that a class's docstring lists.
 PUBLIC_MEMBERS = """
-    action_space action_value actions best by critic_rmse difference effective_sample_size estimate
-    estimators features from_table gain interval interval_at merge metrics n_features
-    observation_space outcome plot policy predict probabilities probability_of_improvement problem
-    q_values records report rmse split spread start_value steps update value weights
+    action_space action_value actions agent best by close critic_rmse difference
+    effective_sample_size estimate estimators features from_table gain gamma held_out_error interval
+    interval_at iterations matrix merge metrics n_features observation_space outcome passes plot
+    policy predict probabilities probability_of_improvement problem q_values records report residual
+    rmse split spread start_value steps update value weights
 """.split()  # noqa: SIM905
 
 
@@ -70,7 +72,19 @@ def only_public_members(app, kind, name, item, skip, options):
     return True if kind == "class" and name not in PUBLIC_MEMBERS else None
 
 
+def shared_text_once(app, kind, name, item, options, lines):
+    """Every learner's `help` repeats the notation and an example. The page gives them once."""
+    if kind == "class" and issubclass(item, Learner) and item is not LeftSketchedATD:
+        shared = inspect.getdoc(LeftSketchedATD).split("\n\n")
+        own = "\n".join(lines).partition("Example:")[0].split("\n\n")
+        lines[:] = "\n\n".join(each for each in own if each not in shared or "Args:" in each).split(
+            "\n"
+        )
+
+
 def setup(app):
+    # Before Napoleon, which rewrites the sections.
+    app.connect("autodoc-process-docstring", shared_text_once, priority=100)
     app.connect("autodoc-skip-member", only_public_members)
     app.connect("autodoc-process-signature", constructor_as_called)
     app.connect("source-read", fit_page_to_site)

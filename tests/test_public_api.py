@@ -48,6 +48,13 @@ def test_the_api_pages_show_every_public_name():
     assert shown == set(PUBLIC)
 
 
+def test_every_member_that_the_site_shows_exists():
+    listed = re.search(r'PUBLIC_MEMBERS = """(.*?)"""', page("conf.py"), re.DOTALL)[1].split()
+    there = {name for item in PUBLIC.values() for name in dir(item)}
+    there |= {name for item in PUBLIC.values() for name in getattr(item, "__annotations__", ())}
+    assert set(listed) <= there
+
+
 def test_the_reference_lists_exactly_the_commands():
     sentence = re.search(r"`sketch-pe` has ([^.]+)\.", page("reference.md"))[1]
     assert code_words(sentence) == set(typer.main.get_command(app).commands)
