@@ -50,6 +50,10 @@ def fit_page_to_site(app, name, source):
         text = re.sub(r"\]\((?!http|#)", "](../", readme) + text
     if name.startswith("figures/"):
         text = f"---\norphan: true\n---\n{text}"
+    if name == "commands":
+        # Typer leaves a pattern's star to be read as emphasis, and lists --help for each command.
+        text = Path(app.srcdir, "../build/commands.md").read_text("utf-8").replace("/*", r"/\*")
+        text = re.sub(r"\* `--help`.*\n", "", text)
     if name == "changelog":
         text = Path(app.srcdir, "../CHANGELOG.md").read_text("utf-8").replace("](docs/", "](")
     text = text.replace("](../CHANGELOG.md)", "](/changelog.md)")
@@ -73,13 +77,15 @@ def only_public_members(app, kind, name, item, skip, options):
 
 
 def shared_text_once(app, kind, name, item, options, lines):
-    """Every learner's `help` repeats the notation and an example. The page gives them once."""
+    """Every learner's `help` repeats the notation, options and example. The page has them once."""
     if kind == "class" and issubclass(item, Learner) and item is not LeftSketchedATD:
-        shared = inspect.getdoc(LeftSketchedATD).split("\n\n")
-        own = "\n".join(lines).partition("Example:")[0].split("\n\n")
-        lines[:] = "\n\n".join(each for each in own if each not in shared or "Args:" in each).split(
-            "\n"
-        )
+        shared = inspect.getdoc(LeftSketchedATD)
+        summary, _, rest = "\n".join(lines).partition("Args:\n")
+        own = [each for each in summary.split("\n\n") if each not in shared]
+        arguments = re.findall(r"^    \w+:.*\n(?:        .*\n)*", rest, re.MULTILINE)
+        if others := "".join(each for each in arguments if each not in shared):
+            own.append(f"Args:\n{others}")
+        lines[:] = "\n\n".join(own).split("\n")
 
 
 def setup(app):
