@@ -12,9 +12,13 @@ from sketch_pe.agents.engine.sketching import DenseSketch, SketchLike, make_sket
 from sketch_pe.agents.engine.stepper import Stepper
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
-from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.transitions import Chunk
+
+# Lone rows have kernels of their own, which a run shorter than this would wait longer to load
+# than they would save it.
+SHORT_RUN = 512
 
 
 class LeftSketchedATD(SketchedATD):
@@ -22,6 +26,10 @@ class LeftSketchedATD(SketchedATD):
 
     S is a random sketch of k rows. M = SA and G = I/ξ + MMᵀ already hold the step. It costs
     O(k·active + k²), because w is held as u + MᵀFc with G⁻¹ = FFᵀ.
+
+    Long dense rows use as many threads as BLAS may, so `OMP_NUM_THREADS` governs them. Given
+    C-ordered, writable float32 arrays of at least 24 rows and 512 features, it takes its products
+    in float32, except while its system is too ill-conditioned. Weights and files stay in float64.
     """
 
     name = "atd-l"
@@ -62,12 +70,12 @@ class LeftSketchedATD(SketchedATD):
             return super().stepper(x, x_next)
         return (SignalsStepper if self.signal_shape else FusedStepper)(self, x, x_next)
 
-    def learn(self, chunk: Chunk) -> None:
-        if chunk.reward.shape == (1,) and self._is_one_sparse_row(chunk.x):
+    def learn(self, chunk: Chunk, streams: Indices | None = None) -> None:
+        if streams is None and chunk.reward.shape == (1,) and self._is_one_sparse_row(chunk.x):
             self._copying = self._copying or CopyingStepper(self)
             if self._copying.takes(chunk):
                 return
-        super().learn(chunk)
+        super().learn(chunk, streams)
 
     def predict_rows(self, rows: Rows) -> Vector:
         if not self._is_one_sparse_row(rows):
@@ -76,7 +84,7 @@ class LeftSketchedATD(SketchedATD):
 
     def _is_one_sparse_row(self, rows: Rows) -> TypeGuard[SparseRows]:
         is_one = isinstance(rows, SparseRows) and rows.shape == (1, self.n_features)
-        return is_one and self.n_signals == 1 and self._can_fuse
+        return is_one and self.n_signals == 1 and self._can_fuse and self.stream.steps >= SHORT_RUN
 
     def _bears_float32(self) -> bool:
         if self.stream.steps >= self._next_review:

@@ -7,7 +7,7 @@ from sketch_pe.agents.engine.sketching import SketchLike, make_sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
 from sketch_pe.core.arrays import Matrix, Vector
-from sketch_pe.core.numerics.jit import in_place, kernel
+from sketch_pe.core.numerics.jit import Constant, in_place, kernel
 from sketch_pe.core.numerics.products import ROW_TILE, add_row, dot, dot_four_rows, tile_ends
 from sketch_pe.core.numerics.simd import LANES, aligned_empty, fma, load, pad, padded, store, zeros
 from sketch_pe.core.rows import Rows
@@ -62,7 +62,7 @@ class ProjectedATD(SketchedATD):
 
 @in_place
 def _sweep_tile(
-    inverse: Matrix, change: Vector, q: Matrix, t: int, row: Matrix, at: int, n: int
+    inverse: Matrix, change: Vector, q: Matrix, t: int, row: Matrix, at: int, n: Constant
 ) -> None:
     """K += change·row for the last step's row, and in the same pass find the next, qᵀK."""
     last, partial = load(row, 0, at, n), zeros(n)
@@ -77,7 +77,7 @@ def _sweep_tile(
 def _sherman_morrison(inverse: Matrix, k: int, z: Matrix, q: Matrix) -> tuple[Matrix, Vector]:
     """K −= gain·(Kz)(qᵀK) for each step. Returns Kz and the gain, whose product is the new Kz."""
     steps, width = z.shape
-    columns, row = aligned_empty(steps, width), aligned_empty(1, width)
+    columns, row = aligned_empty(steps, width, q.dtype), aligned_empty(1, width, q.dtype)
     columns.fill(0)
     row.fill(0)
     gain, change, (wide, narrow) = np.empty(steps), np.zeros(k), tile_ends(width, ROW_TILE)

@@ -3,7 +3,6 @@ from numpy.typing import ArrayLike
 
 from sketch_pe.agents.engine.curvature import Accelerated, Curvature
 from sketch_pe.agents.engine.incremental_svd import CUTOFF, IncrementalSVD
-from sketch_pe.agents.engine.lazy import LazyVectors
 from sketch_pe.agents.engine.sketching import DEFAULT_K, Sketch
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Matrix, Vector
@@ -65,9 +64,6 @@ class LowRankATD(Accelerated):
 
     def _basis_values(self, rows: Rows, coefficients: Vector) -> Vector:
         return rows @ (coefficients[: self._svd.width] @ self._svd.right)
-
-    def _carried(self) -> list[Vector | LazyVectors]:
-        return [*super()._carried(), self._trace]
 
     def options(self) -> dict[str, object]:
         return self._svd.options() | super().options()

@@ -2,14 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from sketch_pe.agents.engine.forgetting import Forgetting
 from sketch_pe.agents.engine.interleaved import StreamTraces
-from sketch_pe.agents.engine.lazy import LazyVectors
 from sketch_pe.agents.engine.replacing import ReplacingTrace
 from sketch_pe.agents.engine.sketching import Sketch, rebuild_sketch
 from sketch_pe.agents.engine.stepper import Stepper
@@ -93,9 +91,6 @@ class Learner(ABC):
             require_memory(24 * d, f"A trace of {d:,} features", "Hash into fewer features.")
             self._replacing = ReplacingTrace(d, self.lambda_)
         self._stream_traces = StreamTraces()
-        # Where streams take turns: whose trace the learner has, and those of the others.
-        self._turn: int | None = None
-        self._traces_aside: dict[int | None, list[object]] = {}
         # Kernels check no bounds and release the GIL, so two threads must never be in one learner.
         self.lock = Lock()
 
@@ -112,10 +107,7 @@ class Learner(ABC):
             transitions: Steps that follow on from those of the last call.
         """
         chunk = as_chunk(transitions, self.n_features)
-        if transitions.stream is None or not chunk.steps:
-            self.learn(chunk)
-        else:
-            self.learn_streams(chunk, transitions.stream)
+        self.learn(chunk, transitions.stream)
 
     @property
     def weights(self) -> Vector:
@@ -142,9 +134,10 @@ class Learner(ABC):
             return self.predict_rows(index_rows("x", x, self.n_features))
         return self.predict_rows(as_rows("x", x))
 
-    def learn(self, chunk: Chunk) -> None:
+    def learn(self, chunk: Chunk, streams: Indices | None = None) -> None:
+        """With `streams`, step t goes on with the trace of `streams[t]`, unless it is `first`."""
         self._check_width(chunk.x)
-        steps = chunk.steps
+        steps, held = chunk.steps, self._stream_traces
         with self.lock:
             if steps and chunk.n_signals != self.n_signals:
                 self.expect_signals(chunk.n_signals)
@@ -153,41 +146,14 @@ class Learner(ABC):
                 part = chunk if steps <= size else chunk.between(start, start + size)
                 if is_float32(part.x) and not self._bears_float32():
                     part = part.in_float64()
-                self.absorb(self.stream.prepare(part))
+                turns = None if streams is None else held.turns(streams[start : start + size])
+                self.absorb(self.stream.prepare(part, turns))
         self._check_stable()
 
     @property
     def ignores_order(self) -> bool:
         """Whether the weights are the same however several streams' steps are interleaved."""
         return False
-
-    @property
-    def interleaves(self) -> bool:
-        """Whether one block may mix several streams. Any learner can take them in turns instead."""
-        return self._replacing is None
-
-    def learn_streams(self, chunk: Chunk, streams: Indices) -> None:
-        """Step t goes on with the trace of `streams[t]`, unless it is `first`."""
-        self._check_width(chunk.x)
-        with self.lock:
-            self.expect_signals(chunk.n_signals)
-            if not self.interleaves:
-                self._learn_in_turns(chunk, streams)
-                return
-            size = self.block_size(chunk.x)
-            for start in range(0, chunk.steps, size):
-                part, own = chunk.between(start, start + size), streams[start : start + size]
-                part = part.in_float64() if is_float32(part.x) else part
-                self.absorb(self.stream.prepare(part, own, self._stream_traces))
-        self._check_stable()
-
-    def _learn_in_turns(self, chunk: Chunk, streams: Indices) -> None:
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(streams)) + 1), chunk.steps]):
-            if (stream := streams.item(start)) != self._turn:
-                self._traces_aside[self._turn], self._turn = self.set_trace_aside(), stream
-                if stream in self._traces_aside:
-                    self.take_up_trace(self._traces_aside.pop(stream))
-            self.learn(chunk.between(start, stop))
 
     def predict_rows(self, rows: Rows) -> Vector:
         self._check_width(rows)
@@ -259,31 +225,6 @@ class Learner(ABC):
         """Scale the sums."""
         raise NotImplementedError
 
-    def _carried(self) -> list[Vector | LazyVectors]:
-        """All that a step hands to the next of its episode: views of arrays, and lazy traces."""
-        return [self.stream.carried, *([self._replacing.lazy] if self._replacing else [])]
-
-    def set_trace_aside(self) -> list[Any]:
-        """Clear what is carried and return it, so that another env's steps can come between."""
-        aside: list[Any] = []
-        with self.lock:
-            for each in self._carried():
-                if isinstance(each, LazyVectors):
-                    aside.append(each.set_trace_aside())
-                else:
-                    aside.append(each.copy())
-                    each[:] = 0.0
-        return aside
-
-    def take_up_trace(self, aside: list[Any]) -> None:
-        """Go on from where `set_trace_aside` gave this, which must have been called since."""
-        with self.lock:
-            for each, kept in zip(self._carried(), aside, strict=True):
-                if isinstance(each, LazyVectors):
-                    each.take_up_trace(*kept)
-                else:
-                    each[:] = kept
-
     @abstractmethod
     def _apply(self, block: Block) -> None:
         """Apply the update rule to each step of the block."""
@@ -353,6 +294,7 @@ class Learner(ABC):
                 "options": self.options(),
                 "sketches": {name: sketch.export() for name, sketch in self._sketches().items()},
                 "stream": self.stream.export(),
+                "streams": self._stream_traces.export() if self._stream_traces.n_streams else None,
                 "gammas": np.array(self.gammas, float),
                 "state": state,
             }
@@ -376,6 +318,8 @@ class Learner(ABC):
         learner._restore(saved.part("state"))
         if learner._replacing:
             learner._replacing.vector = saved.part("state").array("replacing_trace", (n_features,))
+        if saved.has("streams"):
+            learner._stream_traces.restore(saved.part("streams"), n_features)
         if saved.has("gammas"):
             learner.gammas = tuple(saved.array("gammas", (None,)).tolist())
         return learner

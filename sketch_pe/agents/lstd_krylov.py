@@ -9,10 +9,9 @@ from scipy.sparse.linalg import LinearOperator, gmres
 
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.history import History, weighted_errors
-from sketch_pe.agents.engine.lazy import LazyVectors
 from sketch_pe.agents.engine.stream import DIFFERENCE_NORM, DISCOUNT, Block
 from sketch_pe.agents.engine.system import Centre
-from sketch_pe.core.arrays import Matrix, Vector
+from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.checks import count, positive, require_memory
 from sketch_pe.core.rows import Rows, SparseRows, as_rows, public_rows
 from sketch_pe.core.state import Saved, State
@@ -38,6 +37,12 @@ class MatrixFreeLSTD(Learner):
 
     Memory grows with the data: 12 bytes for each sparse entry, or 8 for each dense one. A read
     after new data starts from the last weights, and each of its passes costs O(entries stored).
+
+    Each solve starts from the last, so when it is read can move its weights within `tolerance`. It
+    warns if over 10% of the residual is left. It has no preconditioner, because a sketch of A saves
+    less time than it takes. An update is refused if twice the stored data would pass the memory
+    limit: with 48 tilings, 8 GiB admits 6.8 million steps. A solve takes up to 512 MiB more, or 20
+    numbers for each visited feature.
     """
 
     name = "lstd-krylov"
@@ -77,10 +82,10 @@ class MatrixFreeLSTD(Learner):
             self._weights()
             return self._solutions[0].passes
 
-    def learn(self, chunk: Chunk) -> None:
+    def learn(self, chunk: Chunk, streams: Indices | None = None) -> None:
         self._check_width(chunk.x)
         self._require_room(chunk.x)
-        super().learn(chunk)
+        super().learn(chunk, streams)
 
     def block_size(self, rows: Rows) -> int:
         return 4096 if isinstance(rows, SparseRows) else 256
@@ -94,15 +99,8 @@ class MatrixFreeLSTD(Learner):
         self._current = None
 
     @property
-    def interleaves(self) -> bool:
-        return False
-
-    @property
     def ignores_order(self) -> bool:
         return True
-
-    def _carried(self) -> list[Vector | LazyVectors]:
-        return [*super()._carried(), self._history.lane]
 
     def _require_room(self, x: Rows) -> None:
         needed = self._history.bytes_with(x)

@@ -2,7 +2,6 @@ import numpy as np
 
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.incremental_svd import CUTOFF, IncrementalSVD
-from sketch_pe.agents.engine.lazy import LazyVectors
 from sketch_pe.agents.engine.sketching import DEFAULT_K, Sketch
 from sketch_pe.agents.engine.stream import REWARD, Block
 from sketch_pe.core.arrays import Vector
@@ -50,9 +49,6 @@ class TruncatedLSTD(Learner):
     def _weights(self) -> Vector:
         svd = self._svd
         return svd.solve(self._target) @ svd.right
-
-    def _carried(self) -> list[Vector | LazyVectors]:
-        return [*super()._carried(), self._trace]
 
     def options(self) -> dict[str, object]:
         return self._svd.options() | super().options()

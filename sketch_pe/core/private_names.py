@@ -19,6 +19,16 @@ def record_arguments(wrapper: RecordConstructorArgs, **arguments: Any) -> None:
     RecordConstructorArgs.__init__(wrapper, _disable_deepcopy=True, **arguments)
 
 
+def set_cache(dispatcher: Any, cache: Any) -> None:
+    """Have a Numba function keep its machine code in this cache."""
+    dispatcher._cache = cache
+
+
+def struct_value(struct: Any) -> Any:
+    """The LLVM value of a struct that was filled in through Numba."""
+    return struct._getvalue()
+
+
 def max_episode_steps(time_limit: Any) -> int:
     return int(getattr(time_limit, MAX_EPISODE_STEPS))
 

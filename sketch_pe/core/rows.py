@@ -1,10 +1,11 @@
 """Feature rows, dense or sparse, in the form that kernels take."""
 
+import functools
 import math
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
@@ -15,6 +16,7 @@ from sketch_pe.core.numerics.jit import kernel
 MAX_FEATURES = 2**31 - 1
 # Dense rows of this many numbers come from memory, where a kernel scans them faster than NumPy.
 LARGE = 2**20
+FEW_ONES = 4096
 FLOAT32_STEPS, FLOAT32_FEATURES = 24, 512
 
 SparseParts: TypeAlias = tuple[Vector, Columns, Indices, Indices]
@@ -54,7 +56,15 @@ class SparseRows:
         return _times_matrix(self.parts, np.ascontiguousarray(other))
 
     def tocsr(self) -> "sparse.csr_array[np.float64]":
-        return sparse.csr_array(_packed(self.parts), shape=self.shape)
+        data, indices, start, stop = self.parts
+        bounds = np.append(0, np.cumsum(stop - start))
+        entries: slice | Indices
+        if len(start) and (start[1:] == stop[:-1]).all():
+            entries = slice(start[0], stop[-1])
+        else:
+            entries = np.arange(bounds[-1]) + np.repeat(start - bounds[:-1], stop - start)
+        packed = data[entries], indices[entries].view(np.int32), bounds
+        return sparse.csr_array(packed, shape=self.shape, copy=True)
 
 
 Rows: TypeAlias = Matrix | SparseRows
@@ -76,7 +86,7 @@ def as_rows(name: str, rows: object) -> Rows:
 
 def are_indices(rows: object, n_features: int) -> bool:
     """Whether these are active indices: integers, and too few to be the features themselves."""
-    if sparse.issparse(rows):
+    if type(rows) is not np.ndarray and sparse.issparse(rows):
         return False
     try:
         array = np.asarray(rows)
@@ -87,9 +97,9 @@ def are_indices(rows: object, n_features: int) -> bool:
 
 def index_rows(name: str, indices: RowsLike, n_features: int) -> SparseRows:
     """Rows that are 1 at each of their `indices`, which are checked here."""
-    table = np.atleast_2d(np.asarray(indices))
-    n_rows, active = table.shape
-    least, most = (table.min(), table.max()) if n_rows else (0, n_features - 1)
+    table = np.asarray(indices)
+    active = table.shape[-1]
+    least, most = (table.min(), table.max()) if table.size else (0, n_features - 1)
     # No tile coder gives three indices that are all 0 or 1, so those are features, but too few.
     if least < 0 or most >= n_features or (active > 2 and most <= 1):
         raise ValueError(
@@ -97,9 +107,23 @@ def index_rows(name: str, indices: RowsLike, n_features: int) -> SparseRows:
             f"{n_features} features. Give that many, or the indices of the active ones, and build "
             "the agent with the feature map's n_features."
         )
-    bounds = np.arange(0, table.size + 1, active, dtype=np.int64)
     columns = table.astype(np.uint32).reshape(-1)
-    return SparseRows(np.ones(table.size), columns, bounds[:-1], bounds[1:], n_features)
+    return indicator_rows(columns, table.size // active, active, n_features)
+
+
+def indicator_rows(columns: Columns, n_rows: int, active: int, n_features: int) -> SparseRows:
+    """Rows of ones, in `active` of `columns` each."""
+    data, start, stop = (_few_ones if n_rows * active <= FEW_ONES else _ones)(n_rows, active)
+    return SparseRows(data, columns, start, stop, n_features)
+
+
+def _ones(n_rows: int, active: int) -> tuple[Vector, Indices, Indices]:
+    bounds = np.arange(0, (n_rows + 1) * active, active, dtype=np.int64)
+    return np.ones(n_rows * active), bounds[:-1], bounds[1:]
+
+
+# Online use encodes a few rows at a time, where making these would be most of the cost.
+_few_ones = functools.lru_cache(maxsize=32)(_ones)
 
 
 def is_float32(rows: object) -> TypeGuard[Matrix]:
@@ -199,17 +223,3 @@ def _times_matrix(rows: SparseParts, matrix: Matrix) -> Matrix:
             for j in range(matrix.shape[1]):
                 product[t, j] += value * matrix[column, j]
     return product
-
-
-@kernel
-def _packed(rows: SparseParts) -> tuple[Vector, NDArray[np.int32], Indices]:
-    data, indices, start, stop = rows
-    bounds = np.zeros(len(start) + 1, np.int64)
-    for t in range(len(start)):
-        bounds[t + 1] = bounds[t] + stop[t] - start[t]
-    values, columns = np.empty(bounds[-1]), np.empty(bounds[-1], np.int32)
-    for t in range(len(start)):
-        for offset in range(stop[t] - start[t]):
-            values[bounds[t] + offset] = data[start[t] + offset]
-            columns[bounds[t] + offset] = indices[start[t] + offset]
-    return values, columns, bounds

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sketch_pe.core.arrays import Indices, Mask, Vector
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.checks import finite_array, float_array
 from sketch_pe.core.rows import (
     MAX_FEATURES,
@@ -24,6 +24,27 @@ from sketch_pe.core.rows import (
 
 # Each stream's number is a row of its learner's traces.
 MOST_STREAMS = 2**20
+
+
+class Allowed(NamedTuple):
+    """What a step may hold, beside its rows and its reward. None of these may be negative."""
+
+    default: float
+    most: float
+    is_whole: bool
+    rule: str
+
+
+COLUMNS = {
+    "discount": Allowed(np.nan, 1, False, "be from 0 to 1"),
+    "first": Allowed(0, 1, True, "be True or False"),
+    "rho": Allowed(
+        1, np.finfo(float).max.item(), False, "be 0 or more, as a ratio of probabilities"
+    ),
+    "stream": Allowed(0, MOST_STREAMS - 1, True, f"be a whole number from 0 to {MOST_STREAMS - 1}"),
+}
+_MOST = np.array([[each.most] for each in COLUMNS.values()])
+_MAY_BE_FRACTIONS = np.array([[not each.is_whole] for each in COLUMNS.values()])
 
 
 class Chunk(NamedTuple):
@@ -100,8 +121,8 @@ class Transitions:
     rho: Vector
     stream: Indices | None
     chunk: Chunk = field(init=False, repr=False)
-    # x and x_next as given, if they were integers. Only an agent knows whether they are indices.
-    integers: tuple[Indices, Indices] | None = field(init=False, repr=False)
+    # x and x_next together, if they were integers. Only an agent knows whether they are indices.
+    integers: Indices | None = field(init=False, repr=False)
 
     def __init__(
         self,
@@ -115,33 +136,16 @@ class Transitions:
         stream: ArrayLike | None = None,
     ) -> None:
         integers = _as_integers(x, x_next)
-        rows: Rows
-        next_rows: Rows
-        if may_stay_float32(x) and may_stay_float32(x_next):
-            rows, next_rows = np.asarray(x), np.asarray(x_next)
-        else:
-            rows, next_rows = as_rows("x", x), as_rows("x_next", x_next)
-        if rows.shape != next_rows.shape:
-            raise ValueError(
-                f"x has shape {rows.shape} and x_next {next_rows.shape}; they must match."
-            )
-        if isinstance(rows, SparseRows) != isinstance(next_rows, SparseRows):
-            rows, next_rows = dense_rows(rows), dense_rows(next_rows)
-        steps = len(rows)
-        reward, discount = _rewards(reward, steps), _column("discount", discount, steps)
-        first = _column("first", False if first is None else first, steps)
-        rho = _column("rho", 1.0 if rho is None else rho, steps)
-        _require("discount", discount, (discount >= 0) & (discount <= 1), "be from 0 to 1")
-        _require("first", first, (first == 0) | (first == 1), "be True or False")
-        _require("rho", rho, rho >= 0, "be 0 or more, as a ratio of probabilities")
-        if stream is not None:
-            stream = _column("stream", stream, steps)
-            is_number = (stream >= 0) & (stream < MOST_STREAMS) & (stream % 1 == 0)
-            _require("stream", stream, is_number, f"be a whole number from 0 to {MOST_STREAMS - 1}")
-            stream = stream.astype(np.int64)
-
-        chunk = Chunk(rows, reward, discount, next_rows, first.astype(bool), rho)
-        vars(self).update(chunk._asdict(), chunk=chunk, integers=integers, stream=stream)
+        rows, next_rows = _checked_rows(x, x_next) if integers is None else integers.astype(float)
+        given = {"discount": discount, "first": first, "rho": rho, "stream": stream}
+        discount, first, rho, streams = _checked_columns(given, len(rows))
+        chunk = Chunk(
+            rows, _rewards(reward, len(rows)), discount, next_rows, first.astype(bool), rho
+        )
+        stream = None if stream is None else streams.astype(np.int64)
+        vars(self).update(
+            zip(Chunk._fields, chunk, strict=True), chunk=chunk, integers=integers, stream=stream
+        )
         if isinstance(rows, SparseRows):
             vars(self).update(x=x.tocsr(), x_next=x_next.tocsr())  # type: ignore[union-attr]
         elif is_float32(rows):
@@ -165,24 +169,54 @@ def as_chunk(transitions: Transitions, n_features: int) -> Chunk:
             f"Expected Transitions(x, reward, discount, x_next), not {type(transitions).__name__}."
         )
     chunk, integers = transitions.chunk, transitions.integers
-    if integers is None or not are_indices(integers[0], n_features):
+    if integers is None or integers.shape[-1] >= n_features:
         return chunk
-    x, x_next = integers
-    return chunk._replace(
-        x=index_rows("x", x, n_features), x_next=index_rows("x_next", x_next, n_features)
+    rows, (_, reward, discount, _, first, rho) = (
+        index_rows("x or x_next", integers, n_features),
+        chunk,
     )
+    return Chunk(rows[: len(reward)], reward, discount, rows[len(reward) :], first, rho)
 
 
-def _as_integers(x: RowsLike, x_next: RowsLike) -> tuple[Indices, Indices] | None:
-    if are_indices(x, MAX_FEATURES) and are_indices(x_next, MAX_FEATURES):
-        return np.array(x), np.array(x_next)
-    return None
+def _as_integers(x: RowsLike, x_next: RowsLike) -> Indices | None:
+    if not (are_indices(x, MAX_FEATURES) and are_indices(x_next, MAX_FEATURES)):
+        return None
+    rows, next_rows = np.atleast_2d(np.asarray(x), np.asarray(x_next))
+    return np.array([rows, next_rows]) if rows.shape == next_rows.shape else None
+
+
+def _checked_rows(x: RowsLike, x_next: RowsLike) -> tuple[Rows, Rows]:
+    rows: Rows
+    next_rows: Rows
+    if may_stay_float32(x) and may_stay_float32(x_next):
+        rows, next_rows = np.asarray(x), np.asarray(x_next)
+    else:
+        rows, next_rows = as_rows("x", x), as_rows("x_next", x_next)
+    if rows.shape != next_rows.shape:
+        raise ValueError(f"x has shape {rows.shape} and x_next {next_rows.shape}; they must match.")
+    if isinstance(rows, SparseRows) != isinstance(next_rows, SparseRows):
+        return dense_rows(rows), dense_rows(next_rows)
+    return rows, next_rows
+
+
+def _checked_columns(given: dict[str, ArrayLike | None], steps: int) -> Matrix:
+    """A row for each of COLUMNS. They are checked together, since each call of NumPy costs most."""
+    table = np.empty((len(COLUMNS), steps))
+    for row, (name, values) in enumerate(given.items()):
+        table[row] = COLUMNS[name].default if values is None else _column(name, values, steps)
+    valid = (table >= 0) & (table <= _MOST) & ((table == np.floor(table)) | _MAY_BE_FRACTIONS)
+    if not valid.all():
+        which, row = np.argwhere(~valid)[0]
+        name, column = [*COLUMNS.items()][which]
+        finite_array(name, table[which])
+        raise ValueError(f"{name} is {table[which, row]} in row {row}; it must {column.rule}.")
+    return table
 
 
 def _rewards(values: ArrayLike, steps: int) -> Vector:
     rewards = float_array("reward", values)
     if not (rewards.ndim == 2 and len(rewards) == steps and rewards.shape[1] > 1):
-        return _column("reward", rewards, steps)
+        return finite_array("reward", np.full(steps, _column("reward", rewards, steps)))
     try:
         return finite_array("reward", rewards)
     except ValueError as error:
@@ -191,18 +225,13 @@ def _rewards(values: ArrayLike, steps: int) -> Vector:
 
 
 def _column(name: str, values: ArrayLike, steps: int) -> Vector:
-    column = finite_array(name, values)
+    """One number, or one for each step."""
+    column = float_array(name, values)
     if column.ndim == 0:
-        return np.full(steps, column)
+        return column
     if column.shape not in ((steps,), (steps, 1)):
         raise ValueError(
             f"{name} has shape {column.shape}, but x has {steps} rows. "
             "Give one value for each row, or a single value for all."
         )
     return column.reshape(steps)
-
-
-def _require(name: str, column: Vector, valid: Mask, rule: str) -> None:
-    if not valid.all():
-        row = np.argmin(valid)
-        raise ValueError(f"{name} is {column[row]} in row {row}; it must {rule}.")

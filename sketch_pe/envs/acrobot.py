@@ -134,6 +134,12 @@ def _trained_policy() -> Vector:
 class Acrobot(BuiltinEnv):
     """The state is the two angles and their velocities. Actions 0, 1 and 2 are torques −1, 0, 1.
 
+    The last step pays 0, and the others −1. Each variable starts uniform in ±0.1 (our choice, as
+    are the four sub-steps). The behaviour policy is ε-greedy with ε = 0.05, from true-online
+    Sarsa(0.9) with α = 0.1/48 over 15,000 episodes, and its episodes average 89 steps. `python -m
+    sketch_pe.envs.acrobot_training` trains it again. The presets are 12 × 12 × 10 × 10 RBFs, one
+    grid spacing wide (our choice), and Sutton and Barto's 48 tilings in 32,768.
+
     Args:
         substeps: Runge-Kutta steps for each action. With 1 this is Gymnasium's Acrobot-v1.
         render_mode: "rgb_array", or None.

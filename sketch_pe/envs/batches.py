@@ -2,26 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from types import FunctionType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numba import types
+from numba import typeof, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Mask
-from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
-from sketch_pe.core.numerics.jit import kernel
-from sketch_pe.envs.acrobot import Acrobot
+from sketch_pe.core.numerics.binding import Bound, bind, unbound
+from sketch_pe.core.numerics.jit import kernel, specialised
 from sketch_pe.envs.base import Advance, BuiltinEnv, Function, Rng, Start
-from sketch_pe.envs.energy import EnergyAllocation
-from sketch_pe.envs.mountain_car import MountainCar
-from sketch_pe.envs.puddle_world import PuddleWorld
-from sketch_pe.envs.simulation import RNG
 
-# The cache of this file's loops follows edits to the files that it imports, and to no others.
-DOMAINS = {each.__name__: each for each in (MountainCar, PuddleWorld, Acrobot, EnergyAllocation)}
+RNG = typeof(np.random.default_rng(0))
 # Room for a Generator as compiled code holds it, in words. That is a few addresses.
 GENERATOR_WORDS = 16
 
@@ -50,12 +43,12 @@ class Population:
             self.give_generator(index, rng)
         shared = (env.parameters, self._table, self.states)
         self.start: Callable[[Mask], None] = bind(
-            _compiled_for(type(env).__name__, _start), shared, self.ended
+            _compiled_for(env.start, env.advance, _start), shared, self.ended
         )
         outcome = (self.reached, self.rewards, self.terminated, self.truncated, self.ended)
         arguments = (shared, (self._time_limit, self._same_step), self.ages, self.actions, outcome)
         self.step: Callable[[int], int] = bind(
-            _compiled_for(type(env).__name__, _step), arguments, 0
+            _compiled_for(env.start, env.advance, _step), arguments, 0
         )
 
     def give_generator(self, index: int, rng: Rng) -> None:
@@ -76,15 +69,8 @@ ADDRESSED = ("start", "step", "_table")
 
 
 @functools.cache
-def _compiled_for(name: str, loop: Function) -> Function:
-    """A copy of `loop` that finds the env's kernels as globals, so that it can inline them.
-
-    Through a pointer, as in `simulation.py`, a step takes twice as long.
-    """
-    kind = DOMAINS[name]
-    own = FunctionType(loop.__code__, globals() | {"start": kind.start, "advance": kind.advance})
-    own.__qualname__ = f"{loop.__name__}_{name}"
-    return cast(Function, bindable(own))
+def _compiled_for(start: Start, advance: Advance, loop: Function) -> Function:
+    return specialised(loop, {"start": start, "advance": advance}, nogil=False)
 
 
 start: Start

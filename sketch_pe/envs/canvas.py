@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
 
 Point: TypeAlias = tuple[float, float]
 
@@ -19,6 +18,9 @@ class Canvas:
     """A square picture. Radii are fractions of its side."""
 
     def __init__(self, left: float, right: float, bottom: float, top: float) -> None:
+        # Every built-in env imports this file for its colours, and few are ever drawn.
+        from PIL import Image, ImageDraw
+
         self._side = PIXELS * OVERSAMPLING
         self._corner, self._extent = (left, top), (right - left, bottom - top)
         self._image = Image.new("RGB", (self._side, self._side), "white")

@@ -77,6 +77,21 @@ def _next_period(state: Vector, wind_draw: float, price_draw: float, demand_draw
 class EnergyAllocation(BuiltinEnv):
     """The state is (storage, wind, price, demand, phase). The action is how much to discharge.
 
+    Storage R is 0 to 30, wind E is 1 to 7, price P is 30 to 70, demand D is 0 to 7 and action a is
+    0 to 5. It starts at (0, 1, 30, 0, 0) and never ends. With PN(s; m) the law on −m..m whose mass
+    is proportional to exp(−x²/2s²)::
+
+        served = min(E, D)    stored = min(E − served, 5, 30 − R)    q = min(a, R)
+        reward = P·(served + q)    R′ = R + stored − q    τ′ = (τ + 1) mod 25
+        E′ = clip(E + uniform{−1, 0, 1}, 1, 7)
+        P′ = clip(P + PN(2.5; 8) + Bernoulli(0.031)·PN(50; 40), 30, 70)
+        D′ = clip(floor(3 − 4 sin(2πτ′/25)) + PN(2; 2), 0, 7)
+
+    The phase τ, the actions, the policy and the tilings are ours. The policy takes a = 5 if P ≥ 55,
+    min(5, D − served) if 45 ≤ P < 55, and otherwise 0, and its true values are exact. The preset
+    has 800 tilings hashed into 8,192: 32 on each variable (4 cells), each pair (4 × 4) and each
+    triple (2 × 2 × 2).
+
     Args:
         render_mode: "rgb_array", or None.
 

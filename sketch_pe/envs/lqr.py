@@ -42,6 +42,11 @@ def _move(state: Vector, action: Vector, parameters: Vector) -> float:
 class LQR(BuiltinEnv):
     """x′ = Ax + Bu + N(0, σ²I), from x = 0, with reward −(xᵀQx + uᵀRu).
 
+    For u = Kx, `true_values` gives V(x) = −(xᵀPx + σ² tr P · γ/(1 − γ)), where P = Q + KᵀRK + γ(A +
+    BK)ᵀP(A + BK). The cost is finite when A + BK has spectral radius below 1/√γ, so the default
+    system's optimal gain lets the state grow. Actions are declared as ±100, since SB3 needs bounds,
+    but are not clipped.
+
     Args:
         A: (n, n). By default tridiagonal with 1.01 and 0.01, and n = 3.
         B: (n, m). By default I.

@@ -17,6 +17,11 @@ WALL, GOAL, TOP_SPEED = -1.2, 0.5, 0.07
 class MountainCar(BuiltinEnv):
     """The state is (position, velocity). Actions 0, 1 and 2 push left, not at all, and right.
 
+    It has the update of Gymnasium's MountainCar-v0, with a right bound of 0.5, and every step pays
+    −1. It starts at rest, uniformly in [−0.6, −0.4] (our choice). The behaviour policy pushes along
+    the velocity, and right when at rest, but acts uniformly with probability 0.2. The presets are
+    32 × 32 RBFs of width 0.12/√2, and 10 tilings of 10 × 10 hashed into 1,024.
+
     Args:
         render_mode: "rgb_array", or None.
 

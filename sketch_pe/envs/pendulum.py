@@ -19,6 +19,8 @@ TOP_ANGLE, TOP_SPEED = math.pi, 15.0
 class InvertedPendulum(BuiltinEnv):
     """The state is (angle, angular velocity). Actions 0, 1 and 2 apply −50, 0 and 50 newtons.
 
+    By our choice, it takes one Euler step of 0.1 s, and starts uniform in ±0.2.
+
     Args:
         render_mode: "rgb_array", or None.
 

@@ -23,6 +23,16 @@ WIDTH = math.sqrt(0.0072)
 class PuddleWorld(BuiltinEnv):
     """The state is (x, y) in the unit square. Actions 0 to 3 move left, right, down and up.
 
+    A step moves 0.05, with Gaussian noise of deviation 0.01. It pays −1 − 400 Σ max(0, 0.1 −
+    distance), from the new position to the segments (0.10, 0.75)–(0.45, 0.75) and (0.45,
+    0.40)–(0.45, 0.80). By our choice, the goal is x + y ≥ 1.9, the start is uniform outside it, and
+    the last step is paid like any other.
+
+    The behaviour policy goes right if x < y and otherwise up, but acts uniformly with probability
+    0.1. The presets are 32 × 32 RBFs with σ² = 0.0072, and 10 tilings of 10 × 10 hashed into 1,024.
+    Two are ours: "spline" has balls of radius σ on the same centres, and "tiled-rbf" has 4 offset
+    grids of 16 × 16.
+
     Args:
         render_mode: "rgb_array", or None.
 

@@ -1,32 +1,28 @@
 """Compiled loops over the kernels of any built-in env and its behaviour policy."""
 
+# ruff: noqa: F821
+
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any, NamedTuple, TypeVar
 
-import numba
 import numpy as np
-from numba import types
 
 from sketch_pe.core.arrays import Mask, Matrix, Vector
-from sketch_pe.core.numerics.jit import compiled, inline, kernel
+from sketch_pe.core.numerics.jit import inline, kernel, specialised
 from sketch_pe.envs.base import Advance, Behave, Rng, Start
 
-# A kernel that takes other kernels is cached on disk only if their types are spelled out.
-_VECTOR, _MATRIX, _MASK = types.float64[::1], types.float64[:, ::1], types.boolean[::1]
-_INT, _FLOAT, RNG = types.int64, types.float64, numba.typeof(np.random.default_rng(0))
-_START = types.FunctionType(types.none(_VECTOR, _VECTOR, RNG))
-_ADVANCE = types.FunctionType(types.Tuple((_FLOAT, types.boolean))(_VECTOR, _VECTOR, _VECTOR, RNG))
-_BEHAVE = types.FunctionType(types.none(_VECTOR, _VECTOR, _VECTOR))
-_MODEL = (_ADVANCE, _VECTOR, _BEHAVE, _VECTOR, _FLOAT, _INT)
-# Handing one kernel to another takes as long as this many calls of it from Python.
-FEW_ROWS = 24
+Result = TypeVar("Result")
 
-Choose = Callable[[Behave, Vector, Matrix, Matrix], None]
+# Each env gets its own copy of a loop, which finds the env's kernels under these names.
+start: Start
+advance: Advance
+behave: Behave
 
 
 class Model(NamedTuple):
-    """An env with a policy: the first arguments of both loops."""
+    """An env with a policy."""
 
     advance: Any
     parameters: Vector
@@ -35,6 +31,17 @@ class Model(NamedTuple):
     epsilon: float
     n_actions: int
 
+    def running(self, loop: Callable[..., Result], **kernels: Any) -> Callable[..., Result]:
+        """`loop`, compiled around this model and given its first four arguments."""
+        own = _around(loop, advance=self.advance, behave=self.behave, **kernels)
+        numbers = self.parameters, self.policy_parameters, float(self.epsilon), self.n_actions
+        return functools.partial(own, *numbers)
+
+
+@functools.cache
+def _around(loop: Callable[..., Result], **kernels: Any) -> Callable[..., Result]:
+    return specialised(loop, kernels)
+
 
 @inline
 def explored(choice: float, draw: float, epsilon: float, n_actions: int) -> float:
@@ -42,14 +49,11 @@ def explored(choice: float, draw: float, epsilon: float, n_actions: int) -> floa
     return float(min(int(draw / epsilon * n_actions), n_actions - 1)) if draw < epsilon else choice
 
 
-def _walk(
-    advance: Advance,
+def walk(
     parameters: Vector,
-    behave: Behave,
     policy_parameters: Vector,
     epsilon: float,
     n_actions: int,
-    start: Start,
     env_rng: Rng,
     policy_rng: Rng,
     state: Vector,
@@ -88,10 +92,8 @@ def _walk(
     return filled, age
 
 
-def _roll_out(
-    advance: Advance,
+def roll(
     parameters: Vector,
-    behave: Behave,
     policy_parameters: Vector,
     epsilon: float,
     n_actions: int,
@@ -132,7 +134,7 @@ def _roll_out(
     return done, steps, cut, largest
 
 
-def _choose(behave: Behave, parameters: Vector, observations: Matrix, actions: Matrix) -> None:
+def _choose(parameters: Vector, observations: Matrix, actions: Matrix) -> None:
     for i in range(len(actions)):
         behave(observations[i], actions[i], parameters)
 
@@ -144,23 +146,8 @@ def explore(actions: Matrix, draws: Vector, epsilon: float, n_actions: int) -> N
         actions[i, 0] = explored(actions[i, 0], draws[i], epsilon, n_actions)
 
 
-def choice_kernel(behave: Behave, n_rows: int) -> Choose:
-    """The loop that applies `behave` to so many rows fastest."""
-    is_compiled = hasattr(behave, "py_func")
-    return _compiled_choice() if is_compiled and n_rows > FEW_ROWS else _choose
-
-
-@functools.cache
-def _compiled_choice() -> Choose:
-    return compiled(_choose, (_BEHAVE, _VECTOR, _MATRIX, _MATRIX))
-
-
-@functools.cache
-def walk_kernel() -> Callable[..., tuple[int, int]]:
-    outputs = (_MATRIX, _MATRIX, _VECTOR, _MASK, _MASK)
-    return compiled(_walk, (*_MODEL, _START, RNG, RNG, _VECTOR, _INT, _INT, *outputs))
-
-
-@functools.cache
-def rollout_kernel() -> Callable[..., tuple[int, int, int, float]]:
-    return compiled(_roll_out, (*_MODEL, RNG, _MATRIX, _VECTOR, _FLOAT, _INT, _INT, _MATRIX, _INT))
+def choice_loop(rule: Behave) -> Callable[[Vector, Matrix, Matrix], None]:
+    """What applies a `behave` rule to each row of a batch: in compiled code, if the rule is."""
+    if hasattr(rule, "py_func"):
+        return _around(_choose, behave=rule)
+    return FunctionType(_choose.__code__, {"behave": rule})

@@ -103,7 +103,7 @@ class Feed:
     def _learn_chunk(self, chunk: Chunk, streams: Indices) -> None:
         learner = self.fit.learner
         if isinstance(learner, Learner):
-            learner.learn_streams(chunk, streams)
+            learner.learn(chunk, streams)
             return
         turns = np.diff(streams, prepend=self._current) != 0
         self._current = streams.item(-1)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 
-from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.checks import require_memory
 from sketch_pe.core.rows import PublicRows, Rows, SparseRows, public_rows
 from sketch_pe.core.spaces import Batch, Space, as_batch, batch_of_one, export_space, rebuild_space
@@ -29,6 +29,23 @@ Encoding = tuple[Rows, Callable[[], object]]
 @runtime_checkable
 class FeatureMap(Protocol):
     """Turns a batch of n observations into n rows of `n_features`, dense or SciPy sparse.
+
+    Notes:
+        **Your own function** gets an array with one observation in each row, or a list if the space
+        is not of arrays. Unless it has `n_features`, it is first called on two samples of the space
+        to find that number. Steps are encoded in blocks, so a wrong shape or a NaN is reported when
+        its block is learned from.
+
+        **Limits.** A bound of 2³¹ − 1 or more in size counts as missing, and a map has at most that
+        many features. A grid that would pass the memory limit at 1 KiB a feature is refused, and so
+        is a batch whose rows would not fit. In the warm-up, a reading far outside the rest is
+        pulled in, so that it cannot set the scale.
+
+        **An image**, for the default features, is a `Box` of over 2,048 numbers with three or more
+        axes, or with two if it is uint8. A matrix of floats counts too if both sides are 48 or more
+        and its bounds are 0 and 1, or 0 and 255. A text is a member of any space whose dtype is
+        str. Their warm-up is 1,024 steps, and on their features `atd-l` has k = 64, λ = 0.92 and ξ
+        = 0.1 by default. `lspi`, and action values on a log, do not use them.
 
     Example:
         >>> isinstance(spe.OneHot(gym.spaces.Discrete(3)), spe.FeatureMap)
@@ -129,18 +146,3 @@ def require_room(n_features: int, what: str, remedy: str) -> None:
     n_features = min(n_features, 10**30)
     what = f"Learning on {what} ({n_features:.3g} features)"
     require_memory(8.0 * NUMBERS_PER_FEATURE * n_features, what, remedy)
-
-
-def indicator_rows(columns: Columns, n_rows: int, active: int, n_features: int) -> SparseRows:
-    """Rows of ones, in `active` of `columns` each."""
-    data, start, stop = (_few_ones if n_rows <= 4 else _ones)(n_rows, active)
-    return SparseRows(data, columns, start, stop, n_features)
-
-
-def _ones(n_rows: int, active: int) -> tuple[Vector, Indices, Indices]:
-    bounds = np.arange(0, (n_rows + 1) * active, active, dtype=np.int64)
-    return np.ones(n_rows * active), bounds[:-1], bounds[1:]
-
-
-# Online use encodes a row or two at a time, where making these would be most of the cost.
-_few_ones = functools.lru_cache(maxsize=32)(_ones)

@@ -7,10 +7,10 @@ import numpy as np
 
 from sketch_pe.core.arrays import Columns, Indices, Matrix, Vector
 from sketch_pe.core.numerics.jit import kernel
-from sketch_pe.core.rows import MAX_FEATURES, SparseRows
+from sketch_pe.core.rows import MAX_FEATURES, SparseRows, indicator_rows
 from sketch_pe.core.spaces import Batch, Space, limits, n_states, points, require_whole
 from sketch_pe.core.state import Saved, State
-from sketch_pe.features.base import Features, indicator_rows
+from sketch_pe.features.base import Features
 
 
 class OneHot(Features):

@@ -4,10 +4,10 @@ import numpy as np
 
 from sketch_pe.core.arrays import Indices, Vector
 from sketch_pe.core.keys import fingerprints
-from sketch_pe.core.rows import SparseRows
+from sketch_pe.core.rows import SparseRows, indicator_rows
 from sketch_pe.core.spaces import Batch, Space, points
 from sketch_pe.core.state import Saved, State
-from sketch_pe.features.base import Features, indicator_rows
+from sketch_pe.features.base import Features
 from sketch_pe.features.columns import places_in
 from sketch_pe.features.landmarks import Landmarks
 

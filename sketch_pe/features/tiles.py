@@ -8,16 +8,16 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
-from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
+from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix
 from sketch_pe.core.checks import count, require_memory
 from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
 from sketch_pe.core.numerics.jit import kernel
-from sketch_pe.core.rows import MAX_FEATURES, Rows
+from sketch_pe.core.rows import MAX_FEATURES, Rows, indicator_rows
 from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Batch, Space, n_dimensions, points
 from sketch_pe.core.state import Saved, State
 from sketch_pe.core.types import Observation
-from sketch_pe.features.base import Encoding, Features, indicator_rows
+from sketch_pe.features.base import Encoding, Features
 from sketch_pe.features.scaling import grid_bounds, one_or_each, saved_bounds
 
 DEFAULT_MAX_SIZE = 2**18
@@ -98,10 +98,11 @@ class TileCoder(Features):
             and observation.shape == self._point_shape
             and observation.dtype.kind == "f"
         ):
-            at = np.ascontiguousarray(observation, np.float64)
-            columns = np.empty(self.tilings, np.int64)
-            if _find_one(at, self._geometry, self._strides, self._table, self._hash_size, columns):
-                return columns
+            at, columns = observation[None].astype(np.float64), np.empty(self.tilings, np.uint32)
+            if _find_tiles(
+                at, self._geometry, self._strides, self._table, self._hash_size, columns
+            ):
+                return columns.astype(np.int64)
         return super().active_indices(observation)
 
     def _cells(self) -> Indices:
@@ -205,16 +206,20 @@ def _find_tiles(
     strides: NDArray[np.uint64],
     table: Columns,
     hash_size: int,
-    columns: Columns | Indices,
-) -> None:
-    """Number each tile as start + Σ stride·cell, then hash it or look it up if it must share."""
+    columns: Columns,
+) -> bool:
+    """Number each tile as start + Σ stride·cell, then hash it or look it up if it must share.
+
+    Returns whether the points were all finite.
+    """
     n, _, tilings = geometry.shape
-    tile = np.empty(tilings, np.uint64)
+    tile, are_finite = np.empty(tilings, np.uint64), True
     for t in range(len(at)):
         for i in range(tilings):
             tile[i] = strides[n, i]
         for j in range(n):
             low, high, wraps = geometry[j, 0, 0], geometry[j, 1, 0], geometry[j, 2, 0]
+            are_finite &= math.isfinite(at[t, j])
             scaled = (at[t, j] - low) / (high - low)
             if wraps:
                 scaled -= np.floor(scaled)
@@ -223,7 +228,6 @@ def _find_tiles(
                 position = scaled * geometry[j, 3, i] + geometry[j, 4, i]
                 cell = np.int32(position if position < geometry[j, 5, i] else 0.0)
                 tile[i] += strides[j, i] * np.uint32(cell)
-        row = columns[t * tilings :]
         for i in range(tilings):
             index = tile[i]
             if hash_size:
@@ -232,26 +236,10 @@ def _find_tiles(
                 index = ((index >> np.uint64(32)) * np.uint64(hash_size)) >> np.uint64(32)
             elif len(table):
                 index = np.uint64(table[index])
-            row[i] = index
+            columns[np.uint64(t * tilings + i)] = index
+    return are_finite
 
 
 @bindable
 def _find_bound_tiles(bound: Bound) -> None:
     _find_tiles(*unbound(bound))
-
-
-@kernel
-def _find_one(
-    point: Vector,
-    geometry: Matrix,
-    strides: NDArray[np.uint64],
-    table: Columns,
-    hash_size: int,
-    columns: Indices,
-) -> bool:
-    """`_find_tiles` for one point, unless that is not finite."""
-    for value in point:
-        if not math.isfinite(value):
-            return False
-    _find_tiles(point.reshape(1, -1), geometry, strides, table, hash_size, columns)
-    return True

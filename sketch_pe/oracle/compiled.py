@@ -10,7 +10,6 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
-import joblib
 import numba
 import numpy as np
 
@@ -18,13 +17,15 @@ from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.files import atomic_write, cache_folder
 from sketch_pe.core.numerics.jit import PACKAGE, code_digest
 from sketch_pe.core.seeds import generator
-from sketch_pe.envs.simulation import Model, rollout_kernel
+from sketch_pe.envs.simulation import Model, roll
 from sketch_pe.oracle.rollouts import RolloutSettings, RolloutSummary
 
 # A kernel returns after about this many steps, so that Ctrl-C is heard.
 PAUSE_AFTER = 2**18
 # A call costs as much as 10,000 steps, so states go in blocks, but enough to keep every core busy.
 FEWEST_BLOCKS, BLOCK_ROLLOUTS = 64, 2**15
+# Fewer rollouts than this take less time than finding out how many cores there are.
+FEW_ROLLOUTS = 2000
 # Less work than this is quicker to redo than it is worth a file.
 WORTH_CACHING = 10**6
 
@@ -42,7 +43,7 @@ class CompiledJob(NamedTuple):
 def roll_out(job: CompiledJob, settings: RolloutSettings) -> RolloutSummary:
     """Each block of states has its own random stream, so the number of threads changes nothing."""
     model, action_size, states, steps_left, n_rollouts = job
-    kernel, stop = rollout_kernel(), Event()
+    kernel, stop = model.running(roll), Event()
     block = max(1, min(len(states) // FEWEST_BLOCKS, BLOCK_ROLLOUTS // n_rollouts))
     # The kernel takes one horizon for a whole block.
     block = block if steps_left is None else 1
@@ -52,7 +53,7 @@ def roll_out(job: CompiledJob, settings: RolloutSettings) -> RolloutSummary:
         returns = np.zeros((len(origins), n_rollouts))
         left = math.inf if steps_left is None else steps_left[first]
         horizon, is_cut = int(min(left, settings.horizon)), left > settings.horizon
-        fixed = (*model, rng, origins, np.empty(action_size), settings.gamma, horizon)
+        fixed = (rng, origins, np.empty(action_size), float(settings.gamma), horizon)
         done, steps, cut, largest = 0, 0, 0, 0.0
         while done < returns.size and not stop.is_set():
             done, taken, hit, reward = kernel(*fixed, PAUSE_AFTER, returns, done)
@@ -63,7 +64,7 @@ def roll_out(job: CompiledJob, settings: RolloutSettings) -> RolloutSummary:
             raise ValueError("The returns overflow, so the policy is unstable and has no value.")
         return RolloutSummary.of(returns, steps, cut, largest)
 
-    parts, pool = [], ThreadPoolExecutor(joblib.cpu_count())
+    parts, pool = [], ThreadPoolExecutor(_threads_for(len(states) * n_rollouts))
     try:
         for part in pool.map(from_block, range(0, len(states), block)):
             parts.append(part)
@@ -75,6 +76,14 @@ def roll_out(job: CompiledJob, settings: RolloutSettings) -> RolloutSummary:
     return RolloutSummary(
         np.hstack(values), np.hstack(stderr), n_rollouts, sum(steps), sum(cut), max(largest)
     )
+
+
+def _threads_for(n_rollouts: int) -> int:
+    if n_rollouts < FEW_ROLLOUTS:
+        return 1
+    import joblib
+
+    return int(joblib.cpu_count())
 
 
 def cached_roll_out(job: CompiledJob, settings: RolloutSettings) -> RolloutSummary:

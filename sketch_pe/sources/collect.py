@@ -16,7 +16,7 @@ from sketch_pe.core.spaces import as_batch
 from sketch_pe.core.types import EnvLike, PolicyLike
 from sketch_pe.envs import builtin, time_limit
 from sketch_pe.envs.base import Env, as_members
-from sketch_pe.envs.simulation import Model, walk_kernel
+from sketch_pe.envs.simulation import Model, walk
 from sketch_pe.sources.env_kinds import (
     AnyVectorEnv,
     single_action_space,
@@ -141,16 +141,15 @@ def _compiled(
 ) -> Iterator[Experience]:
     core, limit, age, episode = builtin(env), time_limit(env) or 0, 0, -1
     assert core is not None
+    loop = model.running(walk, start=core.start)
     (action_size,) = core.action_space.shape or (1,)
     for size in sizes:
         n_bytes = 8 * size * (3 * len(core.state) + action_size + 3)
         require_memory(n_bytes, f"{size:,} steps at once", "Ask for fewer.")
         states, actions = np.empty((2 * size, len(core.state))), np.empty((size, action_size))
         reward, terminated, first = np.empty(size), np.empty(size, bool), np.empty(size, bool)
-        position = (core.start, core.np_random, policy_rng, core.state, age, limit)
-        filled, last_age = walk_kernel()(
-            *model, *position, states, actions, reward, terminated, first
-        )
+        position = (core.np_random, policy_rng, core.state, age, limit)
+        filled, last_age = loop(*position, states, actions, reward, terminated, first)
         # Each new episode puts one more observation in the list.
         steps, begun = np.arange(size), np.cumsum(first)
         source = steps + begun - first[0]

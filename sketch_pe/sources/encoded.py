@@ -9,10 +9,10 @@ from gymnasium.vector import VectorObservationWrapper
 from numpy.typing import NDArray
 
 from sketch_pe.core.arrays import Indices, Matrix, Vector
-from sketch_pe.core.rows import Rows, SparseRows, dense_rows
+from sketch_pe.core.rows import Rows, SparseRows, dense_rows, indicator_rows
 from sketch_pe.core.spaces import Space, as_batch, batch_of_one, require_whole
 from sketch_pe.core.types import FeaturesLike, Observation, Observations
-from sketch_pe.features.base import Features, indicator_rows
+from sketch_pe.features.base import Features
 from sketch_pe.features.custom import CustomFeatures
 from sketch_pe.sources.env_kinds import layers, representative_env
 

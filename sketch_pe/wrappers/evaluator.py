@@ -49,6 +49,26 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Draws the features and the sketch.
 
+    Notes:
+        Up to 2,048 steps wait in a buffer, and a read first learns from them. Any thread may read.
+        An agent that you hold is current after a read or `close()`. A `problem` is warned of at a
+        read after 1,000 steps, and again whenever the steps have doubled. A bad step raises
+        `ValueError` and changes nothing. `gym.make(env.spec)` gives a fresh learner with the same
+        sketch.
+
+        When LSTD-L takes over, it has k = 160, λ = 0.95 and up to 208 kernel features, and learns
+        the first steps again. In a vector env it waits for at least 256 steps of each
+        sub-environment, up to 65,536 in all. `agent`, `features` and `estimate` are new objects
+        from then on.
+
+        Above `FeatureObservation`, an array is read as features if it has that wrapper's shape, and
+        for tile indices an integer type. Any other is read as a raw observation. Dense features
+        that have the raw observation's own shape are read as raw.
+
+        In a vector env, your own agent has only one trace, which is cut whenever another
+        sub-environment has its turn. A read ends the turns, so reading after every step acts on it
+        as λ = 0.
+
     Example:
         >>> env = spe.SketchedEvaluator(gym.make("CliffWalking-v1"), gamma=0.5, agent="lstd")
         >>> start, _ = env.reset()

@@ -5,12 +5,17 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.utils import RecordConstructorArgs
+from numba import njit
+from numba.core import event
+from numba.core.codegen import JITCodeLibrary
 from numpy.testing import assert_array_equal
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sketch_pe.core import private_names as names
+from sketch_pe.core.numerics import compiling
+from sketch_pe.core.numerics.jit import in_place
 
 
 def test_a_space_keeps_its_generator_where_we_look():
@@ -75,3 +80,19 @@ def test_forward_hooks_are_seen(register):
     assert not names.has_forward_hooks(module)
     getattr(module, register)(print)
     assert names.has_forward_hooks(module)
+
+
+def test_a_helper_is_compiled_once_for_any_constants():
+    """Numba's private methods that `compiling.py` overrides are still the ones that it calls."""
+    overridden = {*vars(compiling._KernelCode), *vars(compiling._HelperCode)}
+    assert all(hasattr(JITCodeLibrary, name) for name in overridden if not name.endswith("__"))
+
+    @in_place
+    def scaled(x: float, factor: int) -> float:
+        return factor * x
+
+    with event.install_recorder("numba:run_pass") as passes:
+        assert njit(lambda x: scaled(x, 2) + scaled(x, 3))(1.5) == 7.5
+    starts = [each.data for _, each in passes.buffer if each.is_start]
+    lowered = [each["qualname"] for each in starts if each["name"].startswith("native_lowering")]
+    assert sum(name.endswith("scaled") for name in lowered) == 1

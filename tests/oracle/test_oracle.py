@@ -104,7 +104,7 @@ class TestCache:
 
     def test_a_second_call_runs_no_rollouts(self, monkeypatch):
         first = self.run()
-        monkeypatch.delattr("sketch_pe.oracle.compiled.rollout_kernel")
+        monkeypatch.delattr("sketch_pe.oracle.compiled.roll")
         assert self.run() == first
 
     def test_everything_that_matters_is_in_the_key(self):

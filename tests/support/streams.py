@@ -28,7 +28,7 @@ def random_stream(layout, *, steps=90, d=13, seed=0, off_policy=False):
     )
 
 
-def replaced(stream, **changes):
+def replaced(stream, /, **changes):
     return Transitions(**{name: getattr(stream, name) for name in FIELDS} | changes)
 
 

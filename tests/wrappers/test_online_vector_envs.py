@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import sketch_pe as spe
-from sketch_pe.agents import AGENTS
 from sketch_pe.evaluation import trainer
 from tests.support.reading import COSINES, GAMMA, TILES, drift, reader, teach
 from tests.support.toy_envs import Drift, Spy, counter
@@ -92,16 +91,6 @@ def test_reading_changes_nothing_that_is_learned(options, monkeypatch):
     for env in often, seldom:
         assert env.estimate.steps == never.estimate.steps
         assert_allclose(env.agent.weights, never.agent.weights, atol=1e-7)
-
-
-@pytest.mark.parametrize("features", [TILES, COSINES], ids=["sparse", "dense"])
-@pytest.mark.parametrize("name", AGENTS)
-def test_interleaved_traces_are_those_that_are_set_aside_in_turn(name, features, monkeypatch):
-    together = watched(3, 40, 17, agent=name, features=features).agent.weights
-    monkeypatch.setattr(AGENTS[name], "interleaves", False)
-    assert_allclose(
-        together, watched(3, 40, 17, agent=name, features=features).agent.weights, atol=1e-7
-    )
 
 
 def test_a_users_agent_keeps_its_trace_through_reads_of_one_sub_environment():

@@ -16,7 +16,6 @@ from sketch_pe.agents.engine.curvature_signals import accelerated_signals_step
 from sketch_pe.agents.engine.descent import Stepping
 from sketch_pe.agents.engine.lazy import (
     WEIGHTS,
-    LazyVectors,
     add_trace,
     read_and_move,
     staggered,
@@ -106,10 +105,6 @@ class Accelerated(Stepping):
 
     def _numbers_a_signal(self) -> int:
         return 6 * self.n_features + 2 * self._rank
-
-    def _carried(self) -> list[Vector | LazyVectors]:
-        sums = [schedule.sums[TRACE_SUM : TRACE_SUM + 1] for schedule in self.schedules.values()]
-        return [*super()._carried(), *sums]
 
     def absorb(self, block: Block) -> None:
         schedules = self.schedules.values()
@@ -256,9 +251,6 @@ class SketchedATD(Accelerated):
         self._fold()
         self.system.fade(factor)
         self._refresh()
-
-    def _carried(self) -> list[Vector | LazyVectors]:
-        return [*super()._carried(), self.system.trace]
 
     def options(self) -> dict[str, object]:
         return super().options() | {"xi": self.ridge.given}

@@ -13,7 +13,7 @@ from sketch_pe.agents.engine.signals import (
 )
 from sketch_pe.agents.engine.step_schedule import TRACE_SUM, damping, scheduled
 from sketch_pe.core.arrays import Matrix, Vector
-from sketch_pe.core.numerics.jit import in_place
+from sketch_pe.core.numerics.jit import Constant, in_place
 from sketch_pe.core.numerics.simd import LANES, fma, load, store, zeros
 
 # Vectors of signals whose part of C is read and then changed while it is in the first-level cache.
@@ -22,7 +22,12 @@ TILE = 4
 
 @in_place
 def _move_tile(
-    c: Matrix, work: Matrix, moves: tuple[Matrix, Matrix, Vector, Matrix], t: int, at: int, n: int
+    c: Matrix,
+    work: Matrix,
+    moves: tuple[Matrix, Matrix, Vector, Matrix],
+    t: int,
+    at: int,
+    n: Constant,
 ) -> None:
     """δ −= Cᵀprobe and κ = Cᵀdirection, and then C += turn·κᵀ + gain·direction·δᵀ."""
     (probe, direction, gain, turn), now = moves, np.uint64(t)

@@ -82,14 +82,6 @@ class Stepping(Learner):
         for descent in self.descents:
             descent.advance(rule, block)
 
-    @property
-    def interleaves(self) -> bool:
-        return super().interleaves and not self.signal_shape and len(self.descents) == 1
-
-    def _carried(self) -> list[Vector | LazyVectors]:
-        descent = self.descents[0]
-        return [*super()._carried(), descent.lazy, *([descent.own[:1]] if self._own else [])]
-
     def branch_weights(self) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
             each = [descent.lazy[WEIGHTS] for descent in self.descents]

@@ -14,7 +14,7 @@ from scipy.linalg import qr, solve_triangular
 
 from sketch_pe.agents.engine.stream import DIFFERENCE_NORM
 from sketch_pe.core.arrays import Indices, Matrix, Vector
-from sketch_pe.core.numerics.jit import in_place, kernel
+from sketch_pe.core.numerics.jit import Constant, in_place, kernel
 from sketch_pe.core.numerics.products import ROW_TILE, add_row, dot_four_rows, tile_ends
 from sketch_pe.core.numerics.simd import (
     LANES,
@@ -53,7 +53,7 @@ def _triangle(top: Matrix, bottom: Matrix) -> Matrix:
 
 @in_place
 def _sweep_tile(
-    root: Matrix, change: Vector, z: Matrix, h: Matrix, t: int, pair: Matrix, at: int, n: int
+    root: Matrix, change: Vector, z: Matrix, h: Matrix, t: int, pair: Matrix, at: int, n: Constant
 ) -> None:
     """F += change·pᵀ for the last step's p, and in the same pass find p and q for step t."""
     last, p, q = load(pair, 0, at, n), zeros(n), zeros(n)
@@ -83,8 +83,12 @@ def advance_root(
     Returns the gain and turn that keep w = u + MᵀFc still while M and F change, and add δMᵀG⁻¹z.
     """
     steps, width = z.shape
-    gain, turn, pair = np.empty(steps), aligned_empty(steps, width), aligned_empty(2, width)
-    advance_root_into(root, k, z, h, scalars, gain, turn, pair, np.empty(width))
+    gain, turn, room = (
+        np.empty(steps),
+        aligned_empty(steps, width, z.dtype),
+        aligned_empty(3, width, z.dtype),
+    )
+    advance_root_into(root, k, z, h, scalars, gain, turn, room[:2], room[2])
     return gain, turn
 
 

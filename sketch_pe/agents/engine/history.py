@@ -35,7 +35,7 @@ class History:
         self._source, self._scalars = Growing(np.int64), Growing(np.float64, len(SCALARS))
         self._lanes, self._n_lanes = Growing(np.int64), 0
         # The lane of the next steps, counted from 1. With 0 they begin a new one.
-        self.lane = np.zeros(1)
+        self._lane = np.zeros((1, 1))
 
     @property
     def lanes(self) -> Indices:
@@ -65,9 +65,14 @@ class History:
         last_row = len(self.table.rows) - 1
         self._source.append(last_row + np.arange(len(x)) + self.table.add(x, x_next).cumsum())
         self._scalars.append(scalars)
-        if not self.lane[0]:
-            self.lane[0] = self._n_lanes = self._n_lanes + 1
-        self._lanes.append(np.full(len(x), int(self.lane[0]) - 1))
+        # Each stream has a lane, and so have the steps that name no stream.
+        streams, held = block.turns or (np.zeros(len(x), np.int64), None)
+        lanes = (held.rows("lane", 1) if held else self._lane)[:, 0]
+        # A saved file may name a lane that has had no step.
+        new = np.unique(streams[(lanes[streams] < 1) | (lanes[streams] > self._n_lanes)])
+        lanes[new] = self._n_lanes + 1 + np.arange(len(new))
+        self._n_lanes += len(new)
+        self._lanes.append(lanes[streams].astype(np.int64) - 1)
 
     def export(self) -> State:
         columns = dict(zip(SCALARS, self.scalars.T, strict=True))
@@ -91,7 +96,7 @@ class History:
             raise saved.error("lanes", "is out of range")
         self._lanes.append(lanes)
         if len(lanes):
-            self.lane[0], self._n_lanes = lanes[-1] + 1, int(lanes.max()) + 1
+            self._lane[0], self._n_lanes = lanes[-1] + 1, int(lanes.max()) + 1
 
     def _saved_sparse_rows(self, saved: Saved) -> Rows:
         data, bounds = saved.array("data", (None,)), saved.array("indptr", (None,), np.int64)

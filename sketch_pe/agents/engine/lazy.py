@@ -11,7 +11,6 @@ from numba import types
 from numba.extending import overload
 
 from sketch_pe.agents.engine.interleaved import Aside
-from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
 from sketch_pe.core.numerics.jit import UNCOUNTED, in_place
 from sketch_pe.core.numerics.simd import aligned_zeros
@@ -73,10 +72,6 @@ class LazyVectors:
         offset: float = self.factors.item(WEIGHTS, OFFSET)
         return rows @ self._stored(WEIGHTS) + offset * (rows @ self._stored(TRACE))
 
-    def beside(self, block: Block, own: object) -> object:
-        """`Learned.own` for a rule that will learn from this block."""
-        return own
-
     def _live_entries(self) -> Indices:
         n_live = int(self.factors[BOOKS, N_LIVE])
         if n_live == ALL:
@@ -88,32 +83,12 @@ class LazyVectors:
         self._unhitch(self._live_entries())
         return self._stored(WEIGHTS)
 
-    def set_trace_aside(self) -> tuple[Indices, Vector]:
-        """Clear the trace and return its entries. The other vectors stay as they are."""
-        y, live, n_live = self._stored(TRACE), self._live_entries(), self.factors[BOOKS, N_LIVE]
-        self._unhitch(live)
-        trace = self.factors[TRACE, SCALE] * y[live]
-        y[live], self._is_live[slice(None) if n_live == ALL else live] = 0.0, False
-        self.factors[:BOOKS, OVERLAP], self.factors[TRACE, SCALE] = 0.0, 1.0
-        self.factors[BOOKS, N_LIVE] = ALL if n_live == ALL else 0
-        matters = np.abs(trace) > self.factors[BOOKS, FLOOR]
-        return live[matters], trace[matters]
-
     def _unhitch(self, live: Indices) -> None:
         """Move each oy into its u."""
         for which in range(WEIGHTS, len(self.vectors)):
             scale, offset, _ = self.factors[which].tolist()
             self.vectors[which, live] += offset / scale * self.vectors[TRACE, live]
             self.factors[which, OFFSET] = 0.0
-
-    def take_up_trace(self, live: Indices, trace: Vector) -> None:
-        """Put back a trace that was set aside, in place of one that is clear."""
-        self.vectors[TRACE, live] = trace
-        held = self.factors[: len(self.vectors)]
-        held[:, OVERLAP] = held[:, SCALE] * (self.vectors[:, live] @ trace)
-        if self.factors[BOOKS, N_LIVE] != ALL:
-            self._live[: len(live)], self._is_live[live] = live, True
-            self.factors[BOOKS, N_LIVE] = len(live)
 
     def parts(self, rows: Rows) -> tuple[Matrix, Matrix, Columns, Mask]:
         """The arrays, for a kernel that will learn from these rows."""
@@ -218,7 +193,7 @@ def in_range(scale: float) -> bool:
 def accumulate(e: Lazy, decay: float, factor: float, x: Row) -> None:
     """e ← decay·e + factor·x."""
     (_, vectors, factors, live, is_live), (values, columns, start, stop) = e, x
-    _decay(e, decay)
+    _decay(e, columns, decay)
     weight, offset = factor / factors[TRACE, SCALE], factors[WEIGHTS, OFFSET]
     (tau, p, y_h), y_y = factors[SECONDARY], factors[TRACE, OVERLAP]
     n_live, p_over_tau = int(factors[BOOKS, N_LIVE]), p / tau
@@ -241,86 +216,86 @@ def accumulate(e: Lazy, decay: float, factor: float, x: Row) -> None:
 
 @in_place
 def read_and_move(w: Lazy, along: float, d: Row, decay: float, factor: float, x: Row) -> float:
-    """wᵀd, and then w += along·d and e ← decay·e + factor·x. No index of d may repeat.
+    """wᵀd, and then w += along·d and e ← decay·e + factor·x. No index of d may repeat."""
+    return _read_and_move(w, along, d, d[1], decay, factor, x)
 
-    Dense rows take one pass for all three, since each would wait on the same memory.
-    """
-    (values, columns, start, stop), (_, vectors, factors, _, _), total = d, w, 0.0
+
+@in_place
+def _read_and_move(
+    w: Lazy, along: float, d: Row, columns: Columns | None, decay: float, factor: float, x: Row
+) -> float:
+    """Dense rows take one pass for all three, since each would wait on the same memory."""
+    (values, _, start, stop), (_, vectors, factors, _, _), total = d, w, 0.0
+    if columns is None:
+        _decay(w, columns, decay)
+        weight, offset, y_y = factor / factors[TRACE, SCALE], factors[WEIGHTS, OFFSET], 0.0
+        for j in range(np.uint64(x[3])):
+            u, y, feature, value = vectors[WEIGHTS, j], vectors[TRACE, j], x[0][j], values[j]
+            total += value * (u + offset * y)
+            vectors[WEIGHTS, j] = u + along * value - offset * weight * feature
+            vectors[TRACE, j] = y = y + weight * feature
+            y_y += y * y
+        factors[TRACE, OVERLAP] = y_y
     if columns is not None:
         offset = factors[WEIGHTS, OFFSET]
         for entry in range(np.uint64(start), np.uint64(stop)):
-            j, value = column_of(columns, entry), values[entry]
+            j, value = columns[entry], values[entry]
             total += value * (vectors[WEIGHTS, j] + offset * vectors[TRACE, j])
             vectors[WEIGHTS, j] += along * value
         accumulate(w, decay, factor, x)
-        return total
-    _decay(w, decay)
-    weight, offset, y_y = factor / factors[TRACE, SCALE], factors[WEIGHTS, OFFSET], 0.0
-    for j in range(np.uint64(x[3])):
-        u, y, feature, value = vectors[WEIGHTS, j], vectors[TRACE, j], x[0][j], values[j]
-        total += value * (u + offset * y)
-        vectors[WEIGHTS, j] = u + along * value - offset * weight * feature
-        vectors[TRACE, j] = y = y + weight * feature
-        y_y += y * y
-    factors[TRACE, OVERLAP] = y_y
     return total
 
 
 @in_place
-def _decay(e: Lazy, decay: float) -> None:
+def _decay(e: Lazy, columns: Columns | None, decay: float) -> None:
     e.factors[TRACE, SCALE] *= decay
-    if in_range(e.factors[TRACE, SCALE]):
-        return
-    n_live = int(e.factors[BOOKS, N_LIVE])
-    if n_live == ALL:
-        _rescale(e, None, e.vectors.shape[1])
-    else:
-        e.factors[BOOKS, N_LIVE] = _rescale(e, e.live, n_live)
+    if not in_range(e.factors[TRACE, SCALE]):
+        _rescale(e, columns)
 
 
 @in_place
-def _rescale(e: Lazy, live: Columns | None, count: int) -> int:
+def _rescale(e: Lazy, columns: Columns | None) -> None:
     """Make σ = 1 and each o = 0, and forget the entries of the trace that are below rounding.
 
-    Returns how many of the `live` ones are left.
+    `columns` are any row's. Where it has none, the rows are dense and every entry is live.
     """
-    (_, vectors, factors, _, is_live), kept = e, 0
+    (_, vectors, factors, live, is_live), kept = e, 0
+    count = vectors.shape[1] if columns is None else int(factors[BOOKS, N_LIVE])
     scale, floor = factors[TRACE, SCALE], factors[BOOKS, FLOOR]
     offset, p_over_tau = (
         factors[WEIGHTS, OFFSET],
         factors[SECONDARY, OFFSET] / factors[SECONDARY, SCALE],
     )
     for entry in range(np.uint64(count)):
-        j = column_of(live, entry)
+        j = entry if columns is None else live[entry]
         y = vectors[TRACE, j]
         matters = abs(scale * y) > floor
         vectors[TRACE, j] = scale * y if matters else 0.0
         vectors[WEIGHTS, j] += offset * y
         if len(vectors) > SECONDARY:
             vectors[SECONDARY, j] += p_over_tau * y
-        if live is not None:
+        if columns is not None:
             live[np.uint64(kept)], is_live[j] = j, matters
             kept += matters
     for which in range(WEIGHTS, len(vectors)):
         factors[which, OFFSET], factors[which, OVERLAP] = 0.0, scale * factors[which, OVERLAP]
     factors[TRACE, SCALE], factors[TRACE, OVERLAP] = 1.0, scale**2 * factors[TRACE, OVERLAP]
-    return kept
+    factors[BOOKS, N_LIVE] = ALL if columns is None else kept
 
 
 @in_place
-def exchange_trace(e: Lazy, scalar: Vector, aside: Aside, old: int, new: int) -> None:
+def exchange_trace(
+    e: Lazy, of_row: Columns | None, scalar: Vector, aside: Aside, old: int, new: int
+) -> None:
     """Put the trace and its `scalar` aside as stream `old`'s, and take up those of `new`.
 
     Where either is negative, the trace is dropped, or is left clear.
+    `of_row` is any row's columns, as `_rescale` takes them.
     """
-    (_, vectors, factors, live, is_live), (_, values, columns, counts, scalars) = e, aside
-    n_live, count = int(factors[BOOKS, N_LIVE]), 0
-    is_dense = n_live == ALL
-    if is_dense:
-        n_live = len(is_live)
-        _rescale(e, None, n_live)
-    else:
-        n_live = _rescale(e, live, n_live)
+    (_, vectors, factors, live, is_live), (values, columns, counts, scalars) = e, aside
+    _rescale(e, of_row)
+    is_dense, count = of_row is None, 0
+    n_live = len(is_live) if is_dense else int(factors[BOOKS, N_LIVE])
     for entry in range(n_live):
         j = np.uint32(entry) if is_dense else live[entry]
         if old >= 0 and vectors[TRACE, j] != 0:

@@ -8,7 +8,6 @@ import numpy as np
 
 from sketch_pe.agents.base import Learner
 from sketch_pe.agents.engine.forgetting import fade
-from sketch_pe.agents.engine.lazy import LazyVectors
 from sketch_pe.agents.engine.signal_sums import summed_by_feature
 from sketch_pe.agents.engine.stream import Block
 from sketch_pe.agents.engine.system import Ridge, System
@@ -48,9 +47,6 @@ class LeastSquares(Learner):
     @property
     def ignores_order(self) -> bool:
         return self.forgetting is None
-
-    def _carried(self) -> list[Vector | LazyVectors]:
-        return [*super()._carried(), self.system.trace]
 
     def _traces(self, block: Block) -> Matrix:
         return self.system.traces(block, self.lambda_)

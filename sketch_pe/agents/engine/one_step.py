@@ -15,11 +15,11 @@ from sketch_pe.agents.engine.rules import LAMBDA
 from sketch_pe.agents.engine.signals import OFFSETS, SignalWeights
 from sketch_pe.agents.engine.step_schedule import AVERAGE
 from sketch_pe.agents.engine.stream import (
+    advance_trace,
     dense_differences,
     merge_into,
     scalars_into,
     sparse_differences_into,
-    traces_into,
 )
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.binding import Bound, bindable, unbound
@@ -76,7 +76,7 @@ def _learn_and_read(
             reward[0] += abs(each)
     scalars_into(reward, discount, first, rho, norms, memory, scalars)
     row_product(row_of(x, 0), sketch, z)
-    traces_into(z, scalars, settings[LAMBDA], trace, z)
+    advance_trace(z, 0, scalars, settings[LAMBDA], trace, 0, z)
     for j in range(k):
         z[0, j] *= plans[WEIGHT, t]
     add_between_reads(system, touched, row_of(d, 0), z, h, reached, product)
@@ -84,7 +84,7 @@ def _learn_and_read(
     curvature, basis, share = (c, h, z, gain, turn, schedule, sums), rows[5:6], plans[SHARE, t]
     row_product((product[0], None, 0, k), root, basis)
     if signals is None:
-        if accelerated_step(x, x_next, d, scalars, settings, curvature, settings[:0], None, *lazy):
+        if accelerated_step(x, x_next, d, scalars, settings, curvature, None, None, *lazy):
             return math.nan
         value = _value(reached, basis, c, lazy[0], lazy[1])
         return (
@@ -93,7 +93,7 @@ def _learn_and_read(
             else value
         )
     own = u, (*curvature, targets)
-    if accelerated_signals_step(x, x_next, d, scalars, settings, own, settings[:0], None, *lazy):
+    if accelerated_signals_step(x, x_next, d, scalars, settings, own, None, None, *lazy):
         return math.nan
     return _signal_values(reached, basis[0, :k], c, u, lazy[0][TRACE], averages, share, values)
 
@@ -131,7 +131,7 @@ def sparse_value(
     x: SparseParts, system: Matrix, root: Matrix, c: Matrix, vectors: Matrix, factors: Matrix
 ) -> float:
     """The value of one row under the latest weights."""
-    row, rows = (x[0], x[1], x[2][0], x[3][0]), aligned_empty(2, len(root))
+    row, rows = (x[0], x[1], x[2][0], x[3][0]), aligned_empty(2, len(root), root.dtype)
     row_product(row, system, rows[:1])
     row_product((rows[0], None, 0, len(root)), root, rows[1:])
     return _value(row, rows[1:], c, vectors, factors)

@@ -28,12 +28,10 @@ def replacing_step(learned: Learned, step: Transition) -> float:
 
 class ReplacingTrace:
     def __init__(self, n_features: int, lambda_: float) -> None:
-        self._descent = Descent(LazyVectors(n_features, 2), np.zeros(N_SETTINGS), np.zeros(0))
+        self._descent = Descent(
+            LazyVectors(n_features, 2), np.zeros(N_SETTINGS), np.zeros(0), "replacing"
+        )
         self._descent.settings[LAMBDA] = lambda_
-
-    @property
-    def lazy(self) -> LazyVectors:
-        return self._descent.lazy
 
     def replaced(self, block: Block) -> Block:
         """The block with other rows in place of x."""
@@ -43,8 +41,8 @@ class ReplacingTrace:
 
     @property
     def vector(self) -> Vector:
-        return self.lazy[TRACE]
+        return self._descent.lazy[TRACE]
 
     @vector.setter
     def vector(self, trace: Vector) -> None:
-        self.lazy[TRACE] = trace
+        self._descent.lazy[TRACE] = trace

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +20,7 @@ from sketch_pe.agents.engine.lazy import (
     exchange_trace,
     row_of,
 )
+from sketch_pe.agents.engine.signals import LazySignals, SignalWeights, unhitch
 from sketch_pe.agents.engine.stream import (
     DISCOUNT,
     ENTERING,
@@ -30,8 +30,8 @@ from sketch_pe.agents.engine.stream import (
     RHO,
     Block,
 )
-from sketch_pe.core.arrays import Columns, Mask, Matrix, Vector
-from sketch_pe.core.numerics.jit import UNCOUNTED, compiled, in_place
+from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
+from sketch_pe.core.numerics.jit import UNCOUNTED, in_place, specialised
 from sketch_pe.core.rows import SparseRows
 
 # A TD error this many times any return seen, or any initial value, means runaway growth.
@@ -79,12 +79,7 @@ class Transition(NamedTuple):
 
 def step_rule(rule: Callable[[Learned, Transition], float]) -> BlockRule:
     """Compile a loop over a block around `rule`, which returns the error that it corrected."""
-    # Numba caches no function that takes or encloses another. So each rule gets a copy of the
-    # loop, which finds it as a global and is cached as if it stood in the rule's file.
-    code = _loop.__code__.replace(co_filename=rule.__code__.co_filename)
-    loop = FunctionType(code, globals() | {"_rule": in_place(rule)})
-    loop.__qualname__, loop.__doc__ = f"{rule.__name__}_loop", rule.__doc__
-    return compiled(loop, **UNCOUNTED, no_cfunc_wrapper=True)
+    return specialised(_loop, {"_rule": in_place(rule)}, **UNCOUNTED)
 
 
 _rule: Callable[[Learned, Transition], float]
@@ -92,17 +87,20 @@ _rule: Callable[[Learned, Transition], float]
 
 def _loop(
     x: RowParts, x_next: RowParts, difference: RowParts, scalars: Matrix, settings: Vector,
-    own: object, carried: Vector, aside: Aside | None,
+    own: object, turns: tuple[Indices, Aside, Vector] | None, signals: SignalWeights | None,
     vectors: Matrix, factors: Matrix, live: Columns, is_live: Mask,
 ) -> bool:  # fmt: skip
-    """Return whether the weights ran away."""
+    """Return whether the weights ran away.
+
+    `turns` has each step's stream, the streams' traces, and the number that goes with the trace.
+    """
     held = (vectors, factors, live, is_live)
     learned = Learned(Lazy(WEIGHTS, *held), Lazy(TRACE, *held), Lazy(SECONDARY, *held), own)
     stream = -1
     for t in range(len(scalars)):
-        if aside is not None and aside.streams[t] != stream:
-            exchange_trace(learned.e, carried, aside, stream, aside.streams[t])
-            stream = aside.streams[t]
+        if turns is not None and turns[0][t] != stream:
+            _pass_trace(learned.e, row_of(x, t)[1], signals, turns, stream, turns[0][t])
+            stream = turns[0][t]
         now, peak = scalars[t], scalars[t, PEAK_NORM]
         unit, size = 1 / peak if peak > 0 else 0.0, np.sqrt(peak)
         alpha = settings[ALPHA] + unit * settings[DEFAULT_ALPHA]
@@ -116,9 +114,19 @@ def _loop(
         error = abs(_rule(learned, step)) * max(1.0, alpha * peak)  # noqa: F821
         if not error <= RUNAWAY * (now[PEAK_RETURN] + settings[INITIAL_NORM] * size):
             return True
-    if aside is not None:
-        exchange_trace(learned.e, carried, aside, stream, -1)
+    if turns is not None:
+        _pass_trace(learned.e, row_of(x, 0)[1], signals, turns, stream, -1)
     return False
+
+
+@in_place
+def _pass_trace(
+    e: Lazy, columns: Columns | None, signals: SignalWeights | None,
+    turns: tuple[Indices, Aside, Vector], old: int, new: int,
+) -> None:  # fmt: skip
+    if signals is not None:
+        unhitch(signals, e)
+    exchange_trace(e, columns, turns[2], turns[1], old, new)
 
 
 @dataclass
@@ -128,18 +136,24 @@ class Descent:
     lazy: LazyVectors
     settings: Vector
     own: Vector
+    # Under which each stream's trace is held.
+    name: str = "trace"
     diverged: bool = False
 
     def advance(
         self, rule: BlockRule, block: Block, own: object = None, carried: Vector | None = None
     ) -> None:
         """`carried` is a view of the number, if any, that goes with the trace."""
-        if not self.diverged:
-            rows = (each.parts if isinstance(each, SparseRows) else each for each in block[:3])
-            own = self.lazy.beside(block, self.own if own is None else own)
-            carried, aside = self.own if carried is None else carried, None
-            if block.held is not None and block.streams is not None:
-                aside = block.held.aside(block.streams, block.x)
-            self.diverged = rule(
-                *rows, block.scalars, self.settings, own, carried, aside, *self.lazy.parts(block.x)
-            )
+        if self.diverged:
+            return
+        rows = (each.parts if isinstance(each, SparseRows) else each for each in block[:3])
+        own, lazy, turns, signals = self.own if own is None else own, self.lazy, None, None
+        if isinstance(lazy, LazySignals):
+            signals = SignalWeights(lazy.columns, lazy.work, block.rewards)
+            own = signals, own
+        if block.turns:
+            streams, held = block.turns
+            aside = held.aside(self.name, streams, block.x)
+            turns = streams, aside, self.own if carried is None else carried
+        steps = *rows, block.scalars, self.settings, own, turns, turns and signals
+        self.diverged = rule(*steps, *lazy.parts(block.x))

@@ -11,7 +11,7 @@ from sketch_pe.agents.engine.lazy import staggered
 from sketch_pe.agents.engine.stream import ENTERING, RHO, Block, scratch_zeros, sparse_differences
 from sketch_pe.agents.engine.system import System
 from sketch_pe.core.arrays import Columns, Matrix, Vector
-from sketch_pe.core.numerics.jit import in_place, kernel
+from sketch_pe.core.numerics.jit import Constant, in_place, kernel
 from sketch_pe.core.numerics.simd import LANES, aligned_zeros, fma, load, prefetch, store, zeros
 from sketch_pe.core.rows import SparseParts, SparseRows
 
@@ -27,7 +27,7 @@ def summed_by_feature(system: System, block: Block, lambda_: float) -> Matrix | 
     x, (steps, n_signals) = block.x, block.rewards.shape
     if not isinstance(x, SparseRows) or n_signals < TILE * LANES or steps < RUN:
         return None
-    if block.streams is not None:
+    if block.turns:
         return None
     (data, indices, start, stop), scratch = x.parts, scratch_zeros(x.shape[1])
     before = data, indices, np.roll(start, 1), np.roll(stop, 1)
@@ -65,7 +65,7 @@ def _renumber(indices: Columns, scratch: Vector) -> Columns:
 @in_place
 def _spread_tile(
     changes: SparseParts, rewards: Matrix, counts: Vector, scalars: Matrix, lambda_: float,
-    sums: Matrix, first: int, at: int, n: int,
+    sums: Matrix, first: int, at: int, n: Constant,
 ) -> None:  # fmt: skip
     # The rewards are not padded, so the last tile reaches back over the one before.
     (data, indices, start, stop), source = changes, min(at, rewards.shape[1] - n * LANES)

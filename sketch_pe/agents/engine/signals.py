@@ -22,7 +22,6 @@ from sketch_pe.agents.engine.lazy import (
     in_range,
     staggered,
 )
-from sketch_pe.agents.engine.stream import Block
 from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.numerics.jit import in_place
 from sketch_pe.core.numerics.products import add_row
@@ -76,9 +75,6 @@ class LazySignals(LazyVectors):
         d, m = self._shape
         return (rows @ self.columns[:d])[:, :m] + np.outer(rows @ self._stored(TRACE), self._offset)
 
-    def beside(self, block: Block, own: object) -> object:
-        return SignalWeights(self.columns, self.work, block.rewards), own
-
     def _unhitch(self, live: Indices) -> None:
         self._stored(WEIGHTS)[live] += np.outer(self._stored(TRACE)[live], self._offset)
         self._offset[:] = 0.0
@@ -106,19 +102,24 @@ def add_outer_row(w: SignalWeights, factor: float, x: Row, which: int) -> None:
 
 
 @in_place
+def unhitch(w: SignalWeights, e: Lazy) -> None:
+    """Move yoᵀ into U, so that y may be rescaled or replaced."""
+    n_live = int(e.factors[BOOKS, N_LIVE])
+    for position in range(len(e.is_live) if n_live == ALL else n_live):
+        j = position if n_live == ALL else int(e.live[position])
+        add_row(w.stored, j, e.vectors[TRACE, j], w.work, OFFSETS)
+    for signal in range(np.uint64(w.work.shape[1])):
+        w.work[OFFSETS, signal] = 0.0
+
+
+@in_place
 def accumulate_shared(w: SignalWeights, e: Lazy, decay: float, factor: float, x: Row) -> None:
     """e ← decay·e + factor·x, and W stays as it is."""
     scale = e.factors[TRACE, SCALE] * decay
     if in_range(scale):
         add_outer_row(w, -factor / scale, x, OFFSETS)
     else:
-        # y is about to be rescaled, so move yoᵀ into U.
-        n_live = int(e.factors[BOOKS, N_LIVE])
-        for position in range(len(e.is_live) if n_live == ALL else n_live):
-            j = position if n_live == ALL else int(e.live[position])
-            add_row(w.stored, j, e.vectors[TRACE, j], w.work, OFFSETS)
-        for signal in range(np.uint64(w.work.shape[1])):
-            w.work[OFFSETS, signal] = 0.0
+        unhitch(w, e)
     accumulate(e, decay, factor, x)
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sketch_pe.agents.engine.interleaved import StreamTraces
+from sketch_pe.agents.engine.interleaved import Turns
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
-from sketch_pe.core.numerics.jit import in_place, kernel
+from sketch_pe.core.numerics.jit import allocating, in_place, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
     aligned_empty,
@@ -43,7 +43,7 @@ class Block(NamedTuple):
     Sparse rows of `difference` repeat no index; dense ones are padded with zeros.
     `first_norm` is ‖x‖² of the stream's first non-zero row, and `first_active` is its effective
     number of active features, ‖x‖₁²/‖x‖². Both are 0 until there is such a row.
-    Where several streams are interleaved, `streams` has each step's, and `held` their traces.
+    It has `turns` where several streams are interleaved.
     """
 
     x: Rows
@@ -54,16 +54,15 @@ class Block(NamedTuple):
     first_norm: float
     first_active: float
     sketches: dict[Any, Matrix]
-    streams: Indices | None = None
-    held: StreamTraces | None = None
+    turns: Turns | None = None
 
     def traces(self, sketch: "Sketch", lambda_: float, trace: Matrix) -> Matrix:
         """z = Se for each step. `trace` holds the last z in its one row, and is advanced."""
         rows = self._sketched(sketch, "x")
-        if self.held is None or self.streams is None:
-            return scan_traces(rows, self.scalars, lambda_, trace)
-        held = self.held.sketched(trace.shape[1])
-        return _interleaved_traces(rows, self.scalars, lambda_, held, self.streams)
+        if self.turns is None:
+            return scan_traces(rows, self.scalars, lambda_, trace, np.zeros(len(rows), np.int64))
+        streams, held = self.turns
+        return scan_traces(rows, self.scalars, lambda_, held.rows("trace", sketch.k), streams)
 
     def sketched_difference(self, sketch: "Sketch") -> Matrix:
         return self._sketched(sketch, "difference")
@@ -72,8 +71,8 @@ class Block(NamedTuple):
         if start == 0 and stop >= len(self.scalars):
             return self
         parts: list[Any] = [part[start:stop] for part in self[:5]]
-        streams = None if self.streams is None else self.streams[start:stop]
-        return Block._make([*parts, self.first_norm, self.first_active, {}, streams, self.held])
+        turns = self.turns and self.turns._replace(streams=self.turns.streams[start:stop])
+        return Block._make([*parts, self.first_norm, self.first_active, {}, turns])
 
     def split(self, room: Callable[[], int]) -> Iterator["Block"]:
         """Pieces, each of as many steps as there is `room` for when its turn comes."""
@@ -104,9 +103,7 @@ class Stream:
         # Only a check for runaway weights needs this pass over the signals.
         self.sizes_signals = False
 
-    def prepare(
-        self, chunk: Chunk, streams: Indices | None = None, held: StreamTraces | None = None
-    ) -> Block:
+    def prepare(self, chunk: Chunk, turns: Turns | None = None) -> Block:
         x, reward, discount, x_next, first, rho = chunk
         difference: Rows
         if isinstance(x, SparseRows):
@@ -122,22 +119,19 @@ class Stream:
         if reward.ndim == 2:
             scalar = _total_sizes(reward) if self.sizes_signals else np.zeros(len(reward))
         steps = scalar, discount, first, rho, norms, self.memory
-        if held is None or streams is None:
+        if turns is None:
             scalars, first_norm = step_scalars(*steps)
         else:
-            scalars, first_norm = _interleaved_scalars(*steps, held.memory(streams), streams)
+            scalars, first_norm = _interleaved_scalars(
+                *steps, turns.held.rows("episode", 2), turns.streams
+            )
         self.steps += len(reward)
         if first_norm and not self.first_active:
             row = int(np.argmax(scalars[:, PEAK_NORM] > 0))
             sizes = np.abs(dense_rows(x[row : row + 1]))
             self.first_active = float(1 / np.square(sizes / sizes.sum()).sum())
         scales = first_norm, self.first_active
-        return Block(x, x_next, difference, scalars, reward, *scales, {}, streams, held)
-
-    @property
-    def carried(self) -> Vector:
-        """A view of the discount and the running return, which belong to the latest episode."""
-        return self.memory[::3]
+        return Block(x, x_next, difference, scalars, reward, *scales, {}, turns)
 
     def append(self, later: "Stream") -> None:
         """Stand where this stream would, had `later` followed it."""
@@ -171,7 +165,7 @@ def scratch_zeros(length: int) -> Vector:
     return scratch
 
 
-@kernel
+@allocating
 def _room_for(x: SparseParts, more: int) -> SparseParts:
     """Unfilled rows, as many as x has, with room for its entries and `more`."""
     size, bounds = _n_entries(x) + more, np.empty(len(x[2]) + 1, np.int64)
@@ -326,31 +320,23 @@ def scalars_into(
 
 
 @kernel
-def scan_traces(rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix) -> Matrix:
-    """The eligibility trace of each row: e ← ρ(cλe + x). O(width) a row."""
-    traces = aligned_empty(*rows.shape)
-    traces_into(rows, scalars, lambda_, trace, traces)
-    return traces
-
-
-@kernel
-def _interleaved_traces(
+def scan_traces(
     rows: Matrix, scalars: Matrix, lambda_: float, held: Matrix, streams: Indices
 ) -> Matrix:
-    traces = aligned_empty(*rows.shape)
+    """The eligibility trace of each row, going on from its stream's row of `held`."""
+    traces = aligned_empty(len(rows), rows.shape[1], held.dtype)
     for t in range(len(rows)):
-        now, own = slice(t, t + 1), slice(streams[t], streams[t] + 1)
-        traces_into(rows[now], scalars[now], lambda_, held[own], traces[now])
+        advance_trace(rows, t, scalars, lambda_, held, streams[t], traces)
     return traces
 
 
 @in_place
-def traces_into(
-    rows: Matrix, scalars: Matrix, lambda_: float, trace: Matrix, traces: Matrix
+def advance_trace(
+    rows: Matrix, t: int, scalars: Matrix, lambda_: float, held: Matrix, own: int, traces: Matrix
 ) -> None:
-    for t in range(len(rows)):
-        decay, rho = lambda_ * scalars[t, ENTERING] * scalars[t, RHO], scalars[t, RHO]
-        for at in range(0, rows.shape[1], LANES):
-            value = fma(decay, load(trace, 0, at, 1), fma(rho, load(rows, t, at, 1), zeros(1)))
-            store(trace, 0, at, value)
-            store(traces, t, at, value)
+    """e ← ρ(cλe + x) for step t and the trace `held[own]`, with a copy in `traces[t]`."""
+    decay, rho = lambda_ * scalars[t, ENTERING] * scalars[t, RHO], scalars[t, RHO]
+    for at in range(0, rows.shape[1], LANES):
+        value = fma(decay, load(held, own, at, 1), fma(rho, load(rows, t, at, 1), zeros(1)))
+        store(held, own, at, value)
+        store(traces, t, at, value)

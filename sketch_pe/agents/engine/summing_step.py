@@ -10,7 +10,7 @@ from sketch_pe.agents.engine.lazy import row_of
 from sketch_pe.agents.engine.one_row import add_between_reads, row_product
 from sketch_pe.agents.engine.sketching import DenseSketch
 from sketch_pe.agents.engine.stepper import Stepper
-from sketch_pe.agents.engine.stream import N_SCALARS, dense_differences, scalars_into, traces_into
+from sketch_pe.agents.engine.stream import N_SCALARS, advance_trace, dense_differences, scalars_into
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
 from sketch_pe.core.numerics.products import add_row, dot
@@ -76,7 +76,7 @@ def _step(bound: Bound, reward: float, discount: float, first: bool) -> float:
     scalars_into(sizes, discounts, firsts, rho, norms, memory, scalars)
     z, h, turn, product, gain = rows[0:1], rows[1:2], rows[2:3], rows[3:4], rows[4]
     row_product(row_of(x, 0), sketch, z)
-    traces_into(z, scalars, lambda_, trace, z)
+    advance_trace(z, 0, scalars, lambda_, trace, 0, z)
     for j in range(k):
         for signal in range(len(rewards)):
             target[j, signal] += z[0, j] * rewards[signal]

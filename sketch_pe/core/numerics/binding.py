@@ -1,11 +1,12 @@
 """Calling a kernel again and again on the same arrays, without handing them over each time.
 
 Numba spends a tenth of a microsecond or more on each array argument, and a learner's step has
-forty. So they are laid out once, as compiled code holds them, and each call passes that address.
+forty. So their addresses and shapes are written down once, and each call says only where that is.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import count, islice
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -13,12 +14,13 @@ from llvmlite import ir
 from numba import typeof, types
 from numba.core.base import BaseContext
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
-from numpy.typing import NDArray
 
-from sketch_pe.core.numerics.jit import Function, compiled, kernel
+from sketch_pe.core.numerics.jit import Function, compiled
+from sketch_pe.core.private_names import struct_value
 
 Result = TypeVar("Result")
 Bound: TypeAlias = Any
+WORD = ir.IntType(64)
 
 
 def bindable(function: Function) -> Function:
@@ -31,7 +33,8 @@ def bind(function: Callable[..., Result], arguments: Any, *examples: Any) -> Cal
 
     They are arrays, numbers and tuples of them. The call takes more numbers, like the `examples`.
     """
-    kinds, layout = (BoundType(typeof(arguments)), *map(typeof, examples)), _laid_out(arguments)
+    kinds = BoundType(typeof(arguments)), *map(typeof, examples)
+    layout = np.array(_words(arguments), np.int64)
     call = partial(cast(Any, function).compile(kinds), layout.ctypes.data)
     # Compiled code only borrows these, so this is what keeps them alive.
     vars(call)["borrowed"] = layout, arguments
@@ -48,6 +51,16 @@ register_model(BoundType)(models.OpaqueModel)
 unbox(BoundType)(lambda _, address, boxer: NativeValue(boxer.pyapi.long_as_voidptr(address)))
 
 
+def _words(value: Any) -> list[int]:
+    if isinstance(value, tuple):
+        return [word for each in value for word in _words(each)]
+    if isinstance(value, np.ndarray):
+        return [value.ctypes.data, *value.shape, *value.strides]
+    if value is None:
+        return []
+    return [np.float64(value).view(np.int64).item() if isinstance(value, float) else int(value)]
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def unbound(_: object, bound: Any) -> Any:
     """In a kernel: the arguments that were bound."""
@@ -55,47 +68,31 @@ def unbound(_: object, bound: Any) -> Any:
     def emit(
         context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
     ) -> ir.Value:
-        pointer = context.get_value_type(bound.arguments).as_pointer()
-        return builder.load(builder.bitcast(values[0], pointer))
+        first = builder.bitcast(values[0], WORD.as_pointer())
+        words = (builder.load(builder.gep(first, [WORD(at)])) for at in count())
+        return _from_words(context, builder, bound.arguments, words)
 
     return bound.arguments(bound), emit
 
 
-@kernel
-def _laid_out(arguments: Any) -> NDArray[np.uint8]:
-    layout = np.empty(_size_of(arguments), np.uint8)
-    _store(arguments, layout.ctypes.data)
-    return layout
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _size_of(_: object, arguments: Any) -> Any:
-    def emit(context: BaseContext, *_: object) -> ir.Value:
-        size = context.get_abi_sizeof(context.get_value_type(arguments))
-        return context.get_constant(types.intp, size)
-
-    return types.intp(arguments), emit
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _store(_: object, arguments: Any, address: Any) -> Any:
-    def emit(
-        context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
-    ) -> ir.Value:
-        pointer = builder.inttoptr(values[1], values[0].type.as_pointer())
-        builder.store(_ownerless(context, builder, arguments, values[0]), pointer)
-        return context.get_dummy_value()
-
-    return types.none(arguments, address), emit
-
-
-def _ownerless(context: BaseContext, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> Any:
-    """The same arrays with no owner, so that using them counts no references."""
+def _from_words(
+    context: BaseContext, builder: ir.IRBuilder, kind: Any, words: Iterator[ir.Value]
+) -> ir.Value:
+    """What `_words` wrote. Arrays have no owner, so that using them counts no references."""
     if isinstance(kind, types.BaseTuple):
-        for index, part in enumerate(kind):
-            item = _ownerless(context, builder, part, builder.extract_value(value, index))
-            value = builder.insert_value(value, item, index)
-    elif isinstance(kind, types.Array):
-        owner = context.data_model_manager[kind].get_field_position("meminfo")
-        value = builder.insert_value(value, value.type.elements[owner](None), owner)
-    return value
+        parts = [_from_words(context, builder, each, words) for each in kind]
+        return context.make_tuple(builder, kind, parts)
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder)
+        data = builder.inttoptr(next(words), array.data.type)
+        shape, strides = ([*islice(words, kind.ndim)] for _ in range(2))
+        size = context.get_abi_sizeof(context.get_data_type(kind.dtype))
+        context.populate_array(
+            array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None
+        )
+        return struct_value(array)
+    if kind == types.none:
+        return context.get_dummy_value()
+    if kind == types.float64:
+        return builder.bitcast(next(words), ir.DoubleType())
+    return context.cast(builder, next(words), types.int64, kind)

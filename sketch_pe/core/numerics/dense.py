@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sketch_pe.core.arrays import Matrix, Vector
-from sketch_pe.core.numerics.jit import in_place, inline, kernel
+from sketch_pe.core.numerics.jit import Constant, allocating, in_place, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
     LINE,
@@ -86,7 +86,9 @@ def _fetch(rows: Matrix, t: int, count: int, matrix: Matrix, first: int) -> None
 
 
 @in_place
-def _product_tile(c: Matrix, a: Matrix, b: Matrix, i: int, depth: range, at: int, n: int) -> None:
+def _product_tile(
+    c: Matrix, a: Matrix, b: Matrix, i: int, depth: range, at: int, n: Constant
+) -> None:
     tile = load_tile(c, i, at, 4, n)
     for j in depth:
         tile = fma(spread(a, i, j, 4), load(b, j, at, n), tile)
@@ -128,7 +130,14 @@ def add_product(c: Matrix, a: Matrix, b: Matrix, start: int, stop: int) -> None:
 
 @in_place
 def _exchange_tile(
-    panel: Matrix, rows: Matrix, first: int, right: Matrix, out: Matrix, t: int, at: int, n: int
+    panel: Matrix,
+    rows: Matrix,
+    first: int,
+    right: Matrix,
+    out: Matrix,
+    t: int,
+    at: int,
+    n: Constant,
 ) -> None:
     z0, z1, z2 = load(right, t, at, n), load(right, t + 1, at, n), load(right, t + 2, at, n)
     h0, h1, h2 = load(out, t, at, n), load(out, t + 1, at, n), load(out, t + 2, at, n)
@@ -164,7 +173,7 @@ def _exchange_panel(
             _exchange_tile(panel, rows, first, right, out, t, at, 2)
 
 
-@inline
+@allocating
 def _in_threes(right: Matrix, rows: Matrix) -> tuple[Matrix, Matrix]:
     """`right` in the rows' precision and padded to whole tiles, and as many zeros."""
     steps, width = right.shape

@@ -9,7 +9,7 @@ from scipy.linalg.blas import dgemm
 
 from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix
 from sketch_pe.core.numerics.dense import add_product, exchange, exchange_rounded, product
-from sketch_pe.core.numerics.jit import in_place, kernel
+from sketch_pe.core.numerics.jit import Constant, in_place, kernel
 from sketch_pe.core.numerics.simd import (
     LANES,
     LINE,
@@ -65,7 +65,7 @@ def add_outer(matrix: Matrix, touched: Mask, rows: Rows, right: Matrix) -> None:
 def take_padded(matrix: Matrix, rows: Indices) -> Matrix:
     """`matrix[rows]`, laid out for either side of `add_outer`."""
     width = matrix.shape[1]
-    taken = staggered_empty(len(rows), width)
+    taken = staggered_empty(len(rows), width, matrix.dtype)
     for t in range(len(rows)):
         source, ahead = matrix[rows[t]], rows[min(t + 4, len(rows) - 1)]
         for j in range(0, width, LINE):
@@ -151,7 +151,9 @@ def _prefetch_tile(matrix: Matrix, indices: Columns, entry: int, at: int, n: int
 
 
 @in_place
-def _gather_tile(rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int, n: int) -> None:
+def _gather_tile(
+    rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int, n: Constant
+) -> None:
     data, indices, start, stop = rows
     partial = zeros(n)
     for entry in range(np.uint64(start[t]), np.uint64(stop[t])):
@@ -163,7 +165,7 @@ def _gather_tile(rows: SparseParts, matrix: Matrix, out: Matrix, t: int, at: int
 @kernel
 def gather(rows: SparseParts, matrix: Matrix) -> Matrix:
     width = matrix.shape[1]
-    products = aligned_empty(len(rows[2]), width)
+    products = aligned_empty(len(rows[2]), width, matrix.dtype)
     seven, six, three = _sparse_ends(width)
     for t in range(len(products)):
         for at in range(0, seven, 7 * LANES):
@@ -188,7 +190,7 @@ def _scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: Matrix) ->
 
 @in_place
 def _exchange_tile(
-    matrix: Matrix, rows: SparseParts, right: Matrix, out: Matrix, t: int, at: int, n: int
+    matrix: Matrix, rows: SparseParts, right: Matrix, out: Matrix, t: int, at: int, n: Constant
 ) -> None:
     data, indices, start, stop = rows
     partial = zeros(n)
@@ -203,7 +205,7 @@ def _exchange_tile(
 @kernel
 def gather_and_scatter(matrix: Matrix, touched: Mask, rows: SparseParts, right: Matrix) -> Matrix:
     _, indices, start, stop = rows
-    products = aligned_empty(*right.shape)
+    products = aligned_empty(len(right), right.shape[1], right.dtype)
     width = matrix.shape[1]
     seven, six, three = _sparse_ends(width)
     for t in range(len(start)):

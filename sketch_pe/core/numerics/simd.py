@@ -20,7 +20,7 @@ from numba.extending import intrinsic, models, register_model
 from numpy.typing import DTypeLike
 
 from sketch_pe.core.arrays import Matrix
-from sketch_pe.core.numerics.jit import CPU_FEATURES, inline
+from sketch_pe.core.numerics.jit import CPU_FEATURES, allocating, kernel
 
 LANES = 8 if "+avx512f" in CPU_FEATURES else 4
 # The float64 in a cache line.
@@ -43,16 +43,16 @@ def aligned_zeros(rows: int, columns: int, dtype: DTypeLike = np.float64) -> Mat
     return buffer[offset : offset + math.prod(shape)].reshape(shape)
 
 
-@inline
-def aligned_empty(rows: int, width: int, dtype: DTypeLike = np.float64) -> Matrix:
+@allocating
+def aligned_empty(rows: int, width: int, dtype: DTypeLike) -> Matrix:
     """For kernels, whose own arrays are aligned for four lanes only. `width` is padded already."""
     buffer = np.empty(rows * width + 2 * LANES, dtype)
     offset = -np.int64(buffer.ctypes.data) % (8 * LANES) // buffer.itemsize
     return buffer[offset : offset + rows * width].reshape((rows, width))
 
 
-@inline
-def staggered_empty(rows: int, columns: int, dtype: DTypeLike = np.float64) -> Matrix:
+@kernel
+def staggered_empty(rows: int, columns: int, dtype: DTypeLike) -> Matrix:
     """An odd number of cache lines a row, or a column of the matrix would crowd one cache set."""
     return aligned_empty(rows, ((columns + 7) // 8 | 1) * 8, dtype)
 

@@ -16,7 +16,7 @@ from sketch_pe.core.seeds import generator
 from sketch_pe.core.types import Action, EnvLike, Observation, Observations
 from sketch_pe.envs import builtin, plain_builtin
 from sketch_pe.envs.base import BuiltinEnv, Env, LinearFeedback, as_members
-from sketch_pe.envs.simulation import Model, choice_kernel, explore, explored
+from sketch_pe.envs.simulation import Model, choice_loop, explore, explored
 from sketch_pe.envs.vector import BuiltinVectorEnv
 from sketch_pe.sources.env_kinds import (
     ask_each,
@@ -152,8 +152,7 @@ class BehaviourPolicy(Actor, LinearFeedback):
         if seen.ndim == 0 or seen.shape[1:] != core.observation_space.shape:
             raise self._mismatch(f"a batch of shape {seen.shape}")
         choices = np.empty((len(seen), *self._action_shape))
-        rows, choose = seen.reshape(-1, len(core.state)), choice_kernel(core.behave, len(seen))
-        choose(core.behave, core.policy_parameters, rows, choices)
+        choice_loop(core.behave)(core.policy_parameters, seen.reshape(-1, len(core.state)), choices)
         return choices
 
     def _mismatch(self, given: object) -> ValueError:
