@@ -1,5 +1,6 @@
 """Policies on a log's own columns: functions of a row or of a frame, and scikit-learn's models."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import MethodType
@@ -208,8 +209,8 @@ def _model_actor(model: Any, log: HeldSteps) -> Actor:
 
 def _needs_matching(column: Column) -> bool:
     """Whether a policy may name this column's labels by anything but their text."""
-    is_numeral = (label_text(each).lstrip("-")[:1].isdigit() for each in column.labels)
-    return column.kind == "label" and (bool(column.categories) or any(is_numeral))
+    is_open = (re.search(r"^-?\d|['’]", str(each)) for each in column.labels)
+    return column.kind == "label" and (bool(column.categories) or any(is_open))
 
 
 def as_labels(actions: Batch, column: Column) -> Batch:
@@ -217,16 +218,16 @@ def as_labels(actions: Batch, column: Column) -> Batch:
     if column.kind != "label":
         return actions
     given: NDArray[np.object_] = np.ravel(np.asarray(actions, object))
-    known, found = set(column.labels), {}
+    known, found = {label_text(each): each for each in column.labels}, {}
     for action in dict.fromkeys(given.tolist()):
         if is_blank(action):
             raise ValueError(
                 f"The policy gave {action!r}, but each row needs one of {column.labels}."
             )
-        text = str(action).strip() if str(action).strip() in known else label_text(action)
+        text = str(action) if str(action) in known else label_text(action)
         if text not in known and not isinstance(action, str):
             _refuse_places(column, repr(action))
-        found[action] = text if text in known else action
+        found[action] = known.get(text, action)
     return [found[action] for action in given.tolist()]
 
 

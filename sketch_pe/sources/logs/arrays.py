@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from sketch_pe.core.spaces import Space
-from sketch_pe.sources.logs import rows as stored
 from sketch_pe.sources.logs.columns import Column, Numbers, is_blank
 from sketch_pe.sources.logs.layouts import flattened
-from sketch_pe.sources.logs.rows import LogRows, Naming, RowStore
+from sketch_pe.sources.logs.rows import Naming, RowStore
 
 REQUIRED = ("observations", "actions", "rewards")
 VECTORS = ("observations", "next_observations", "actions")
@@ -30,7 +29,7 @@ def rows_of_arrays(given: Mapping[str, object], observed: Space | None) -> RowSt
                 "each step; what a last step led to goes in next_observations."
             )
     if not n:
-        raise ValueError("The log has no steps, in 0 rows.")
+        raise ValueError("The arrays are empty, so the log has no steps.")
     seen, acted = (Column((role,), shape=columns[role].shape[1:]) for role in REQUIRED[:2])
     columns = {role: values.reshape(n, -1) for role, values in columns.items()}
     for role, values in columns.items():
@@ -39,28 +38,15 @@ def rows_of_arrays(given: Mapping[str, object], observed: Space | None) -> RowSt
     if _are_labels(columns["actions"]):
         labels, codes = np.unique(_texts("actions", columns["actions"]), return_inverse=True)
         acted, columns["actions"] = Column(acted.path, "label", (), tuple(labels.tolist())), codes
-    names = columns.pop("episodes", None)
-    columns = {role: _numbers(role, values) for role, values in columns.items()}
-    terminations, truncations, resumed = (
-        NAMING.flags(role, columns.pop(role)[:, 0]) if role in columns else None
-        for role in ("terminations", "truncations", "resumed")
-    )
-    if "probabilities" in columns:
-        columns["probabilities"] = columns["probabilities"][:, 0].astype(float)
-    whole = LogRows(np.arange(n), **columns)
-    size = stored.BLOCK_ENTRIES * n // sum(each.size for each in columns.values()) + 1
-    return RowStore(
-        NAMING,
-        (seen,),
-        (acted,),
-        np.append(np.arange(0, n, size), n),
-        lambda index: whole[index * size : (index + 1) * size],
-        stored.rough([whole.rewards[:, 0]]),
-        terminations,
-        truncations,
-        None if names is None else _numbered(names),
-        resumed=None if resumed is None else resumed == 1,
-    )
+    store = RowStore(n, NAMING, spills=False)
+    store.observed, store.acted = (seen,), (acted,)
+    if "episodes" in columns:
+        store.episodes = _numbered(columns.pop("episodes"))
+    if "resumed" in columns:
+        store.resumed = columns.pop("resumed")[:, 0]
+    for role, values in columns.items():
+        store.keep(role, _numbers(role, values))
+    return store
 
 
 def _numbered(names: Numbers) -> np.ndarray:

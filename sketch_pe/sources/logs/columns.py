@@ -65,10 +65,6 @@ class Column:
         """Whether a policy can be shown it as part of a vector."""
         return self.kind != "date" and not any(isinstance(each, str) for each in self.labels)
 
-    def rows(self, cells: Numbers) -> Numbers:
-        """With two axes. A batch of lists that are all blank has no width of its own."""
-        return np.broadcast_to(cells.reshape(len(cells), -1), (len(cells), self.width))
-
     def own_numbers(self, cells: Matrix) -> Matrix:
         """A numeric column's cells, with each code as the number that it stands for."""
         if self.kind != "label":
@@ -88,7 +84,8 @@ class Column:
             words = {0.0: False, 1.0: True, **self.spellings}
             return [words.get(each) for each in flat.tolist()]
         is_whole = np.dtype(self.dtype).kind in "iu" and np.isfinite(flat).all()
-        return list((flat.astype(np.int64) if is_whole else flat).tolist())
+        numbers = (flat.astype(np.int64) if is_whole else flat).tolist()
+        return [self.spellings.get(each, each) for each in numbers]
 
     def times(self, seconds: Vector) -> NDArray[np.datetime64 | np.timedelta64]:
         """The dates or durations that these cells stand for."""
@@ -171,14 +168,17 @@ def is_blank(value: object) -> bool:
 
 
 def label_text(value: object) -> str:
-    """One spelling for a label however it is stored, so that 7, 7.0 and " 7" agree."""
+    """One spelling for a label however it is stored, so that 7, 7.0 and " 7" agree.
+
+    So do both apostrophes, since phones and word processors curl the one that was typed.
+    """
     if is_blank(value):
         return ""
     if isinstance(value, bytes) and (text := value.decode(errors="surrogateescape")).isprintable():
         return text
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
-    return unicodedata.normalize("NFC", str(value).strip())
+    return unicodedata.normalize("NFC", str(value).strip()).replace("’", "'")
 
 
 def narrowed(values: Numbers) -> Numbers:

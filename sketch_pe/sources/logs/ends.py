@@ -10,7 +10,7 @@ from sketch_pe.core.keys import keys_of
 from sketch_pe.core.problems import Problem
 from sketch_pe.sources.logs import likeness
 from sketch_pe.sources.logs.likeness import MOST, NEARLY_ALL
-from sketch_pe.sources.logs.ordering import Arrangement, changes
+from sketch_pe.sources.logs.ordering import Arrangement, changes, same_as_before
 from sketch_pe.sources.logs.resets import drop_resets
 from sketch_pe.sources.logs.rows import RowStore
 
@@ -36,16 +36,15 @@ def settle_ends(store: RowStore, found: Arrangement) -> None:
     late = np.flatnonzero(found.after_end(store) & ~found.opens)
     if drop_resets(store, found) or not len(late):
         return
-    if store.episodes is not None and not (
-        store.has_next and _share_chained(store, found, late) < 0.5
-    ):
+    has_next = "next_observations" in store
+    if store.episodes is not None and not (has_next and _share_chained(store, found, late) < 0.5):
         raise ValueError(
             f"In {store.naming.cell('episodes', found.rows[late].min())}, the episode has a step "
             "after its end, and it is no padding. If the rows are out of order, sort them or name "
             "their time. If the name is used again, give each episode its own. If only the first "
             "end counts, remove the rows after it."
         )
-    if store.has_next and _goes_on(store, found, late):
+    if has_next and _goes_on(store, found, late):
         found.problems.append(GOES_ON)
 
 
@@ -58,16 +57,6 @@ def _late(store: RowStore, found: Arrangement) -> Mask:
     return np.asarray(ends > ends[found.opens][found.episodes])
 
 
-def _same_as_before(store: RowStore, found: Arrangement, at: Indices) -> tuple[Mask, Mask]:
-    """Whether these rows have the observation of the row before, and whether they repeat it."""
-    own, before, keys = found.rows[at], found.rows[at - 1], store.keys
-    still = keys.observations[own] == keys.observations[before]
-    same = (keys.actions[own] == keys.actions[before]) & (
-        store.rewards[own] == store.rewards[before]
-    )
-    return still, still & same
-
-
 def _drop_padding(store: RowStore, found: Arrangement) -> bool:
     """Whether no row is left after the end of its named episode.
 
@@ -77,7 +66,7 @@ def _drop_padding(store: RowStore, found: Arrangement) -> bool:
     if not len(at := np.flatnonzero(late)):
         return True
     rewards, flagged = np.nan_to_num(store.rewards[found.rows[at]]), store.ended[found.rows[at]]
-    still, repeats = _same_as_before(store, found, at)
+    still, repeats = same_as_before(store, found.rows, at)
     is_idle = (rewards == 0) & (flagged | still | ~late[at - 1])
     is_constant = len(at) >= FEWEST_PADDED and flagged.all() and (rewards == rewards[0]).all()
     if is_padding := bool(is_constant or (repeats | is_idle).all()):
@@ -104,8 +93,8 @@ def _drop_unnamed_padding(store: RowStore, found: Arrangement) -> None:
     """
     after, ended = found.after_end(store), store.ended[found.rows]
     rewards, is_real = np.nan_to_num(store.rewards[found.rows]), ended & ~after
-    if store.terminations is not None and (store.terminations == 1).any():
-        is_real &= store.terminations[found.rows] == 1
+    if "terminations" in store.flags and (terminated := store.flags["terminations"] == 1).any():
+        is_real &= terminated[found.rows]
     following = np.flatnonzero(is_real[:-1]) + 1
 
     def is_usual(marked: Mask) -> bool:
@@ -115,7 +104,7 @@ def _drop_unnamed_padding(store: RowStore, found: Arrangement) -> None:
     idle, same_reward = flagged & (rewards == 0), flagged & ~changes(rewards)
     if not is_usual(idle | same_reward):
         return
-    seen, reached = store.keys.observations[found.rows], store.keys.next_observations
+    seen, reached = store.keys["observations"][found.rows], store.keys.get("next_observations")
     still = ~changes(seen)
     if reached is not None:
         stays = idle & (seen == reached[found.rows]) & (seen == np.roll(reached[found.rows], 1))
@@ -125,7 +114,7 @@ def _drop_unnamed_padding(store: RowStore, found: Arrangement) -> None:
         lengths = np.diff(np.flatnonzero(after & ~stays))
         # A state in which every episode ends at once, for nothing, would stand still as well.
         stays &= len(np.unique(seen[stays])) > 1 or len(np.unique(lengths)) == 1
-    for padding in stays, same_reward & still & ~changes(store.keys.actions[found.rows]):
+    for padding in stays, same_reward & still & ~changes(store.keys["actions"][found.rows]):
         if is_usual(padding) and (seen[padding] != seen[0]).any():
             found.drop(padding, PADDING)
             return
@@ -133,21 +122,19 @@ def _drop_unnamed_padding(store: RowStore, found: Arrangement) -> None:
 
 def _share_chained(store: RowStore, found: Arrangement, at: Indices) -> float:
     """How many of these rows begin where the one before led."""
-    before, own = (store.sample(found.rows[likeness.some(at) + shift]) for shift in (-1, 0))
-    return float(
-        np.mean(keys_of(own.observations) == keys_of(np.asarray(before.next_observations)))
-    )
+    at = likeness.some(at)
+    reached = store.take("next_observations", found.rows[at - 1])
+    return float(np.mean(keys_of(store.take("observations", found.rows[at])) == keys_of(reached)))
 
 
 def _goes_on(store: RowStore, found: Arrangement, at: Indices) -> bool:
     """Some loggers write the next start as an end's next observation, which chains as well."""
-    if store.terminations is None:
+    if "terminations" not in store.flags:
         return False
-    at = likeness.some(at[store.terminations[found.rows[at - 1]] == 1])
+    at = likeness.some(at[store.flags["terminations"][found.rows[at - 1]] == 1])
     if len(at) < likeness.FEWEST_ROWS or _share_chained(store, found, at) < MOST:
         return False
-    samples = (store.sample(found.rows[each]).observations for each in (at[:1] * 0, at - 1, at))
-    start, last, first = likeness.standardised(*samples)
+    start, last, first = likeness.standardised(*found.seen(store, [0], at - 1, at))
     usual = np.median(first, axis=0)
     is_one_other_state = (first == usual).all(axis=1).mean() >= MOST and (usual != start).any()
     return bool(is_one_other_state or likeness.depends(last, first))

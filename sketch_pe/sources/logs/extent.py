@@ -11,6 +11,7 @@ from sketch_pe.core.arrays import Indices, Matrix, Vector
 from sketch_pe.core.spaces import ARRAY_SPACES, Space, leaves, limits, n_dimensions
 from sketch_pe.sources.logs.columns import Column, Numbers, places
 from sketch_pe.sources.logs.rows import Naming
+from sketch_pe.sources.logs.schema import DAY
 
 # Whole numbers that allow more values than this make a Box.
 MOST_STATES, MOST_ACTIONS = 4096, 64
@@ -30,8 +31,8 @@ class Extent:
     """Takes cells a block at a time. Its arrays have an entry for each cell of a row.
 
     Attributes:
-        levels: For each cell that holds a label or few whole numbers, how often each occurs, in
-            the order in which they first did.
+        levels: For each cell that holds few whole numbers, which they are.
+        are_days: Whether a date is always at midnight.
     """
 
     def __init__(self, columns: Sequence[Column], given: Space | None, naming: Naming) -> None:
@@ -43,20 +44,16 @@ class Extent:
         self.is_whole, self.has_blanks = np.ones(width, bool), np.zeros(width, bool)
         self._sums, self._counts = np.zeros(width), np.zeros(width)
         self._type = np.dtype(bool)
-        self._labels = {at.start for each, at in places(columns) if each.kind == "label"}
-        self.levels: dict[int, dict[float, int]] = {
-            cell: {}
+        self.are_days = {at.start: True for each, at in places(columns) if each.kind == "date"}
+        self.levels: dict[int, Vector] = {
+            cell: np.empty(0)
             for each, at in places(columns)
-            if each.width <= MOST_CODED and each.kind not in ("date", "duration")
+            if each.width <= MOST_CODED and each.kind in ("number", "boolean")
             for cell in range(at.start, at.stop)
         }
 
     def note(self, role: str, values: Numbers, rows: Indices, *, blanks: bool = False) -> None:
-        """Check a block of cells, which may have `blanks` or not, and count it."""
-        if values.shape[1] != len(self.low):
-            raise ValueError(
-                f"{role} has {values.shape[1]} numbers a row, but observations has {len(self.low)}."
-            )
+        """Check a block of cells, which may have `blanks` or not, and note what it holds."""
         if not len(values):
             return
         # NumPy reduces a few long rows many times faster than many short ones.
@@ -67,7 +64,7 @@ class Extent:
             valid = ~np.isinf(values) if is_allowed else finite.T
             self._naming.require(valid, role, values, rows, _rule(role, self.given))
             counts, known = finite.sum(axis=1), np.where(finite, cells, 0)
-        if self.given is not None and not self._labels:
+        if self.given is not None and self.columns[0].kind != "label":
             self._check(role, values, rows)
         self.low = np.fmin(self.low, np.fmin.reduce(cells, axis=1))
         self.high = np.fmax(self.high, np.fmax.reduce(cells, axis=1))
@@ -78,28 +75,14 @@ class Extent:
         if cells.dtype.kind == "f" and self.is_whole.any():
             candidates = known[self.is_whole]
             self.is_whole[self.is_whole] = (candidates == np.floor(candidates)).all(axis=1)
+        for cell in self.are_days:
+            self.are_days[cell] &= not (cells[cell] % DAY > 0).any()
         for cell in list(self.levels):
-            self._count(cell, cells[cell])
-
-    def _count(self, cell: int, values: Numbers) -> None:
-        if not self.is_whole[cell]:
-            del self.levels[cell]
-            return
-        values = values[~np.isnan(values)] if self.has_blanks[cell] else values
-        if self.high[cell] - self.low[cell] < 2**16:
-            counts = np.bincount((values - self.low[cell]).astype(np.int64))
-            found, counts = np.flatnonzero(counts) + self.low[cell], counts[counts > 0]
-        else:
-            found, counts = np.unique(values, return_counts=True)
-        held = self.levels[cell]
-        if cell not in self._labels and len(np.union1d(found, list(held))) > MOST_STATES:
-            del self.levels[cell]
-            return
-        if cell in self._labels and not held.keys() >= set(found.tolist()):
-            for code in values[np.sort(np.unique(values, return_index=True)[1])].tolist():
-                held.setdefault(code, 0)
-        for level, times in zip(found.tolist(), counts.tolist(), strict=True):
-            held[level] = held.get(level, 0) + times
+            held = self.levels.pop(cell)
+            if self.is_whole[cell]:
+                own = cells[cell][~np.isnan(cells[cell])] if self.has_blanks[cell] else cells[cell]
+                held = np.union1d(held, np.unique(own))
+                self.levels |= {cell: held} if len(held) <= MOST_STATES else {}
 
     def _check(self, role: str, values: Numbers, rows: Indices) -> None:
         assert self.given is not None
@@ -138,9 +121,9 @@ class Extent:
         shape = self.columns[0].shape if self._is_array else row
         low, high, is_whole = self.low.copy(), self.high.copy(), self.is_whole.copy()
         for column, at in places(self.columns):
-            if column.kind == "label" and column.is_numeric and self.levels[at.start]:
-                own = np.array(column.labels, float)[np.array(list(self.levels[at.start]), int)]
-                low[at], high[at], is_whole[at] = own.min(), own.max(), not (own % 1).any()
+            if column.kind == "label" and column.is_numeric and column.labels:
+                own = np.array(column.labels, float)
+                low[at], high[at], is_whole[at] = own.min(), own.max(), (own == own.round()).all()
         is_float = self._type == np.float32 or (self._is_array and self._type.kind == "f")
         start = np.minimum(low, 0)
         sizes = high - start + 1

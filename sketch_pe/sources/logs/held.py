@@ -1,13 +1,13 @@
 """The steps of a `Log`, and the parts and variants that can be made of them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from sketch_pe.core.arrays import Indices, Mask, Matrix
+from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.experience import Experience, step_columns
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import generator
@@ -20,29 +20,18 @@ from sketch_pe.features.custom import CustomFeatures
 from sketch_pe.features.one_hot import OneHot
 from sketch_pe.features.random_fourier import RandomFourier
 from sketch_pe.sources.logs import history
-from sketch_pe.sources.logs.columns import Column, Numbers, narrowed
+from sketch_pe.sources.logs.columns import Numbers, narrowed
 from sketch_pe.sources.logs.description import Spaces
 from sketch_pe.sources.logs.markov import EARLIER_ROWS
 from sketch_pe.sources.logs.schema import Schema
 
+if TYPE_CHECKING:
+    from sketch_pe.sources.logs.tables.table import Table
+
 # One long run is split into this many blocks.
 BLOCKS = 20
 PIECE_ENTRIES, PIECE_STEPS = 2**20, 4096
-# The columns of steps that are stored in fewer bytes than they are used in.
-COUNTS = ("source", "episode", "age", "row")
 ORDERING_FEATURES = FEATURES.keys() - {OneHot.kind, RandomFourier.kind}
-
-
-class Origin(Protocol):
-    """The table that a log was read from."""
-
-    def column(self, name: str, like: Sequence[Column]) -> tuple[Sequence[Column], Numbers]:
-        """A column that may not have been read yet, as actions `like` the log's, row by row."""
-
-    def frame(self, columns: Sequence[Column], cells: Matrix) -> object:
-        """A frame of the table's own kind, with these cells."""
-
-    def place(self, row: int) -> str: ...
 
 
 class Pieces:
@@ -53,37 +42,22 @@ class Pieces:
     """
 
     def __init__(self) -> None:
-        self._pieces: SpillList[Experience] = SpillList()
+        self._pieces: SpillList[dict[str, tuple[Numbers, np.dtype]]] = SpillList()
         self.linked = self.unlinked = self.episodes = 0
 
     def append(self, steps: Experience) -> None:
         assert steps.unlinked is not None
-        n_unlinked, self.episodes = int(steps.unlinked.sum()), int(steps.episode[-1]) + 1
-        self.linked, self.unlinked = (
-            self.linked + steps.steps - n_unlinked,
-            self.unlinked + n_unlinked,
-        )
-        narrow: dict[str, Any] = {name: narrowed(getattr(steps, name)) for name in COUNTS}
-        self._pieces.append(replace(steps, **narrow))
+        self.linked += int((~steps.unlinked).sum())
+        self.unlinked += int(steps.unlinked.sum())
+        self.episodes = int(steps.episode[-1]) + 1
+        held = {each.name: getattr(steps, each.name) for each in fields(steps)}
+        self._pieces.append({n: (narrowed(a), a.dtype) for n, a in held.items() if a is not None})
 
     def __iter__(self) -> Iterator[Experience]:
-        for steps in self._pieces:
-            for name in COUNTS:
-                setattr(steps, name, getattr(steps, name).astype(np.int64))
+        for held in self._pieces:
+            steps = Experience(**{n: a.astype(kind, copy=False) for n, (a, kind) in held.items()})
             width = max(steps.observations.shape[1], 1)
             yield from steps.blocks(int(np.clip(PIECE_ENTRIES // width, 16, PIECE_STEPS)))
-
-
-@dataclass(frozen=True)
-class StoredSteps:
-    """Pieces whose observations and actions are cells as they were read, their recodings, and their
-    schema with no history.
-    """
-
-    pieces: Pieces
-    schema: Schema
-    recode_observations: Callable[[Numbers], Numbers]
-    recode_actions: Callable[[Numbers], Numbers]
 
 
 @dataclass(eq=False)
@@ -91,19 +65,21 @@ class HeldSteps:
     """The `LogReader` of a `Log`.
 
     Attributes:
+        pieces: Their observations are the table's cells.
         table: None for arrays.
         outcomes: The names of the rewards, of which the first is scored.
         left_out: How many of the table's rows were found to be no steps, for each reason.
         needed_history: How many earlier rows its states were found to lack, if none were asked for.
     """
 
-    stored: StoredSteps
+    pieces: Pieces
+    without_history: Schema
     columns: Schema
     action_space: Space
     inferred: bool
-    table: Origin | None
     outcomes: list[str]
     left_out: dict[str, int]
+    table: "Table | None" = None
     problems: list[Problem] = field(default_factory=list)
     needed_history: int = 0
     name: str = "the log"
@@ -112,9 +88,9 @@ class HeldSteps:
     def __post_init__(self) -> None:
         self.schema: Schema | None = self.columns
         self.env: Env = Spaces(self.columns.space, self.action_space)
-        self.steps, self.unlinked_steps = self.stored.pieces.linked, self.stored.pieces.unlinked
+        self.steps, self.unlinked_steps = self.pieces.linked, self.pieces.unlinked
         self.labels: Sequence[str] = [str(each) for each in self.columns.actions[0].labels]
-        some = next(iter(self.stored.pieces))
+        some = next(iter(self.pieces))
         self.has_probabilities = some.probability is not None
         self.has_weights, self.has_durations = some.weight is not None, some.duration is not None
 
@@ -138,7 +114,7 @@ class HeldSteps:
 
     def flat(self, *, unlinked: bool) -> Iterator[Experience]:
         """The steps with a flat row of numbers for each state and each action."""
-        pieces = map(self._typed, self.stored.pieces)
+        pieces = map(self._typed, self.pieces)
         for piece in history.lagging(self.columns, pieces) if self.columns.history else pieces:
             assert piece.unlinked is not None
             if unlinked:
@@ -147,11 +123,8 @@ class HeldSteps:
                 yield replace(subset(piece, ~piece.unlinked), unlinked=None)
 
     def _typed(self, piece: Experience) -> Experience:
-        assert piece.actions is not None
-        piece.actions = self.stored.recode_actions(piece.actions)
         if not self.columns.is_plain:
-            cells = self.stored.recode_observations(piece.observations)
-            piece.observations = self.columns.current(cells)
+            piece.observations = self.columns.current(piece.observations)
         return piece
 
     def read(
@@ -171,7 +144,7 @@ class HeldSteps:
 
     def with_history(self, rows: int) -> Self:
         """The same steps, with so many earlier rows in each state."""
-        schema, n_episodes = self.stored.schema, self.stored.pieces.episodes
+        schema, n_episodes = self.without_history, self.pieces.episodes
         if rows:
             steps = replace(self, columns=schema).flat(unlinked=False)
             schema = history.with_history(schema, rows, steps, n_episodes)
@@ -180,7 +153,7 @@ class HeldSteps:
 
     def split(self, share: float, seed: int | None) -> tuple[Self, Self]:
         """About `share` of the episodes, and the rest. Blocks stand in for those of one run."""
-        n_units, n_blocks = self.stored.pieces.episodes, 0
+        n_units, n_blocks = self.pieces.episodes, 0
         if n_units == 1:
             n_units = n_blocks = min(BLOCKS, self.steps)
         if n_units < 2:
@@ -191,17 +164,17 @@ class HeldSteps:
 
     def _part(self, chosen: Mask, n_blocks: int) -> Self:
         pieces, numbers = Pieces(), np.cumsum(chosen) - 1
-        for piece in self._in_blocks(n_blocks) if n_blocks else self.stored.pieces:
+        for piece in self._in_blocks(n_blocks) if n_blocks else self.pieces:
             if (kept := chosen[piece.episode]).any():
                 part = subset(piece, kept)
                 pieces.append(replace(part, episode=numbers[part.episode]))
-        return replace(self, stored=replace(self.stored, pieces=pieces), left_out={})
+        return replace(self, pieces=pieces, left_out={})
 
     def _in_blocks(self, n_blocks: int) -> Iterator[Experience]:
         """One run, as so many cut episodes."""
         firsts: Indices = np.arange(n_blocks) * self.steps // n_blocks
         done = 0
-        for piece in self.stored.pieces:
+        for piece in self.pieces:
             at = done + np.arange(piece.steps)
             done += piece.steps
             piece.episode = np.searchsorted(firsts, at, "right") - 1

@@ -9,9 +9,9 @@ from itertools import groupby
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
-from sketch_pe.core.arrays import Indices, Vector
+from sketch_pe.core.arrays import Indices
 from sketch_pe.core.spaces import Space, leaves, n_dimensions
-from sketch_pe.sources.logs.columns import Column, Label, Numbers, places
+from sketch_pe.sources.logs.columns import Column, Label, places
 from sketch_pe.sources.logs.extent import MOST_STATES, Extent
 from sketch_pe.sources.logs.schema import DAY, PERIODS, WEEKDAY, Schema, SchemaEntry
 
@@ -20,49 +20,13 @@ MOST_LABELS = 1000
 SPANS = {"hour": DAY / 2, WEEKDAY: 2 * DAY, "season": PERIODS["season"] / 2}
 
 
-class Recoding:
-    """Renumbers labels, from the codes that they were read with to those of the schema.
-
-    Attributes:
-        columns: With only the labels that some step has. An action's are sorted. An observation's
-            go from the commonest to the rarest, so that their names make no difference.
-    """
-
-    def __init__(self, extent: Extent, *, acts: bool) -> None:
-        self._codes: dict[int, Vector] = {}
-        columns = []
-        for column, at in places(extent.columns):
-            if column.kind == "label":
-                counts = {int(code): n for code, n in extent.levels[at.start].items()}
-                ranks = [str(column.labels[code]) if acts else -n for code, n in counts.items()]
-                used = np.array(list(counts), int)[np.argsort(ranks, kind="stable")].tolist()
-                self._codes[at.start] = np.full(len(column.labels) + 1, np.nan)
-                self._codes[at.start][used] = np.arange(len(used))
-                labels: list[Label] = [column.labels[code] for code in used]
-                blank = [None] * bool(extent.has_blanks[at.start])
-                column = replace(column, labels=(*labels, *blank))
-            columns.append(column)
-        self.columns = tuple(columns)
-
-    def __call__(self, cells: Numbers) -> Numbers:
-        if not self._codes:
-            return cells
-        recoded = cells.astype(float)
-        for cell, codes in self._codes.items():
-            recoded[:, cell] = codes[np.nan_to_num(recoded[:, cell], nan=-1).astype(np.int64)]
-        return recoded
-
-
-def action_space(
-    acted: Extent,
-    columns: Sequence[Column],
-) -> Space:
-    if not (labels := [str(label) for label in columns[0].labels]):
+def action_space(acted: Extent) -> Space:
+    if not (labels := [str(label) for label in acted.columns[0].labels]):
         return acted.space(acts=True, is_scalar=True)
     if len(labels) > MOST_LABELS:
         raise ValueError(
-            f"The actions in {columns[0].name!r} are text with over {MOST_LABELS:,} different "
-            f"values, such as {labels[0]!r}."
+            f"The actions in {acted.columns[0].name!r} are text with over {MOST_LABELS:,} values, "
+            f"such as {labels[0]!r:.60}. If they are amounts, save them as bare numbers."
         )
     if acted.given not in (None, own := Discrete(len(labels))):
         raise ValueError(
@@ -75,7 +39,7 @@ def action_space(
 def lookalikes(labels: Sequence[Label]) -> tuple[str, str] | None:
     """Two words that differ only in letter case or in a slip of typing, and so are likely one."""
     spellings: dict[str, str] = {}
-    for label in sorted(map(str, labels)):
+    for label in map(str, labels):
         plain = unicodedata.normalize("NFKC", label).casefold().replace("’", "'").removesuffix(".")
         other = spellings.setdefault(plain, label)
         if other != label and len(label) > 1:
@@ -83,16 +47,14 @@ def lookalikes(labels: Sequence[Label]) -> tuple[str, str] | None:
     return None
 
 
-def inferred_schema(
-    seen: Extent,
-    acted: Extent,
-    columns: tuple[tuple[Column, ...], tuple[Column, ...]],
-    own_space: Space,
-    acted_in: Space,
-    at_midnight: Sequence[bool],
-) -> Schema:
-    """`columns` are the recoded ones. `at_midnight` tells of each cell whether it is whole days."""
-    observations, actions = columns
+def inferred_schema(seen: Extent, acted: Extent, own_space: Space, acted_in: Space) -> Schema:
+    actions = tuple(acted.columns)
+    observations = tuple(
+        replace(each, labels=(*each.labels, None))
+        if each.kind == "label" and seen.has_blanks[at.start]
+        else each
+        for each, at in places(seen.columns)
+    )
     entries, typical = _entries(observations, seen, own_space), seen.typical
     is_label = np.array([each.kind == "label" for each in observations]).repeat(
         [each.width for each in observations]
@@ -110,7 +72,7 @@ def inferred_schema(
         if column.kind == "date"
         for name, span in SPANS.items()
         if seen.high[at.start] - seen.low[at.start] >= span
-        if not (name == "hour" and at_midnight[at.start])
+        if not (name == "hour" and seen.are_days[at.start])
     )
     for cell, name in cycles:
         whose = f"{entries[cell].name}'s {name}"
@@ -143,10 +105,13 @@ def _entries(columns: Sequence[Column], extent: Extent, space: Space) -> list[Sc
                 entries.append(
                     SchemaEntry(name, "label", np.arange(len(column.labels), dtype=float))
                 )
-            elif (held := extent.levels.get(cell)) and not (is_said and is_amount[cell]):
-                levels = np.array(sorted(held), float)
+            elif len(levels := extent.levels.get(cell, ())) and not (is_said and is_amount[cell]):
                 entries.append(
-                    SchemaEntry(name, "label" if column.is_code or is_said else "whole", levels)
+                    SchemaEntry(
+                        name,
+                        "label" if column.is_code or is_said else "whole",
+                        np.array(levels, float),
+                    )
                 )
             else:
                 entries.append(SchemaEntry(name, "amount"))

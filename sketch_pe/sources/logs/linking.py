@@ -1,7 +1,6 @@
 """From rows in their order to steps: what each row led to, and where episodes begin and end."""
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
 
 import numpy as np
 
@@ -9,118 +8,105 @@ from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.experience import UNKNOWN_AGE, Experience
 from sketch_pe.sources.logs.columns import Numbers
 from sketch_pe.sources.logs.ordering import Arrangement
-from sketch_pe.sources.logs.rows import BLANK_FLAG, LogRows, RowStore
+from sketch_pe.sources.logs.rows import BLANK_FLAG, FLAGS, RowStore
 
 # Two columns that hold one observation may have been rounded differently.
 SAME_OBSERVATION = 1e-5
-# How many rows are needed beyond a step, to know whether it is its episode's last.
-LOOKAHEAD = 2
 
 
-class Linker:
-    """Gives a step for each row, whose observations are still the table's cells.
+class Links:
+    """How each row joins the next. Its masks have an entry for each row of the arrangement.
 
     Attributes:
+        is_step: False for a cut episode's last row, if that only shows where the one before led.
         breaks: How often a row did not begin where the one before it had led, with no end marked.
     """
 
     def __init__(self, store: RowStore, found: Arrangement) -> None:
         self._store, self._rows, self.breaks = store, found.rows, 0
-        self._terminated, self._truncated = (
-            self._flags(role) for role in ("terminations", "truncations")
-        )
-        self._ended = self._terminated | self._truncated
-        self._closes = self._ended | np.append(found.opens[1:], True)
-        is_marked = store.terminations is not None or store.truncations is not None
-        if self._closes.all() and not (is_marked or store.has_next) and len(self._rows) > 1:
+        terminated, truncated = map(self._flags, FLAGS)
+        closes = terminated | truncated | np.append(found.opens[1:], True)
+        # A row's next observation is `_unknown` if neither it nor the next row holds that.
+        self._joins, self._unknown = ~closes, closes
+        if "next_observations" in store:
+            chained, is_blank = np.hstack([*map(self._compared, store.blocks(len(closes)))])
+            self.breaks = int((broken := self._joins & ~chained).sum())
+            self._joins &= chained
+            closes = closes | broken if store.episodes is None else closes
+            # Shifting a column leaves a blank in each episode's last row.
+            self._unknown = closes & is_blank
+        elif closes.all() and not store.flags and len(closes) > 1:
             # Each name has one row and nothing says that more was to come: single decisions.
-            self._terminated = self._closes
-        # The next row's place in the order, its episode and its age.
-        self._done = self._episode = self._age = 0
+            terminated = closes
+        self._terminated, self._unlinked = terminated, self._unknown & ~terminated
+        self._truncated = truncated | (closes & ~terminated)
+        self._truncated[:-1] |= ~closes[:-1] & self._unlinked[1:]
+        self._opens = np.append(True, closes[:-1])
+        self.is_step = self._opens | ~(self._unlinked & np.isnan(store.rewards)[found.rows])
 
     def _flags(self, role: str) -> Mask:
-        if (flags := getattr(self._store, role)) is None:
+        if role not in self._store.flags:
             return np.zeros(len(self._rows), bool)
-        flags = flags[self._rows]
+        flags = self._store.flags[role][self._rows]
         if (blank := flags == BLANK_FLAG).any():
             cell = self._store.naming.cell(role, self._rows[blank].min())
             raise ValueError(f"In {cell}, the cell is blank. Fill it in with true or false.")
         return np.asarray(flags == 1)
 
-    def __iter__(self) -> Iterator[tuple[LogRows, Experience | None]]:
-        """Each block of rows, with its steps if it has any. Iterate once."""
-        held: list[LogRows] = []
-        for block, following in pairwise(chain(self._store.taken(self._rows), [None])):
-            assert block is not None
-            rows = LogRows.concatenate([*held, block])
-            ready = len(rows) - (0 if following is None else LOOKAHEAD)
-            held = [rows[max(ready, 0) :]]
-            if ready > 0:
-                yield rows[:ready], self._steps(rows, ready)
+    def _compared(self, block: slice) -> Mask:
+        """Whether each row led to the next one's observation, and whether it led to a blank."""
+        rows = self._rows.take(np.arange(block.start, block.stop + 1), mode="clip")
+        seen, reached = (self._store.take(r, rows) for r in ("observations", "next_observations"))
+        if seen.shape != reached.shape:
+            raise ValueError(
+                f"next_observations has {reached.shape[1]} numbers a row, but observations has "
+                f"{seen.shape[1]}."
+            )
+        return np.array([_chained(seen, reached), np.isnan(reached[:-1]).all(axis=1)])
 
-    def _steps(self, rows: LogRows, n: int) -> Experience | None:
-        """The steps of the first `n` rows."""
-        own = slice(self._done, self._done + len(rows))
-        terminated, closes = self._terminated[own], self._closes[own].copy()
-        joins = ~closes
-        if rows.next_observations is None:
-            unlinked = closes & ~terminated
-            reached = rows.observations[np.minimum(np.arange(n) + joins[:n], len(rows) - 1)]
-        else:
-            broken = joins & ~np.append(_chained(rows.observations, rows.next_observations), True)
-            self.breaks += int(broken[:n].sum())
-            joins = joins & ~broken
-            if self._store.episodes is None:
-                closes |= broken
-            # Shifting a column leaves a blank in each episode's last row.
-            is_unknown = closes & np.isnan(rows.next_observations).all(axis=1)
-            unlinked = is_unknown & ~terminated
-            reached = np.where(is_unknown[:, None], rows.observations, rows.next_observations)[:n]
-        truncated = self._truncated[own] | (closes & ~terminated)
-        truncated[:-1] |= ~closes[:-1] & unlinked[1:]
-        episode, age = self._counted(rows.number[:n], closes[:n])
-        self._done += n
-        # A cut episode's last row may have no reward, and only show where the one before it led.
-        at = np.flatnonzero(~(unlinked & np.isnan(rows.rewards[:, 0]))[:n] | (age == 0))
-        if not len(at):
-            return None
-        kept = rows[:n] if len(at) == n else rows[at]
-        first = np.append(True, ~joins[at[:-1]] | (np.diff(at) != 1))
-        observations, source = shared(kept.observations, reached[at], first)
-        rewards = kept.rewards.astype(float)
-        return Experience(
-            *(observations, source, rewards[:, 0].copy(), terminated[at], truncated[at], first),
-            *(episode[at], age[at], kept.actions, kept.probabilities),
-            weight=kept.weights,
-            duration=kept.durations,
-            outcomes=rewards[:, 1:] if rewards.shape[1] > 1 else None,
-            row=kept.number,
-            unlinked=unlinked[at],
-        )
+    def steps(self) -> Iterator[Experience]:
+        """In blocks. Their observations are still the table's cells."""
+        store, starts = self._store, np.flatnonzero(self._opens)
+        for block in store.blocks(len(self._rows)):
+            if not len(at := block.start + np.flatnonzero(self.is_step[block])):
+                continue
+            rows = self._rows[at].astype(np.int64)
+            first = np.append(True, ~self._joins[at[:-1]] | (np.diff(at) != 1))
+            episode = np.searchsorted(starts, at[0], "right") - 1
+            episode += np.cumsum(self._opens[at]) - self._opens[at[0]]
+            age = at - starts[episode]
+            if store.resumed is not None:
+                age += UNKNOWN_AGE * store.resumed[self._rows[starts[episode]]]
+            rewards = store.take("rewards", rows).astype(float, copy=False)
+            probability, weight, duration = (
+                store.take(role, rows)[:, 0].astype(float) if role in store else None
+                for role in ("probabilities", "weights", "durations")
+            )
+            observations, source = self._observations(at, first)
+            yield Experience(
+                *(observations, source, rewards[:, 0].copy()),
+                *(self._terminated[at], self._truncated[at], first, episode, age),
+                actions=store.take("actions", rows),
+                probability=probability,
+                weight=weight,
+                duration=duration,
+                outcomes=rewards[:, 1:] if rewards.shape[1] > 1 else None,
+                row=rows,
+                unlinked=self._unlinked[at],
+            )
 
-    def _counted(self, numbers: Indices, closes: Mask) -> tuple[Indices, Indices]:
-        """The episode and the age of each of the next rows."""
-        at, opens = np.arange(len(closes)), np.append(self._age == 0, closes[:-1])
-        opened = np.maximum.accumulate(np.where(opens, at, 0))
-        ages_at_opening = np.zeros(len(at), np.int64)
-        ages_at_opening[0] = self._age
-        if self._store.resumed is not None:
-            ages_at_opening[self._store.resumed[numbers] & opens] = UNKNOWN_AGE
-        episode = self._episode + np.append(0, np.cumsum(closes[:-1]))
-        age = ages_at_opening[opened] + at - opened
-        self._episode = int(episode[-1] + closes[-1])
-        self._age = 0 if closes[-1] else int(age[-1]) + 1
-        return episode, age
-
-
-def shared(left: Numbers, reached: Numbers, first: Mask) -> tuple[Numbers, Indices]:
-    """The observations of some steps, each held once, and where each step's own is."""
-    source = np.arange(len(left)) + np.cumsum(first) - 1
-    observations = np.empty((source[-1] + 2, left.shape[1]), np.result_type(left, reached))
-    lasts = np.append(first[1:], True)
-    observations[source[lasts] + 1] = reached[lasts]
-    observations[source] = left
-    return observations, source
+    def _observations(self, at: Indices, first: Mask) -> tuple[Numbers, Indices]:
+        """The observations of some steps, each held once, and where each step's own is."""
+        source, is_last = np.arange(len(at)) + np.cumsum(first) - 1, np.append(first[1:], True)
+        shown, lasts, ends = np.empty(source[-1] + 2, np.int64), at[is_last], source[is_last] + 1
+        shown[source], shown[ends] = at, lasts + self._joins[lasts]
+        observations = self._store.take("observations", self._rows[shown])
+        if "next_observations" in self._store:
+            known = ~self._unknown[lasts]
+            reached = self._store.take("next_observations", self._rows[lasts[known]])
+            observations = observations.astype(np.result_type(observations, reached), copy=False)
+            observations[ends[known]] = reached
+        return observations, source
 
 
 def _chained(observations: Numbers, next_observations: Numbers) -> Mask:

@@ -1,22 +1,24 @@
-"""From a log's rows to its checked steps and its schema, in one pass."""
+"""From a log's rows to its checked steps and its schema."""
+
+from dataclasses import replace
 
 import numpy as np
 from gymnasium.spaces import Box
 
+from sketch_pe.core.arrays import Indices
 from sketch_pe.core.checks import count
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import Space
 from sketch_pe.sources.logs import inference
-from sketch_pe.sources.logs.columns import places
+from sketch_pe.sources.logs.columns import Column
 from sketch_pe.sources.logs.ends import settle_ends
 from sketch_pe.sources.logs.extent import Extent
-from sketch_pe.sources.logs.held import HeldSteps, Origin, Pieces, StoredSteps
-from sketch_pe.sources.logs.linking import Linker
+from sketch_pe.sources.logs.held import HeldSteps, Pieces
+from sketch_pe.sources.logs.linking import Links
 from sketch_pe.sources.logs.markov import EARLIER_ROWS, LATE_REWARDS, examine
 from sketch_pe.sources.logs.ordering import in_order
-from sketch_pe.sources.logs.rows import LogRows, RowStore
-from sketch_pe.sources.logs.schema import DAY
+from sketch_pe.sources.logs.rows import Naming, RowStore
 from sketch_pe.sources.policies.checking import SUM_TOLERANCE
 
 UNCHAINED = Problem(
@@ -25,6 +27,10 @@ UNCHAINED = Problem(
     "are not known, and the start value is a mean over other states. Keep the rows in time "
     "order, and name the episodes if they are interleaved.",
 )
+NO_REWARD = (
+    "Every step needs a finite reward. If a blank means that nothing was paid, write 0. Removing "
+    "the row would join its neighbours into a step that never was."
+)
 
 
 def load(
@@ -32,7 +38,6 @@ def load(
     observation_space: Space | None,
     action_space: Space | None,
     *,
-    table: Origin | None = None,
     is_scalar: bool = False,
     history: int | None = None,
 ) -> HeldSteps:
@@ -40,35 +45,35 @@ def load(
     history = None if history is None else count("history", history, least=0)
     found = in_order(store)
     settle_ends(store, found)
-    survey = RowSurvey(store, observation_space, action_space, allows_blanks=table is not None)
-    linker, pieces, has_weight = Linker(store, found), Pieces(), False
-    for rows, steps in linker:
-        survey.note(rows, steps)
-        if steps is not None:
-            pieces.append(steps)
-            has_weight |= steps.weight is None or bool(steps.weight.any())
-    if len(found.rows) == pieces.unlinked == 1 or not has_weight:
-        why = "One row makes a step only if it terminates." if has_weight else "Every weight is 0."
-        raise ValueError(f"The log has no steps, in {len(store)} rows. {why}")
-    seen, acted = survey.seen, survey.acted
-    recodings = inference.Recoding(seen, acts=False), inference.Recoding(acted, acts=True)
-    columns = recodings[0].columns, recodings[1].columns
-    own_space = seen.space(acts=False, is_scalar=is_scalar)
-    acted_in = inference.action_space(acted, columns[1])
-    survey.finish(acted_in)
+    links, roles = (
+        Links(store, found),
+        [r for r in ("observations", "next_observations") if r in store],
+    )
+    seen = _surveyed(
+        store, store.observed, roles, found.rows, observation_space, bool(store.naming.columns)
+    )
+    stepped = found.rows[links.is_step]
+    acted = _surveyed(store, store.acted, ["actions"], stepped, action_space, False)
+    acted_in = inference.action_space(acted)
+    pieces, has_weight = Pieces(), False
+    for steps in links.steps():
+        _check(steps, store.naming, acted_in)
+        pieces.append(steps)
+        has_weight |= steps.weight is None or bool(steps.weight.any())
+    if not has_weight:
+        raise ValueError("Every weight is 0, so the log has no steps.")
+    if len(found.rows) == pieces.unlinked == 1:
+        raise ValueError("The log has no steps: one row makes a step only if it terminates.")
     schema = inference.inferred_schema(
-        seen, acted, columns, own_space, acted_in, survey.at_midnight
+        seen, acted, seen.space(acts=False, is_scalar=is_scalar), acted_in
     )
     held = HeldSteps(
-        StoredSteps(pieces, schema, *recodings),
-        schema,
-        acted_in,
+        *(pieces, schema, schema, acted_in),
         inferred=observation_space is None or action_space is None,
-        table=table,
         outcomes=list(store.naming.columns.get("rewards", ["rewards"])),
         left_out=found.left_out,
     )
-    is_unchained = 2 * linker.breaks > max(len(found.rows) - int(store.ended[found.rows].sum()), 2)
+    is_unchained = 2 * links.breaks > max(len(found.rows) - int(store.ended[found.rows].sum()), 2)
     entries = schema.entries + schema.action_entries
     verdict = examine(held.flat(unlinked=True), held.steps + held.unlinked_steps, entries)
     held.problems = found.problems + ([UNCHAINED] if is_unchained else verdict.problems)
@@ -78,70 +83,71 @@ def load(
     return held.with_history(history) if history else held
 
 
-class RowSurvey:
-    """Checks the rows that count, and notes what they hold."""
+def _surveyed(
+    store: RowStore,
+    columns: tuple[Column, ...],
+    roles: list[str],
+    rows: Indices,
+    given: Space | None,
+    blanks: bool,
+) -> Extent:
+    """What these rows hold, which are those that count."""
+    columns = tuple(
+        _relabelled(store, roles, at, each, rows) if each.kind == "label" else each
+        for at, each in enumerate(columns)
+    )
+    extent = Extent(columns, given, store.naming)
+    for block in store.blocks(len(rows)):
+        for role in roles:
+            values, at = store.take(role, rows[block]), rows[block]
+            if role == "next_observations":
+                known = ~np.isnan(values).all(axis=1)
+                values, at = values[known], at[known]
+            extent.note(role, values, at, blanks=blanks)
+    return extent
 
-    def __init__(
-        self, store: RowStore, observed: Space | None, acted: Space | None, *, allows_blanks: bool
-    ) -> None:
-        self._store, self._naming, self._blanks = store, store.naming, allows_blanks
-        self.seen = Extent(store.observed, observed, store.naming)
-        self.acted = Extent(store.acted, acted, store.naming)
-        self._dates = [at.start for each, at in places(store.observed) if each.kind == "date"]
-        self.at_midnight = [True] * len(self.seen.low)
-        self._largest_probability: tuple[float, int] = (0.0, 0)
-        # For each action's code, a row that has it.
-        self._examples = np.zeros(len(store.acted[0].labels), np.int64)
 
-    def note(self, rows: LogRows, steps: Experience | None) -> None:
-        self.seen.note("observations", rows.observations, rows.number, blanks=self._blanks)
-        if (reached := rows.next_observations) is not None:
-            known = ~np.isnan(reached).all(axis=1)
-            self.seen.note(
-                "next_observations", reached[known], rows.number[known], blanks=self._blanks
-            )
-        for cell in self._dates:
-            self.at_midnight[cell] &= not (rows.observations[:, cell] % DAY > 0).any()
-        if steps is None:
-            return
-        if steps.steps < len(rows):
-            rows = rows[np.isin(rows.number, steps.row)]  # type: ignore[arg-type]
-        self.acted.note("actions", rows.actions, rows.number)
-        if len(self._examples):
-            self._examples[rows.actions[::-1, 0].astype(np.int64)] = rows.number[::-1]
-        self._check(rows)
+def _relabelled(
+    store: RowStore, roles: list[str], at: int, column: Column, rows: Indices
+) -> Column:
+    """Renumber a column's labels, and keep only those that some row has.
 
-    def _check(self, rows: LogRows) -> None:
-        require, at = self._naming.require, rows.number
-        rule = (
-            "Every step needs a finite reward. If a blank means that nothing was paid, write 0. "
-            "Removing the row would join its neighbours into a step that never was."
-        )
-        require(np.isfinite(rows.rewards), "rewards", rows.rewards, at, rule)
-        for role, values in ("weights", rows.weights), ("durations", rows.durations):
-            if values is not None:
-                valid = np.isfinite(values) & (values >= 0)
-                require(valid, role, values, at, "It must be a finite number, 0 or more.")
-        if (logged := rows.probabilities) is not None:
-            rule = "An action that was taken must have a probability above 0."
-            require(np.isfinite(logged) & (logged > 0), "probabilities", logged, at, rule)
-            largest = (float(logged.max()), int(at[logged.argmax()]))
-            self._largest_probability = max(self._largest_probability, largest)
-
-    def finish(self, action_space: Space) -> None:
-        """The checks that need all the rows."""
-        probability, row = self._largest_probability
-        if probability > 1 + SUM_TOLERANCE and not isinstance(action_space, Box):
-            cell = self._naming.cell("probabilities", row)
+    An action's are sorted. An observation's go from the commonest to the rarest, so that their
+    names make no difference.
+    """
+    n, codes = len(column.labels), [store.column(role, at)[:, 0] for role in roles]
+    codes = [np.nan_to_num(c, nan=n).astype(np.int32) if c.dtype.kind == "f" else c for c in codes]
+    counts = sum((np.bincount(each[rows], minlength=n + 1) for each in codes), np.zeros(n + 1))
+    firsts = np.full(n + 1, len(rows) - 1)
+    firsts[codes[0][rows[::-1]]] = np.arange(len(rows), dtype=rows.dtype)[::-1]
+    used = sorted(np.flatnonzero(counts[:n]), key=lambda code: (-counts[code], firsts[code]))
+    if roles == ["actions"]:
+        if pair := inference.lookalikes([column.labels[code] for code in used]):
+            cell = store.naming.cell("actions", rows[firsts[column.labels.index(pair[1])]])
             raise ValueError(
-                f"In {cell}, the value is {probability:g}. A probability is at most 1."
+                f"In {cell}, the value is {pair[1]!r}. The log has both {min(pair)!r} and "
+                f"{max(pair)!r}. Spell each action in one way."
             )
-        if labels := self._store.acted[0].labels:
-            counts = {labels[int(code)]: n for code, n in self.acted.levels[0].items()}
-            if pair := inference.lookalikes(list(counts)):
-                rarer = min(pair, key=lambda label: counts[label])
-                cell = self._naming.cell("actions", self._examples[labels.index(rarer)])
-                raise ValueError(
-                    f"In {cell}, the value is {rarer!r}. The log has both {pair[0]!r} and "
-                    f"{pair[1]!r}. Spell each action in one way."
-                )
+        used.sort(key=lambda code: str(column.labels[code]))
+    new = np.zeros(n + 1, np.min_scalar_type(-n - 1))
+    new[used] = np.arange(len(used))
+    for role, each in zip(roles, codes, strict=True):
+        is_blank = each == n
+        store.keep(role, np.where(is_blank, np.nan, new[each]) if is_blank.any() else new[each], at)
+    return replace(column, labels=tuple(column.labels[code] for code in used))
+
+
+def _check(steps: Experience, naming: Naming, acted_in: Space) -> None:
+    require, rows = naming.require, steps.row
+    assert rows is not None
+    rewards = np.column_stack([e for e in (steps.reward, steps.outcomes) if e is not None])
+    require(np.isfinite(rewards), "rewards", rewards, rows, NO_REWARD)
+    for role, values in ("weights", steps.weight), ("durations", steps.duration):
+        if values is not None:
+            valid = np.isfinite(values) & (values >= 0)
+            require(valid, role, values, rows, "It must be a finite number, 0 or more.")
+    if (logged := steps.probability) is not None:
+        rule = "An action that was taken must have a probability above 0."
+        require(np.isfinite(logged) & (logged > 0), "probabilities", logged, rows, rule)
+        valid = (logged <= 1 + SUM_TOLERANCE) | isinstance(acted_in, Box)
+        require(valid, "probabilities", logged, rows, "A probability is at most 1.")

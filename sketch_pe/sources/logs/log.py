@@ -163,15 +163,15 @@ class Log:
             [] if categories is None or not len(categories) else _names("categories", categories)
         )
         check_spaces(observation_space, action_space)
-        source = Table(table)
+        source = Table(table, named, coded)
         held = load(
-            source.rows(named, coded, numbers_only=observation_space is not None),
+            source.rows(numbers_only=observation_space is not None),
             observation_space,
             action_space,
-            table=source,
             is_scalar=isinstance(observations, str),
             history=history,
         )
+        held.table = source
         return cls.of(held)
 
     def split(self, share: float = 0.5, *, seed: int | None = None) -> tuple[Self, Self]:

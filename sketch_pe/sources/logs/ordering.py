@@ -42,6 +42,10 @@ class Arrangement:
         """Whether each row comes just after one that is marked as an end."""
         return np.append(False, store.ended[self.rows[:-1]])
 
+    def seen(self, store: RowStore, *places: Indices | list[int]) -> list[Numbers]:
+        """The observations at each of these sets of places."""
+        return [store.take("observations", self.rows[at]) for at in places]
+
     def drop(self, dropped: Mask, reason: str) -> None:
         episodes = self.episodes[~dropped]
         self.rows, self.opens = self.rows[~dropped], changes(episodes)
@@ -74,8 +78,8 @@ def in_order(store: RowStore) -> Arrangement:
         crossings = store.crosses_files(rows) & ~found.opens
         if crossings.any() and _names_are_per_file(store, found, crossings):
             found.split(crossings)
-    if store.times is not None:
-        _sort_by_time(store, store.times, found)
+    if store.time is not None:
+        _sort_by_time(store, store.time, found)
     return found
 
 
@@ -91,8 +95,8 @@ def _names_are_per_file(store: RowStore, found: Arrangement, crossings: Mask) ->
     is_live = np.logical_or.reduceat(abs(store.rewards[rows]) > 0, heads)
     is_padding = ended[heads] | ~(has_end | is_live)
     follows_end, is_in_order = has_end[later - 1] & ~is_padding[later], True
-    if store.times is not None:
-        times = store.times[rows]
+    if store.time is not None:
+        times = store.time[rows]
         firsts = np.minimum.reduceat(times, heads)
         if (firsts[later] == firsts[later - 1]).all():
             return True
@@ -106,9 +110,9 @@ def _names_are_per_file(store: RowStore, found: Arrangement, crossings: Mask) ->
 def _starts_afresh(store: RowStore, found: Arrangement, at: Indices) -> bool:
     """Whether the rows at these places owe nothing to those before them, and look like starts."""
     at = likeness.some(at)
-    before, after = (store.sample(found.rows[at + shift]) for shift in (-1, 0))
-    if before.next_observations is not None:
-        same = np.isclose(before.next_observations, after.observations, 1e-5, 0, equal_nan=True)
+    if "next_observations" in store:
+        led_to = store.take("next_observations", found.rows[at - 1])
+        same = np.isclose(led_to, found.seen(store, at)[0], 1e-5, 0, equal_nan=True)
         return bool(same.all(axis=1).mean() < 0.5)
     within = ~found.opens
     within[at] = False
@@ -116,10 +120,8 @@ def _starts_afresh(store: RowStore, found: Arrangement, at: Indices) -> bool:
     if min(len(at), len(inner)) < likeness.FEWEST_ROWS:
         return False
     starts = np.flatnonzero(found.opens)[found.episodes[at]]
-    others = (store.sample(found.rows[each]).observations for each in (starts, inner - 1, inner))
-    last, first, start, left, reached = likeness.standardised(
-        before.observations, after.observations, *others
-    )
+    samples = found.seen(store, at - 1, at, starts, inner - 1, inner)
+    last, first, start, left, reached = likeness.standardised(*samples)
     # As many pairs within files, so that their test has no more power than the one across them.
     left, reached = left[: len(at)], reached[: len(at)]
     is_cut = likeness.depends(left, reached) and not likeness.depends(last, first)
@@ -147,9 +149,9 @@ def _sort_by_time(store: RowStore, all_times: Numbers, found: Arrangement) -> No
     is_late = np.append(False, store.ended[rows[:-1]])
     # Rows of one time keep the table's order, if that is the order of time in every file.
     unclear = ties if (falls & ~crossings).any() else ties & store.crosses_files(rows)
-    if store.episodes is None or (
-        not unclear.any() and _are_copies(store, rows, np.flatnonzero(ties & ~is_late))
-    ):
+    at = np.flatnonzero(ties & ~is_late)
+    # A faulty join leaves copies of rows.
+    if store.episodes is None or (not unclear.any() and same_as_before(store, rows, at)[1].all()):
         unclear = ties & ~is_late
     if unclear.any():
         _refuse_tie(store, rows, int(np.argmax(unclear)))
@@ -168,12 +170,13 @@ def _time_order(times: Numbers, found: Arrangement) -> Indices:
     return order
 
 
-def _are_copies(store: RowStore, rows: Indices, at: Indices) -> bool:
-    """Whether each of these rows only repeats the one before it, as after a faulty join."""
-    own, before = rows[at], rows[at - 1]
-    if not len(at) or (store.rewards[own] != store.rewards[before]).any():
-        return False
-    return all((each[own] == each[before]).all() for each in store.keys[:2])
+def same_as_before(store: RowStore, rows: Indices, at: Indices) -> tuple[Mask, Mask]:
+    """Whether the rows at these places have the observation of the one before, and repeat it."""
+    still, acted, paid = (
+        each[rows[at]] == each[rows[at - 1]]
+        for each in (store.keys["observations"], store.keys["actions"], store.rewards)
+    )
+    return still, still & acted & paid
 
 
 def _refuse_tie(store: RowStore, rows: Indices, at: int) -> None:

@@ -49,9 +49,10 @@ def drop_resets(store: RowStore, found: Arrangement) -> bool:
 
 def _at_finals(store: RowStore, found: Arrangement, firsts: Indices) -> tuple[Mask, bool]:
     """Which of these rows may show where an end led, and whether that is beyond chance."""
-    if not store.has_next or (reached := store.keys.next_observations) is None:
+    if "next_observations" not in store:
         return np.ones(len(firsts), bool), False
-    seen, finals = store.keys.observations[found.rows[firsts]], reached[store.ended]
+    reached = store.keys["next_observations"]
+    seen, finals = store.keys["observations"][found.rows[firsts]], reached[store.ended]
     if (follows := seen == reached[found.rows[firsts - 1]]).mean() >= NEARLY_ALL:
         return follows, True
     # Episodes of several envs take turns, so it is not known which end a row follows.
@@ -70,13 +71,10 @@ def _verdict(store: RowStore, found: Arrangement, at: Indices, *, are_finals: bo
     is_first_unlike = are_odd and rewards[found.rows[0]] != 0
     if not len(at) or not (is_first_unlike or n >= likeness.FEWEST_ROWS):
         return False
-    first, before, own, after = (
-        store.sample(found.rows[each]) for each in (at[:1] * 0, at - 1, at, at + 1)
-    )
-    reached = after.observations if own.next_observations is None else own.next_observations
-    start, last, seen, led_to = likeness.standardised(
-        first.observations, before.observations, own.observations, reached
-    )
+    samples = found.seen(store, [0], at - 1, at, at + 1)
+    if "next_observations" in store:
+        samples[-1] = store.take("next_observations", found.rows[at])
+    start, last, seen, led_to = likeness.standardised(*samples)
     are_starts = (seen == start).all(axis=1).mean() >= 0.5 or likeness.is_nearer(
         start, seen, led_to
     )

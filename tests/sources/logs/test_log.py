@@ -118,7 +118,7 @@ def test_nested_observations_reach_the_policy_as_they_were():
         ({"observation_space": Discrete(4)}, r"observations, row 4, .* lie in Discrete\(4\)"),
         ({"action_space": Box(0, 1, (2,))}, "actions has 1 numbers a row"),
         ({"action_space": 2}, "action_space must be a Gymnasium space"),
-        ({"observations": [0], "actions": [0], "rewards": [1]}, "no steps, in 1 rows"),
+        ({"observations": [0], "actions": [0], "rewards": [1]}, "no steps: one row"),
         ({"observations": [], "actions": [], "rewards": []}, "no steps"),
     ],
 )

@@ -119,6 +119,27 @@ def test_categories_keeps_labels_as_they_are_written(csv_log):
         csv_log(["1"], categories=["r"])
 
 
+def test_a_curled_apostrophe_makes_no_other_label():
+    table = decisions(["men’s", "men's"] * 50, a=["don’t", "go", "go", "don't"] * 25)
+    log = spe.Log.from_table(table.assign(r=2 * (table.a != "go")), **ONCE)
+    assert views_of(log) == [{"x": "men's"}] * 100
+    for action in "don't", "don’t":
+        result = spe.evaluate(log, spe.by_rows(lambda rows, own=action: own), gamma=1, seed=0)
+        assert result.start_value == pytest.approx(2, abs=0.02)
+
+
+def test_codes_are_numbers_in_a_text_file_and_text_where_a_frame_says_so(tmp_path):
+    table, roles = decisions(["430", "12"], y="b"), ONCE | {"observations": ["x", "y"]}
+    table.to_json(path := tmp_path / "log.jsonl", orient="records", lines=True)
+    for more in {}, {"categories": "x"}:
+        assert views_of(spe.Log.from_table(path, **roles | more))[0]["x"] == 430
+        assert views_of(spe.Log.from_table(table, **roles | more))[0]["x"] == "430"
+
+
+def test_huge_amounts_are_no_codes(csv_log):
+    assert views_of(csv_log(["1e20", "3"])) == [1e20, 3]
+
+
 def test_a_kind_is_decided_by_all_the_files(tmp_path):
     decisions([1, 2]).to_parquet(tmp_path / "1.parquet")
     decisions([None, None]).to_parquet(tmp_path / "2.parquet")

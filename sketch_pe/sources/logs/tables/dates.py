@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from sketch_pe.core.arrays import Mask, Vector
 from sketch_pe.core.checks import missing_extra
 from sketch_pe.sources.logs.columns import Numbers
-from sketch_pe.sources.logs.tables.chunks import mask
+from sketch_pe.sources.logs.tables.pieces import mask
 
 ISO = r"^\d{4}[-/]\d\d?[-/]\d\d?([ T]\d.*)?$"
 CLOCK = r"(,? \d\d?:\d\d.*)?$"
@@ -22,11 +22,12 @@ TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 YEARS = ("%y", "%Y")
 UNMISTAKABLE = [
     *(f"%d{gap}{month}{gap}{year}" for gap, month, year in product(" -", ("%b", "%B"), YEARS)),
+    *("%d.%m.%y", "%d.%m.%Y"),
     *("%b %d %Y", "%B %d %Y", "%Y.%m.%d", "%Y-%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y"),
 ]
 # A column must fit just one of these orders.
 ORDERS = (
-    [f"%d{gap}%m{gap}{year}" for gap, year in product("/-.", YEARS)] + UNMISTAKABLE,
+    [f"%d{gap}%m{gap}{year}" for gap, year in product("/-", YEARS)] + UNMISTAKABLE,
     [f"%m{gap}%d{gap}{year}" for gap, year in product("/-", YEARS)] + UNMISTAKABLE,
     ["%y-%m-%d", *UNMISTAKABLE],
 )
@@ -46,12 +47,12 @@ class Dates(NamedTuple):
     """Each text's instant, and what its own clock showed. NaT where it is no date.
 
     Attributes:
-        unclear: A text whose day and month may be either way round, if no other settles that.
+        are_unclear: Where day and month may be either way round, and no other text settles that.
     """
 
     instants: Numbers
     clocks: Numbers
-    unclear: int | None = None
+    are_unclear: Mask
 
 
 def look_like_dates(texts: pa.Array, *, or_months: bool) -> Mask:
@@ -59,13 +60,12 @@ def look_like_dates(texts: pa.Array, *, or_months: bool) -> Mask:
     return mask(pc.match_substring_regex(pc.utf8_trim_whitespace(texts), f"{ISO}|{other}"))
 
 
-def dates(texts: pa.Array) -> Dates:
+def dates(texts: pa.ChunkedArray) -> Dates:
     try:
         import duckdb
     except ImportError as error:
         raise missing_extra("tables") from error
 
-    texts = pc.utf8_trim_whitespace(texts)
     is_iso = pc.match_substring_regex(texts, ISO)
     is_other = look_like_dates(texts, or_months=True) & ~mask(is_iso)
     iso = pc.if_else(is_iso, texts, None)
@@ -81,8 +81,8 @@ def dates(texts: pa.Array) -> Dates:
             found.append([each.to_numpy().astype("M8[us]") for each in table.columns])
     failures = [int(np.isnat(instants).sum()) for instants, _ in found]
     best, *others = (each for each, n in zip(found, failures, strict=True) if n == min(failures))
-    differ = [at for each in others for at in np.flatnonzero(abs(each[0] - best[0]) > 0)[:1]]
-    return Dates(best[0], best[1], int(differ[0]) if differ else None)
+    differ = [abs(each[0] - best[0]) > 0 for each in (best, *others)]
+    return Dates(best[0], best[1], np.logical_or.reduce(differ))
 
 
 def durations(texts: pa.Array) -> Vector:

@@ -1,26 +1,18 @@
 """A table that is a file, or all the files in a folder or an archive."""
 
-import lzma
 import re
 import warnings
 import zipfile
-import zlib
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
-from pathlib import Path, PurePath, PurePosixPath
-from typing import NamedTuple, TypeVar
+from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from sketch_pe.sources.logs.tables.formats import Opener, parts_of
-from sketch_pe.sources.logs.tables.parts import Arrays, NotTheTable, TablePart, spelling
-
-Item = TypeVar("Item")
-AnyPath = TypeVar("AnyPath", bound=PurePath)
+from sketch_pe.core.spill_list import SpillList
+from sketch_pe.sources.logs.tables.formats import FileReader
+from sketch_pe.sources.logs.tables.parts import NotTheTable, Part, reading, spelling
 
 TABLE_SUFFIXES = {
     *(".csv", ".tsv", ".tab", ".psv", ".parquet", ".pq", ".parq", ".feather", ".arrow", ".ipc"),
@@ -29,18 +21,6 @@ TABLE_SUFFIXES = {
 # What operating systems and writers of tables leave beside the data.
 LITTER = re.compile(r"\._.*|~\$.*|\.DS_Store|.*\.crc|_SUCCESS|_(common_)?metadata|Thumbs\.db")
 BLANK_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-DAMAGE = (
-    *(pa.ArrowException, OSError, EOFError, KeyError, SyntaxError, NotImplementedError),
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
-)
-
-
-class TableFile(NamedTuple):
-    """`path` holds the folders that may be partitions, and `name` only those below the table's."""
-
-    opened: Opener
-    path: PurePath
-    name: str
 
 
 class Files:
@@ -50,37 +30,40 @@ class Files:
         self._path = path = path.expanduser().absolute()
         if not path.exists():
             raise FileNotFoundError(f"There is no file or folder {str(path)!r}.")
-        self._is_folder = path.is_dir()
-        self._paths = _in_order(list(_listed(path, set()))) if self._is_folder else [path]
+        self._folder = path if path.is_dir() else path.parent
+        self._paths = sorted(_listed(path, set()), key=_by_name) if path.is_dir() else [path]
         self._stamps = self._stamped()
 
     def _stamped(self) -> list[tuple[int, int] | None]:
         found = (each.stat() if each.exists() else None for each in self._paths)
         return [each and (each.st_size, each.st_mtime_ns) for each in found]
 
-    def parts(self, wanted: Sequence[Hashable]) -> Iterator[TablePart]:
+    def parts(self, wanted: Sequence[Hashable]) -> Iterator[Part]:
+        """A column that a file lacks may be in the name of a folder above it, as key=value."""
         if self._stamped() != self._stamps:
             raise ValueError(f"{str(self._path)!r} has changed since it was read. Read it again.")
         files = [each for path in self._paths for each in self._files_in(path)]
-        skipped = []
-        for file in files:
-            is_alone = len(files) == 1 and not self._is_folder
-            if not is_alone and any(part[0] in "._" for part in PurePath(file.name).parts):
-                skipped.append(file.name)
+        spool: SpillList[pa.Array] = SpillList()
+        is_alone, skipped = len(files) == 1 and self._path != self._folder, []
+        for name, opened in files:
+            if not is_alone and any(part[0] in "._" for part in name.parts):
+                skipped.append(str(name))
                 continue
+            pairs = (each.split("=", 1) for each in (self._folder / name).parts[:-1] if "=" in each)
+            keys = {spelling(unquote(key)): unquote(value) for key, value in pairs}
             try:
-                for part in _checked(file, wanted):
-                    # A file is known to be no table by the time that its first batch is read.
-                    batches = _guarded(part.batches, file)
-                    if (first := next(batches, None)) is not None:
-                        yield replace(part, batches=chain([first], batches))
-            except NotTheTable as error:
-                suffixes = set(PurePath(file.name.lower()).suffixes)
-                if is_alone or error.is_table or suffixes & TABLE_SUFFIXES:
-                    raise ValueError(str(error)) from error
-                skipped.append(file.name)
+                parts = FileReader(str(name), wanted, keys, spool).parts(opened)
+            except NotTheTable:
+                if is_alone or TABLE_SUFFIXES & {each.lower() for each in name.suffixes}:
+                    raise
+                skipped.append(str(name))
+                continue
+            for part in parts:
+                lacking = (each for each in wanted if each not in part.columns)
+                more = {n: partial(_repeated, keys[spelling(n)], part.rows) for n in lacking}
+                yield part._replace(columns={**part.columns, **more})
         if len(skipped) == len(files):
-            raise ValueError(f"{str(self._path)!r} holds no table with these columns.")
+            raise ValueError(f"{str(self._path)!r} holds no table with the columns {wanted}.")
         if skipped:
             warnings.warn(
                 f"These files in {str(self._path)!r} were not read, because they are hidden or are "
@@ -89,76 +72,36 @@ class Files:
                 stacklevel=5,
             )
 
-    def _files_in(self, path: Path) -> list[TableFile]:
-        """The file itself, or the members of an archive."""
-        name = str(path.relative_to(self._path)) if self._is_folder else path.name
-        with path.open("rb") as file:
-            is_zip = file.read(4) == b"PK\x03\x04"
-        if not is_zip:
-            return [TableFile(lambda: path.open("rb"), path, name)]
-        try:
-            archive = zipfile.ZipFile(path)
-        except DAMAGE as error:
-            raise _damaged(name, error) from error
-        if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-            archive.close()
-            return [TableFile(lambda: path.open("rb"), path, name)]
-        members = [PurePosixPath(each.filename) for each in archive.infolist() if not each.is_dir()]
-        return [
-            TableFile(partial(archive.open, str(each)), path / each, f"{name}/{each}")
-            for each in _in_order([each for each in members if not LITTER.fullmatch(each.name)])
-        ]
+    def _files_in(self, path: Path) -> list[tuple[PurePath, Callable[[], object]]]:
+        """The name of the file, or of each member of an archive, with what opens it."""
+        name = path.relative_to(self._folder)
+        with reading(str(name)), path.open("rb") as file:
+            if file.read(4) == b"PK\x03\x04":
+                archive = zipfile.ZipFile(path)
+                # A workbook is an archive too.
+                if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+                    return [
+                        (name / each.lstrip("/"), partial(archive.open, each))
+                        for each in sorted(archive.namelist(), key=_by_name)
+                        if not (each.endswith("/") or LITTER.fullmatch(PurePath(each).name))
+                    ]
+        return [(name, partial(path.open, "rb"))]
 
 
 def _listed(folder: Path, seen: set[Path]) -> Iterator[Path]:
     """Links are followed, and what is reached twice is listed once."""
     for path in sorted(folder.iterdir(), key=lambda each: (each.is_symlink(), each.name)):
         if not path.exists():
-            raise ValueError(f"The link {str(path)!r} leads nowhere.")
+            raise ValueError(f"The link {str(path)!r} leads nowhere. Mend it, or remove it.")
         if not LITTER.fullmatch(path.name) and (target := path.resolve()) not in seen:
             seen.add(target)
             yield from _listed(path, seen) if path.is_dir() else [path] * path.is_file()
 
 
-def _in_order(paths: list[AnyPath]) -> list[AnyPath]:
-    """With part-2 before part-10."""
-    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), str(path)))
+def _by_name(path: object) -> str:
+    """Sorts part-2 before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
-def _checked(file: TableFile, wanted: Sequence[Hashable]) -> Iterator[TablePart]:
-    """A column that the file lacks may be in the name of a folder above it, as key=value."""
-    pairs = (part.partition("=") for part in file.path.parts[:-1] if "=" in part)
-    keys = {spelling(unquote(key)): unquote(value) for key, _, value in pairs}
-    own = [name for name in wanted if spelling(name) not in keys]
-    for name in set(wanted) - set(own):
-        with (
-            suppress(NotTheTable, *DAMAGE),
-            closing(parts_of(file.opened, file.name, [name])) as it,
-        ):
-            if all(any(True for _ in part.batches) for part in islice(it, 1)):
-                own.append(name)
-
-    def completed(arrays: Arrays) -> Arrays:
-        held = dict(zip(own, arrays, strict=True))
-        values = {name: keys[spelling(name)] for name in wanted if name not in held}
-        for name, value in values.items():
-            held[name] = pa.repeat("" if value == BLANK_PARTITION else value, len(arrays[0]))
-        return [held[name] for name in wanted]
-
-    if not own:
-        raise ValueError(f"{wanted[0]!r} is only in the names of folders, so it is no policy.")
-    for part in _guarded(parts_of(file.opened, file.name, own), file):
-        untyped = part.untyped | (frozenset(wanted) - frozenset(own))
-        yield replace(part, batches=map(completed, part.batches), untyped=untyped)
-
-
-def _guarded(items: Iterator[Item], file: TableFile) -> Iterator[Item]:
-    try:
-        yield from items
-    except DAMAGE as error:
-        raise _damaged(file.name, error) from error
-
-
-def _damaged(name: str, error: Exception) -> ValueError:
-    reason = " ".join(str(error).splitlines()[:3])
-    return ValueError(f"Cannot read {name!r} as a table. It may be damaged or cut short: {reason}")
+def _repeated(value: str, rows: int) -> list[pa.Array]:
+    return [pa.repeat("" if value == BLANK_PARTITION else value, rows)]

@@ -1,204 +1,284 @@
 """The parts that a file holds. Its first bytes tell its format and its compression."""
 
 import bz2
+import csv
 import gzip
 import io
 import json
 import lzma
-import zipfile
-from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
-from contextlib import closing
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain, compress, islice
-from typing import IO, TypeAlias
+from itertools import chain, islice, product
+from operator import itemgetter
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from sketch_pe.core.checks import missing_extra
-from sketch_pe.sources.logs.tables.delimited import delimited_part, lines_of
+from sketch_pe.core.checks import memory_limit, missing_extra
+from sketch_pe.core.spill_list import SpillList
 from sketch_pe.sources.logs.tables.parts import (
-    HEADER_ROWS,
-    Arrays,
     NotTheTable,
+    Part,
     RowNames,
-    TablePart,
+    TableError,
     array_of,
-    batch_rows,
+    chunks_of,
     find,
     matches,
+    reading,
     spelling,
 )
 
-Opener: TypeAlias = Callable[[], IO[bytes]]
-Wanted: TypeAlias = Sequence[Hashable]
-
-UNPACKERS: dict[bytes, Callable[[IO[bytes]], object]] = {
+UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda packed: pa.CompressedInputStream(packed, "zstd"),
 }
-OBJECT_ROWS = 2**14
+SEPARATORS = ",;\t| "
+# The header may lie this far below a title.
+HEADER_ROWS = 50
+BATCH_CELLS, LONGEST_LINE, SHEET_ROWS = 2**18, 2**24, 2**20
+# What bytes that are no UTF-8 decode to.
+NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
-def parts_of(opened: Opener, name: str, wanted: Wanted) -> Generator[TablePart, None, None]:
-    """Each part must be read to its end before the next is asked for."""
-    with opened() as file:
-        start = file.read(8)
-    for magic, unpacker in UNPACKERS.items():
-        if start.startswith(magic):
-            yield from parts_of(partial(Unpacked, unpacker, opened), name, wanted)
-            return
-    if start.startswith(b"PAR1"):
-        yield from _parquet(opened, name, wanted)
-    elif start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-        yield from _arrow(opened, name, wanted, is_stream=start[0] == 0xFF)
-    elif start.startswith(b"PK\x03\x04"):
-        yield from _workbook(opened, name, wanted)
-    elif start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError(f"{name!r} is an old or a locked workbook. Save it as a plain .xlsx file.")
-    elif b"".join(start.removeprefix(b"\xef\xbb\xbf").split())[:2] in (b'{"', b"[{", b"{", b"["):
-        yield from _json(opened, name, wanted)
-    else:
-        yield from delimited_part(opened, name, wanted)
+@dataclass
+class FileReader:
+    """Reads the `wanted` columns of the file that messages call `name`.
 
+    Attributes:
+        spared: The spellings of those that it may lack.
+        spool: Holds the columns of formats that can only be read row by row.
+    """
 
-class Unpacked(io.BufferedReader):
-    """A stream of unpacked bytes, which closes the packed one when it is closed itself."""
+    name: str
+    wanted: Sequence[Hashable]
+    spared: Collection[str]
+    spool: SpillList[pa.Array]
 
-    def __init__(self, unpacker: Callable[[IO[bytes]], object], opened: Opener) -> None:
-        self._packed = opened()
-        super().__init__(unpacker(self._packed), 2**16)  # type: ignore[arg-type]
+    def parts(self, opened: Callable[[], Any]) -> list[Part]:
+        with reading(self.name), ExitStack() as stack:
+            stream = stack.enter_context(opened())
+            path = stream.name if isinstance(stream, io.BufferedReader) else None
+            for magic, unpack in UNPACKERS.items():
+                if stream.peek(8).startswith(magic):
+                    stream, path = stack.enter_context(io.BufferedReader(unpack(stream))), None
+            start = stream.peek(8)[:64]
+            if start.startswith(b"PAR1"):
+                return [self._parquet(path or pa.py_buffer(self._whole(stream)))]
+            if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+                opener = pa.ipc.open_stream if start[0] == 0xFF else pa.ipc.open_file
+                return [self._arrow(partial(opener, path or pa.py_buffer(self._whole(stream))))]
+            if start.startswith(b"PK\x03\x04"):
+                return list(self._sheets(stream if path else io.BytesIO(self._whole(stream))))
+            if start.startswith(b"\xd0\xcf\x11\xe0"):
+                raise TableError(
+                    f"{self.name!r} is an old or a locked workbook. Save it as a plain .xlsx file."
+                )
+            if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", start):
+                return [self._json(iter(json.loads(self._whole(stream))))]
+            if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', start):
+                return [self._json(self._records(self._lines(stream)))]
+            stack.callback(csv.field_size_limit, csv.field_size_limit(LONGEST_LINE))
+            return list(self._delimited(self._lines(stream)))
 
-    def close(self) -> None:
-        with self._packed:
-            super().close()
+    def _whole(self, stream: Any) -> bytes:
+        """Some formats cannot be read as they are unpacked."""
+        whole, most = io.BytesIO(), memory_limit() / 4
+        while whole.write(stream.read(2**20)):
+            if whole.tell() > most:
+                raise TableError(
+                    f"{self.name!r} is too large to be read whole. Save it as a Parquet, CSV or "
+                    "JSON Lines file, or raise SKETCH_PE_MAX_GIB."
+                )
+        return whole.getvalue()
 
+    def _find(self, header: Sequence[object], owner: str = "") -> dict[Hashable, int]:
+        return find(header, self.wanted, owner or repr(self.name), self.spared)
 
-def _at_random(file: IO[bytes]) -> IO[bytes]:
-    """Formats with an index at their end need to seek, which is slow or impossible if packed."""
-    is_packed = isinstance(file, Unpacked | zipfile.ZipExtFile)
-    return io.BytesIO(file.read()) if is_packed else file
+    def _parquet(self, source: object) -> Part:
+        from pyarrow.parquet import ParquetFile
 
+        with ParquetFile(source) as file:
+            schema, metadata = file.schema_arrow, file.metadata
+        places, texts = self._find(schema.names), (pa.string(), pa.large_string())
+        coded = {name: at for name, at in places.items() if schema.field(at).type in texts}
 
-def _parquet(opened: Opener, name: str, wanted: Wanted) -> Iterator[TablePart]:
-    options = {"pre_buffer": False, "buffer_size": 2**20, "page_checksum_verification": True}
-    with opened() as file:
-        source = _at_random(file)
-        schema = pq.read_schema(source)
-        found = [schema.field(at) for at in find(schema.names, wanted, repr(name))]
-        is_text = [each.type in (pa.string(), pa.large_string()) for each in found]
-        names = [each.name for each in found]
-        parquet = pq.ParquetFile(source, read_dictionary=[*compress(names, is_text)], **options)
-        columns = list(dict.fromkeys(names))
-        batches = parquet.iter_batches(batch_rows(len(names)), columns=columns, use_threads=False)
-        yield TablePart(
-            ([batch[each] for each in names] for batch in batches),
-            RowNames(after=f" of {name!r}"),
-            coded=frozenset(compress(wanted, is_text)),
-        )
+        def read(at: int) -> pa.ChunkedArray:
+            name = schema.field(at).name
+            options = {"read_dictionary": [name] * (at in coded.values()), "metadata": metadata}
+            with ParquetFile(source, page_checksum_verification=True, **options) as file:
+                return file.read([name], use_threads=False)[name]
 
+        return self._of_columns(metadata.num_rows, places, read)._replace(coded=coded)
 
-def _arrow(opened: Opener, name: str, wanted: Wanted, *, is_stream: bool) -> Iterator[TablePart]:
-    with opened() as file:
-        if is_stream:
-            batches = reader = pa.ipc.open_stream(file)
-        else:
-            reader = pa.ipc.open_file(_at_random(file))
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        places, size = find(reader.schema.names, wanted, repr(name)), batch_rows(len(wanted))
-        arrays = (
-            [batch.column(at)[start : start + size] for at in places]
-            for batch in batches
-            for start in range(0, len(batch), size)
-        )
-        yield TablePart(arrays, RowNames(after=f" of {name!r}"))
+    def _arrow(self, opened: Callable[..., Any]) -> Part:
+        def read(at: int) -> pa.ChunkedArray:
+            with opened(options=pa.ipc.IpcReadOptions(included_fields=[at])) as file:
+                return file.read_all().column(0)
 
+        with opened() as file:
+            places = self._find(file.schema.names)
+        return self._of_columns(len(read(min(places.values()))), places, read)
 
-def _json(opened: Opener, name: str, wanted: Wanted) -> Iterator[TablePart]:
-    """An object a line, or one list of objects. One that lacks a key has a blank there."""
+    def _of_columns(
+        self, rows: int, places: dict[Hashable, int], read: Callable[[int], pa.ChunkedArray]
+    ) -> Part:
+        def checked(at: int) -> list[pa.Array]:
+            with reading(self.name):
+                # Arrow trusts a file's offsets, and would crash on one that is damaged.
+                (column := read(at)).validate(full=True)
+                if len(column) != rows:
+                    raise OSError(f"it should have {rows:,} rows, but has {len(column):,}")
+                return chunks_of(column)
 
-    def records(text: Iterator[str]) -> Iterator[object]:
-        for number, line in enumerate(text, 1):
+        columns = {name: partial(checked, at) for name, at in places.items()}
+        return Part(rows, columns, RowNames(after=f" of {self.name!r}"), typed=places)
+
+    def _of_rows(
+        self, rows: Iterable[Sequence[object]], places: dict[Hashable, int], place: RowNames
+    ) -> Part:
+        # A further cell makes every row a tuple. Only cells are kept, as many rows slow the GC.
+        picked, width = map(itemgetter(*places.values(), 0), rows), len(places) + 1
+        start, n = len(self.spool), 0
+        while cells := list(chain.from_iterable(islice(picked, BATCH_CELLS // width + 1))):
+            n += len(cells) // width
+            for at in range(len(places)):
+                self.spool.append(array_of(cells[at::width]))
+        batches = range(start, len(self.spool), len(places))
+
+        def read(at: int) -> list[pa.Array]:
+            return [self.spool[batch + at] for batch in batches]
+
+        return Part(n, {name: partial(read, at) for at, name in enumerate(places)}, place)
+
+    def _lines(self, stream: Any) -> Iterator[str]:
+        with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="") as text:
+            for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE), ""), 1):
+                # UTF-16 holds zero bytes, and so does a file whose writer crashed.
+                if "\0" in line or (not line.isascii() and NOT_UTF8.search(line)):
+                    raise (NotTheTable if number <= HEADER_ROWS else TableError)(
+                        f"Line {number} of {self.name!r} is not UTF-8 text. If the file is not "
+                        "damaged, save it as UTF-8, which Excel calls 'CSV UTF-8'."
+                    )
+                if len(line) == LONGEST_LINE:
+                    raise OSError(f"line {number} has over {LONGEST_LINE:,} characters")
+                yield line
+
+    def _records(self, lines: Iterator[str]) -> Iterator[object]:
+        for number, line in enumerate(lines, 1):
             try:
-                if line.lstrip().startswith("["):
-                    yield from json.loads(line + "".join(text))
-                elif line.strip():
-                    yield json.loads(line)
-            except json.JSONDecodeError as error:
-                at = number + error.lineno - 1 if line.lstrip().startswith("[") else number
-                raise NotTheTable(
-                    f"Line {at} of {name!r} is not a JSON record: {error.msg}.", number > 1
+                yield from [{**json.loads(line)}] if line.strip() else ()
+            except (ValueError, TypeError, RecursionError) as error:
+                raise (NotTheTable if number == 1 else TableError)(
+                    f"Line {number} of {self.name!r} is not a JSON record: "
+                    f"{getattr(error, 'msg', error)}."
                 ) from error
 
-    def batches(rows: Iterator[object]) -> Iterator[Arrays]:
-        header: dict[str, None] = {}
-        while some := list(islice(rows, OBJECT_ROWS)):
-            objects = [each for each in some if isinstance(each, dict)]
-            if len(objects) < len(some):
-                raise NotTheTable(f"{name!r} holds a JSON value that is no record.", bool(objects))
-            header |= dict.fromkeys(chain.from_iterable(objects))
-            keys = list(header)
-            if not matches(keys, wanted):
-                find(keys, wanted, repr(name))
-            # A key may first appear further on.
-            keys += [str(each) for each in wanted if not matches(keys, [each])]
-            found = [keys[at] for at in find(keys, wanted, repr(name))]
-            yield [array_of([each.get(key) for each in objects]) for key in found]
-        find(list(header), wanted, repr(name))
+    def _json(self, records: Iterator[Any]) -> Part:
+        """A record that lacks a key has a blank there."""
+        top = list(islice(records, 2**14))
+        header = list(dict.fromkeys(chain.from_iterable(top)))
+        places = self._find(header)
+        keys = [header[at] for at in places.values()]
+        rows = (list(map(record.get, keys)) for record in chain(top, records))
+        places = {name: at for at, name in enumerate(places)}
+        return self._of_rows(rows, places, RowNames("record ", 1, f" of {self.name!r}"))
 
-    with closing(lines_of(opened, name)) as text:
-        yield TablePart(
-            batches(records(text)), RowNames("record ", 1, f" of {name!r}"), is_text=True
+    def _delimited(self, lines: Iterator[str]) -> Iterator[Part]:
+        """Quotes are read as RFC 4180 has them, and one that is out of place is an error."""
+        top = list(islice(lines, HEADER_ROWS + 1))
+        if not "".join(top).strip():
+            return
+        above, separator = self._dialect(top)
+        rows = csv.reader(
+            chain(top[above:], lines), delimiter=separator, skipinitialspace=True, strict=True
         )
+        place = RowNames("row ", 1, f" below the header of {self.name!r}")
+        places = self._find(header := next(rows))
+        part = self._of_rows(_regular(rows, header, places.values(), place), places, place)
+        yield part._replace(separator=separator)
 
+    def _dialect(self, top: Sequence[str]) -> tuple[int, str]:
+        """The line and the separator under which a row holds most of the columns' names."""
+        # If none does, the error can still list the names that the file has.
+        best, found = (0, True), (0, max(SEPARATORS[:-1], key=top[0].count))
+        needed = sum(spelling(name) not in self.spared for name in self.wanted)
+        for at, separator in product(range(len(top)), SEPARATORS):
+            with suppress(csv.Error):
+                rows = csv.reader(top[at : at + 5], delimiter=separator, skipinitialspace=True)
+                # A sentence in a title may name the columns too, so spaces come last.
+                score = matches(next(rows), self.wanted), separator != " "
+                if score > best and (score[1] or score[0] >= needed):
+                    best, found = score, (at, separator)
+                if best == (len(self.wanted), True):
+                    break
+        return found
 
-def _workbook(opened: Opener, name: str, wanted: Wanted) -> Iterator[TablePart]:
-    """Every sheet that holds most of the names is a part. Others are notes or summaries."""
-    try:
-        import openpyxl
-    except ImportError as error:
-        raise missing_extra("tables") from error
+    def _sheets(self, file: Any) -> Iterator[Part]:
+        """Every sheet that holds most of the names is a part. Others are notes or summaries."""
+        try:
+            import openpyxl
+        except ImportError as error:
+            raise missing_extra("tables") from error
 
-    with opened() as file:
-        book = openpyxl.load_workbook(_at_random(file), read_only=True, data_only=True)
-        nearest: Sequence[object] = ()
-        is_read = False
-        for sheet in book.worksheets:
+        score, headers = partial(matches, wanted=self.wanted), [()]
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             # The size that a sheet states may be wrong.
             sheet.reset_dimensions()
             rows = sheet.iter_rows(values_only=True)
-            top = list(islice(rows, HEADER_ROWS + 1)) or [()]
-            at = max(range(len(top)), key=lambda row: matches(top[row], wanted))
-            nearest = max(top[at], nearest, key=lambda header: matches(header, wanted))
-            if 2 * matches(top[at], wanted) > len(wanted):
-                is_read, owner = True, f"sheet {sheet.title!r} of {name!r}"
-                places = find(top[at], wanted, f"The {owner}")
-                yield TablePart(
-                    _sheet_batches(chain(top[at + 1 :], rows), top[at], places, owner),
-                    RowNames("row ", 1, f" below the header of {owner}"),
-                    is_text=True,
-                    untyped=frozenset(wanted),
-                )
-        if not is_read:
-            find(nearest, wanted, repr(name))
+            top = list(islice(rows, HEADER_ROWS + 1))
+            headers.append(header := max(top, key=score, default=()))
+            if 2 * score(header) <= len(self.wanted):
+                continue
+            owner = f"sheet {sheet.title!r} of {self.name!r}"
+            below = chain(top[top.index(header) + 1 :], islice(rows, SHEET_ROWS))
+            blanks = (None,) * len(header)
+            filled = ((*row, *blanks) for row in below if any(map(spelling, row)) and row != header)
+            place = RowNames("row ", 1, f" below the header of {owner}")
+            part = self._of_rows(filled, self._find(header, f"The {owner}"), place)
+            if next(rows, None) is not None:
+                raise OSError("a sheet has more rows than any can have")
+            for name, read in part.columns.items():
+                if 0 < part.rows == sum(each.null_count for each in read()):
+                    raise TableError(
+                        f"The column {name!r} in {owner} has no value. If it holds formulas, open "
+                        "and save the workbook, so that their results are stored."
+                    )
+            yield part
+        self._find(max(headers, key=score))
 
 
-def _sheet_batches(
-    rows: Iterable[Sequence[object]], header: Sequence[object], places: Sequence[int], owner: str
-) -> Iterator[Arrays]:
-    filled = (row for row in rows if any(map(spelling, row)) and row != header)
-    has_value, is_empty = [False] * len(places), True
-    while some := list(islice(filled, OBJECT_ROWS)):
-        arrays = [array_of([row[at] if at < len(row) else None for row in some]) for at in places]
-        has_value = [
-            had or each.null_count < len(each) for had, each in zip(has_value, arrays, strict=True)
-        ]
-        is_empty = False
-        yield arrays
-    if not (is_empty or all(has_value)):
-        raise ValueError(
-            f"The column {header[places[has_value.index(False)]]!r} in {owner} has no value. If it "
-            "holds formulas, open and save the workbook, so that their results are stored."
-        )
+def _regular(
+    rows: Iterator[list[str]], header: list[str], places: Collection[int], place: RowNames
+) -> Iterator[list[str]]:
+    """Without blank rows, and without the header where files were joined end to end."""
+    width, done = max(at for at, name in enumerate(header) if name.strip()) + 1, 0
+    name = header[probe := min(places)].strip()
+    unusual = {"", name, f"\ufeff{name}"}
+    try:
+        for row in rows:
+            if len(row) != width or row[probe].strip() in unusual:
+                if not "".join(row).strip() or [row[0].lstrip("\ufeff"), *row[1:]] == header:
+                    continue
+                if "".join(row[width:]).strip():
+                    raise TableError(
+                        f"There are more cells than the header has names in {place(done)}. Quote "
+                        "any cell that holds the separator."
+                    )
+                if len(row) <= max(places):
+                    raise TableError(
+                        f"There are {len(row)} cells in {place(done)}, but the header has {width} "
+                        "names. If the file is whole, give each blank cell its separator."
+                    )
+            done += 1
+            yield row
+    except csv.Error as error:
+        raise TableError(
+            f"Cannot read {place(done)}: {error}. A cell that begins with a quote must end with "
+            "one, and any quote within it must be doubled."
+        ) from error

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -12,14 +13,7 @@ import pyarrow.compute as pc
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.sources.logs.columns import Column, label_text, places
-from sketch_pe.sources.logs.tables.parts import (
-    Arrays,
-    RowNames,
-    TablePart,
-    array_of,
-    batch_rows,
-    find,
-)
+from sketch_pe.sources.logs.tables.parts import Part, RowNames, array_of, chunks_of, find
 
 
 class Frame:
@@ -40,43 +34,24 @@ class Frame:
             given = given.reset_index(levels) if levels else given.copy(deep=False)
         elif frame.implementation.is_polars():
             given = given.clone()
-        self._native = given
-        # What was first collected of a lazy frame.
-        self._collected: Any = None
+        self._native, self._called = given, "The table"
 
-    def parts(self, wanted: Sequence[Hashable]) -> Iterator[TablePart]:
+    def parts(self, wanted: Sequence[Hashable]) -> Iterator[Part]:
         frame = nw.from_native(self._native)
         header = frame.collect_schema().names()
-        found = [header[at] for at in find(header, wanted, "The table")]
+        found = {name: header[at] for name, at in find(header, wanted, self._called).items()}
         if isinstance(frame, nw.LazyFrame):
-            frame = self._collect(frame, found)
-        size = batch_rows(len(found))
-
-        def batches() -> Iterator[Arrays]:
-            for start in range(0, len(frame), size):
-                some = frame[start : start + size]
-                yield [_as_arrow(some.get_column(name)) for name in found]
-
-        yield TablePart(batches(), RowNames())
-
-    def _collect(self, lazy: nw.LazyFrame[Any], names: list[str]) -> nw.DataFrame[Any]:
-        """A query may give its rows in another order each time that it is run."""
-        earlier = [] if self._collected is None else nw.from_native(self._collected).columns
-        frame = lazy.select(*dict.fromkeys([*earlier, *names])).collect()
-        if not earlier:
-            self._collected = frame.to_native()
-            return frame
-        now, before = (
-            each.to_arrow() for each in (frame.select(earlier), nw.from_native(self._collected))
-        )
-        if not (now.equals(before) or now.to_pandas().equals(before.to_pandas())):
-            raise ValueError("The lazy frame gave other rows this time. Collect it, and pass that.")
-        return frame
+            # A query may give its rows in another order each time, so it is run only once.
+            frame = frame.select(*dict.fromkeys(found.values())).collect()
+            self._native = frame.to_native()
+            self._called = "Collect a lazy frame to use a column as a policy. What was read of it"
+        columns = {name: partial(_as_arrow, frame.get_column(own)) for name, own in found.items()}
+        yield Part(len(frame), columns, RowNames(), typed=found)
 
     def like(self, table: pa.Table) -> object:
         """`table` as a frame of this one's kind, with its types wherever they hold the values."""
-        own = nw.from_native(self._native if self._collected is None else self._collected)
-        names = [own.columns[at] for at in find(own.columns, table.column_names, "The table")]
+        own = nw.from_native(self._native)
+        names = [own.columns[at] for at in find(own.columns, table.column_names, "").values()]
         if own.implementation.is_pyarrow():
             for at, source in enumerate(names):
                 with suppress(pa.ArrowException):
@@ -102,7 +77,7 @@ class Frame:
         return native.rename(columns=exact)
 
 
-def _as_arrow(series: nw.Series[Any]) -> pa.Array:
+def _as_arrow(series: nw.Series[Any]) -> list[pa.Array]:
     """Bins and other objects that Arrow has no plain type for come as their text."""
     if series.implementation.is_pandas():
         native = series.to_native()
@@ -114,18 +89,17 @@ def _as_arrow(series: nw.Series[Any]) -> pa.Array:
         series = nw.from_native(native, series_only=True)
     try:
         if series.dtype == nw.Object and series.implementation.is_polars():
-            return array_of(series.to_list())
-        return series.to_arrow()
+            return [array_of(series.to_list())]
+        return chunks_of(series.to_arrow())
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
-        return array_of(series.to_list())
+        return [array_of(series.to_list())]
 
 
 def as_lists(given: Any, names: Collection[str]) -> dict[str, list[object]]:
     """Some columns of any frame."""
     frame = nw.from_native(given, eager_only=True)
-    header, wanted = frame.columns, list(names)
-    found = zip(wanted, find(header, wanted, "The frame"), strict=True)
-    return {name: frame.get_column(header[at]).to_list() for name, at in found}
+    found = find(frame.columns, names, "The frame").items()
+    return {str(name): frame.get_column(frame.columns[at]).to_list() for name, at in found}
 
 
 def renamed(given: Any, names: Sequence[str]) -> object:

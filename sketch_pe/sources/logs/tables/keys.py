@@ -1,18 +1,16 @@
 """The columns that place a row: its episode's name and its time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.sources.logs.columns import Numbers, label_text, narrowed
-from sketch_pe.sources.logs.ordering import changes
 from sketch_pe.sources.logs.rows import Naming
 from sketch_pe.sources.logs.tables import dates, numerals
-from sketch_pe.sources.logs.tables.casting import Caster
-from sketch_pe.sources.logs.tables.chunks import EXACT, mask
+from sketch_pe.sources.logs.tables.cells import Cells
+from sketch_pe.sources.logs.tables.pieces import EXACT, coded
 
 ROUNDED = (
     "So long a number has lost its last digits, which may tell episodes apart. Keep it as text."
@@ -26,126 +24,62 @@ DISGUISED_DATES = (
 DISGUISED = "It may be a date, and would not sort as one. Save dates like 2024-12 or 2024-12-31."
 
 
-def episode_numbers(casters: Sequence[Caster], naming: Naming, *, by_name: bool) -> Indices:
-    """A number for each row's episode. They rise with its name, or else with its first row."""
+def numbered(role: str, columns: Iterable[Cells], naming: Naming, *, rising: bool) -> Numbers:
+    """A number for each row's episode or time. Of several columns, the first counts most.
+
+    The numbers are `rising` with the cells, or else with the row in which each first appears.
+    """
     numbers = None
-    for index, caster in enumerate(casters):
-        names = _names(caster)
-        if names.null_count:
-            _refuse_blank(mask(names.is_null()), naming, "episodes", index)
-        own = _numbered(names, by_name)
+    for index, cells in enumerate(columns):
+        own = (_times(cells) if role == "time" else _names(cells)).ravel()
+        if (blank := own != own).any():
+            cell = naming.cell(role, int(blank.argmax()), index)
+            raise ValueError(f"In {cell}, the cell is blank. Every row needs one.")
+        if own.dtype.kind == "M":
+            # Most clocks tick far slower than their unit, and small numbers take less memory.
+            own = own.view(np.int64) // max(np.gcd.reduce(own.view(np.int64)), 1)
         if numbers is not None:
-            own = _numbered(pa.chunked_array([numbers * (np.int64(own.max()) + 1) + own]), by_name)
-        numbers = own
+            own = _ranks(numbers).astype(np.int64) * len(own) + _ranks(own).astype(np.int64)
+        numbers = narrowed(own) if rising else coded(own)[1]
     assert numbers is not None
     return numbers
 
 
-def _numbered(names: pa.ChunkedArray, by_name: bool) -> Indices:
-    """Only the first of each run of one name is looked up, as an episode's rows often adjoin."""
-    is_coded, firsts, lengths = pa.types.is_dictionary(names.type), [], []
-    for chunk in names.chunks:
-        heads = np.flatnonzero(changes((chunk.indices if is_coded else chunk).to_numpy(False)))
-        firsts.append(chunk.take(heads))
-        lengths.append(narrowed(np.diff(heads, append=len(chunk))))
-    runs = pa.concat_arrays(firsts)
-    runs = runs if is_coded else runs.dictionary_encode()
-    codes, distinct = runs.indices.to_numpy(), runs.dictionary
-    if by_name:
-        order = pc.sort_indices(distinct).to_numpy()
-    else:
-        seen_at = np.full(len(distinct), len(codes), codes.dtype)
-        np.minimum.at(seen_at, codes, np.arange(len(codes), dtype=codes.dtype))
-        order = np.argsort(seen_at)
-    ranks = np.argsort(order).astype(codes.dtype)
-    parts = np.split(ranks[codes], np.cumsum([len(each) for each in lengths])[:-1])
-    return np.concatenate([np.repeat(*each) for each in zip(parts, lengths, strict=True)])
+def _ranks(values: Numbers | pa.ChunkedArray) -> Numbers:
+    """They tell apart and order what a float could not: text, and the longest whole numbers."""
+    distinct, which = coded(values)
+    return np.where(distinct.is_null(), np.nan, pc.rank(distinct))[which]
 
 
-def _names(caster: Caster) -> pa.ChunkedArray:
+def _names(cells: Cells) -> Numbers:
     """One value for one name, in whichever way each file stores it."""
-    for batch, chunk in caster:
-        if chunk.values.ndim > 1:
-            raise ValueError(f"episodes must have one value a row, but {batch.name!r} holds lists.")
-        if chunk.texts is not None:
-            rounded = mask(pc.match_substring_regex(chunk.texts, r"^\d[.,]\d+[eE]\+[12]\d$"))
-        else:
-            rounded = np.asarray(chunk.values.dtype.kind == "f" and abs(chunk.values) >= EXACT)
-        if np.any(rounded):
-            raise caster.refusal(batch, chunk, rounded, ROUNDED)
-    if "date" in caster.kinds:
-        instants = np.concatenate(list(caster.dates(by_clock=False)))
-        return pa.chunked_array([pa.array(instants.view(np.int64), mask=np.isnat(instants))])
-    if (whole := caster.whole_numbers()) is not None:
-        return pa.chunked_array(whole)
-    if "text" not in caster.kinds:
-        return pa.chunked_array([pa.array(each, from_pandas=True) for each in caster.numbers({})])
-    chunks = []
-    for _, chunk in caster:
-        texts, codes = chunk.texts, chunk.values
-        if texts is None:
-            distinct, codes = np.unique(codes, return_inverse=True)
-            texts = pa.array(map(label_text, distinct), pa.large_string())
-        texts = pc.utf8_trim_whitespace(texts)
-        is_blank = np.append(mask(pc.equal(texts, "")), True)[codes]
-        trimmed = texts.dictionary_encode()
-        indices = trimmed.indices.take(pa.array(codes, mask=is_blank))
-        chunks.append(pa.DictionaryArray.from_arrays(indices, trimmed.dictionary))
-    return pa.chunked_array(chunks)
+    if "date" in cells.kinds:
+        return cells.dates(by_clock=False)
+    if cells.texts is None:
+        names = cells.numbers({})
+        if names.dtype.kind == "f":
+            cells.require(~(abs(names) >= EXACT), ROUNDED)
+        return names
+    cells.require(~cells.matching(r"^\d[.,]\d+[eE]\+[12]\d$"), ROUNDED)
+    texts = pc.if_else(pc.equal(cells.trimmed, ""), None, cells.trimmed)
+    return cells.spread(_ranks(cells.whole_numbers() or texts))
 
 
-def time_keys(casters: Sequence[Caster], naming: Naming) -> Numbers:
-    """Numbers that sort as the rows' times do. Of several columns, the first counts most."""
-    keys = []
-    for index, caster in enumerate(casters):
-        times = _times(caster)
-        if times.ndim > 1:
-            raise ValueError("time must have one value a row, but holds lists.")
-        if (blank := times != times).any():
-            _refuse_blank(blank, naming, "time", index)
-        keys.append(_compact(times.view(np.int64) if times.dtype.kind == "M" else times))
-    if len(keys) == 1:
-        return narrowed(keys[0])
-    order, moves = np.lexsort(keys[::-1]), np.zeros(len(keys[0]), bool)
-    for each in keys:
-        moves[1:] |= each[order][1:] != each[order][:-1]
-    return np.cumsum(moves)[np.argsort(order)]
-
-
-def _compact(times: Numbers) -> Numbers:
-    """Whole numbers in the same order, but small: most clocks tick far slower than their unit."""
-    if times.dtype.kind != "i":
-        return times
-    times //= max(np.gcd.reduce(times), 1)
-    return narrowed(times)
-
-
-def _times(caster: Caster) -> Numbers:
-    field = caster.fields[0]
-    texts = (chunk.texts for _, chunk in caster if chunk.texts is not None)
-    if field.is_ordered:
-        labels, cells = caster.labels()
-        ranks = {label_text(each): rank for rank, each in enumerate(field.categories)}
+def _times(cells: Cells) -> Numbers:
+    if cells.is_ordered:
+        labels, codes = cells.labels()
+        ranks = {label_text(each): rank for rank, each in enumerate(cells.categories)}
         if all(label_text(each) in ranks for each in labels):
             own = np.array([*(ranks[label_text(each)] for each in labels), np.nan])
-            codes: Indices = np.nan_to_num(np.concatenate(cells), nan=-1).astype(np.int64)
-            return np.asarray(own[codes])
-    if "date" in caster.kinds or any(
-        dates.look_like_dates(t[:8], or_months=True).any() for t in texts
+            return np.asarray(own[np.nan_to_num(codes, nan=-1).astype(np.int64)])
+    is_text = cells.texts is not None
+    if "date" in cells.kinds or (
+        is_text and dates.look_like_dates(cells.texts[:64], or_months=True).any()
     ):
-        return np.concatenate(list(caster.dates(by_clock=False, rule=NO_TIME)))
-    for batch, chunk in caster:
-        for form, sign in DISGUISED_DATES if chunk.texts is not None else ():
-            if mask(pc.match_substring_regex(chunk.texts, form)).all() and (
-                (bad := mask(pc.match_substring_regex(chunk.texts, sign))).any()
-            ):
-                raise caster.refusal(batch, chunk, bad, DISGUISED)
-    # Nanoseconds since 1970 are too many for a float.
-    if "text" in caster.kinds and (whole := caster.whole_numbers()) is not None:
-        return np.array(pa.chunked_array(whole).to_numpy())
-    return np.concatenate(list(caster.numbers(numerals.TRUTHS, NO_TIME, has_units=False)))
-
-
-def _refuse_blank(blank: Mask, naming: Naming, role: str, index: int) -> None:
-    cell = naming.cell(role, int(blank.argmax()), index)
-    raise ValueError(f"In {cell}, the cell is blank. Every row needs one.")
+        return cells.dates(by_clock=False, rule=NO_TIME)
+    for form, sign in DISGUISED_DATES if is_text else ():
+        if cells.matching(form).all():
+            cells.require(~cells.matching(sign), DISGUISED)
+    if is_text and (whole := cells.whole_numbers()):
+        return cells.spread(_ranks(whole))
+    return cells.numbers(numerals.TRUTHS, NO_TIME, units=False)

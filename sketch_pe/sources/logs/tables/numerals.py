@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sketch_pe.core.arrays import Mask, Vector
-from sketch_pe.sources.logs.tables.chunks import mask
+from sketch_pe.sources.logs.tables.pieces import mask
 
 # Among numbers or dates, these stand for a blank. Among labels they are labels.
 BLANKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", *"-–—?.")
@@ -22,10 +22,18 @@ PROBED = 64
 
 
 class Numerals(NamedTuple):
-    """Each text's number if a point marks decimals, and if a comma does. NaN if it is none."""
+    """Each text's number if a point marks decimals, and if a comma does. NaN if it is none.
+
+    Attributes:
+        has_unit: Whether it is written as money or as a percentage, which is read as its share.
+    """
 
     point: Vector
     comma: Vector
+    has_unit: Mask
+
+    def of(self, texts: slice) -> "Numerals":
+        return Numerals(self.point[texts], self.comma[texts], self.has_unit[texts])
 
     @property
     def are_numbers(self) -> Mask:
@@ -53,26 +61,28 @@ def are_blank(texts: pa.Array) -> Mask:
     return mask(pc.is_in(cleaned(texts), pa.array(BLANKS, texts.type)))
 
 
-def readings(texts: pa.Array, words: dict[str, float], *, has_units: bool = False) -> Numerals:
-    """With `has_units`, a currency's sign is dropped, and a percentage is its share."""
+def spelled(texts: pa.Array, words: dict[str, float]) -> Vector:
+    """The number that each text is a word for, or NaN."""
+    places = pc.index_in(cleaned(texts), pa.array(words, texts.type)).fill_null(-1)
+    return np.array([*words.values(), np.nan]).take(np.asarray(places, np.int64))
+
+
+def readings(texts: pa.Array) -> Numerals:
     if len(texts) > PROBED and (plain := _plain(texts)) is not None:
         return plain
     texts = pc.replace_substring(cleaned(texts), "−", "-")
-    divisor = np.ones(len(texts))
-    if has_units:
-        divisor[mask(pc.ends_with(texts, "%"))] = 100
-        texts = pc.replace_substring_regex(texts, rf"{GAP}*%$", "")
-        signs = pc.unique(pc.extract_regex(texts, f"(?P<sign>{CURRENCY})").flatten()[0].drop_null())
-        if len(signs) == 1:
-            texts = pc.replace_substring_regex(texts, rf"{GAP}*{CURRENCY}{GAP}*", "")
-        # Accounts put a loss in brackets, or its sign last.
-        texts = pc.replace_substring_regex(texts, r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2")
-    spelled = pa.array(list(words.values()), pa.float64()).take(
-        pc.index_in(texts, pa.array(words, texts.type))
-    )
-    point, comma = (pc.coalesce(_read(texts, *marks), spelled) for marks in (".,", ",."))
-    found = (each.to_numpy(zero_copy_only=False) / divisor for each in (point, comma))
-    return Numerals(*(np.where(np.isfinite(each), each, np.nan) for each in found))
+    bare = pc.replace_substring_regex(texts, rf"{GAP}*%$", "")
+    if (
+        len(pc.unique(pc.extract_regex(bare, f"(?P<sign>{CURRENCY})").flatten()[0].drop_null()))
+        == 1
+    ):
+        bare = pc.replace_substring_regex(bare, rf"{GAP}*{CURRENCY}{GAP}*", "")
+    # Accounts put a loss in brackets, or its sign last.
+    bare = pc.replace_substring_regex(bare, r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2")
+    divisor = np.where(mask(pc.ends_with(texts, "%")), 100, 1)
+    found = (_read(bare, *marks).to_numpy(False) / divisor for marks in (".,", ",."))
+    point, comma = (np.where(np.isfinite(each), each, np.nan) for each in found)
+    return Numerals(point, comma, mask(pc.not_equal(bare, texts)))
 
 
 def _plain(texts: pa.Array) -> Numerals | None:
@@ -85,9 +95,9 @@ def _plain(texts: pa.Array) -> Numerals | None:
     if np.isinf(point).any():
         return None
     has_point = mask(pc.match_substring(texts, "."))
-    if has_point.any() and "." not in readings(texts[:PROBED], {}).marks():
+    if has_point.any() and "." not in readings(texts[:PROBED]).marks():
         return None
-    return Numerals(point, np.where(has_point, np.nan, point))
+    return Numerals(point, np.where(has_point, np.nan, point), np.zeros(len(point), bool))
 
 
 def _read(texts: pa.Array, decimal: str, group: str) -> pa.Array:
@@ -104,7 +114,6 @@ def groups_thousands(texts: pa.Array) -> bool:
 
     A writer that drops a decimal's trailing zeros writes 1.25, and one that keeps them 950.000.
     """
-    texts = cleaned(texts)
     is_padded = pc.and_(pc.match_substring_regex(texts, EITHER), pc.ends_with(texts, "0"))
     is_bare = pc.match_substring_regex(texts, r"^[-+]?[1-9]\d{0,2}$")
     return bool(mask(is_padded).any() and mask(is_bare).any())

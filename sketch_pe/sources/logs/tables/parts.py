@@ -1,27 +1,21 @@
 """A part of a table: one frame, file or sheet, of which only the named columns are read."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from sketch_pe.core.checks import unknown_name
-from sketch_pe.sources.logs import rows as stored
 from sketch_pe.sources.logs.columns import is_blank
 
-# The header may lie this far below a title.
-HEADER_ROWS = 50
-# An array for each column that was asked for.
-Arrays: TypeAlias = list[pa.Array]
+
+class TableError(ValueError):
+    """Its message says what is wrong with a file, and where."""
 
 
-class NotTheTable(ValueError):
-    """A file cannot be read as the table. It `is_table` if it shows that it was meant to be."""
-
-    def __init__(self, message: str, is_table: bool = True) -> None:
-        super().__init__(message)
-        self.is_table = is_table
+class NotTheTable(TableError):
+    """Nothing in a file shows that it was meant to be the table."""
 
 
 class RowNames(NamedTuple):
@@ -35,50 +29,66 @@ class RowNames(NamedTuple):
         return f"{self.before}{self.start + row}{self.after}"
 
 
-@dataclass(frozen=True, eq=False)
-class TablePart:
-    """Its `batches` can be read once.
+class Part(NamedTuple):
+    """The columns of a part are read one at a time, so that a wide table need not fit in memory.
 
     Attributes:
-        separator: That of a delimited file.
-        is_text: Whether its format has no type for a date or a category.
-        untyped: The columns in which a number may be written as text, as all are in a CSV.
+        columns: For each name, what reads that column.
+        typed: The columns whose text is meant as text. In a CSV, a number is text too.
         coded: The columns of plain text that come as dictionaries only because that is quicker.
+        separator: That of a delimited file.
     """
 
-    batches: Iterator[Arrays]
+    rows: int
+    columns: Mapping[Hashable, Callable[[], list[pa.Array]]]
     place: RowNames
-    separator: str | None = None
-    is_text: bool = False
-    untyped: frozenset[Hashable] = frozenset()
-    coded: frozenset[Hashable] = frozenset()
+    typed: Collection[Hashable] = ()
+    coded: Collection[Hashable] = ()
+    separator: str = ""
 
 
-def batch_rows(n_columns: int) -> int:
-    return max(stored.BLOCK_ENTRIES // (n_columns + 8), HEADER_ROWS)
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Damage shows as dozens of kinds of error, from codecs, parsers and allocators."""
+    try:
+        yield
+    except (TableError, ImportError, PermissionError):
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).split())[:200] or type(error).__name__
+        raise TableError(
+            f"Cannot read {name!r} as a table. It may be damaged or cut short: {reason}"
+        ) from error
 
 
 def spelling(name: object) -> str:
     return "" if name is None else " ".join(str(name).split()).casefold()
 
 
-def matches(header: Sequence[object], wanted: Sequence[Hashable]) -> int:
+def matches(header: Collection[object], wanted: Collection[Hashable]) -> int:
     return len(set(map(spelling, header)) & set(map(spelling, wanted)))
 
 
-def find(header: Sequence[object], wanted: Sequence[Hashable], owner: str) -> list[int]:
-    """The place of each wanted column: by its exact name, or else in any letter case."""
-    places = []
+def find(
+    header: Sequence[object], wanted: Collection[Hashable], owner: str, spared: Collection[str] = ()
+) -> dict[Hashable, int]:
+    """The place of each wanted column: by its exact name, or else in any letter case.
+
+    Those whose spelling is `spared` may be missing.
+    """
+    places, spelled = {}, list(map(spelling, header))
     for name in wanted:
-        found = [at for at, each in enumerate(header) if each == name] or [
-            at for at, each in enumerate(header) if spelling(each) == spelling(name)
-        ]
-        if not found:
-            hint = unknown_name("column", name, [str(each) for each in header if spelling(each)])
-            raise NotTheTable(f"{owner} lacks a column. {hint!s:.600}", matches(header, wanted) > 0)
+        own = spelling(name)
+        alike = [at for at, each in enumerate(spelled) if each == own]
+        found = [at for at in alike if header[at] == name] or alike
         if len(found) > 1:
-            raise ValueError(f"{owner} has {len(found)} columns named {name!r}. Rename one.")
-        places += found
+            raise TableError(f"{owner} has {len(found)} columns named {name!r}. Rename one.")
+        if found:
+            places[name] = found[0]
+        elif own not in spared:
+            hint = unknown_name("column", name, [str(each) for each in header if spelling(each)])
+            kind = TableError if matches(header, wanted) else NotTheTable
+            raise kind(f"{owner} lacks a column. {hint!s:.600}")
     return places
 
 
@@ -94,3 +104,7 @@ def _text(value: object) -> str:
     text = str(value)
     # Three decimals alone could pass for a group of thousands.
     return f"{text}0" if isinstance(value, float) and text[-4:-3] == "." else text
+
+
+def chunks_of(column: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
+    return list(getattr(column, "chunks", [column]))
