@@ -155,6 +155,13 @@ def audit_critic(
     Returns:
         The three opinions of the same states.
 
+    Notes:
+        The critic of PPO, A2C, TRPO and MaskablePPO is read as V(s), and that of DQN and QRDQN as
+        the greatest Q. For SAC, CrossQ and TQC it is the least Q, or TQC's mean quantile, averaged
+        over 16 actions. For TD3 and DDPG it is the least Q at the model's action. Under a
+        normaliser it is multiplied by the current reward scale, but clipped rewards cannot be
+        undone. A recurrent model's critic and hidden layer cannot be read.
+
     Example:
         >>> import sketch_pe.sb3, stable_baselines3
         >>> model = stable_baselines3.PPO("MlpPolicy", "CartPole-v1", n_steps=64)

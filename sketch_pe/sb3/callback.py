@@ -44,6 +44,13 @@ class SketchedValueCallback(BaseCallback):
         history: What was logged for each window, with the model's `steps` at its end. An entry
             that its returns do not bear out has a `problem` too.
 
+    Notes:
+        `value` and `critic_value` are means over up to 256 of the window's states. `critic_error`
+        is the RMS gap between the two. For DQN, SAC and TD3 the value is the exploring policy's.
+        The first `problem` is warned of, and a window whose values are impossible gives a warning
+        and no entry. Where `VecNormalize` clipped an episode's last observation, the clipped one is
+        used.
+
     Example:
         >>> import sketch_pe.sb3, stable_baselines3
         >>> model = stable_baselines3.PPO("MlpPolicy", "CartPole-v1", n_steps=64)

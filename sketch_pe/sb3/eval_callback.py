@@ -45,6 +45,12 @@ class EvalCallback(callbacks.EvalCallback):
         callback_on_new_best, callback_after_eval, n_eval_episodes, eval_freq: As in SB3.
         log_path, best_model_save_path, deterministic, render, verbose, warn: As in SB3.
 
+    Notes:
+        Evaluating draws nothing from the generators that training uses. If the evaluation env has a
+        `VecNormalize`, that is synchronised, and neither learns nor scales rewards. It is fastest
+        in a single env, or in a `DummyVecEnv` under at most `VecNormalize`, `VecMonitor` and
+        `VecTransposeImage`. Otherwise, and with render=True, it uses `evaluate_policy`'s loop.
+
     Example:
         >>> from stable_baselines3 import PPO
         >>> from stable_baselines3.common.monitor import Monitor

@@ -50,6 +50,29 @@ def load(
     Raises:
         ValueError: If the file is damaged, or the model needs statistics and none are its own.
 
+    Notes:
+        **Which statistics a model gets.** None, if its file shows that its observations were not
+        normalised. Otherwise it gets the first of these in its folder:
+
+        - A file with the model's name, with or without a word such as "vecnormalize" in it, as
+          `CheckpointCallback` writes.
+        - A file that was saved together with the model, as the last observation in both shows.
+        - A file that was saved with another model of the same run and is not named after it. As in
+          the RL Zoo, these statistics are later than an early checkpoint's own.
+        - A file that belongs to no model there. For DQN, SAC and their kin it must fit the model's
+          last observation. For the others it must be called vecnormalize.pkl or vec_normalize.pkl,
+          and no model of another run may need it.
+
+        A file that you did not name is read by an unpickler that builds only arrays, spaces and
+        running statistics.
+
+        **RL Zoo runs.** config.yml gives the run's `env_wrapper` and `frame_stack`, and a download
+        from the Hugging Face Hub is read in the same way. With episodic=True the policy brings
+        those wrappers to the raw env. For discounted values or a vector env, wrap the env yourself.
+        The wrappers' modules are imported, but no other code in the settings is run. A
+        `vec_env_wrapper` that changes observations is refused, unless it is `VecFrameStack`. There
+        is a warning if your env lacks the run's `env_kwargs`.
+
     Example:
         >>> import stable_baselines3, tempfile
         >>> folder = tempfile.TemporaryDirectory()

@@ -49,6 +49,28 @@ class Log:
             `MultiDiscrete` for several whole numbers, with up to 4,096 states, or 64 values in each
             part of an action. Otherwise, and for any array of float vectors, an unbounded `Box`.
 
+    Notes:
+        With no episode names and no ends, the log is one endless run. If every name has one row and
+        no end is marked, the rows are single decisions. A cut episode's last row is not counted in
+        `steps`. If it holds only a final observation, leave its reward blank.
+
+        **Rows that are no steps** are recognised from the whole log and left out, and `print(log)`
+        says how many. Padding after an end repeats the last row, or stands still and pays nothing,
+        or keeps the flag on. Any other row after a named episode's end is an error. A vector env's
+        reset row pays 0, shows the final observation and leads to an unrelated start. An episode's
+        name that is used again starts a new episode if its time starts over, or if it follows its
+        own end in another file. Otherwise an episode goes on in the next file.
+
+        **History.** The test for it pairs about 8,000 rows with their nearest neighbours, in up to
+        128 columns. It can miss a small effect, so give `history` if you know of one. With history,
+        `value` and `action_value` are means over the pasts that an observation has had. Your own
+        `features`, a named learner and `signals` get earlier rows only if you gave `history`, and
+        otherwise get a `problem` if those rows would have helped.
+
+        **Text actions.** A policy returns the label. A number that is no label is read as a place
+        in the labels' sorted order, with a `problem`. It is refused if the column is a categorical
+        with another order. Only an action of one column can be text.
+
     Example:
         >>> steps = {"observations": [0] * 4, "actions": ["stay", "go"] * 2, "rewards": [0, 1] * 2}
         >>> spe.Log(**steps, terminations=[True] * 4)
@@ -133,6 +155,38 @@ class Log:
 
         Returns:
             The log. It keeps its own copy of these columns.
+
+        Notes:
+            **Cells.** Among numbers and dates, markers such as NA, null and - are blanks. Among
+            labels only an empty cell is. A stray text among numbers is an error, and so is a column
+            of text in which nearly every row differs. Decimal commas, marks between thousands,
+            currency signs and percentages are read. Day and month may come in either order, if some
+            date shows which. Yes and no are booleans, and lists or structs of numbers are several
+            numbers.
+
+            **Time** may be numbers, dates, durations or an ordered categorical. Rows of an episode
+            with equal times keep their order if the table is oldest first, and are otherwise an
+            error.
+
+            **Files.** The content tells the format. A file may be a JSON list of records too, and
+            may be compressed by gzip, bzip2, xz, Zstandard or zip. Text is UTF-8, and quotes follow
+            RFC 4180. The header is the first row, within 50 lines, that holds your columns' names
+            in any letter case, and it decides the separator. Blank rows and repeated headers are
+            passed over. In a workbook, every sheet that has the columns is read, and a formula
+            gives its saved value.
+
+            **Folders** may mix formats, and links are followed. A folder named `site=3` gives its
+            rows that column. A warning names any file that is hidden or is no table.
+
+            **Policies.** A policy that is a column must follow from the observations alone. Where
+            rows with the same observation disagree, it is taken to be random. At an observation
+            that is in no row, it acts as the nearest row does. The column is read when it is
+            scored, and a file that has changed by then is refused. A scikit-learn model gets the
+            columns that it was fitted on, which must be among the observations.
+
+            **Limits.** Beyond 128 MB, or a sixteenth of the memory limit, rows go to temporary
+            files. With labels, blanks, dates or history, `features` cannot be your own function.
+            With labels it cannot be a kind that would put them in an order, such as "tiles".
 
         Example:
             >>> _ = open("log.csv", "w").write("x;u;r\\n0,5;left;1\\n0,7;right;0\\n0,2;left;1\\n")

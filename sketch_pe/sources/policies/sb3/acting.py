@@ -187,6 +187,22 @@ def policy(
         A callable from observation to action. Its `actions` and `probabilities` take a batch.
         One with memory has `reset()`, which `evaluate` and the like call at each episode's start.
 
+    Notes:
+        DQN and QRDQN are ε-greedy at their current `exploration_rate`, and gSDE noise is drawn
+        afresh at every step. MaskablePPO gets the env's `action_masks()`.
+
+        Most models run from a copy of the actor, which is compiled if it is a perceptron. The copy
+        is tried against the model on up to 128 observations. The much slower `predict` is used if
+        they differ, for recurrent networks other than RecurrentPPO's, and for a subclass that acts
+        in its own way. Such a model gives probabilities only if it is deterministic.
+
+        `evaluate` also takes a VecEnv with a `VecNormalize`, whose statistics are used unless the
+        policy has its own. It may lie under `VecFrameStack`, `VecMonitor`, `VecTransposeImage`,
+        `VecCheckNan` and `VecVideoRecorder`, and a raw stack is padded with zeros. Under any other
+        wrapper, `value` takes what the env returns, with a warning. A model that lacks its
+        statistics is refused in an env. On a log, which you may have scaled yourself, it gets a
+        `problem`.
+
     Example:
         >>> from stable_baselines3 import PPO
         >>> from sketch_pe import sb3
