@@ -15,6 +15,7 @@ from sketch_pe.cli.interrupt import INTERRUPTED, watch_for_interrupt
 from sketch_pe.cli.listing import listing
 from sketch_pe.cli.loading import TakesPatterns
 from sketch_pe.cli.lspi import lspi
+from sketch_pe.cli.options import with_groups
 from sketch_pe.cli.output import complain, users_line
 from sketch_pe.cli.sweep import reproduce, sweep
 
@@ -25,11 +26,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("evaluate", cls=TakesPatterns)(evaluate)
-app.command("compare", cls=TakesPatterns)(compare)
-app.command("sweep")(sweep)
-app.command("reproduce")(reproduce)
-app.command("lspi")(lspi)
+app.command("evaluate", cls=TakesPatterns)(with_groups(evaluate))
+app.command("compare", cls=TakesPatterns)(with_groups(compare))
+app.command("sweep")(with_groups(sweep))
+app.command("reproduce")(with_groups(reproduce))
+app.command("lspi")(with_groups(lspi))
 app.command("list")(listing)
 
 
@@ -45,7 +46,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """What is this policy worth from this state? Sketched policy evaluation for Gymnasium."""
+    """Find what a policy is worth, in a Gymnasium env or from a log of past steps."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

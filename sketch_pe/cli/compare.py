@@ -11,6 +11,7 @@ import typer
 from typer import Option
 
 from sketch_pe.cli import loading, logs
+from sketch_pe.cli.options import Features, Json, Minimise, Seed
 from sketch_pe.cli.output import print_json, publish
 from sketch_pe.core.outputs import staging
 from sketch_pe.core.tables import write_csv
@@ -22,37 +23,35 @@ if TYPE_CHECKING:
 
 
 def compare(
-    env_id: Annotated[str, typer.Argument(help=f"{loading.ENV_HELP} Or a log's file or folder.")],
+    env_id: loading.EnvOrLog,
+    *,
     env_kwargs: loading.EnvKwargs = None,
+    given: loading.Policies,
+    train: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Train a model now: ppo, a2c, dqn, sac, td3 or ddpg."),
+    ] = None,
+    train_steps: Annotated[int, Option(help="Steps to train each model for.")] = 50_000,
     episodic: Annotated[
-        bool, Option("--episodic", help="Compare undiscounted returns, under the time limit.")
+        bool, Option("--episodic", help="Compare the total rewards of whole episodes.")
     ] = False,
     early_stop: Annotated[
-        bool, Option("--early-stop", help="With --episodic, stop those that are clearly beaten.")
+        bool, Option("--early-stop", help="With --episodic, stop playing clearly beaten policies.")
     ] = False,
-    average: Annotated[
-        bool, Option("--average", help="On a log, compare the long-run reward of a step.")
-    ] = False,
-    minimise: Annotated[
-        bool, Option("--minimise", help="The rewards are costs, so the lowest value is the best.")
-    ] = False,
-    model: loading.Models = None,
-    vec_normalize: loading.Statistics = None,
-    policy: loading.Policies = None,
-    train: Annotated[
-        list[str] | None, Option(help="Train a model now: ppo, a2c, dqn, sac, td3 or ddpg.")
-    ] = None,
-    train_steps: Annotated[int, Option(help="Steps to train each for.")] = 50_000,
-    deterministic: loading.Deterministic = False,
-    agent: Annotated[str | None, Option(help="The learner. [default: chosen]")] = None,
-    features: Annotated[
-        str | None, Option(help="One of the env's presets, or a kind. See `sketch-pe list`.")
-    ] = None,
-    steps: Annotated[int | None, Option(help="Steps for each policy. [default: 10000]")] = None,
     gamma: Annotated[
         float | None, Option(help="The discount. [default: 1 if episodic, or a built-in env's]")
     ] = None,
-    seed: Annotated[int, Option(help="Covers training, env, policies, features and oracle.")] = 0,
+    horizon: Annotated[
+        int | None,
+        Option(help="Cut rollouts after so many steps. On a log, sum that many rewards."),
+    ] = None,
+    average: Annotated[
+        bool, Option("--average", help="On a log, compare the long-run reward per step.")
+    ] = False,
+    minimise: Minimise = False,
+    agent: Annotated[str | None, Option(help="The learner. [default: chosen]")] = None,
+    features: Features = None,
+    steps: Annotated[int | None, Option(help="Steps for each policy. [default: 10000]")] = None,
     n_states: Annotated[
         int | None, Option(help="Start states, shared by all policies. [default: 50]")
     ] = None,
@@ -60,32 +59,20 @@ def compare(
         int | None,
         Option(help="Rollouts from each start state [default: 8], or with --episodic, episodes."),
     ] = None,
-    horizon: Annotated[
-        int | None, Option(help="Steps after which to cut a rollout, or on a log, to total.")
-    ] = None,
-    observations: logs.Observations = None,
-    actions: logs.Actions = None,
-    rewards: logs.Rewards = None,
-    terminations: logs.Terminations = None,
-    truncations: logs.Truncations = None,
-    next_observations: logs.NextObservations = None,
-    episodes: logs.Episodes = None,
-    probabilities: logs.Probabilities = None,
-    time: logs.Time = None,
-    categories: logs.Categories = None,
-    history: logs.History = None,
-    weights: logs.Weights = None,
-    durations: logs.Durations = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    seed: Seed = 0,
+    table: logs.Table,
+    as_json: Json = False,
     out: Annotated[
         Path | None, Option(help="A folder for the report, the results and the trained models.")
     ] = None,
 ) -> None:
-    """Value several policies from the same starts, and say which is the best.
+    """Say which of several policies is best, in an env or on a log.
 
-    --policy, --model and --train name them, and can be repeated. The last two need the sb3 extra.
-    In an env, a built-in one's own policy comes first, or else a uniformly random one.
-    On a table, --policy may also be the column that holds the policy's action in each row.
+    Name them with --policy, --model or --train, each as often as you need. The last two need the
+    sb3 extra. In an env they are set beside a built-in env's own policy, or else a random one.
+
+    The options that take a COLUMN are for a table. There, --policy may also name the column that
+    holds the policy's action in each row.
     """
     from sketch_pe.core.checks import count
     from sketch_pe.evaluation.comparison.run import ComparisonPlan
@@ -94,39 +81,16 @@ def compare(
     options |= {"n_states": n_states, "n_rollouts": n_rollouts, "horizon": horizon}
     options |= {"episodic": episodic, "early_stop": early_stop}
     options |= {"average": average, "minimise": minimise}
-    table: dict[str, list[str] | str | int | None] = {
-        "observations": observations,
-        "actions": actions,
-        "rewards": rewards,
-        "terminations": terminations,
-        "truncations": truncations,
-        "next_observations": next_observations,
-        "episodes": episodes,
-        "probabilities": probabilities,
-        "time": time,
-        "categories": categories,
-        "history": history,
-        "weights": weights,
-        "durations": durations,
-    }
     log, kwargs = logs.open_log(env_id, table), loading.env_kwargs(env_kwargs)
     make_env, failed = partial(loading.open_env, env_id, kwargs), list[tuple[str, str]]()
     if log is not None and kwargs:
         raise ValueError("--env-kwargs is for an env, and this is a log. Leave it out.")
-    if log is not None and (train or not (model or policy)):
+    if log is not None and (train or not (given.model or given.policy)):
         raise ValueError("On a log, name the policies to score with --model or --policy.")
     with make_env() if log is None else logs.spaces_of(log) as env:
         source = env if log is None else log
         plan = ComparisonPlan(source, gamma=gamma, progress=True, make_env=make_env, **options)
-        named = loading.named_policies(
-            env,
-            model,
-            vec_normalize,
-            policy,
-            deterministic,
-            columns=bool(observations),
-            failed=failed,
-        )
+        named = loading.named_policies(env, given, columns=bool(table.observations), failed=failed)
         policies = _baseline(env, alone=not (named or train)) if log is None else {}
         for name, each in named.items():
             loading.add_policy(policies, name, each)
@@ -135,7 +99,7 @@ def compare(
             out.mkdir(parents=True, exist_ok=True)
         if train:
             training = env_id, kwargs, plan.gamma, seed, count("--train-steps", train_steps)
-            for name, each in _trained(train, training, deterministic, out):
+            for name, each in _trained(train, training, given.deterministic, out):
                 loading.add_policy(policies, name, each)
         results = plan.run(policies, failed)
     about = {"env": env_id, "env_kwargs": kwargs, "gamma": results.gamma, **plan.options}

@@ -7,62 +7,45 @@ import typer
 from typer import Option
 
 from sketch_pe.cli import loading
-from sketch_pe.cli.loading import (
-    Deterministic,
-    EnvKwargs,
-    EnvName,
-    Models,
-    Policies,
-    Statistics,
-    named_policies,
-    open_env,
-)
-from sketch_pe.cli.output import complain, print_json, print_table, publish
+from sketch_pe.cli.options import Features, Gamma, Json, Seed
+from sketch_pe.cli.output import complain, print_json, publish
 from sketch_pe.core.outputs import staging
-from sketch_pe.core.report import value_cells
+from sketch_pe.core.report import Report, value_cells
 from sketch_pe.core.tables import figure, write_csv
 
 if TYPE_CHECKING:
     from sketch_pe.experiments.trial import LearnerRun, Trial
-    from sketch_pe.features.base import Features
 
 # A tenth of the oracle's own default, which would take half a minute of two cores on Acrobot.
 BUILTIN_STATES, BUILTIN_ROLLOUTS = 1_000, 200
 
 
 def evaluate(
-    env_id: EnvName,
+    env_id: loading.EnvName,
+    *,
+    env_kwargs: loading.EnvKwargs = None,
+    policies: loading.Policies,
     agent: Annotated[
         list[str] | None,
-        Option(help="A learner, or auto; repeat it to compare several. [default: auto]"),
+        Option(metavar="NAME", help="A learner. Repeat it to compare several. [default: auto]"),
     ] = None,
-    features: Annotated[
-        str | None, Option(help="One of the env's presets, or a kind. See `sketch-pe list`.")
-    ] = None,
+    features: Features = None,
     steps: Annotated[int, Option(help="Steps to learn from.")] = 10_000,
     k: Annotated[int | None, Option(help="The size of an --agent's sketch. [default: 50]")] = None,
-    gamma: Annotated[
-        float | None, Option(help="The discount. Only built-in envs have a default.")
-    ] = None,
-    seed: Annotated[int, Option(help="Covers env, policy, features, sketch and oracle.")] = 0,
+    gamma: Gamma = None,
     n_states: Annotated[
-        int | None, Option(help="States to score on. [default: 1000, or the oracle chooses]")
+        int | None, Option(help="States to score on. [default: 1000, or chosen]")
     ] = None,
     n_rollouts: Annotated[
-        int | None,
-        Option(help="Rollouts for each true value. [default: 200, or the oracle chooses]"),
+        int | None, Option(help="Rollouts for each true value. [default: 200, or chosen]")
     ] = None,
-    env_kwargs: EnvKwargs = None,
-    model: Models = None,
-    vec_normalize: Statistics = None,
-    policy: Policies = None,
-    deterministic: Deterministic = False,
-    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    seed: Seed = 0,
+    as_json: Json = False,
     out: Annotated[
         Path | None, Option(help="A folder for the picture and the learning curves.")
     ] = None,
 ) -> None:
-    """Learn a policy's values, and score them against the true ones.
+    """Learn a policy's values, and score them against true values.
 
     Give --model or --policy. Without one, the policy is a built-in env's own, and uniformly
     random in any other env.
@@ -71,8 +54,8 @@ def evaluate(
     from sketch_pe.experiments.trial import Trial
     from sketch_pe.sources.policies.uniform import RandomPolicy
 
-    with open_env(env_id, kwargs := loading.env_kwargs(env_kwargs)) as env:
-        given = named_policies(env, model, vec_normalize, policy, deterministic)
+    with loading.open_env(env_id, kwargs := loading.env_kwargs(env_kwargs)) as env:
+        given = loading.named_policies(env, policies)
         if (n := sum(len(each) if isinstance(each, list) else 1 for each in given.values())) > 1:
             raise ValueError(f"Give one policy, not {n}, or use `sketch-pe compare`.")
         usual = {"behaviour": None} if builtin(env) else {"random": RandomPolicy(env.action_space)}
@@ -90,7 +73,7 @@ def evaluate(
         if as_json:
             print_json(summary)
         else:
-            _print_summary(f"{env_id}, {name} policy", trial)
+            print(_report(f"{env_id}, {name} policy", trial).text())
         if out is not None:
             _write_files(out, env_id, trial, summary | {"k": k, "env_kwargs": kwargs})
     for learner, _, estimate, problem in trial.runs:
@@ -135,27 +118,29 @@ def _result(run: "LearnerRun") -> dict[str, object]:
     return result
 
 
-def _print_summary(subject: str, trial: "Trial") -> None:
-    truth, runs = trial.truth, trial.runs
-    shared = "" if all(each.tuned for each in runs) else f" on {_described(trial.features)}"
-    print(f"{subject}, gamma {trial.gamma:g}: {trial.steps:,} steps{shared}")
-    columns = ["Agent", "Start value", "95% interval", "RMSE", "/ spread", "µs a step"]
-    print_table(columns, [_row(each, trial) for each in runs])
+def _report(subject: str, trial: "Trial") -> Report:
+    from sketch_pe.evaluation.fit import described
+
+    truth, runs, notes = trial.truth, trial.runs, []
+    shared = "" if all(each.tuned for each in runs) else f" on {described(trial.features)}"
     for tuned in filter(None, (each.tuned for each in runs)):
-        print(f"auto chose {tuned.choice}")
+        notes.append(f"auto chose {tuned.choice}")
         if tuned.held_out_error is not None:
             features, error = tuned.fits[0].values.features, figure(tuned.held_out_error)
-            print(f"On {_described(features)}, its error against held-out returns is {error}")
+            notes.append(f"On {described(features)}, its error against held-out returns is {error}")
     if any(each.problem and each.estimate for each in runs):
-        print("! Not to be trusted: see the warning.")
+        notes.append("! Not to be trusted: see the warning.")
     method = f"{truth.n_rollouts:,} rollouts each" if truth.n_rollouts else "exact"
     if trial.noise:
         method += f", standard error {figure(trial.noise)}"
-    print(f"True values: {len(truth.values):,} states, spread {figure(trial.spread)}, {method}")
-
-
-def _described(features: "Features") -> str:
-    return f"{features.n_features:,} {features.kind} features"
+    notes.append(f"True values: {len(truth.values):,} states, {method}")
+    notes.append(f"Their spread, the RMSE of always predicting their mean: {figure(trial.spread)}")
+    return Report(
+        f"{subject}, gamma {trial.gamma:g}: {trial.steps:,} steps{shared}",
+        ["Agent", "Start value", "95% interval", "RMSE", "RMSE / spread", "µs a step"],
+        [_row(each, trial) for each in runs],
+        notes,
+    )
 
 
 def _row(run: "LearnerRun", trial: "Trial") -> list[str]:

@@ -1,16 +1,14 @@
 """`sketch-pe list`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
+from sketch_pe.cli.options import Json
+from sketch_pe.cli.output import print_json
+from sketch_pe.core.tables import text_table
 
-from sketch_pe.cli.output import print_json, print_table
 
-
-def listing(
-    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the tables.")] = False,
-) -> None:
+def listing(as_json: Json = False) -> None:
     """List the envs, learners, features and sketches."""
     from sketch_pe.agents import AGENTS
     from sketch_pe.agents.sketches import SKETCHES
@@ -25,13 +23,13 @@ def listing(
         print_json({"envs": envs, "agents": agents, "features": features, "sketches": [*SKETCHES]})
         return
     rows = [(each["name"], ", ".join(each["features"]), f"{each['gamma']:g}") for each in envs]
-    print_table(["Env", "Feature presets (default first)", "gamma"], rows, text_columns=2)
+    print(text_table(["Env", "Feature presets (default first)", "gamma"], rows, 2), end="\n\n")
     for heading, described in (("Agent", agents), ("Features", features)):
         rows = [
             (each["name"], each["class"] or "(chosen from the data)", ", ".join(each["options"]))
             for each in described
         ]
-        print_table([heading, "Class", "Options"], rows, text_columns=3)
+        print(text_table([heading, "Class", "Options"], rows, 3), end="\n\n")
     print(f"Sketches: {', '.join(SKETCHES)}")
 
 

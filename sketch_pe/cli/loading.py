@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, cast
 
 import gymnasium as gym
 from typer import Argument, Option
@@ -26,34 +26,32 @@ if TYPE_CHECKING:
 Given: TypeAlias = "PolicyLike | list[PolicyLike] | str | None"
 Named: TypeAlias = dict[str, Given]
 
-PICKLE = "Loading runs pickle, so give only files that you trust."
-ENV_HELP = "A Gymnasium env id, module:id, or module:name for an env's class or maker."
+ENV_HELP = "A Gymnasium id, module:id, or module:name for a class or function that makes an env."
 
-EnvName = Annotated[str, Argument(help=ENV_HELP)]
+EnvName = Annotated[str, Argument(metavar="ENV", help=ENV_HELP)]
+EnvOrLog = Annotated[str, Argument(metavar="ENV_OR_LOG", help=f"{ENV_HELP} Or a log's path.")]
 EnvKwargs = Annotated[
-    str | None, Option(help="""The env's arguments, as JSON: '{"is_slippery": false}'.""")
+    str | None, Option(metavar="JSON", help="""The env's arguments: '{"is_slippery": false}'.""")
 ]
-Models = Annotated[
-    list[str] | None,
-    Option(
-        help="A saved SB3 model, a folder, or a quoted pattern: 'runs/*.zip'. With a name, as in "
-        f"'ppo=runs/*.zip', the models are training runs of one method. {PICKLE}"
-    ),
-]
-Statistics = Annotated[
-    list[str] | None,
-    Option(
-        help="Saved statistics: the nth goes with the nth --model. By default they are found "
-        f"beside each model; 'none' means none. {PICKLE}"
-    ),
-]
-Policies = Annotated[
-    list[str] | None,
-    Option(help="Your own policy, as module:name, or a saved LSPI policy (.npz; runs no code)."),
-]
-Deterministic = Annotated[
-    bool, Option("--deterministic", help="Have the models take their likeliest action.")
-]
+PICKLE = "Loading runs pickle, so give only files that you trust."
+MODEL_HELP = (
+    "A saved SB3 model, a folder of them, or a quoted pattern: 'runs/*.zip'. With a name, as in "
+    f"'ppo=runs/*.zip', they are training runs of one method. {PICKLE}"
+)
+STATISTICS_HELP = (
+    "VecNormalize's saved statistics: the nth goes with the nth --model. By default they are found "
+    f"beside each model. Give 'none' to use none. {PICKLE}"
+)
+POLICY_HELP = "Your own policy, as module:name, or a .npz file that `sketch-pe lspi` wrote."
+
+
+class Policies(NamedTuple):
+    policy: Annotated[list[str] | None, Option(metavar="NAME", help=POLICY_HELP)] = None
+    model: Annotated[list[str] | None, Option(metavar="PATH", help=MODEL_HELP)] = None
+    vec_normalize: Annotated[list[str] | None, Option(metavar="PATH", help=STATISTICS_HELP)] = None
+    deterministic: Annotated[
+        bool, Option("--deterministic", help="Have the models take their likeliest action.")
+    ] = False
 
 
 class TakesPatterns(TyperCommand):
@@ -96,10 +94,7 @@ def open_env(name: str, kwargs: Mapping[str, Any] | None = None) -> "Env":
 
 def named_policies(
     env: "Env",
-    models: list[str] | None,
-    statistics: list[str] | None,
-    policies: list[str] | None,
-    deterministic: bool,
+    given: Policies,
     *,
     columns: bool = False,
     failed: list[tuple[str, str]] | None = None,
@@ -110,18 +105,18 @@ def named_policies(
     that cannot be used is reported, and listed in `failed` with the reason, while others are left.
     """
     loaded: Named = {}
-    for text in policies or []:
+    for text in given.policy or []:
         method, pattern = _labelled(text)
         if columns and not _names_code_or_files(pattern):
             add_policy(loaded, text, text)
         else:
             _add_all(loaded, method, {name: _own_policy(name) for name in _matches(pattern)})
     errors: dict[str, Exception] = {}
-    for method, files in _model_files(models or [], statistics or []):
+    for method, files in _model_files(given.model or [], given.vec_normalize or []):
         found = {}
-        for path, given in files:
+        for path, statistics in files:
             try:
-                found[path] = _saved_model(path, given, env, deterministic)
+                found[path] = _saved_model(path, statistics, env, given.deterministic)
             except (ValueError, OSError) as error:
                 errors[path] = error
         _add_all(loaded, method, found)

@@ -1,8 +1,7 @@
 """The log that a command is given: a path, and options that are `Log.from_table`'s own."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import gymnasium as gym
 from typer import Option
@@ -17,24 +16,32 @@ if TYPE_CHECKING:
 ENDINGS = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".feather", ".jsonl", ".xlsx"}
 Names = list[str] | None
 
-Observations = Annotated[Names, Option(help="A log's columns of observations, as x,v.")]
-Actions = Annotated[Names, Option(help="Its column of actions, or several.")]
-Rewards = Annotated[Names, Option(help="Its column of rewards. Of several, the first is scored.")]
-Terminations = Annotated[str | None, Option(help="Its column that marks where episodes end.")]
-Truncations = Annotated[str | None, Option(help="Its column that marks where they were cut.")]
-NextObservations = Annotated[Names, Option(help="Its columns of what was observed next.")]
-Episodes = Annotated[Names, Option(help="Its column that names episodes, or several that do.")]
-Probabilities = Annotated[str | None, Option(help="Its column of each action's probability.")]
-Time = Annotated[Names, Option(help="Its column that orders the rows of an episode.")]
-Categories = Annotated[Names, Option(help="Its columns whose numbers are labels.")]
-History = Annotated[int | None, Option(help="Earlier rows in each state. By default, as needed.")]
-Weights = Annotated[str | None, Option(help="Its column of how much each row counts.")]
-Durations = Annotated[str | None, Option(help="Its column of how long each step took.")]
+
+def _column(help: str) -> Any:
+    return Option(metavar="COLUMN", help=help)
 
 
-def open_log(
-    name: str, options: Mapping[str, list[str] | str | int | None]
-) -> "Log | MinariDataset | None":
+class Table(NamedTuple):
+    """Where several columns may be named, the option is repeated or they are joined by commas."""
+
+    observations: Annotated[Names, _column("A table's observations, as in x,v.")] = None
+    actions: Annotated[Names, _column("The action that was taken in each row.")] = None
+    rewards: Annotated[Names, _column("The reward. Of several, the first decides.")] = None
+    terminations: Annotated[str | None, _column("Marks the rows that end an episode.")] = None
+    truncations: Annotated[str | None, _column("Marks the rows where one was cut short.")] = None
+    next_observations: Annotated[Names, _column("What was observed after the action.")] = None
+    episodes: Annotated[Names, _column("Which episode each row belongs to.")] = None
+    probabilities: Annotated[str | None, _column("The logged action's probability.")] = None
+    time: Annotated[Names, _column("Puts the rows of an episode in order.")] = None
+    categories: Annotated[Names, _column("Observations whose numbers are labels.")] = None
+    history: Annotated[
+        int | None, Option(help="Earlier rows that join each state. [default: chosen]")
+    ] = None
+    weights: Annotated[str | None, _column("How much each row counts.")] = None
+    durations: Annotated[str | None, _column("How long each step took.")] = None
+
+
+def open_log(name: str, table: Table) -> "Log | MinariDataset | None":
     """A Minari dataset's folder or a table. None for an env, after which a folder may be called."""
     from sketch_pe.core.checks import missing_extra
     from sketch_pe.sources.logs.log import Log
@@ -44,7 +51,7 @@ def open_log(
         raise ValueError(f"Name the env in {name} too, as {name}:MyEnv-v0 or {name}:MyEnv.")
     given: dict[str, Any] = {
         option: _columns(value) if isinstance(value, list) else value
-        for option, value in options.items()
+        for option, value in table._asdict().items()
         if value not in (None, [])
     }
     if not (path.suffix.lower() in ENDINGS or (path.exists() and name not in gym.registry)):
@@ -67,7 +74,6 @@ def open_log(
 
 
 def _columns(given: list[str]) -> str | list[str]:
-    """The option may be repeated, and names may be separated by commas."""
     names = [name.strip() for each in given for name in each.split(",")]
     return names[0] if len(names) == 1 else names
 

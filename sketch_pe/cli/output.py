@@ -4,12 +4,10 @@ import json
 import re
 import sys
 import traceback
-from collections.abc import Sequence
 from pathlib import Path
 
 from sketch_pe.core.naming import is_users_file
 from sketch_pe.core.outputs import Outputs
-from sketch_pe.core.tables import Cells, text_table
 
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 FRAME = re.compile(r'^  File "([^<].*)", line (\d+), in (.*)', re.MULTILINE)
@@ -34,11 +32,8 @@ def users_line(error: BaseException) -> str:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
-
-
-def print_table(columns: Sequence[str], rows: Cells, *, text_columns: int = 1) -> None:
-    print(text_table(columns, rows, text_columns, terminal=True))
+    """JSON has no NaN and no infinity, so they become null."""
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2))
 
 
 def publish(stage: Path, run: object, stem: str = "") -> None:
@@ -50,4 +45,6 @@ def publish(stage: Path, run: object, stem: str = "") -> None:
     *others, last = paths.values()
     note(f"Wrote {', '.join(map(str, others))} and {last}")
     if last.name not in paths:
-        note("They are numbered because other files have their names. Those are left as they are.")
+        note(
+            "These names are numbered because other files had the usual ones, and were left alone."
+        )

@@ -6,10 +6,9 @@ import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter, signature
-from typing import TypeGuard, TypeVar, cast
+from typing import TypeGuard, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.memory import memory_share
@@ -32,23 +31,27 @@ def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
+def _shown(value: object) -> str:
+    return f"the text {value!r}" if isinstance(value, str) else repr(value)
+
+
 def unit_interval(name: str, value: object) -> float:
     if not (_is_number(value) and 0 <= value <= 1):
-        raise ValueError(f"{name} must be a number from 0 to 1, but is {value!r}.")
+        raise ValueError(f"{name} must be a number from 0 to 1, but is {_shown(value)}.")
     return float(value)
 
 
 def positive(name: str, value: object, *, or_zero: bool = False) -> float:
     if not (_is_number(value) and math.isfinite(value) and (value > 0 or (or_zero and value == 0))):
         bound = "0 or more" if or_zero else "above 0"
-        raise ValueError(f"{name} must be a finite number, {bound}, but is {value!r}.")
+        raise ValueError(f"{name} must be a finite number, {bound}, but is {_shown(value)}.")
     return float(value)
 
 
 def count(name: str, value: object, *, least: int = 1) -> int:
     """A whole number; 1e5 counts as one."""
     if not (_is_number(value) and least <= value < math.inf and value == int(value)):
-        raise ValueError(f"{name} must be a whole number, {least} or more, but is {value!r}.")
+        raise ValueError(f"{name} must be a whole number, {least} or more, but is {_shown(value)}.")
     return int(value)
 
 
@@ -57,9 +60,7 @@ def finite_array(name: str, values: object) -> Vector:
     array = float_array(name, values)
     flat = array.reshape(-1)
     # A dot product is the fastest scan there is, and any bad entry makes it non-finite.
-    with np.errstate(over="ignore", invalid="ignore"):
-        suspect = not math.isfinite(flat @ flat)
-    if suspect and not np.isfinite(flat).all():
+    if not math.isfinite(np.vdot(flat, flat)) and not np.isfinite(flat).all():
         where = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
         raise ValueError(
             f"{name} holds {flat[~np.isfinite(flat)][0]} in row {where[0]}. "
@@ -70,9 +71,9 @@ def finite_array(name: str, values: object) -> Vector:
 
 def float_array(name: str, values: object) -> Vector:
     try:
-        if np.iscomplexobj(cast(ArrayLike, values)):
+        if (array := np.asarray(values)).dtype.kind == "c":
             raise TypeError("it is complex")
-        array = np.asarray(values, dtype=np.float64, order="C")
+        array = np.asarray(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from error
     return array if array.flags.writeable else array.copy()

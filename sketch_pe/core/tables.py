@@ -5,11 +5,13 @@ import io
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from sketch_pe.core.files import atomic_write
 
 Cells: TypeAlias = Iterable[Iterable[object]]
+
+WIDTH, WIDEST_TEXT = 80, 36
 
 
 def figure(value: float, digits: int = 3) -> str:
@@ -18,20 +20,36 @@ def figure(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if whole else f"{value:#.{digits}g}".rstrip(".")
 
 
-def text_table(columns: Iterable[str], rows: Cells, n_text: int = 1, terminal: bool = False) -> str:
-    """The first `n_text` columns are aligned left. A `terminal` gets a rule, and folds to fit."""
-    from rich import box, console, table
+def text_table(columns: Iterable[str], rows: Cells, n_text: int = 1) -> str:
+    """At most WIDTH wide. The first `n_text` columns are aligned left, and are folded if long.
 
-    grid = table.Table(box=box.SIMPLE_HEAD if terminal else None, pad_edge=False)
-    for index, column in enumerate(columns):
-        grid.add_column(column, justify="left" if index < n_text else "right", overflow="fold")
-    for row in rows:
-        grid.add_row(*(cell if cell.isprintable() else repr(cell) for cell in map(str, row)))
-    screen = console.Console(markup=False, emoji=False, color_system=None, force_jupyter=False)
-    screen.width = screen.width if terminal else 10_000
-    with screen.capture() as shown:
-        screen.print(grid)
-    return "\n".join(line.rstrip() for line in shown.get().splitlines())
+    Columns that do not fit continue in a further table below, which repeats the first.
+    """
+    from rich import cells, console, table
+
+    lines = [[c if c.isprintable() else repr(c) for c in map(str, r)] for r in [columns, *rows]]
+    widths = [max(map(cells.cell_len, column)) for column in zip(*lines, strict=True)]
+    widths[:n_text] = [min(each, WIDEST_TEXT) for each in widths[:n_text]]
+    parts = [[0]]
+    for at in range(1, len(widths)):
+        if sum(widths[each] + 2 for each in parts[-1]) + widths[at] > WIDTH:
+            # An interval stays beside its value.
+            is_paired = lines[0][at].endswith("interval") and len(parts[-1]) > 2
+            parts.append([0, parts[-1].pop()] if is_paired else [0])
+        parts[-1].append(at)
+    shown = io.StringIO()
+    screen = console.Console(
+        file=shown, width=WIDTH, markup=False, emoji=False, color_system=None, force_jupyter=False
+    )
+    for part in parts:
+        grid = table.Table(box=None, pad_edge=False)
+        for at in part:
+            side: Any = "left" if at < n_text else "right"
+            grid.add_column(lines[0][at], justify=side, overflow="fold", no_wrap=at >= n_text)
+        for line in lines[1:]:
+            grid.add_row(*(line[at] for at in part))
+        screen.print(grid, "")
+    return "\n".join(line.rstrip() for line in shown.getvalue().splitlines()).rstrip()
 
 
 def write_csv(path: Path, columns: Iterable[str], rows: Cells, *, style: str = "") -> Path:

@@ -237,8 +237,8 @@ class Estimate(Reported):
     def _title(self) -> str:
         learned = "; ".join(dict.fromkeys(fit.describe() for fit in self.fits))
         half_life = half_life_of(self.fits[0].agent)
-        fading = f"half_life={half_life:.10g}, " if half_life else ""
-        return f"{type(self).__name__}({learned}, gamma={self.gamma}, {fading}steps={self.steps})"
+        fading = f", half_life={half_life:.10g}" if half_life else ""
+        return f"Values from {self.steps:,} steps at gamma={self.gamma}{fading}\nby {learned}"
 
     def _estimates(self) -> dict[str, tuple[float | None, Interval | None]]:
         """A lone start value and its interval, by each way that there is to estimate it."""

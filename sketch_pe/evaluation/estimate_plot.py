@@ -33,7 +33,7 @@ def draw_start_values(
     if total > len(rows):
         panel.set_ylabel(f"The first {len(rows)} of {total:,}")
     if warning:
-        panel.set_title(f"{warning}: see `problem`", color=colour(ALARM))
+        panel.set_title(f"{warning}: read the result's problem", color=colour(ALARM))
 
 
 def is_drawable(space: Space | None) -> TypeGuard["Box | Discrete[Any]"]:
@@ -50,7 +50,8 @@ def draw_values(
     panel.set_title("Values, which mean little where the policy never goes", fontsize=9)
     if isinstance(space, Discrete):
         states = space.start + np.arange(space.n)
-        panel.plot(states, predict(states), ".", color=colour(INK))
+        # In single precision, so that the axis does not magnify rounding in values that are equal.
+        panel.plot(states, predict(states).astype(np.float32), ".", color=colour(INK))
         panel.set(xlabel="State", ylabel=name)
         panel.locator_params(axis="x", integer=True)
         return

@@ -73,7 +73,7 @@ class Fit:
 
     def describe(self) -> str:
         name = getattr(self.agent, "name", type(self.agent).__name__)
-        return f"{name} on {self.values.features}"
+        return f"{name} on {described(self.values.features)}"
 
     def require_mergeable(self, other: "Fit") -> None:
         raise ValueError("These results cannot be merged. Use more steps in one.")
@@ -234,6 +234,10 @@ class LearnedFit(Fit):
         if len(listed) != math.prod(shape):
             raise saved.error("assessment", f"is not of {math.prod(shape):,} signals")
         self._assessments = [Assessment.rebuild(Saved(dict(one), "assessment.")) for one in listed]
+
+
+def described(features: Features) -> str:
+    return f"{features.n_features:,} features ({features.kind})"
 
 
 def same_features(one: ValueFunction, other: ValueFunction) -> bool:

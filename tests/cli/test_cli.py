@@ -9,13 +9,13 @@ import sys
 import gymnasium as gym
 import pytest
 from matplotlib.image import imread
+from rich.cells import cell_len
 
 import sketch_pe as spe
 from sketch_pe.agents import AGENTS
 from sketch_pe.cli import main
-from sketch_pe.cli.output import print_table
 from sketch_pe.core.report import value_cells
-from sketch_pe.core.tables import write_csv
+from sketch_pe.core.tables import text_table, write_csv
 from sketch_pe.envs import ENVS
 
 SMALL = ["--steps", "600", "--n-states", "20", "--n-rollouts", "5"]
@@ -108,7 +108,7 @@ def test_a_built_in_env_is_scored_on_a_smaller_truth_than_the_oracles_own(run, g
 def test_a_learner_that_diverges_is_reported_and_the_others_go_on(run, monkeypatch):
     monkeypatch.setitem(spe.TD.__init__.__kwdefaults__, "alpha", 1e3)
     code, out, err = run("evaluate", "PuddleWorld-v0", "--agent", "td", "--agent", "lstd-l", *SMALL)
-    td, lstd_l = (line.split() for line in out.splitlines() if line.startswith((" td", " lstd")))
+    td, lstd_l = (line.split() for line in out.splitlines() if line.startswith(("td", "lstd")))
     assert (code, td) == (1, ["td", "diverged"])
     assert float(lstd_l[-3]) > 0
     assert err.startswith("Error: td: ")
@@ -144,9 +144,18 @@ def test_list_names_every_env_and_learner(run):
     assert {*ENVS, *AGENTS, "auto"} <= set(run("list")[1].split())
 
 
-def test_users_text_stays_text(tmp_path, capsys):
-    print_table(["[red]a"], [["[/b] :smile:"]])
-    assert "[/b] :smile:" in capsys.readouterr().out
+def test_a_wide_table_continues_below_and_loses_no_cell():
+    columns = ["Policy", *(name for n in range(4) for name in (f"Value {n}", "95% interval"))]
+    rows = [[name, *(f"{1e6 * at:,}" for at in range(8))] for name in ("短い", "runs/" * 20)]
+    shown = text_table(columns, rows)
+    assert max(map(cell_len, shown.splitlines())) <= 80
+    assert all(shown.split().count(cell) == 2 for cell in rows[0][1:])
+    headings = [part.splitlines()[0].split() for part in shown.split("\n\n")]
+    assert all(each[:2] == ["Policy", "Value"] and each[-1] == "interval" for each in headings)
+
+
+def test_users_text_stays_text(tmp_path):
+    assert "[/b] :smile:" in text_table(["[red]a"], [["[/b] :smile:"]])
     path = write_csv(tmp_path / "table.csv", ["a", "b"], [["=1+1", -2.5]])
     assert path.read_text().splitlines()[1] == "'=1+1,-2.5"
 

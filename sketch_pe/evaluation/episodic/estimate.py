@@ -106,8 +106,9 @@ class EpisodicEstimate(Estimate):
         return self._by_state.timed.space if self._by_state else None
 
     def _title(self) -> str:
-        about = f"episodes={self.episodes}, gamma={self.gamma}, steps={self.steps}"
-        return f"EpisodicEstimate({about})"
+        return (
+            f"The return of {self.episodes:,} episodes ({self.steps:,} steps), gamma={self.gamma:g}"
+        )
 
     def export(self) -> State:
         value, (low, high) = self.start_value, self.interval or (None, None)

@@ -13,7 +13,7 @@ from sketch_pe.core.types import Observations, Values
 from sketch_pe.evaluation.assessment import stacked_intervals
 from sketch_pe.evaluation.diagnostics import by_returns
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.fit import Fit, LearnedFit
+from sketch_pe.evaluation.fit import Fit, LearnedFit, described
 from sketch_pe.evaluation.residuals import Starts
 from sketch_pe.evaluation.tuning.table import mean_row
 from sketch_pe.evaluation.values import encoded_batch
@@ -86,7 +86,7 @@ class TunedFit(LearnedFit):
         # The half-life is the user's own, and the title gives it.
         options = self.choice.agent_kwargs.items()
         chosen = {name: each for name, each in options if name != "half_life"}
-        return f"{self.choice._replace(agent_kwargs=chosen)} on {self.values.features}"
+        return f"{self.choice._replace(agent_kwargs=chosen)}, on {described(self.values.features)}"
 
     def jackknife(self, began: Starts) -> Statistic:
         return self.evidence.jackknife(began.row, began.signal, began.learned.value, self.steps)

@@ -21,12 +21,17 @@ def panel_report(panel: Panel, summary: list[Row], truth: Record) -> Report:
     rows = [
         [row["label"], _chosen(panel, row)]
         + [with_stderr(row[f"{part}_{score}"], row[f"{part}_{score}_stderr"]) for part in parts]
-        + [f"{row[f'diverged_{key}']}/{row[key]}" for key in ("runs", "settings")]
+        + [f"{row['diverged_runs']}/{row['runs']}"]
         for row in mine
     ]
     notes = [f"True values: {truth['problem']}"] if "problem" in truth else []
+    lost = [row for row in mine if row["diverged_settings"]]
+    if counts := ["{label} {diverged_settings} of {settings}".format_map(row) for row in lost]:
+        notes.append(f"Settings that diverged on some run: {', '.join(counts)}.")
     if panel.select_from:
-        notes.append(f"Late: the mean over the last {1 - panel.select_from:.0%}, which chose them.")
+        notes.append(
+            f"Late: over the last {1 - panel.select_from:.0%}, by which settings are chosen."
+        )
     if any("/l1" in row[1] for row in rows):
         l1_norm = spelled(mine[0]["l1_norm"])
         notes.append(f"/l1: divide by the features' mean l1 norm, {l1_norm}, before use.")
@@ -37,7 +42,7 @@ def panel_report(panel: Panel, summary: list[Row], truth: Record) -> Report:
             f"The true values' own error, {spelled(noise)}, inflates these errors and hides "
             "their differences. Raise n_rollouts."
         )
-    columns = ["Agent", "Chosen", *columns, "Diverged runs", "Diverged settings"]
+    columns = ["Agent", "Chosen", *columns, "Diverged runs"]
     return Report(panel.title, columns, rows, notes, n_text=2)
 
 
@@ -71,7 +76,7 @@ def as_markdown(study: Study, panels: list[Report]) -> str:
     for title, columns, rows, notes, _ in panels:
         rule = "|---|---|" + "--:|" * (len(columns) - 2)
         lines += ["", f"## {_escaped(title)}", "", _line(columns), rule, *map(_line, rows)]
-        lines += [line for note in notes for line in ("", str(note))]
+        lines += [line for note in notes for line in ("", _escaped(str(note)))]
     return "\n".join(lines) + "\n"
 
 

@@ -39,25 +39,20 @@ class SweepResult(Reported):
     summary: list[dict[str, str | float | None]]
     folder: Path
     computed: int
-    panel_reports: list[Report]
+    _panel_reports: list[Report]
     _score: str
 
     def _records(self) -> list[Record]:
         return [dict(row) for row in self.summary]
 
+    def __repr__(self) -> str:
+        return "\n\n".join(each.text() for each in [self._report(), *self._panel_reports])
+
+    def _repr_html_(self) -> str:
+        return "".join(each.html() for each in [self._report(), *self._panel_reports])
+
     def _report(self) -> Report:
-        panels = self.panel_reports
-        columns = ["Panel", *max((each.columns for each in panels), key=len)]
-        cells = [
-            {"Panel": each.title} | dict(zip(each.columns, row, strict=True))
-            for each in panels
-            for row in each.rows
-        ]
-        rows = [[row.get(column, "") for column in columns] for row in cells]
-        notes = [f"{each.title}. {note}" for each in panels for note in each.notes]
-        notes.append(f"The tables and plots are in {self.folder}.")
-        title = f"{self.folder.name}: means over runs, ± one standard error"
-        return Report(title, columns, rows, notes, n_text=3)
+        return Report(f"{self.folder.name}: means over runs, ± one standard error", [], [])
 
     def _panels(self) -> tuple[int, tuple[float, float]]:
         return 1, (7.5, 1.5 + 0.25 * len(self.summary))

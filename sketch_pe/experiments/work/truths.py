@@ -120,7 +120,7 @@ def _bellman_probes(record: Record, features: Features, observations: Batch) -> 
     energy, directions = eigh(c, driver="evd")
     kept = energy > NULL_ENERGY * energy[-1]
     if not kept.any():
-        raise ValueError("The features are 0 wherever the policy goes.")
+        raise ValueError("The features are 0 wherever the policy goes. Use other features.")
     # The count turns the mean of the squares into their sum.
     whiten = (directions[:, kept] * np.sqrt(kept.sum() / energy[kept])).T
     probes = sparse.csr_array(whiten @ a) if isinstance(rows, SparseRows) else whiten @ a
