@@ -65,7 +65,10 @@ class EvalCallback(callbacks.EvalCallback):
     _seed = 0
 
     def _init_callback(self) -> None:
-        super()._init_callback()
+        with warnings.catch_warnings():
+            # The policy brings its own statistics, and its spaces are checked when it plays.
+            warnings.filterwarnings("ignore", "Training and eval env are not of the same type")
+            super()._init_callback()
         self._seed = self._seed or derive_seed(self.model.seed, "evaluation") % 2**31
         self._plays_beneath, self._copy_is_true = self._can_play_beneath(), False
 

@@ -63,6 +63,10 @@ def load(
           last observation. For the others it must be called vecnormalize.pkl or vec_normalize.pkl,
           and no model of another run may need it.
 
+        A model that needs statistics and has none is refused. The file of DQN, SAC and their kin
+        does not say whether it needs them. It is taken to if its last observation lies outside its
+        space, or if its optimiser shows that all its inputs were of unit scale.
+
         A file that you did not name is read by an unpickler that builds only arrays, spaces and
         running statistics.
 

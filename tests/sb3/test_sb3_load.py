@@ -5,14 +5,16 @@ import pickle
 import subprocess
 import sys
 
+import gymnasium as gym
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from stable_baselines3 import DQN, HerReplayBuffer
+from stable_baselines3 import DQN, SAC, HerReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecNormalize
 
+import sketch_pe as spe
 from sketch_pe import sb3
 from tests.support.models import (
     RECIPES,
@@ -92,6 +94,22 @@ def test_statistics_go_to_no_model_of_another_run(name, train, capsys):
     assert found == [name, None, None]
     with pytest.raises(ValueError, match="has no statistics beside it"):
         sb3.load("other.zip")
+
+
+@pytest.mark.parametrize(("algorithm", "env"), [(SAC, "Pendulum-v1"), (DQN, "CartPole-v1")])
+def test_an_off_policy_model_that_lost_its_statistics_is_refused(algorithm, env):
+    options = {"policy_kwargs": {"net_arch": [16]}, "learning_starts": 990, "seed": 0}
+    wrappers = {"raw": lambda envs: envs, "lost": lambda envs: VecNormalize(envs, clip_obs=4)}
+    for name, wrap in wrappers.items():
+        trained = algorithm("MlpPolicy", wrap(make_vec_env(env, seed=0)), **options).learn(1050)
+        # Nothing else gives it away.
+        trained._last_obs = trained._last_obs.clip(-0.4, 0.4)
+        trained.save(name)
+    sb3.load("raw")
+    with pytest.raises(ValueError, match="has no statistics beside it"):
+        sb3.load("lost")
+    with pytest.warns(UserWarning, match="VecNormalize"), pytest.raises(ValueError, match="VecNor"):
+        spe.evaluate(gym.make(env), algorithm.load("lost"), gamma=0.9, steps=9)
 
 
 def test_a_models_name_may_speak_of_vec_normalize(capsys):

@@ -17,10 +17,10 @@ from sketch_pe.core.problems import Problem
 from sketch_pe.core.seeds import seeded
 from sketch_pe.envs import time_limit
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.episodic.monitors import Monitored, as_monitored
+from sketch_pe.evaluation.episodic.monitors import Monitored, as_monitored, vector_as_monitored
 from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.collect import entered
-from sketch_pe.sources.env_kinds import AnyVectorEnv, is_vec_env, representative_env
+from sketch_pe.sources.env_kinds import AnyVectorEnv, representative_env
 from sketch_pe.sources.episodes import LEAST_EPISODES, VectorEpisodes, begin_episode
 from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.adapting import as_actor
@@ -167,10 +167,7 @@ def play_in_vector_env(
 ) -> Played:
     # An env in which no limit can be seen is cut where a single one would be.
     cut = None if time_limit(representative_env(env)) else time_limit(request.limited(gym.Env()))
-    if is_vec_env(env):
-        from sketch_pe.evaluation.episodic.vec_monitors import vec_as_monitored
-
-        env = vec_as_monitored(env)
+    env = vector_as_monitored(env)
     episodes = VectorEpisodes(env, actor, steps, cut or max(PATIENCE, steps), request.seed)
     for experience in episodes:
         learn(experience)

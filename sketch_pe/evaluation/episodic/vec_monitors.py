@@ -1,13 +1,11 @@
 """What `monitors` does, for a VecEnv, whose Monitors may be in other processes."""
 
-import math
-
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sketch_pe.evaluation.episodic.monitors import GAME_OVER
+from sketch_pe.evaluation.episodic.monitors import GAME_OVER, Game
 
 
 def vec_as_monitored(env: VecEnv) -> VecEnv:
@@ -23,18 +21,17 @@ class VecMonitored(VecEnvWrapper):
 
     def reset(self) -> VecEnvObs:
         self.venv.env_method("set_wrapper_attr", GAME_OVER, True, force=False)
-        self._lengths, self._paid = [0] * self.num_envs, [0.0] * self.num_envs
+        self._games = [Game() for _ in range(self.num_envs)]
         return self.venv.reset()
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, given, dones, infos = self.venv.step_wait()
         rewards, dones = np.array(given, float), dones.copy()
-        for at, game in enumerate(self.venv.get_attr("rewards")):
-            length, info = self._lengths[at], infos[at]
-            if dones[at] and "episode" in info:
-                rewards[at] = info["episode"]["r"] - self._paid[at]
-            elif len(game) > length and not (dones[at] and info.get("TimeLimit.truncated")):
-                rewards[at], dones[at] = math.fsum(game[length:]), False
-            self._lengths[at] = 0 if dones[at] else len(game)
-            self._paid[at] = 0.0 if dones[at] else self._paid[at] + rewards[at]
+        for at, so_far in enumerate(self.venv.get_attr("rewards")):
+            game, info = self._games[at], infos[at] if dones[at] else {}
+            goes_on = len(so_far) > game.length and not info.get("TimeLimit.truncated")
+            if goes_on or "episode" in info:
+                rewards[at], dones[at] = game.pay(so_far, info), "episode" in info
+            if dones[at]:
+                self._games[at] = Game()
         return observations, rewards, dones, infos

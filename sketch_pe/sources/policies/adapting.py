@@ -14,7 +14,7 @@ from sketch_pe.sources.policies.behaviour import BehaviourPolicy, behaviour_poli
 from sketch_pe.sources.policies.calling import is_module
 from sketch_pe.sources.policies.function import FunctionActor
 from sketch_pe.sources.policies.holdings import is_model
-from sketch_pe.sources.policies.predicting import PredictorActor, predicts_with_state
+from sketch_pe.sources.policies.predicting import predictor_actor, predicts_with_state
 
 
 def as_actor(policy: object, env: Any, seed: int | None, *, check: bool = True) -> Actor:
@@ -48,7 +48,7 @@ def _adapted(given: Any, env: Any) -> Actor:
             "knows its exploration, its masks and the statistics that it was trained under."
         )
     if predicts_with_state(given) and (is_module(given) or not callable(given)):
-        return PredictorActor(given, single_space(env), single_action_space(env))
+        return predictor_actor(given, single_space(env), single_action_space(env))
     if not callable(given):
         raise ValueError(
             "A policy is a function from observation to action, a torch module, an SB3 model, or "

@@ -62,7 +62,8 @@ class UserCallable:
             return caller.action(function, observation)
 
     def __enter__(self) -> Callable[..., Any]:
-        self._lock.acquire()
+        if self._switches:
+            self._lock.acquire()
         for switch in self._switches:
             switch(False)
         return self.function
@@ -72,7 +73,8 @@ class UserCallable:
             for switch in self._switches:
                 switch(True)
         finally:
-            self._lock.release()
+            if self._switches:
+                self._lock.release()
 
 
 class PolicyCopier:

@@ -74,23 +74,14 @@ class FunctionActor(Actor):
         return self._own.function
 
     def __call__(self, observation: Observation) -> Any:
-        return self._action(self._own, observation)
-
-    def _action(self, own: UserCallable, observation: Observation) -> Any:
-        return own.action(self._caller, observation)
+        return self._own.action(self._caller, observation)
 
     def actions(self, observations: Batch) -> Batch:
         self._require_no_memory(observations)
-        with self._streams:
-            if not self._own.needs_context:
-                return self._actions(observations)
-            with self._own:
-                return self._actions(observations)
-
-    def _actions(self, observations: Batch) -> Batch:
-        if method := self._offered("actions"):
-            return without_tensors(method(private_copy(observations)))
-        return self._caller.actions(self.unwrapped, observations)
+        with self._streams, self._own as function:
+            if method := self._offered("actions"):
+                return without_tensors(method(private_copy(observations)))
+            return self._caller.actions(function, observations)
 
     def probabilities(self, observations: Batch) -> Matrix:
         table = self._unchecked_probabilities(observations)
@@ -144,7 +135,7 @@ class FunctionActor(Actor):
 
     def _act(self, observations: Batch, slots: Sequence[int]) -> Batch:
         pairs = zip(slots, observations, strict=True)
-        return [private_copy(self._action(self._slots[slot], seen)) for slot, seen in pairs]
+        return [private_copy(self._slots[slot].action(self._caller, seen)) for slot, seen in pairs]
 
     @property
     def act_one(self) -> Callable[[Any], Any]:

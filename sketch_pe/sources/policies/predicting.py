@@ -1,9 +1,6 @@
 """Anything with SB3's `predict(observations, state, episode_start, deterministic)` as a policy."""
 
-import copy
 import inspect
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +9,12 @@ from numpy.typing import NDArray
 from sketch_pe.core.seeds import seeded
 from sketch_pe.core.spaces import Space
 from sketch_pe.core.types import Observation
-from sketch_pe.sources.policies.base import Batch
+from sketch_pe.sources.policies.base import Actor, Batch
 from sketch_pe.sources.policies.callables import UserCallable
 from sketch_pe.sources.policies.calling import stacked, without_tensors
 from sketch_pe.sources.policies.function import FunctionActor
 from sketch_pe.sources.policies.memory import own_reset
+from sketch_pe.sources.policies.probes import probes
 
 
 def predicts_with_state(thing: object) -> bool:
@@ -24,27 +22,16 @@ def predicts_with_state(thing: object) -> bool:
     return inspect.isroutine(method) and "state" in inspect.signature(method).parameters
 
 
-class PredictorActor(FunctionActor):
+def predictor_actor(predictor: object, observation_space: Space, action_space: Space) -> Actor:
     """It has memory if `predict` returns a state, as well as for any callable's reasons."""
-
-    def __init__(self, predictor: object, observation_space: Space, action_space: Space) -> None:
-        predicting, space = Predicting(predictor, action_space), copy.deepcopy(observation_space)
-        space.seed(0)
-        with seeded(0), UserCallable(predicting):
-            predicting.reset()
-            for _ in range(3):
-                predicting(space.sample())
-            declares_memory = predicting.state is not None or own_reset(predictor) is not None
-            predicting.reset()
-        super().__init__(predicting, observation_space, action_space, declares_memory)
-
-    def _action(self, own: UserCallable, observation: Observation) -> Any:
-        with self._streams:
-            return super()._action(own, observation)
-
-    @property
-    def act_one(self) -> Callable[[Any], Any]:
-        return partial(self._action, self._own)
+    predicting = Predicting(predictor, action_space)
+    with seeded(0), UserCallable(predicting):
+        predicting.reset()
+        for observation in probes(observation_space, 3):
+            predicting(observation)
+        declares_memory = predicting.state is not None or own_reset(predictor) is not None
+        predicting.reset()
+    return FunctionActor(predicting, observation_space, action_space, declares_memory)
 
 
 class Predicting:

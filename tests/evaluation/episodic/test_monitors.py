@@ -1,5 +1,7 @@
 """Under SB3's Monitor, an episode is what `evaluate_policy` takes it to be."""
 
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -61,6 +63,23 @@ def test_returns_and_lengths_are_those_of_evaluate_policy(make):
     )
     alone, together = returns_in(make)
     assert ({*alone.returns}, {*alone.lengths}, together) == ({*returns}, {*lengths}, returns[0])
+
+
+@pytest.mark.parametrize("mode", gym.vector.AutoresetMode)
+@pytest.mark.parametrize(
+    "make", [training, lambda: ClipRewardEnv(Monitor(Game())), lambda: EndsSoon(Monitor(Game()))]
+)
+def test_a_gymnasium_vector_env_scores_as_a_single_one(make, mode):
+    kind = gym.vector.AsyncVectorEnv if make is training else gym.vector.SyncVectorEnv
+    with closing(kind([make] * 2, autoreset_mode=mode)) as envs:
+        together = spe.evaluate(envs, always(1), episodic=True, steps=100, seed=0).start_value
+    assert together == returns_in(make)[0].value
+
+
+def test_a_game_that_a_vector_env_cannot_follow_is_refused():
+    envs = gym.vector.SyncVectorEnv([lambda: TimeLimit(training(), 4)])
+    with pytest.raises(ValueError, match="Monitor beneath it was not reset"):
+        spe.evaluate(envs, always(1), episodic=True, steps=100, seed=0)
 
 
 def test_the_monitors_rewards_are_discounted():

@@ -24,14 +24,20 @@ from sketch_pe.sources.policies.base import Batch
 from sketch_pe.sources.policies.normalised import Statistics, Unnormalised
 
 STATISTICS_MISSING = (
-    "This model was trained under VecNormalize, whose statistics are not in its file. Give them "
-    "with --vec-normalize, or as in sb3.load(path, vec_normalize='statistics.pkl'). If it needs "
-    "none, as with norm_obs=False, pass vec_normalize=False (--vec-normalize none)."
+    "This model seems to have been trained under VecNormalize, whose statistics are not in its "
+    "file. Give them with --vec-normalize, or as in sb3.load(path, vec_normalize='stats.pkl'). If "
+    "it was trained on raw observations, pass vec_normalize=False (--vec-normalize none)."
 )
 WRAPPER_MISSING = (
     "This model needs the statistics of the NormalizeObservation that it was trained under, and "
     "this env has none. Wrap the env in one, and give that the trained one's obs_rms."
 )
+
+# Statistics that move an observation less than this are not told from a step of the env.
+LEAST_GAP = 0.1
+# Scales are about 1 if their logarithms have a root mean square under the first. On classic control
+# that is 0.04 to 0.35 under VecNormalize, and over 0.5 without.
+UNIT_SCALE, CONSTANT = 0.4, 1e-3
 
 # A batch as SB3 lays it out.
 Prepared = NDArray[Any] | dict[str, NDArray[Any]]
@@ -161,7 +167,30 @@ def was_normalised(model: BaseAlgorithm) -> bool | None:
             return True
         if [((part < space.low) | (part > space.high)).any() for part in pair] == [True, False]:
             return True
-    return None
+    # With no VecNormalize the two are a step apart. With one, they are one observation.
+    gap = max(abs(seen[key] - raw[key]).max() for key in scalable)
+    are_whole = not any((seen[key] % 1).any() for key in scalable)
+    may_be = model.env is None and gap > LEAST_GAP and not are_whole
+    return (may_be and _learned_on_unit_scale(model.policy)) or None
+
+
+def _learned_on_unit_scale(policy: Any) -> bool:
+    """Whether all the inputs that it learned from had a root mean square of about 1.
+
+    A weight's gradient is its unit's bias's times its input, and Adam keeps their mean squares.
+    """
+    optimiser = getattr(policy, "actor", policy).optimizer
+    firsts = optimiser.param_groups[0]["params"][:2]
+    squares = [optimiser.state.get(each, {}).get("exp_avg_sq") for each in firsts]
+    if [getattr(each, "ndim", 0) for each in squares] != [2, 1]:
+        return False
+    weights, biases = (each.cpu().numpy() for each in squares)
+    if len(weights) != len(biases) or not (used := biases > 0).any():
+        return False
+    scales = np.sqrt(np.median(weights[used] / biases[used, None], axis=0))
+    # An input that never changes is normalised to nearly 0.
+    errors = np.log(scales[scales > CONSTANT])
+    return bool(len(errors) and np.sqrt(np.mean(errors**2)) < UNIT_SCALE)
 
 
 def parts_of(batch: Prepared | None) -> dict[str | None, NDArray[Any]]:
