@@ -136,8 +136,13 @@ def load(path: str | os.PathLike[str], /, *, features: FeaturesLike | None = Non
             if isinstance(item, Estimate) and saved.has("schema"):
                 item.schema = Schema.rebuild(saved.part("schema"))
             return item
-        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        except ValueError as error:
             raise ValueError(f"Cannot load {os.fspath(path)!r}. {error}") from error
+        except (TypeError, LookupError, ArithmeticError, AttributeError, RecursionError) as error:
+            raise ValueError(
+                f"Cannot load {os.fspath(path)!r}. It has been changed since it was saved, and an "
+                f"entry is not of the form that it had: {error}."
+            ) from error
 
 
 def _without_arrays(value: object, name: str, arrays: dict[str, NDArray[Any]]) -> object:

@@ -4,6 +4,7 @@ A label stands as its code, a date as its clock's seconds since 1970, a duration
 a blank as NaN.
 """
 
+import hashlib
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,7 @@ Label: TypeAlias = str | int | float | None
 # Of any numeric type, since pixels and single precision are kept as they came.
 Numbers: TypeAlias = NDArray[Any]
 
+HIDDEN = "fingerprint "
 SECOND, EPOCH = np.timedelta64(1, "s"), np.datetime64(0, "s")
 
 
@@ -108,14 +110,16 @@ class Column:
             raise ValueError(f"Each observation's {self.name!r} must be {what}: {error}") from error
 
     def _codes(self, values: Sequence[object]) -> list[int]:
-        codes = {label_text(label): code for code, label in enumerate(self.labels)}
-        try:
-            return [codes[label_text(each)] for each in values]
-        except KeyError as error:
+        codes = {_fingerprint(label): code for code, label in enumerate(self.labels)}
+        texts = list(map(label_text, values))
+        found = {text: codes.get(_fingerprint(text), -1) for text in dict.fromkeys(texts)}
+        if missing := [text for text, code in found.items() if code < 0]:
+            known = [each for each in self.labels if not str(each).startswith(HIDDEN)]
             raise ValueError(
-                f"The log has no row whose {self.name!r} is {error if error.args[0] else 'blank'}. "
-                f"Its labels are {list(self.labels)!r:.200}."
-            ) from None
+                f"The log has no row whose {self.name!r} is {missing[0] or 'blank'!r}."
+                + f" Its labels are {known!r:.200}." * any(known)
+            )
+        return [found[text] for text in texts]
 
     def _number(self, value: object) -> object:
         if is_blank(value):
@@ -130,14 +134,17 @@ class Column:
             return np.timedelta64(value) / SECOND
         return value
 
-    def export(self) -> State:
-        """Spellings are cells of the log, so only a boolean's two are saved."""
+    def export(self, *, hidden: bool = False) -> State:
+        """Spellings are cells of the log, so only a boolean's two are saved.
+
+        Labels may name people, and are saved as their fingerprints if they are to be `hidden`.
+        """
         words = self.spellings if self.kind == "boolean" else {}
         return {
             "path": list(self.path),
             "kind": self.kind,
             "shape": list(self.shape),
-            "labels": list(self.labels),
+            "labels": [_fingerprint(each) if hidden else each for each in self.labels],
             "is_code": self.is_code,
             "words": [words.get(0.0), words.get(1.0)],
         }
@@ -179,6 +186,13 @@ def label_text(value: object) -> str:
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
     return unicodedata.normalize("NFC", str(value).strip()).replace("’", "'")
+
+
+def _fingerprint(label: object) -> str | None:
+    """It recognises a label, and cannot give it back. A fingerprint is its own."""
+    if not (text := label_text(label)) or text.startswith(HIDDEN):
+        return text or None
+    return HIDDEN + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def narrowed(values: Numbers) -> Numbers:

@@ -187,7 +187,7 @@ class Schema:
     def export(self) -> State:
         return {
             "version": VERSION,
-            "observations": _listed([each.export() for each in self.observations]),
+            "observations": _listed([each.export(hidden=True) for each in self.observations]),
             "actions": _listed([each.export() for each in self.actions]),
             "space": export_space(self.space),
             "own_space": export_space(self.own_space),

@@ -211,6 +211,15 @@ def test_the_loggers_values_are_by_label_and_outlive_saving(options, tmp_path):
         result.value({"x": "d"})
 
 
+def test_a_saved_result_holds_no_label_of_an_observation(tmp_path):
+    log = spe.Log.from_table(decisions(["ann@mail.test", "bo"] * 50, r=[3, 1] * 50), **ONCE)
+    spe.save(path := tmp_path / "result", spe.evaluate(log, lambda seen: 0, gamma=1, seed=0))
+    spe.save(path, spe.load(path))
+    with np.load(path) as arrays:
+        assert "ann@" not in arrays["header"].item()
+    assert spe.load(path).value("ann@mail.test") == pytest.approx(3, abs=0.05)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_state_with_every_kind_of_column_is_valued_as_it_was_shown(tmp_path):
     table = customers()
