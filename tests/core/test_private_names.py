@@ -84,7 +84,7 @@ def test_forward_hooks_are_seen(register):
 
 def test_a_helper_is_compiled_once_for_any_constants():
     """Numba's private methods that `compiling.py` overrides are still the ones that it calls."""
-    overridden = {*vars(compiling._KernelCode), *vars(compiling._HelperCode)}
+    overridden = vars(compiling._HelperCode)
     assert all(hasattr(JITCodeLibrary, name) for name in overridden if not name.endswith("__"))
 
     @in_place

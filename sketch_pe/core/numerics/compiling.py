@@ -13,7 +13,7 @@ from numba import types
 from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, Flags, compile_extra
+from numba.core.compiler import Flags, compile_extra
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
@@ -22,13 +22,7 @@ from numba.extending import intrinsic
 Constant = Annotated[int, "constant"]
 
 
-class _KernelCode(JITCodeLibrary):  # type: ignore[misc]
-    def _optimize_functions(self, module: Any) -> None:
-        """The passes over the whole module repeat those over each function."""
-        module.data_layout = self._final_module.data_layout
-
-
-class _HelperCode(_KernelCode):
+class _HelperCode(JITCodeLibrary):  # type: ignore[misc]
     """Numba would optimise it and make machine code of it, and do so again in each caller."""
 
     def _optimize_final_module(self) -> None:
@@ -36,14 +30,6 @@ class _HelperCode(_KernelCode):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
-
-
-class KernelCompiler(Compiler):  # type: ignore[misc]
-    def define_pipelines(self) -> Any:
-        state = self.state
-        state.library = _KernelCode(state.targetctx.codegen(), state.func_id.func_qualname)
-        state.library.enable_object_caching()
-        return super().define_pipelines()
 
 
 class KernelCache(FunctionCache):  # type: ignore[misc]

@@ -19,7 +19,7 @@ from numba.core.codegen import get_host_cpu_features
 
 from sketch_pe.core.files import cache_folder
 from sketch_pe.core.numerics.compiling import Constant as Constant
-from sketch_pe.core.numerics.compiling import KernelCache, KernelCompiler, helper
+from sketch_pe.core.numerics.compiling import KernelCache, helper
 from sketch_pe.core.private_names import NUMBA_UNCOUNTED, set_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -108,7 +108,7 @@ event.register("numba:compile", _Compiling())
 
 def compiled(function: Function, parts: Sequence[Any] = (), **options: Any) -> Function:
     """Compile `function` on first use, cached where possible. It calls the functions `parts`."""
-    dispatcher = numba.njit(pipeline_class=KernelCompiler, **(OPTIONS | options))(function)
+    dispatcher = numba.njit(**(OPTIONS | options))(function)
     cache = _cache_for(*(Path(each.__code__.co_filename) for each in (function, *parts)))
     # What a part encloses is in no file.
     if cache is not None and not any(each.__closure__ for each in parts):
