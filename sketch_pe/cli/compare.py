@@ -60,7 +60,7 @@ def compare(
         Option(help="Rollouts from each start state [default: 8], or with --episodic, episodes."),
     ] = None,
     seed: Seed = 0,
-    table: logs.Table,
+    table: logs.TableOptions,
     as_json: Json = False,
     out: Annotated[
         Path | None, Option(help="A folder for the report, the results and the trained models.")

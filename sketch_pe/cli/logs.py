@@ -21,7 +21,7 @@ def _column(help: str) -> Any:
     return Option(metavar="COLUMN", help=help)
 
 
-class Table(NamedTuple):
+class TableOptions(NamedTuple):
     """Where several columns may be named, the option is repeated or they are joined by commas."""
 
     observations: Annotated[Names, _column("A table's observations, as in x,v.")] = None
@@ -41,7 +41,7 @@ class Table(NamedTuple):
     durations: Annotated[str | None, _column("How long each step took.")] = None
 
 
-def open_log(name: str, table: Table) -> "Log | MinariDataset | None":
+def open_log(name: str, table: TableOptions) -> "Log | MinariDataset | None":
     """A Minari dataset's folder or a table. None for an env, after which a folder may be called."""
     from sketch_pe.core.checks import missing_extra
     from sketch_pe.sources.logs.log import Log

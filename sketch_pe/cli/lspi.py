@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from sketch_pe.cli.loading import EnvOrLog, open_env
-from sketch_pe.cli.logs import Table, open_log
+from sketch_pe.cli.logs import TableOptions, open_log
 from sketch_pe.cli.options import Features, Gamma, Json, Minimise, Seed
 from sketch_pe.cli.output import print_json, publish
 from sketch_pe.core.outputs import file_hash, staging
@@ -38,7 +38,7 @@ def lspi(
     ] = False,
     minimise: Minimise = False,
     seed: Seed = 0,
-    table: Table,
+    table: TableOptions,
     as_json: Json = False,
     out: Annotated[
         Path | None, Option(help="A folder for the policy, the picture and the table.")

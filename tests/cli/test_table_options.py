@@ -10,7 +10,7 @@ import pytest
 
 import sketch_pe as spe
 from sketch_pe.cli import main
-from sketch_pe.cli.logs import Table, open_log
+from sketch_pe.cli.logs import TableOptions, open_log
 
 ROLES = {"observations": ["store", "size"], "actions": "offer", "rewards": "margin"}
 ROLES |= {"episodes": "customer", "terminations": "left"}
@@ -52,7 +52,7 @@ def run(capsys, tmp_path, monkeypatch):
 
 def test_every_option_of_from_table_has_a_flag_of_the_same_name():
     options = inspect.signature(spe.Log.from_table).parameters.keys()
-    missing = options - set(Table._fields)
+    missing = options - set(TableOptions._fields)
     assert missing == {"table", "observation_space", "action_space"}
 
 
@@ -88,4 +88,4 @@ def test_a_mistake_is_named(run, source, policy, message):
 
 def test_a_minari_folder_needs_no_columns():
     folder = Path(__file__).parents[1] / "fixtures/logged-2/ring-v0"
-    assert open_log(str(folder), Table()).total_steps > 0
+    assert open_log(str(folder), TableOptions()).total_steps > 0

@@ -68,7 +68,7 @@ def test_whatever_changes_a_result_changes_every_task(change):
         ({"env": "MountainCar-v0"}, "Did you mean 'sketch_pe/MountainCar-v0'"),
         ({"features": "rfb"}, "Did you mean 'rbf'"),
         ({"features": {"kind": "rbf", "centers": 4}}, "Did you mean 'centres'"),
-        ({"runs": "3"}, "runs must be a whole number, 1 or more, but is '3'"),
+        ({"runs": "3"}, "runs must be a whole number, 1 or more, but is the text '3'"),
         ({"runs": 10**6}, "limit is 100,000"),
         ({"Runs": 2}, "'runs' is given twice"),
         ({"steps": 10**9, "features": "rbf"}, "would need .* GiB"),

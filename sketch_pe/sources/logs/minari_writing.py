@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 ARRAY_BYTES, SLACK, WRITE_BYTES = 8 * 1024, 1.25, 64 * 1024
 
 
-class Piece(NamedTuple):
+class EpisodePiece(NamedTuple):
     """What is stored as one episode, and whether the env's episode goes on in the next."""
 
     steps: Experience
@@ -38,7 +38,7 @@ class Writer:
         self._id, self._env, self.steps = dataset_id, env, 0
         self.dataset: MinariDataset | None = None
 
-    def write(self, pieces: list[Piece]) -> int:
+    def write(self, pieces: list[EpisodePiece]) -> int:
         """Returns how many steps these are. If they do not fit, it writes what does, and raises."""
         before = self.steps
         try:
@@ -55,12 +55,12 @@ class Writer:
         size = steps.steps
         while size:
             with suppress(NoRoom):
-                self._write([Piece(steps.between(0, size), goes_on and size == steps.steps)])
+                self._write([EpisodePiece(steps.between(0, size), goes_on and size == steps.steps)])
                 break
             size = size * 7 // 8
         return size == steps.steps
 
-    def _write(self, pieces: list[Piece]) -> None:
+    def _write(self, pieces: list[EpisodePiece]) -> None:
         with interrupt_held():
             self._require_room(WRITE_BYTES + sum(self._bytes(each.steps) for each in pieces))
             if self.dataset is None:

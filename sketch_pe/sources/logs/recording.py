@@ -18,7 +18,7 @@ from sketch_pe.core.types import PolicyLike
 from sketch_pe.envs.base import Env
 from sketch_pe.sources import weighting
 from sketch_pe.sources.collect import collect
-from sketch_pe.sources.logs.minari_writing import Piece, Writer
+from sketch_pe.sources.logs.minari_writing import EpisodePiece, Writer
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.checking import Place
 
@@ -157,7 +157,7 @@ def _likelihood(env: Env, policy: PolicyLike | None, seed: int | None) -> Likeli
 
 def _episodes(
     run: Iterable[Experience], likelihood: Likelihood, longest: int
-) -> Iterator[list[Piece]]:
+) -> Iterator[list[EpisodePiece]]:
     """What each chunk of the run completes. An error comes after the steps that preceded it."""
     current: list[Experience] = []
     try:
@@ -166,13 +166,15 @@ def _episodes(
             for start, stop in pairwise(sorted({0, *np.flatnonzero(chunk.first), chunk.steps})):
                 is_long = sum(each.steps for each in current) >= longest
                 if current and (chunk.first[start] or is_long):
-                    finished.append(Piece(Experience.concatenate(current), not chunk.first[start]))
+                    finished.append(
+                        EpisodePiece(Experience.concatenate(current), not chunk.first[start])
+                    )
                     current = []
                 current.append(chunk.between(start, stop))
             for start in range(0, len(finished), EPISODES_A_WRITE):
                 yield finished[start : start + EPISODES_A_WRITE]
     except (Exception, KeyboardInterrupt):
         if current:
-            yield [Piece(Experience.concatenate(current), False)]
+            yield [EpisodePiece(Experience.concatenate(current), False)]
         raise
-    yield [Piece(Experience.concatenate(current), False)]
+    yield [EpisodePiece(Experience.concatenate(current), False)]

@@ -13,7 +13,7 @@ from sketch_pe.core.arrays import Mask, Vector
 from sketch_pe.sources.logs.columns import SECOND, Label, Numbers, label_text, narrowed
 from sketch_pe.sources.logs.tables import dates, numerals
 from sketch_pe.sources.logs.tables import pieces as joining
-from sketch_pe.sources.logs.tables.parts import Part
+from sketch_pe.sources.logs.tables.parts import TablePart
 from sketch_pe.sources.logs.tables.pieces import TEXTS, Piece, coded, kind_of, mask
 
 # An identifier that a float has passed through gains a ".0", and is still the same one.
@@ -110,7 +110,7 @@ class Cells:
                 np.copyto(numbers[own], found.of(own).by(mark), where=found.of(own).are_unclear)
         return numbers
 
-    def _decimal_mark(self, own: slice, part: Part) -> str:
+    def _decimal_mark(self, own: slice, part: TablePart) -> str:
         """That of one part's texts: as they show it, or else as its other columns do."""
         found = self.readings.of(own)
         has_comma = bool((abs(found.point) > abs(found.comma)).any())
@@ -199,7 +199,7 @@ def _categories(pieces: Sequence[Piece]) -> tuple[tuple[Label, ...], bool]:
     return (), False
 
 
-def _marks_in(part: Part) -> set[str]:
+def _marks_in(part: TablePart) -> set[str]:
     """The decimal marks that the first rows of a part's columns of numbers can only be read by."""
     marks: set[str] = set()
     for first, *_ in (read() for read in part.columns.values()):

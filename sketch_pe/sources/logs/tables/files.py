@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sketch_pe.core.spill_list import SpillList
 from sketch_pe.sources.logs.tables.formats import FileReader
-from sketch_pe.sources.logs.tables.parts import NotTheTable, Part, reading, spelling
+from sketch_pe.sources.logs.tables.parts import NotTheTable, TablePart, reading, spelling
 
 TABLE_SUFFIXES = {
     *(".csv", ".tsv", ".tab", ".psv", ".parquet", ".pq", ".parq", ".feather", ".arrow", ".ipc"),
@@ -38,7 +38,7 @@ class Files:
         found = (each.stat() if each.exists() else None for each in self._paths)
         return [each and (each.st_size, each.st_mtime_ns) for each in found]
 
-    def parts(self, wanted: Sequence[Hashable]) -> Iterator[Part]:
+    def parts(self, wanted: Sequence[Hashable]) -> Iterator[TablePart]:
         """A column that a file lacks may be in the name of a folder above it, as key=value."""
         if self._stamped() != self._stamps:
             raise ValueError(f"{str(self._path)!r} has changed since it was read. Read it again.")

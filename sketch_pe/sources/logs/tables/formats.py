@@ -21,9 +21,9 @@ from sketch_pe.core.checks import memory_limit, missing_extra
 from sketch_pe.core.spill_list import SpillList
 from sketch_pe.sources.logs.tables.parts import (
     NotTheTable,
-    Part,
     RowNames,
     TableError,
+    TablePart,
     array_of,
     chunks_of,
     find,
@@ -60,7 +60,7 @@ class FileReader:
     spared: Collection[str]
     spool: SpillList[pa.Array]
 
-    def parts(self, opened: Callable[[], Any]) -> list[Part]:
+    def parts(self, opened: Callable[[], Any]) -> list[TablePart]:
         with reading(self.name), ExitStack() as stack:
             stream = stack.enter_context(opened())
             path = stream.name if isinstance(stream, io.BufferedReader) else None
@@ -100,7 +100,7 @@ class FileReader:
     def _find(self, header: Sequence[object], owner: str = "") -> dict[Hashable, int]:
         return find(header, self.wanted, owner or repr(self.name), self.spared)
 
-    def _parquet(self, source: object) -> Part:
+    def _parquet(self, source: object) -> TablePart:
         from pyarrow.parquet import ParquetFile
 
         with ParquetFile(source) as file:
@@ -116,7 +116,7 @@ class FileReader:
 
         return self._of_columns(metadata.num_rows, places, read)._replace(coded=coded)
 
-    def _arrow(self, opened: Callable[..., Any]) -> Part:
+    def _arrow(self, opened: Callable[..., Any]) -> TablePart:
         def read(at: int) -> pa.ChunkedArray:
             with opened(options=pa.ipc.IpcReadOptions(included_fields=[at])) as file:
                 return file.read_all().column(0)
@@ -127,7 +127,7 @@ class FileReader:
 
     def _of_columns(
         self, rows: int, places: dict[Hashable, int], read: Callable[[int], pa.ChunkedArray]
-    ) -> Part:
+    ) -> TablePart:
         def checked(at: int) -> list[pa.Array]:
             with reading(self.name):
                 # Arrow trusts a file's offsets, and would crash on one that is damaged.
@@ -137,11 +137,11 @@ class FileReader:
                 return chunks_of(column)
 
         columns = {name: partial(checked, at) for name, at in places.items()}
-        return Part(rows, columns, RowNames(after=f" of {self.name!r}"), typed=places)
+        return TablePart(rows, columns, RowNames(after=f" of {self.name!r}"), typed=places)
 
     def _of_rows(
         self, rows: Iterable[Sequence[object]], places: dict[Hashable, int], place: RowNames
-    ) -> Part:
+    ) -> TablePart:
         # A further cell makes every row a tuple. Only cells are kept, as many rows slow the GC.
         picked, width = map(itemgetter(*places.values(), 0), rows), len(places) + 1
         start, n = len(self.spool), 0
@@ -154,7 +154,7 @@ class FileReader:
         def read(at: int) -> list[pa.Array]:
             return [self.spool[batch + at] for batch in batches]
 
-        return Part(n, {name: partial(read, at) for at, name in enumerate(places)}, place)
+        return TablePart(n, {name: partial(read, at) for at, name in enumerate(places)}, place)
 
     def _lines(self, stream: Any) -> Iterator[str]:
         with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape", newline="") as text:
@@ -179,7 +179,7 @@ class FileReader:
                     f"{getattr(error, 'msg', error)}."
                 ) from error
 
-    def _json(self, records: Iterator[Any]) -> Part:
+    def _json(self, records: Iterator[Any]) -> TablePart:
         """A record that lacks a key has a blank there."""
         top = list(islice(records, 2**14))
         header = list(dict.fromkeys(chain.from_iterable(top)))
@@ -189,7 +189,7 @@ class FileReader:
         places = {name: at for at, name in enumerate(places)}
         return self._of_rows(rows, places, RowNames("record ", 1, f" of {self.name!r}"))
 
-    def _delimited(self, lines: Iterator[str]) -> Iterator[Part]:
+    def _delimited(self, lines: Iterator[str]) -> Iterator[TablePart]:
         """Quotes are read as RFC 4180 has them, and one that is out of place is an error."""
         top = list(islice(lines, HEADER_ROWS + 1))
         if not "".join(top).strip():
@@ -219,7 +219,7 @@ class FileReader:
                     break
         return found
 
-    def _sheets(self, file: Any) -> Iterator[Part]:
+    def _sheets(self, file: Any) -> Iterator[TablePart]:
         """Every sheet that holds most of the names is a part. Others are notes or summaries."""
         try:
             import openpyxl

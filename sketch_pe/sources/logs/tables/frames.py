@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from sketch_pe.core.arrays import Matrix
 from sketch_pe.sources.logs.columns import Column, label_text, places
-from sketch_pe.sources.logs.tables.parts import Part, RowNames, array_of, chunks_of, find
+from sketch_pe.sources.logs.tables.parts import RowNames, TablePart, array_of, chunks_of, find
 
 
 class Frame:
@@ -36,7 +36,7 @@ class Frame:
             given = given.clone()
         self._native, self._called = given, "The table"
 
-    def parts(self, wanted: Sequence[Hashable]) -> Iterator[Part]:
+    def parts(self, wanted: Sequence[Hashable]) -> Iterator[TablePart]:
         frame = nw.from_native(self._native)
         header = frame.collect_schema().names()
         found = {name: header[at] for name, at in find(header, wanted, self._called).items()}
@@ -46,7 +46,7 @@ class Frame:
             self._native = frame.to_native()
             self._called = "Collect a lazy frame to use a column as a policy. What was read of it"
         columns = {name: partial(_as_arrow, frame.get_column(own)) for name, own in found.items()}
-        yield Part(len(frame), columns, RowNames(), typed=found)
+        yield TablePart(len(frame), columns, RowNames(), typed=found)
 
     def like(self, table: pa.Table) -> object:
         """`table` as a frame of this one's kind, with its types wherever they hold the values."""

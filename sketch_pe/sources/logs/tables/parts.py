@@ -29,7 +29,7 @@ class RowNames(NamedTuple):
         return f"{self.before}{self.start + row}{self.after}"
 
 
-class Part(NamedTuple):
+class TablePart(NamedTuple):
     """The columns of a part are read one at a time, so that a wide table need not fit in memory.
 
     Attributes:

@@ -11,7 +11,7 @@ from pyarrow import types
 
 from sketch_pe.core.arrays import Mask
 from sketch_pe.sources.logs.columns import Numbers, label_text, narrowed
-from sketch_pe.sources.logs.tables.parts import Part
+from sketch_pe.sources.logs.tables.parts import TablePart
 
 # Beyond this, not every whole number is a float.
 EXACT = 2**53
@@ -33,7 +33,7 @@ class Piece(NamedTuple):
 
     path: tuple[str, ...]
     key: Hashable
-    part: Part
+    part: TablePart
     start: int
     array: pa.Array
 
@@ -41,7 +41,7 @@ class Piece(NamedTuple):
         return f"column {'.'.join(self.path)!r}, {self.part.place(self.start + int(row))}"
 
 
-def fields_of(parts: Sequence[Part], key: Hashable) -> list[list[Piece]]:
+def fields_of(parts: Sequence[TablePart], key: Hashable) -> list[list[Piece]]:
     """The pieces of a column, or of each field of its structs."""
     fields: dict[tuple[str, ...], list[Piece]] = {}
     for part in parts:

@@ -19,7 +19,7 @@ from sketch_pe.sources.logs.tables import keys, kinds, numerals
 from sketch_pe.sources.logs.tables.cells import Cells
 from sketch_pe.sources.logs.tables.files import Files
 from sketch_pe.sources.logs.tables.frames import Frame, table_of
-from sketch_pe.sources.logs.tables.parts import Part, matches
+from sketch_pe.sources.logs.tables.parts import TablePart, matches
 from sketch_pe.sources.logs.tables.pieces import Piece, fields_of
 
 NUMBERS = ("rewards", "probabilities", "weights", "durations", *FLAGS)
@@ -49,7 +49,7 @@ class Table:
         # The column that is being read.
         self._current: Hashable = None
 
-    def _parts(self, *more: Hashable) -> list[Part]:
+    def _parts(self, *more: Hashable) -> list[TablePart]:
         wanted = list(dict.fromkeys(chain(*self._named.values(), more)))
         parts = [each for each in self._source.parts(wanted) if each.rows]
         if not parts:
@@ -86,7 +86,7 @@ class Table:
                     store.keep(role, _numbers(role, cells))
         return store
 
-    def _fields(self, parts: list[Part], names: Sequence[Hashable]) -> Iterator[list[Piece]]:
+    def _fields(self, parts: list[TablePart], names: Sequence[Hashable]) -> Iterator[list[Piece]]:
         for self._current in names:
             yield from fields_of(parts, self._current)
             # Arrow would keep the memory of that column.
@@ -102,7 +102,7 @@ class Table:
                 f"{error!s:.200}. Save it as numbers, text or dates."
             ) from error
 
-    def _named_cells(self, parts: list[Part], role: str, naming: Naming) -> Iterator[Cells]:
+    def _named_cells(self, parts: list[TablePart], role: str, naming: Naming) -> Iterator[Cells]:
         for cells in map(Cells, self._fields(parts, self._named[role])):
             naming.columns.setdefault(role, []).append(cells.name)
             if cells.values.size > len(cells.values) or (cells.path[1:] and role in NUMBERS[1:]):
@@ -112,7 +112,7 @@ class Table:
             yield cells
 
     def _keep(
-        self, store: RowStore, parts: list[Part], roles: list[str], numbers_only: bool
+        self, store: RowStore, parts: list[TablePart], roles: list[str], numbers_only: bool
     ) -> tuple[Column, ...]:
         """Observations or actions. The roles' columns are of one kind, pair by pair."""
         columns, acts = [], roles == ["actions"]
