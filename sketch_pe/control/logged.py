@@ -52,7 +52,7 @@ def improve_on_log(log: Log, request: Request, max_iterations: int) -> LogLSPIRe
     policy = run.policies[-1]
 
     scored, request = with_chosen_history(test, request.changed(test))
-    scores = score_on_log(scored, {"lspi": actor_for(policy, scored)}, "logged", request)
+    scores, *_ = next(score_on_log(scored, {"lspi": actor_for(policy, scored)}, "logged", request))
     found, logged = scores["lspi"], scores["logged"]
     gain = math.nan, -math.inf, math.inf
     if found.result.statistic and logged.result.statistic:

@@ -115,6 +115,13 @@ class Experience:
         """The observations that followed a reset, as a batch."""
         return self.origins(self.age == 0)
 
+    @property
+    def rewards(self) -> Matrix:
+        """A column for the reward, and one for each further outcome."""
+        if self.outcomes is None:
+            return self.reward.reshape(self.steps, -1)
+        return np.column_stack([self.reward, self.outcomes])
+
     def discount(self, gamma: float) -> Vector:
         """0 on termination and γ for each unit of time otherwise, so that a time-out bootstraps."""
         onward = gamma if self.duration is None else gamma**self.duration

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from sketch_pe.core.experience import Experience
-from sketch_pe.core.statistics import Statistic
+from sketch_pe.core.problems import Problem
 from sketch_pe.evaluation.comparison.background import Background
-from sketch_pe.evaluation.comparison.baseline import as_done
+from sketch_pe.evaluation.comparison.baseline import LoggedReturns
 from sketch_pe.evaluation.comparison.groups import groups_of, label_text, usual_columns
 from sketch_pe.evaluation.comparison.runs import by_method
 from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
 from sketch_pe.evaluation.comparison.standings import Standings, Subject
 from sketch_pe.evaluation.ope.breakdown import Breakdown
+from sketch_pe.evaluation.ope.combining import Combined
 from sketch_pe.evaluation.ope.result import LogEstimate
-from sketch_pe.evaluation.ope.run import score_policies
+from sketch_pe.evaluation.ope.run import LogFit
 from sketch_pe.evaluation.request import Request
 from sketch_pe.sources.logs.held import HeldSteps
 from sketch_pe.sources.logs.lookup import as_logged
@@ -26,55 +26,35 @@ from sketch_pe.sources.source import Source
 GROUPS_A_PASS = 32
 
 
-class OutcomeSource(Source):
-    """A log in which one of its outcomes is the reward, by which features are then chosen."""
-
-    def __init__(self, log: object, request: Request, outcome: int) -> None:
-        super().__init__(log, steps=request.steps, seed=request.seed)
-        self._outcome = outcome
-
-    def read(self, *, actions: bool = True, unlinked: bool = False) -> Iterator[Experience]:
-        for steps in super().read(actions=actions, unlinked=unlinked):
-            if self._outcome and steps.outcomes is not None:
-                steps = replace(steps, reward=steps.outcomes[:, self._outcome - 1])
-            yield steps
-
-
 def score_on_log(
-    log: object,
-    actors: Mapping[str, Actor],
-    baseline: str,
-    request: Request,
-    fits: list[Breakdown] | None = None,
-    outcome: int = 0,
-) -> dict[str, Score]:
-    """The policies' scores, and under the name `baseline` the logger's. `fits` gains the fit."""
-    fits = [] if fits is None else fits
-    source = OutcomeSource(log, request, outcome)
+    log: object, actors: Mapping[str, Actor], baseline: str, request: Request, n_outcomes: int = 1
+) -> Iterator[tuple[dict[str, Score], Breakdown, LoggedReturns]]:
+    """For each outcome the scores, with the logger's under `baseline`, and what they came from."""
+    source = Source(log, steps=request.steps, seed=request.seed)
     assert source.log is not None
-    # The user's own learner can hold only one policy's values.
+    # The user's own learner can hold only one policy's values, for one outcome.
     shared = request if isinstance(request.agent, str) else request.changed(log, agent=None)
-    estimates = score_policies(
-        source, {**actors, baseline: as_logged(source.log)}, shared, fits.append
-    )
-    if shared is not request and not outcome:
-        estimates |= score_policies(source, actors, request)
-    scores = {name: _score(each, name == baseline) for name, each in estimates.items()}
-    logged = scores[baseline].result
-    if (
-        logged.statistic
-        and (done := as_done(fits[-1], [logged.statistic])[0]) is not logged.statistic
-    ):
-        logged = replace(logged, value=done.value, interval=done.interval(), statistic=done)
-    return scores | {baseline: scores[baseline]._replace(result=logged)}
+    fitted = LogFit(source, {**actors, baseline: as_logged(source.log)}, shared, n_outcomes)
+    for outcome in range(n_outcomes):
+        estimates, fit = fitted.results(outcome)
+        if shared is not request and not outcome:
+            estimates |= LogFit(source, actors, request).results()[0]
+        scores = {name: _score(each, name == baseline) for name, each in estimates.items()}
+        logged, returns = scores[baseline].result, LoggedReturns(fit)
+        if logged.statistic and returns.differ:
+            (done,) = returns.means([logged.statistic])
+            logged = replace(logged, value=done.value, interval=done.interval(), statistic=done)
+        yield scores | {baseline: scores[baseline]._replace(result=logged)}, fit, returns
+
+
+def _held_against(problems: Sequence[Problem], is_logger: bool) -> list[Problem]:
+    """Where no row says what the logger did, a like row's action is a fair draw of that."""
+    return [each for each in problems if not (is_logger and each.code == "unknown-actions")]
 
 
 def _score(estimate: LogEstimate, is_logger: bool) -> Score:
     """A policy that the log cannot answer for is told apart from none."""
-    # Where no row says what the logger did, a like row's action is a fair draw of that.
-    problems = [
-        each for each in estimate.problems if not (is_logger and each.code == "unknown-actions")
-    ]
+    problems = _held_against(estimate.problems, is_logger)
     statistic = estimate.statistic if estimate.interval else None
     found = estimate.start_value, estimate.interval, estimate.steps
     result = PolicyValue(*found, estimate=estimate, statistic=statistic)
@@ -95,16 +75,15 @@ class LogScores:
         source, baseline = Source(log, steps=request.steps, seed=request.seed), subject.baseline
         assert source.log is not None and baseline is not None  # noqa: PT018
         self._runs, self._schema = {**runs, baseline: [baseline]}, source.log.schema
-        self._fits: list[Breakdown] = []
-        self._scores: list[dict[str, Score]] = []
+        self._fits: list[tuple[Breakdown, LoggedReturns]] = []
         names = source.log.outcomes if isinstance(source.log, HeldSteps) else [None]
         self.outcomes: list[Standings] = []
-        for at, name in enumerate(names):
-            self._scores.append(
-                scores := score_on_log(log, actors, baseline, request, self._fits, at)
-            )
+        self._names = [*actors, baseline]
+        scored = score_on_log(log, actors, baseline, request, len(names))
+        for name, (scores, fit, returns) in zip(names, scored, strict=True):
             title = subject.title + f", for {name}" * (len(names) > 1)
-            own = subject._replace(title=title, outcome=name, decides=not at)
+            own = subject._replace(title=title, outcome=name, decides=not self._fits)
+            self._fits.append((fit, returns))
             self.outcomes.append(Standings.of(own, by_method(scores, self._runs)))
         self.background = Background.of(source, actors)
         self.usual_columns = usual_columns(self._schema)
@@ -114,7 +93,7 @@ class LogScores:
     ) -> dict[str, dict[Hashable, Standings]]:
         """For each column, the standings in each group. All the groups share one risk."""
         at = [each.subject.outcome for each in self.outcomes].index(outcome)
-        fit, subject = self._fits[at], self.outcomes[at].subject
+        (fit, returns), subject = self._fits[at], self.outcomes[at].subject
         groups = [
             group for column in columns for group in groups_of(self._schema, column, fit.starts())
         ]
@@ -122,19 +101,20 @@ class LogScores:
         for first in range(0, len(groups), GROUPS_A_PASS):
             some = groups[first : first + GROUPS_A_PASS]
             *own_values, logged = fit.by_starts(members := [each.holds for each in some])
-            done = as_done(fit, logged, members)
-            for group, *statistics in zip(some, *own_values, done, strict=True):
+            if returns.differ:
+                done = returns.means([each.statistic for each in logged], members)
+                logged = [a._replace(statistic=b) for a, b in zip(logged, done, strict=True)]
+            for group, *answers in zip(some, *own_values, logged, strict=True):
                 title = f"{subject.title}, where {group.column} is {label_text(group.label)}"
                 own = subject._replace(title=title, n_groups=len(groups))
-                scores = self._within(at, statistics, group.size)
+                scores = self._within(answers, group.size)
                 found[group.column][group.label] = Standings.of(own, by_method(scores, self._runs))
         return found
 
-    def _within(self, outcome: int, statistics: Sequence[Statistic], size: int) -> dict[str, Score]:
-        """By LSTD-Q alone, so with its problems as well as those of the whole log's answer."""
-        scores, fit = {}, self._fits[outcome]
-        for at, (name, whole) in enumerate(self._scores[outcome].items()):
-            statistic, problems = statistics[at], [*whole.problems, *fit.problems(at)]
+    def _within(self, answers: Sequence[Combined], size: int) -> dict[str, Score]:
+        scores = {}
+        for name, (statistic, found, _) in zip(self._names, answers, strict=True):
+            problems = _held_against(found, is_logger=name == self._names[-1])
             result = PolicyValue(statistic.value, episodes=size)
             if np.isfinite(interval := statistic.interval()).all():
                 result = replace(result, interval=interval, statistic=statistic)

@@ -42,9 +42,8 @@ def _styles(standings: Standings, name: str) -> list[tuple[float, str]]:
 def _draw_differences(panel: Axes, standings: Standings) -> None:
     ranking, baseline = standings.ranking, standings.subject.baseline
     panel.axvline(0, color="black", linewidth=0.8)
-    panel.set_xlabel(
-        f"Less {'what was done' if baseline else 'the best'}, with paired 95% interval"
-    )
+    label = "Gain over what was done" if baseline else "Difference from the best"
+    panel.set_xlabel(f"{label}, with paired 95% interval")
     if (reference := baseline or standings.best) not in ranking.names:
         return
     for at, name in enumerate(standings.policies):

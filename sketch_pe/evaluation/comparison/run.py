@@ -117,10 +117,10 @@ def compare(
         memory gets only the rollouts' value. Vector rewards are refused.
 
         **On a log**, the logger is scored as a policy of the state alone. If the logged returns
-        show that it also went by the step, their mean is used instead. That check needs 20 episodes
-        that all end or reach the horizon, with no weights or durations. Each further outcome takes
-        as long as the first. A group's value is the mean of LSTD-Q's values at its starts. A saved
-        comparison keeps no steps, so it has no `by`, and its report has no groups.
+        show that it also went by the step, their mean is used instead, with cut episodes filled in
+        from those that went on. That check needs 20 episodes. All outcomes share one fit. A group's
+        value is the mean over its own starts. A saved comparison keeps no steps, so it has no `by`,
+        and its report has no groups.
 
     Example:
         >>> env = gym.make("CartPole-v1")

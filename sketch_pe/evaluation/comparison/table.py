@@ -73,7 +73,7 @@ def _cells(
     is_ranked = name in standings.ranked and len(standings.valued) > 1
     yield "Rank", _count(standings.rank(name)) if is_ranked else ""
     tied = standings.tied_with(name) if is_ranked else []
-    yield "Tied with", _ranges([*filter(None, map(standings.rank, tied))])
+    yield "Ties with rank", _ranges([*filter(None, map(standings.rank, tied))])
 
 
 def metric_keys(standings: Standings) -> list[str]:

@@ -94,6 +94,11 @@ class PairBasis:
             (range(main), range(self._n_nested, self._n_nested + n_interacting)),
         ]
 
+    @cached_property
+    def acting(self) -> Indices:
+        """The state's features that any term of the action multiplies."""
+        return np.unique([at for terms, columns in self._products if terms for at in columns])
+
     def states(self, observations: Batch, *, exactly: bool = False) -> DenseOrSparse:
         features = self.features
         if isinstance(features, Landmarks | ColumnFeatures) and self.is_approximate and not exactly:

@@ -1,25 +1,27 @@
 """Start values within groups of episodes, from action values that have been fitted already.
 
 Only f₀ changes, to its mean over a group's starts. So θ stays, and each group has a u of its own.
+The model's value is the mean of those of its rollouts that began in the group's episodes.
 """
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sketch_pe.core.arrays import Mask, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import Batch
-from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.ope.actions import AskedParts
+from sketch_pe.evaluation.ope.combining import Combined, combine
 from sketch_pe.evaluation.ope.diagnostics import Diagnostics
 from sketch_pe.evaluation.ope.lstd import PolicySolution
+from sketch_pe.evaluation.ope.model.run import Simulated
 from sketch_pe.evaluation.ope.parts import FEWEST_EPISODES, Part, by_group, total
-from sketch_pe.evaluation.ope.problems import of_solution
 from sketch_pe.evaluation.ope.residuals import ResidualPass, Residuals
 from sketch_pe.evaluation.ope.solving import Candidates, Solver, side_by_side
 from sketch_pe.evaluation.ope.systems import PolicySystem
@@ -27,6 +29,8 @@ from sketch_pe.evaluation.ope.systems import PolicySystem
 # For each group, what tells which of some states are in it.
 Members: TypeAlias = Sequence[Callable[[Batch], Mask]]
 
+# A group with fewer rollouts than this has LSTD-Q alone.
+FEWEST_ROLLOUTS = 8
 # What depends on u, of a solution and of the sums from which its error is found.
 DUALS = ("dual", "duals", "reward_dual")
 WEIGHTED = ("errors", "weight", "squared_weight", "squared_weight_leverage", "alike")
@@ -49,10 +53,16 @@ class StartSums(NamedTuple):
 
 
 class Breakdown(NamedTuple):
-    """What LSTD-Q found on a log, for each policy in turn."""
+    """What was found on a log for one outcome, with an entry for each policy.
+
+    Attributes:
+        problems: As they stood before the model could lift any.
+    """
 
     parts: AskedParts
     solutions: list[PolicySolution]
+    models: list[Simulated | None]
+    problems: list[list[Problem]]
 
     @property
     def solver(self) -> Solver:
@@ -64,12 +74,7 @@ class Breakdown(NamedTuple):
             if (begins := (part.steps.age == 0) & (part.weight > 0)).any():
                 yield picked(part.steps.observations, part.steps.source[begins])
 
-    def problems(self, policy: int) -> list[Problem]:
-        """Those of LSTD-Q alone, which another estimator may have lifted from the whole."""
-        found = self.solutions[policy].diagnostics
-        return [*of_solution(found, self.parts.log, self.solver.question)]
-
-    def by_starts(self, members: Members) -> list[list[Statistic]]:
+    def by_starts(self, members: Members) -> list[list[Combined]]:
         """For each policy, the mean value of each group's starts. Every group must have some."""
         starts = total(sums for block in self.parts.blocks() for sums in self._sums(members, block))
         means = [each / starts.weight.sum(axis=0) for each in starts.features]
@@ -77,10 +82,37 @@ class Breakdown(NamedTuple):
             groups = [self._solved(policy, each) for policy, each in enumerate(means)]
         second_pass = ResidualPass.of(self.solver, groups, self.parts.log)
         residuals = total(second_pass(part)[0] for part in self.parts)
+        begun = next((each.start for each in self.models if each), np.zeros(0, np.int64))
+        belongs = self._membership(members, begun)
         return [
-            [*self._statistics(policy, starts, *each)]
+            [
+                *map(
+                    partial(self._combined, policy),
+                    self._diagnostics(policy, starts, *each),
+                    belongs,
+                )
+            ]
             for policy, each in enumerate(zip(groups, residuals, strict=True))
         ]
+
+    def _membership(self, members: Members, places: Indices) -> Mask:
+        """By group, which of the steps at these places in the log are from its states."""
+        belongs = np.zeros((len(members), len(places)), bool)
+        for part in self.parts.log:
+            if (own := (places >= part.first) & (places < part.first + part.steps.steps)).any():
+                seen = part.steps.origins(places[own] - part.first)
+                belongs[:, own] = [holds(seen) for holds in members]
+        return belongs
+
+    def _combined(self, policy: int, found: Diagnostics, among: Mask) -> Combined:
+        problems, model = self.problems[policy], self.models[policy]
+        if model is None or among.sum() < FEWEST_ROLLOUTS:
+            return Combined(found.statistic, problems, False)
+        # The model has only the group's own steps to tell how it differs, as LSTD-Q has.
+        own = model.statistic(among)
+        apart = found.of_steps - self.solutions[policy].diagnostics.of_steps
+        own = replace(own, influence=own.influence + apart, unseen=found.statistic.unseen)
+        return combine(found.statistic, problems, own, model.problems)
 
     def _sums(self, members: Members, block: Part) -> Iterator[StartSums]:
         begins, basis = block.steps.age == 0, self.solver.basis
@@ -104,11 +136,12 @@ class Breakdown(NamedTuple):
         index = self.solutions[policy].diagnostics.index
         system = PolicySystem(self.solver.basis, self.solver.sums, policy)
         stacked = side_by_side([self.solver.solution(system, index, start) for start in starts.T])
-        return Candidates(stacked, starts, (starts * stacked.of_starts).sum(axis=0), None)
+        values = (starts * stacked.of_starts).sum(axis=0)
+        return Candidates(self.solver.question, policy, stacked, starts, values, None)
 
-    def _statistics(
+    def _diagnostics(
         self, policy: int, starts: StartSums, groups: Candidates, residuals: Residuals
-    ) -> Iterator[Statistic]:
+    ) -> Iterator[Diagnostics]:
         whole, log = self.solutions[policy], copy.copy(self.parts.log)
         weights, n = starts.weight.sum(axis=0), len(whole.candidates.values)
         surprises = (starts.values[policy] - starts.weight * groups.values) / weights
@@ -116,13 +149,16 @@ class Breakdown(NamedTuple):
         spread = np.sqrt(max(starts.squares[policy].sum() / weights.sum() - mean**2, 0))
         for group, start in enumerate(groups.start.T):
             stacked = whole.candidates.stacked._replace(**_column(groups.stacked, DUALS, group, n))
-            own = Candidates(stacked, start, start @ stacked.of_starts, None)
+            own = groups._replace(stacked=stacked, start=start, values=start @ stacked.of_starts)
             found = residuals._replace(starts=surprises)
             sums = whole.residuals._replace(**_column(found, (*WEIGHTED, "starts"), group, n))
             log.n_starts = size = int(starts.rows[group])
-            statistic = Diagnostics(self.solver, log, own, sums, whole.diagnostics.index).statistic
+            each = Diagnostics(self.solver, log, own, sums, whole.diagnostics.index)
             # A few starts cannot show how far their group's others may lie from them.
-            yield replace(statistic, unseen=spread / size * (size < FEWEST_EPISODES))
+            each.statistic = replace(
+                each.statistic, unseen=spread / size * (size < FEWEST_EPISODES)
+            )
+            yield each
 
 
 def _column(arrays: object, names: tuple[str, ...], at: int, copies: int) -> dict[str, Any]:

@@ -23,11 +23,14 @@ MOST_CENTRES, FEWEST_CENTRES, STEPS_A_CENTRE = 384, 24, 16
 FEWEST_LEARNED_STEPS, MOST_COLUMNS, FEW_COLUMNS, FEW_TERMS = 8000, 1024, 24, 16
 # Beyond this discount the learned model gives the answer, so LSTD-Q need only be quick.
 LONG_GAMMA, CENTRES_ON_LONG_RETURNS, CENTRES_BESIDE_NETWORK = 0.99, 160, 96
+# On a long log their cost is most of the wait, and the model makes up for fewer.
+LONG_LOG, CENTRES_ON_LONG_LOGS = 2**19, 224
 # The columns for the main and for the fine terms of the action, for each centre.
 MAIN_COLUMNS, FINE_COLUMNS = 1.5, 0.25
 PILOT_CENTRES, PILOT_ROUNDS = 160, 2
-# A learned metric must leave at most this share of the even one's held-out squared TD error.
-METRIC_GAIN = 0.6
+# A learned metric must leave at most this share of the even one's held-out squared TD error for
+# some outcome, and this for every other.
+METRIC_GAIN, METRIC_LOSS, TINY = 0.6, 1.1, np.finfo(float).tiny
 # The columns for the indicators of codes, and again for their products with the action's terms.
 CODE_COLUMNS = 512
 # Codes that have shown no effect get what is left of this many, if each has this many steps.
@@ -59,6 +62,8 @@ def default_basis(
         size = CENTRES_BESIDE_NETWORK
     elif parts and gamma > LONG_GAMMA and log.longest * (1 - LONG_GAMMA) > 1 and has_torch():
         size = min(size, CENTRES_ON_LONG_RETURNS)
+    elif parts and log.steps > LONG_LOG and has_torch():
+        size = CENTRES_ON_LONG_LOGS
     space, sample, dimensions = readings.space, log.sample, np.arange(n_dimensions(readings.space))
     indicators, n_interacting = list[Indicators](), 0
     if readings.coded:
@@ -142,7 +147,7 @@ def _kernel(space: Space, sample: Experience, size: int, gamma: float, seed: int
 
 
 def _metric(states: LandmarkSample, sample: Experience, gamma: float, size: int) -> Matrix | None:
-    """Long where the logger's value changes, if that foretells steps that were held out."""
+    """Long where the logger's values change, if that foretells steps that were held out."""
     if states.even_metric.shape[1] < 2 or sample.steps < 8 * size:
         return None
     held = np.arange(sample.steps) % 4 == 0
@@ -154,8 +159,11 @@ def _metric(states: LandmarkSample, sample: Experience, gamma: float, size: int)
         x = pilot.encode_roughly(left).astype(float)
         change = x - sample.discount(gamma)[:, None] * pilot.encode_roughly(reached)
         matrix = x[~held].T @ change[~held] + np.diag(pilot_ridge(pilot.n_features))
-        weights = np.linalg.solve(matrix, sample.reward[~held] @ x[~held])
-        errors.append(np.mean((sample.reward[held] - change[held] @ weights) ** 2))
-        metrics.append(states.metric_along(pilot, weights, 0.25))
-    best = int(np.argmin(errors))
-    return metrics[best] if errors[best] < METRIC_GAIN * errors[0] else None
+        weights = np.linalg.solve(matrix, x[~held].T @ sample.rewards[~held])
+        errors.append(np.mean((sample.rewards[held] - change[held] @ weights) ** 2, axis=0) + TINY)
+        # Outcomes count alike, but for those whose values are less than their noise.
+        sizes = np.maximum((x @ weights).std(axis=0), np.sqrt(errors[-1]))
+        metrics.append(states.metric_along(pilot, weights / sizes, 0.25))
+    shares = np.divide(errors, errors[0])
+    best = int(np.argmin(np.where(shares.max(axis=1) < METRIC_LOSS, shares.min(axis=1), 1)))
+    return metrics[best] if shares[best].min() < METRIC_GAIN else None

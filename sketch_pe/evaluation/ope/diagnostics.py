@@ -39,6 +39,7 @@ class Diagnostics:
             the visits of one that leaves them pile up on the outermost.
         negative_share: Σ max(−w, 0)/Σw. A mean of logged steps has none; an extrapolation has.
         smoothing_bias: What the value misses, going by the logged actions most like the policy's.
+        of_steps: The part of the statistic's influence that comes from TD errors, and not starts.
         statistic, without_smoothing: The start value and its error, with that bias and without.
     """
 
@@ -48,7 +49,8 @@ class Diagnostics:
         basis, values, n = solver.basis, own.values, len(solver.ridges)
         question, found = solver.question, own.stacked
         few = log.n_starts if 1 < log.n_starts < FEWEST_EPISODES else math.inf
-        influence = (sums.errors + sums.starts / math.sqrt(1 - 1 / few))[sums.group_steps > 0]
+        units = sums.group_steps > 0
+        influence = (sums.errors + sums.starts / math.sqrt(1 - 1 / few))[units]
         # A step's own fit hides the share h of its noise.
         noise = sums.error_products.diagonal() / max(log.steps - sums.leverage, 1)
         fitted_noise = noise * sums.squared_weight_leverage
@@ -57,7 +59,7 @@ class Diagnostics:
         self.index = at = index
         theta, dual = found.theta[:, at], found.dual[:, at]
         self.value = float(values[at]) + question.centre_value
-        self.is_approximate = basis.is_approximate
+        self.is_approximate, self.of_steps = basis.is_approximate, sums.errors[units, at]
         self.smoothing_bias = _smoothing_bias(*sums.alike[:, at])
         self._weigh(sums, at, log.steps)
 
@@ -86,7 +88,7 @@ class Diagnostics:
         )
         misfit = UNCANCELLED * self.horizon * math.sqrt(np.clip(apart, 0, noise[at]))
         # Rewards that never varied may yet do so.
-        size = log.sample.reward.std() or max(map(abs, log.rewards)) or 1.0
+        size = question.reward(log.sample).std() or abs(log.rewards[question.outcome]).max() or 1.0
         floor = RULE_OF_THREE / NORMAL * size * abs(self.horizon) / max(self.effective_steps, 1)
         hidden = max(math.hypot(math.sqrt(fitted_noise[at]), misfit, unknown), floor)
 

@@ -43,7 +43,7 @@ def weighted_estimates(
         steps, is_kept = part.steps, part.first < WEIGHTED_STEPS
         logged = source.behaviour_log_prob(steps)
         duration = np.ones(steps.steps) if steps.duration is None else steps.duration
-        columns = steps.episode, steps.age, steps.reward, part.weight, duration
+        columns = steps.episode, steps.age, question.reward(steps), part.weight, duration
         timeline += [columns] * is_kept
         for at, policy in enumerate(parts.policies):
             if (own := policy.log_prob(steps, part.means[at])) is not None and logged is not None:

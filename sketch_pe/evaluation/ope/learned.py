@@ -1,6 +1,6 @@
 """Features of the state that a network learns, for all the policies at once. It needs PyTorch.
 
-The network predicts the reward, the change of state, and each policy's TD target. As in φ, the
+The network predicts the rewards, the change of state, and each policy's TD targets. As in φ, the
 action enters only by its terms, times some functions of the state. Between rounds of training,
 LSTD-Q on the features so far gives new targets.
 """
@@ -34,6 +34,8 @@ MOST_POLICIES, MOST_CHANGES = 8, 16
 # What counts in a feature's place in the order: its use in g, its use in d, and its variance.
 USES = (1, 0.3, 1e-4)
 MOST_DEVIATIONS = 8.0
+# What all the further outcomes count for in the loss, where the first counts 1.
+FURTHER_OUTCOMES = 0.5
 
 
 class TrainingRows(NamedTuple):
@@ -48,7 +50,7 @@ class TrainingRows(NamedTuple):
     reached: Matrix
     terms: Matrix
     onward: Matrix
-    reward: Vector
+    rewards: Matrix
     discount: Vector
 
     @staticmethod
@@ -69,7 +71,7 @@ class TrainingRows(NamedTuple):
                     *(features.inputs(picked(steps.observations, left + step)) for step in (0, 1)),
                     terms(actions_of(steps)[at]),
                     np.stack([part.means[each][left + 1] for each in chosen], axis=1),
-                    steps.reward[at] - parts.log.sample.reward.mean(),
+                    steps.rewards[at] - parts.log.sample.rewards.mean(axis=0),
                     steps.discount(gamma)[at],
                 )
                 pieces.append([each.astype(np.float32) for each in piece])
@@ -91,8 +93,10 @@ def learned_features(
             changes @ rng.standard_normal((changes.shape[1], MOST_CHANGES), "f")
         )
     changes /= math.sqrt(max(changes.shape[1], 1))
-    known = np.hstack([_standardised(rows.reward[:, None]), changes])
-    n_values = rows.onward.shape[1] if goes_on.any() else 0
+    n_outcomes, n_policies = rows.rewards.shape[1], rows.onward.shape[1] * int(goes_on.any())
+    weights = np.sqrt([1, *[FURTHER_OUTCOMES / max(n_outcomes - 1, 1)] * (n_outcomes - 1)])
+    known = np.hstack([_standardised(rows.rewards) * weights, changes])
+    n_values = n_policies * n_outcomes
     values = np.zeros((len(known), n_values))
     steps = max(len(known) // BATCH, FEWEST_STEPS)
     with learning(), progress_bar("Learning features", ROUNDS * steps, progress) as advance:
@@ -100,7 +104,8 @@ def learned_features(
         for done in range(ROUNDS):
             if done and n_values:
                 # The reward counts 1 in the loss, the change of state 1, and these 2.
-                values = _standardised(_targets(network.features(), rows)) * math.sqrt(2 / n_values)
+                values = _standardised(_targets(network.features(), rows))
+                values *= np.tile(weights, n_policies) * math.sqrt(2 / n_policies)
             network.fit(np.hstack([known, values]), steps, lambda: advance(1))
         return network.features()
 
@@ -159,7 +164,7 @@ class FactoredNetwork:
 
 
 def _targets(network: FeatureNetwork, rows: TrainingRows) -> Matrix:
-    """r + γ′V(s′) for each policy, by LSTD-Q on the network's features alone."""
+    """r + γ′V(s′) for each policy and outcome, by LSTD-Q on the network's features alone."""
     x, reached = (np.insert(network(each), 0, 1, axis=1) for each in (rows.inputs, rows.reached))
     width = int(np.clip(SOLVED_COLUMNS // rows.terms.shape[1], 2, x.shape[1]))
 
@@ -169,12 +174,13 @@ def _targets(network: FeatureNetwork, rows: TrainingRows) -> Matrix:
 
     some = np.flatnonzero(np.arange(len(x)) * 0.754878 % 1 < SOLVED_ROWS / len(x))
     f, onward = pairs(x[some], rows.terms[some]), rows.discount[:, None] * reached
-    gram, target, targets = f.T @ f, rows.reward[some] @ f, []
+    gram, target, targets = f.T @ f, f.T @ rows.rewards[some], []
     for means in rows.onward.swapaxes(0, 1):
         matrix = gram - f.T @ pairs(onward[some], means[some])
         theta = Factors(matrix, 10 * pilot_ridge(len(gram))).solve(target).astype(np.float32)
-        of_terms = onward[:, :width] @ theta[x.shape[1] :].reshape(-1, width).T
-        targets.append(rows.reward + onward @ theta[: x.shape[1]] + np.vecdot(of_terms, means))
+        for reward, own in zip(rows.rewards.T, theta.T, strict=True):
+            of_terms = onward[:, :width] @ own[x.shape[1] :].reshape(-1, width).T
+            targets.append(reward + onward @ own[: x.shape[1]] + np.vecdot(of_terms, means))
     return np.asarray(np.nan_to_num(np.column_stack(targets), posinf=0, neginf=0))
 
 

@@ -17,6 +17,7 @@ from sketch_pe.evaluation.ope.actions import AskedParts
 from sketch_pe.evaluation.ope.basis import PairBasis
 from sketch_pe.evaluation.ope.diagnostics import NORMAL
 from sketch_pe.evaluation.ope.parts import Parts
+from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.request import SKETCHED, Request
 from sketch_pe.sources.source import Source
 
@@ -43,10 +44,10 @@ def learner_for(request: Request, source: Source, log: Parts, basis: PairBasis) 
 
 
 def learn(
-    agent: Agent, basis: PairBasis, parts: AskedParts, policy: int, gamma: float
+    agent: Agent, basis: PairBasis, parts: AskedParts, policy: int, question: Question
 ) -> tuple[Vector, Vector, float]:
     """θ, the state's weights and the start value, from the transitions (φ(s, a), r, γ′, p(s′))."""
-    learner = as_learner(agent)
+    learner, gamma = as_learner(agent), question.gamma
     for block in parts.blocks():
         steps, (x, taken, _) = block.steps, basis.encode(block.steps)
         onward = basis.pairs(x[steps.source + 1], block.means[policy][steps.source + 1])
@@ -56,7 +57,8 @@ def learn(
             as_rows("φ", onward),
             np.where(block.unlinked(gamma), 0.0, 1),
         )
-        learner.learn(Chunk(left, steps.reward, steps.discount(gamma), reached, steps.first, rho))
+        reward = np.ascontiguousarray(question.reward(steps))
+        learner.learn(Chunk(left, reward, steps.discount(gamma), reached, steps.first, rho))
     theta = np.array(agent.weights, float)
     return theta, *_state_values(basis, theta, parts, policy)
 

@@ -14,7 +14,7 @@ A log may give each step a weight ω in these sums. And a cut episode's last ste
 no next state. It counts in b alone, so what follows it is what follows the steps that are like it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -65,12 +65,15 @@ class PolicySolution(NamedTuple):
 def lstd_q(
     parts: AskedParts,
     basis: PairBasis,
-    question: Question,
+    questions: Sequence[Question],
     seed: int,
     n_folds: int = 1,
     advance: Callable[[float], None] = lambda steps: None,
-) -> list[PolicySolution]:
-    """Each policy's solution. With two folds, each half of the episodes is also solved alone."""
+) -> list[list[PolicySolution]]:
+    """For each question, each policy's solution. The questions differ only in their outcome.
+
+    With two folds, each half of the episodes is also solved alone.
+    """
     log, policies = parts.log, range(len(parts.policies))
     _require_room(parts, basis)
     # A user's own features may not be safe to call from several threads.
@@ -84,28 +87,33 @@ def lstd_q(
         return pool.map(map(job, parts))
 
     folds = total(
-        over_log(partial(sums_of, basis, question, n_folds, derive_seed(seed, "noise")), 0.8)
+        over_log(partial(sums_of, basis, questions, n_folds, derive_seed(seed, "noise")), 0.8)
     )
-    solver = Solver(basis, folds, log, question, seed)
-    candidates = [solver.candidates(policy) for policy in policies]
+    solvers = [Solver(basis, folds, log, question, seed) for question in questions]
+    candidates = [solver.candidates(policy) for solver in solvers for policy in policies]
 
     residuals, samples = None, []
-    for sums, sampled in over_log(ResidualPass.of(solver, candidates, log), 0.2):
+    for sums, sampled in over_log(ResidualPass.of(solvers[0], candidates, log), 0.2):
         residuals = added(residuals, sums)
         samples += sampled
     assert residuals is not None
 
-    def solution(policy: int) -> PolicySolution:
-        found = Diagnostics(solver, log, candidates[policy], residuals[policy])
-        theta = candidates[policy].stacked.theta[:, found.index].copy()
+    def solution(solver: Solver, at: int) -> PolicySolution:
+        own, sums, question = candidates[at], residuals[at], solver.question
+        found = Diagnostics(solver, log, own, sums)
+        theta = own.stacked.theta[:, found.index].copy()
         # Only features whose first is a constant have a centre. Relative values have none.
         shift = 0.0 if question.average else question.centre_value
-        weights = solver.state_weights(theta, residuals[policy].projected[:, found.index], shift)
+        weights = solver.state_weights(theta, sums.projected[:, found.index], shift)
         theta[0] += shift
-        kept = solver, candidates[policy], residuals[policy]
-        return PolicySolution(theta, weights, found, [each[policy] for each in samples], *kept)
+        return PolicySolution(
+            theta, weights, found, [each[at] for each in samples], solver, own, sums
+        )
 
-    return [solution(policy) for policy in policies]
+    return [
+        [solution(solver, at * len(policies) + policy) for policy in policies]
+        for at, solver in enumerate(solvers)
+    ]
 
 
 def _require_room(parts: AskedParts, basis: PairBasis) -> None:

@@ -72,7 +72,7 @@ class Parts:
         sample: Steps drawn evenly from the whole, each apart from the others.
         longest: The most steps that an episode had, less a last one that leads nowhere known.
         limit: The most rows that an episode had, if several were cut there.
-        rewards: The least and the greatest.
+        rewards: For each outcome, a row of the least and the greatest.
         start_weight: Σω over the starts.
         unit_weight: The ω of a single step: the least, or if they may be counts, their divisor.
         mean_duration, least_duration: Of a step.
@@ -90,7 +90,7 @@ class Parts:
         self._weight = self.start_weight = self._time = 0.0
         self._least_weight = self.least_duration = math.inf
         self._divisor: int | None = 0
-        self.rewards = (math.inf, -math.inf)
+        self.rewards: Matrix = np.array([[math.inf, -math.inf]])
         self._cuts: Counter[int] = Counter()
         rng, drawn = generator(seed, "sample"), []
         for steps in _joined(stream):
@@ -120,8 +120,10 @@ class Parts:
         self.steps += steps.steps
         self.n_starts += int((steps.age == 0).sum())
         self.n_ended += int(steps.terminated.sum())
-        least, most = self.rewards
-        self.rewards = min(least, steps.reward.min()), max(most, steps.reward.max())
+        (least, most), rewards = self.rewards.T, steps.rewards
+        self.rewards = np.transpose(
+            [np.minimum(least, rewards.min(axis=0)), np.maximum(most, rewards.max(axis=0))]
+        )
         linked = np.ones(steps.steps, bool) if steps.unlinked is None else ~steps.unlinked
         self.n_unlinked += int((~linked).sum())
         lengths, known = steps.age + 1, (steps.age >= 0) & linked

@@ -55,7 +55,7 @@ def of_solution(found: Diagnostics, log: Parts, question: Question) -> Iterator[
         )
     # No step's discount is greater than this.
     length = question.length(gamma**log.least_duration)
-    horizon, (least, most) = min(max(found.horizon, 1), length), log.rewards
+    horizon, (least, most) = min(max(found.horizon, 1), length), log.rewards[question.outcome]
     longest = length if length < math.inf else max(log.longest, 2 * horizon)
     low, high = min(least, least * longest), max(most, most * longest)
     slack = (high - low) / 20 + abs(high) / 1000

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+from sketch_pe.core.arrays import Vector
+from sketch_pe.core.experience import Experience
 from sketch_pe.evaluation.ope.parts import Parts
 from sketch_pe.evaluation.request import Request
 
@@ -18,6 +20,7 @@ class Question:
     """Which sum of rewards a value is. Horizons and averages count steps, however long they take.
 
     Attributes:
+        outcome: Which of the log's rewards is summed.
         centre: It is taken from every reward, so that an offset changes nothing else.
         centre_value: What that takes from every value.
     """
@@ -25,6 +28,7 @@ class Question:
     gamma: float
     horizon: int | None = None
     average: bool = False
+    outcome: int = 0
     centre: float = 0.0
     centre_value: float = 0.0
 
@@ -52,14 +56,18 @@ class Question:
             )
         return cls(gamma, horizon, request.average)
 
-    def centred(self, log: Parts, mean_reward: float) -> Self:
+    def centred(self, log: Parts) -> Self:
         """With a centre, if that adds the same known amount to every value."""
         is_even = log.sample.duration is None or self.gamma == 1
         if log.n_ended == log.steps or self.average:
             length = 1.0
         elif log.n_ended or not is_even or math.isinf(length := self.length(self.gamma)):
             return self
+        mean_reward = float(self.reward(log.sample).mean())
         return replace(self, centre=mean_reward, centre_value=mean_reward * length)
+
+    def reward(self, steps: Experience) -> Vector:
+        return steps.rewards[:, self.outcome]
 
     def length(self, gamma: float) -> float:
         """The value of a reward of 1 on every step, if none is the last and each has this γ."""

@@ -1,7 +1,8 @@
 """How a log's whole numbers are read: as codes, as amounts, or in both ways."""
 
+import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,9 @@ from sketch_pe.sources.source import Source
 
 # So few values cost little as codes, and gain little as amounts.
 FEW_LEVELS = 12
-# A table needs no help from nearness with this many steps for each pair, or so few pairs in all.
-STEPS_A_PAIR, FEW_PAIRS = 20, 64
+# A table needs no help from nearness with this many steps for each pair, or so few pairs in all,
+# or where this share of all its pairs has been tried.
+STEPS_A_PAIR, FEW_PAIRS, TRIED_SHARE = 20, 64, 0.98
 # With fewer steps for each pair than this, or amounts in so few dimensions, it needs much.
 FEWEST_STEPS_A_PAIR, FEW_DIMENSIONS = 3, 3
 # More columns of whole numbers than this are a picture or a signal, and no codes.
@@ -184,7 +186,11 @@ class Readings:
 
     @property
     def _is_covered(self) -> bool:
-        return self._n_pairs <= max(self._log.steps / STEPS_A_PAIR, FEW_PAIRS)
+        if self._n_pairs <= max(self._log.steps / STEPS_A_PAIR, FEW_PAIRS):
+            return True
+        keys, sizes = self._recurrence.keys, [len(_levels(each)) for each in self._action_entries]
+        n_possible = len(keys) * math.prod(sizes) if keys is not None and sizes else 0
+        return 0 < TRIED_SHARE * n_possible <= self._n_pairs < math.inf
 
     @cached_property
     def effects(self) -> Effects:
@@ -194,10 +200,11 @@ class Readings:
             at: _levels(each) for at, each in enumerate(self._action_entries) if _is_open(each)
         }
         table = self._recurrence.table() if self._may_be_table else None
+        tally = partial(LevelEffects, n_outcomes=len(self._log.rewards))
         found = Effects(
-            {at: LevelEffects(len(levels), N_CLASSES) for at, levels in self.coded.items()},
-            {at: LevelEffects(len(levels), 2**STATE_BITS) for at, levels in acted.items()},
-            LevelEffects(table.n_features, N_CLASSES) if table else None,
+            {at: tally(len(levels), N_CLASSES) for at, levels in self.coded.items()},
+            {at: tally(len(levels), 2**STATE_BITS) for at, levels in acted.items()},
+            tally(table.n_features, N_CLASSES) if table else None,
         )
         for block in (block for part in self._log for block in part.blocks()):
             steps, kept = block.steps, np.flatnonzero(~block.unlinked(self._gamma))

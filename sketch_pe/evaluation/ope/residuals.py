@@ -12,7 +12,6 @@ from sketch_pe.core.spaces import Batch
 from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis, is_sparse
 from sketch_pe.evaluation.ope.importance import WEIGHTED_STEPS
 from sketch_pe.evaluation.ope.parts import Part, Parts, added, by_group
-from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ope.solving import Candidates, Solver
 
 # The picture of coverage has about this many steps.
@@ -81,12 +80,12 @@ class ResidualPass:
     """The job for one part. It holds no more than a worker needs.
 
     Attributes:
+        candidates: Those of any policies, for any outcomes.
         tried: Which of the action's first-order terms are in use somewhere in the log.
         stride: One step in so many is sampled.
     """
 
     basis: PairBasis
-    question: Question
     candidates: list[Candidates]
     probes: Matrix
     state_probes: Matrix
@@ -100,9 +99,7 @@ class ResidualPass:
     def of(cls, solver: Solver, candidates: list[Candidates], log: Parts) -> Self:
         probes, tried = (solver.probes, solver.state_probes), solver.sums.tried > 0
         sizes = log.n_groups, math.ceil(log.steps / SHOWN_STEPS), log.n_unlinked
-        return cls(
-            solver.basis, solver.question, candidates, *probes, tried, log.start_weight, *sizes
-        )
+        return cls(solver.basis, candidates, *probes, tried, log.start_weight, *sizes)
 
     def __call__(self, part: Part) -> tuple[list[Residuals], list[list[StepSample]]]:
         totals, samples, holds_out = None, [], part.first < WEIGHTED_STEPS
@@ -112,28 +109,25 @@ class ResidualPass:
             rank = np.clip(RANKS_A_FOLD * rarity, 0, RANKS - 1).astype(np.int64)
             encoded = EncodedBlock(x, f, terms, _leverage(f, self.probes), rank)
             with np.errstate(all="ignore"):
-                found = [
-                    self._block(block, encoded, *each, holds_out)
-                    for each in zip(self.candidates, block.means, strict=True)
-                ]
+                found = [self._block(block, encoded, each, holds_out) for each in self.candidates]
             totals = added(totals, [sums for sums, _ in found])
             samples.append([seen for _, seen in found])
         assert totals is not None
         return totals, samples
 
     def _block(
-        self, block: Part, encoded: EncodedBlock, own: Candidates, means: Matrix, holds_out: bool
+        self, block: Part, encoded: EncodedBlock, own: Candidates, holds_out: bool
     ) -> tuple[Residuals, StepSample]:
-        steps, question, (x, f, terms, leverage, rank) = block.steps, self.question, encoded
+        steps, question, (x, f, terms, leverage, rank) = block.steps, own.question, encoded
         left, begins, unlinked = steps.source, steps.age == 0, block.unlinked(question.gamma)
         discount, weight = steps.discount(question.gamma)[:, None], block.weight[:, None]
-        reward = steps.reward[:, None] - question.centre
+        reward, means = question.reward(steps)[:, None] - question.centre, block.means[own.policy]
         found, of_pairs = own.stacked, self.basis.pairs(x, means)
         staged, before, fitted, of_reward, held_q = _products(
             f, found.duals, found.before, found.reward_fit, found.reward_dual, own.by_half
         )
-        after, value, at_starts, held_v, probed = _products(
-            of_pairs, found.after, found.theta, found.of_starts, own.by_half, self.probes
+        after, value, held_v, probed = _products(
+            of_pairs, found.after, found.theta, own.by_half, self.probes
         )
         # These have an axis for the stages.
         errors = (
@@ -156,7 +150,9 @@ class ResidualPass:
             first = 0 if question.average else values[left[begins]] @ start_share
             return np.asarray(values[left + 1] @ weights + first)
 
-        surprise = start_share[:, None] * (at_starts[left[begins]] - own.values)
+        surprise = start_share[:, None] * (of_pairs[left[begins]] @ found.of_starts - own.values)
+        valued = np.zeros(value.shape, x.dtype)
+        valued[left] = weight * value[left]
         sums = Residuals(
             errors=by_group(block.group, self.n_groups, influence),
             starts=by_group(block.group[begins], self.n_groups, surprise),
@@ -172,7 +168,7 @@ class ResidualPass:
             thin_visits=over_visits(novelty * THIN_STEPS > 1, judged),
             untried_visits=over_visits(self.basis.terms.untried(means, self.tried)),
             alike=self._alike(means[left], terms, positive, influence * (w > 0)),
-            projected=x[left].T @ (weight * value[left]),
+            projected=x.T @ valued,
         )
         shown = np.arange(-block.first % self.stride, steps.steps, self.stride)
         held_out = None
@@ -210,4 +206,4 @@ def _leverage(rows: DenseOrSparse, probes: Matrix) -> Vector:
 
 
 def _mean_square(rows: Matrix) -> Vector:
-    return np.asarray(np.square(rows, dtype=float).mean(axis=1))
+    return np.asarray(np.vecdot(rows, rows, dtype=float) / rows.shape[1])

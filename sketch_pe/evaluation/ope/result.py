@@ -18,7 +18,7 @@ from sketch_pe.core.statistics import Statistic
 from sketch_pe.core.types import Action, FeaturesLike, Observation, Observations
 from sketch_pe.evaluation.assessment import Assessment
 from sketch_pe.evaluation.estimate import Estimate
-from sketch_pe.evaluation.fit import Fit
+from sketch_pe.evaluation.fit import Fit, described
 from sketch_pe.evaluation.ope.basis import ActionValues
 from sketch_pe.evaluation.ope.coverage import Coverage
 from sketch_pe.evaluation.ope.parts import from_groups
@@ -234,7 +234,7 @@ class LogEstimate(Estimate):
 
     def _title(self) -> str:
         method = next(iter(self._found.estimators))
-        features = self.fits[0].values.features
+        features = described(self.fits[0].values.features)
         asked = "average=True" if self.average else f"gamma={self.gamma}"
         asked += f", horizon={self.horizon}" if self.horizon else ""
         return f"LogEstimate({method} on {features}, {asked}, steps={self.steps})"

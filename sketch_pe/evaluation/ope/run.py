@@ -1,6 +1,7 @@
 """Scoring policies from steps that another policy took."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 
 from sketch_pe.core.experience import first_steps
 from sketch_pe.core.progress import progress_bar
@@ -17,12 +18,13 @@ from sketch_pe.evaluation.ope.history import CurrentRow, timing_problems
 from sketch_pe.evaluation.ope.importance import weighted_estimates
 from sketch_pe.evaluation.ope.learners import learn, learner_for, widened_to
 from sketch_pe.evaluation.ope.lstd import lstd_q
-from sketch_pe.evaluation.ope.model.run import model_values, suits_a_model
+from sketch_pe.evaluation.ope.model.run import could_improve, model_values, suits_a_model
 from sketch_pe.evaluation.ope.parts import Parts
 from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ope.readings import Readings
 from sketch_pe.evaluation.ope.result import LogEstimate, LogFindings
 from sketch_pe.evaluation.request import Request
+from sketch_pe.sources.logs.lookup import LookupActor
 from sketch_pe.sources.logs.schema import needed
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.source import Source
@@ -38,95 +40,133 @@ def evaluate_actions(
 ) -> LogEstimate:
     """One policy's result from a log, or from the steps of `behaviour` in an env."""
     source = Source(env, behaviour, steps=request.steps, seed=request.seed)
-    return score_policies(source, {"": actor}, request)[""]
+    return LogFit(source, {"": actor}, request).results()[0][""]
 
 
-def score_policies(
-    source: Source,
-    actors: Mapping[str, Actor],
-    request: Request,
-    keep: Callable[[Breakdown], None] | None = None,
-) -> dict[str, LogEstimate]:
-    """Each policy's result, from shared features and passes. It warns of no `problem`."""
-    gamma, seed = request.gamma, request.seed
-    if not isinstance(request.agent, str) and len(actors) > 1:
-        raise ValueError("One agent cannot learn several policies' values. Pass its name.")
-    actors = {name: source.as_target(actor) for name, actor in actors.items()}
+class LogFit:
+    """Features, passes over the log and a model, which all the policies and outcomes share."""
 
-    log = _read(source, request)
-    question = Question.of(request, log, source.time_limit)
-    readings = Readings(source, log, question.pilot_gamma, seed)
-    terms = readings.terms(both=_has_default_features(request) and not readings.is_table)
-    policies = [ExpectedTerms(name, each, source, terms) for name, each in actors.items()]
-    parts = AskedParts(log, policies)
-    exact, basis = _bases(readings, parts, request, question.pilot_gamma)
-    # A learner runs if one was named, or if the features are too many to solve for exactly.
-    learns = not (request.is_auto and basis is exact)
-    if learns and (request.horizon or request.average or (question.horizon and not log.n_ended)):
-        raise ValueError(
-            "Only the exact solution gives an average, or a total over so many steps. Leave agent "
-            "out, and use features that are few enough to be solved for, or none."
+    def __init__(
+        self, source: Source, actors: Mapping[str, Actor], request: Request, n_outcomes: int = 1
+    ) -> None:
+        if not isinstance(request.agent, str) and len(actors) > 1:
+            raise ValueError("One agent cannot learn several policies' values. Pass its name.")
+        self._source, self._request, seed = source, request, request.seed
+        self._actors = actors = {name: source.as_target(actor) for name, actor in actors.items()}
+
+        log = _read(source, request)
+        question = Question.of(request, log, source.time_limit)
+        readings = Readings(source, log, question.pilot_gamma, seed)
+        terms = readings.terms(both=_has_default_features(request) and not readings.is_table)
+        policies = [ExpectedTerms(name, each, source, terms) for name, each in actors.items()]
+        self._parts = parts = AskedParts(log, policies)
+        exact, self._basis = _bases(readings, parts, request, question.pilot_gamma)
+        # A learner runs if one was named, or if the features are too many to solve for exactly.
+        learns = not (request.is_auto and self._basis is exact)
+        if learns and (
+            request.horizon or request.average or (question.horizon and not log.n_ended)
+        ):
+            raise ValueError(
+                "Only the exact solution gives an average, or a total over so many steps. Leave "
+                "agent out, and use features that are few enough to be solved for, or none."
+            )
+        questions = [replace(question, outcome=at) for at in range(n_outcomes)]
+        if request.features is None:
+            questions = [each.centred(log) for each in questions]
+        self._agents = [
+            [learner_for(request, source, log, self._basis) for _ in actors if learns]
+            for _ in questions
+        ]
+
+        self._has_probabilities = source.behaviour_log_prob(log.sample) is not None
+        n_folds = 2 if self._has_probabilities and question.is_discounted else 1
+        with progress_bar("Learning", log.steps, request.progress) as advance:
+            self._solutions = lstd_q(parts, exact, questions, seed, n_folds, advance)
+        is_users = request.features is not None and exact.features is self._basis.features
+        self._checks = (
+            _by_default_features(parts, readings, exact, questions, seed) if is_users else []
         )
-    if request.features is None:
-        question = question.centred(log, float(log.sample.reward.mean()))
-    agents = [learner_for(request, source, log, basis) for _ in actors if learns]
+        is_default = request.is_auto and request.features is None
+        self._wants_model = is_default and exact.is_approximate and suits_a_model(source, log)
+        self._models = {}
+        if self._wants_model:
+            self._models = model_values(source, log, actors, question, request, self._is_settled())
+        self._current = CurrentRow(source, log, question.pilot_gamma, seed)
+        self._problems = [*timing_problems(source, log), *readings.problems(exact.terms)]
 
-    has_probabilities = source.behaviour_log_prob(log.sample) is not None
-    n_folds = 2 if has_probabilities and question.is_discounted else 1
-    with progress_bar("Learning", log.steps, request.progress) as advance:
-        solutions = lstd_q(parts, exact, question, seed, n_folds, advance)
-    if keep:
-        keep(Breakdown(parts, solutions))
-    held_out = [each.held_out for each in solutions]
-    weighted = weighted_estimates(parts, source, held_out, question) if has_probabilities else {}
-    is_users = request.features is not None and exact.features is basis.features
-    checks = _by_default_features(parts, readings, exact, question, seed) if is_users else []
-    is_default = request.is_auto and request.features is None
-    wants_model = is_default and exact.is_approximate and suits_a_model(source, log)
-    simulated = model_values(source, log, actors, question, request) if wants_model else {}
-
-    current = CurrentRow(source, log, question.pilot_gamma, seed)
-    timed = timing_problems(source, log)
-    results = {}
-    for at, (name, actor) in enumerate(actors.items()):
-        theta, state_weights, found, samples, *_ = solutions[at]
-        estimators, effective_steps = {"lstd-q": found.statistic}, found.effective_steps
-        faults = [*source.problems, *policies[at].problems, *problems.of_log(log, question)]
-        faults += [*source.problems_of(actor), *problems.of_solution(found, log, question)]
-        faults += [*timed, *readings.problems(exact.terms)]
-        if checks:
-            faults += problems.of_features(found.without_smoothing, checks[at])
-        if agents:
-            theta, state_weights, value = learn(agents[at], basis, parts, at, gamma)
-            method = getattr(agents[at], "name", type(agents[at]).__name__)
-            estimators = {method: widened_to(found.statistic, value)} | estimators
-            faults += problems.of_learner(method, value, found.statistic)
-        if own := weighted.get(at):
-            estimators, effective_steps = estimators | own.estimators, own.effective_steps
-            faults += problems.of_estimators(estimators, own.effective_episodes)
-        is_by_model = False
-        if model := simulated.get(name):
-            answer, faults, is_by_model = combine(found.statistic, model, faults)
-            estimators = {"combined": answer, "model": model.statistic} | estimators
-        elif wants_model and not has_torch() and any(each.code in OF_LSTD for each in faults):
-            faults.append(NEEDS_TORCH)
-        values = ActionValues(basis, theta, list(source.labels))
-        values, state_weights = current.averaged(values, state_weights)
-        findings = LogFindings(
-            values,
-            next(iter(estimators.values())),
-            {method: (each.value, *each.interval()) for method, each in estimators.items()},
-            faults,
-            effective_steps,
-            Coverage.of(source.observation_space, samples, found.index),
-            question.horizon if request.episodic else request.horizon,
-            question.average,
-            is_by_model,
+    def _is_settled(self) -> bool:
+        """Whether LSTD-Q is sound for every policy, and far surer than a model can be."""
+        log = self._parts.log
+        return not any(
+            could_improve(own.diagnostics, own.solver.question, log)
+            or any(problems.of_solution(own.diagnostics, log, own.solver.question))
+            for solutions in self._solutions
+            for actor, own in zip(self._actors.values(), solutions, strict=True)
+            if not isinstance(actor, LookupActor)
         )
-        agent = agents[at] if agents else None
-        results[name] = LogEstimate(findings, state_weights, gamma, log.steps, agent)
-        results[name].schema = needed(current.schema)
-    return results
+
+    def results(self, outcome: int = 0) -> tuple[dict[str, LogEstimate], Breakdown]:
+        """Each policy's result, and what gives them within groups. It warns of no `problem`."""
+        source, parts, solutions = self._source, self._parts, self._solutions[outcome]
+        log, question, agents = parts.log, solutions[0].solver.question, self._agents[outcome]
+        held_out, weighted = [each.held_out for each in solutions], {}
+        if self._has_probabilities:
+            weighted = weighted_estimates(parts, source, held_out, question)
+        results, fit = {}, Breakdown(parts, solutions, [], [])
+        for at, (name, actor) in enumerate(self._actors.items()):
+            theta, state_weights, found, samples, *_ = solutions[at]
+            estimators, effective_steps = {"lstd-q": found.statistic}, found.effective_steps
+            faults = [
+                *source.problems,
+                *parts.policies[at].problems,
+                *problems.of_log(log, question),
+            ]
+            faults += [*source.problems_of(actor), *problems.of_solution(found, log, question)]
+            faults += self._problems
+            if self._checks:
+                faults += problems.of_features(found.without_smoothing, self._checks[outcome][at])
+            if (agent := agents[at] if agents else None) is not None:
+                theta, state_weights, value = learn(agent, self._basis, parts, at, question)
+                method = getattr(agent, "name", type(agent).__name__)
+                estimators = {method: widened_to(found.statistic, value)} | estimators
+                faults += problems.of_learner(method, value, found.statistic)
+            if own := weighted.get(at):
+                estimators, effective_steps = estimators | own.estimators, own.effective_steps
+                faults += problems.of_estimators(estimators, own.effective_episodes)
+            model = self._models[name][outcome] if name in self._models else None
+            is_by_model = False
+            fit.models.append(model)
+            fit.problems.append(faults)
+            if model:
+                simulated = model.statistic()
+                answer, faults, is_by_model = combine(
+                    found.statistic, faults, simulated, model.problems
+                )
+                estimators = {"combined": answer, "model": simulated} | estimators
+            elif (
+                self._wants_model
+                and not has_torch()
+                and any(each.code in OF_LSTD for each in faults)
+            ):
+                faults.append(NEEDS_TORCH)
+            values = ActionValues(self._basis, theta, list(source.labels))
+            values, state_weights = self._current.averaged(values, state_weights)
+            findings = LogFindings(
+                values,
+                next(iter(estimators.values())),
+                {method: (each.value, *each.interval()) for method, each in estimators.items()},
+                faults,
+                effective_steps,
+                Coverage.of(source.observation_space, samples, found.index),
+                question.horizon if self._request.episodic else self._request.horizon,
+                question.average,
+                is_by_model,
+            )
+            results[name] = LogEstimate(
+                findings, state_weights, self._request.gamma, log.steps, agent
+            )
+            results[name].schema = needed(self._current.schema)
+        return results, fit
 
 
 def _read(source: Source, request: Request) -> Parts:
@@ -156,8 +196,8 @@ def _has_default_features(request: Request) -> bool:
 
 
 def _by_default_features(
-    parts: AskedParts, readings: Readings, given: PairBasis, question: Question, seed: int
-) -> list[Statistic]:
+    parts: AskedParts, readings: Readings, given: PairBasis, questions: list[Question], seed: int
+) -> list[list[Statistic]]:
     """Each start value on the log's first steps, to check a user's features where that can be."""
     space = readings.space
     if given.is_table or not isinstance(space, ARRAY_SPACES):
@@ -166,6 +206,6 @@ def _by_default_features(
         return []
     steps = min(parts.log.steps, CHECKED_STEPS)
     some = Parts(first_steps((part.steps for part in parts.log), steps), steps, seed)
-    basis = default_basis(readings, given.terms, some, question.pilot_gamma, seed)
-    solutions = lstd_q(AskedParts(some, parts.policies), basis, question, seed)
-    return [each.diagnostics.statistic for each in solutions]
+    basis = default_basis(readings, given.terms, some, questions[0].pilot_gamma, seed)
+    solutions = lstd_q(AskedParts(some, parts.policies), basis, questions, seed)
+    return [[each.diagnostics.statistic for each in own] for own in solutions]

@@ -47,6 +47,8 @@ class Candidates(NamedTuple):
         by_half: For each half of the episodes, θ from the other half. None with one fold.
     """
 
+    question: Question
+    policy: int
     stacked: StagedSolution
     start: Vector
     values: Vector
@@ -62,7 +64,7 @@ def side_by_side(solutions: list[StagedSolution]) -> StagedSolution:
 
 
 class Solver:
-    """What all the policies on one log share.
+    """What all the policies on one log share, for one outcome.
 
     Attributes:
         row_gram: Σffᵀ without weights.
@@ -74,7 +76,7 @@ class Solver:
         self, basis: PairBasis, folds: list[Sums | None], log: Parts, question: Question, seed: int
     ) -> None:
         self.question = question
-        self.basis, self._folds = basis, [fold for fold in folds if fold is not None]
+        self.basis, self._folds = basis, [fold.of(question.outcome) for fold in folds if fold]
         self.sums = self._folds[0]
         if len(self._folds) == 2:
             self.sums = added(copy.deepcopy(self.sums), self._folds[1])
@@ -140,7 +142,17 @@ class Solver:
                 for fold in reversed(self._folds)
             ]
             by_half = np.column_stack([half.theta for half in halves])
-        return Candidates(side_by_side(solutions), start, values, by_half)
+        return Candidates(self.question, policy, side_by_side(solutions), start, values, by_half)
+
+    def totals(self, policy: int, horizons: Vector) -> Matrix:
+        """A column of θ for each of some rising horizons."""
+        system, setting = PolicySystem(self.basis, self.sums, policy), self._settings[MIDDLE]
+        theta, thetas = np.zeros(self.basis.n_features), []
+        for further in np.diff(horizons, prepend=0):
+            for _ in range(int(further)):
+                theta = system.backed_up(setting, theta)
+            thetas.append(theta)
+        return np.transpose(thetas)
 
     def state_weights(self, theta: Vector, projected: Vector, shift: float) -> Vector:
         """The state's weights that come closest to p(s)ᵀθ + shift, from Σ x p(s)ᵀθ."""

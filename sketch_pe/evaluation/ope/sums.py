@@ -1,25 +1,30 @@
 """The first pass: the sums of LSTD-Q, in the notation of `lstd.py`."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from sketch_pe.core.arrays import Indices, Vector
-from sketch_pe.core.experience import Experience
+from sketch_pe.core.arrays import Indices, Matrix, Vector
+from sketch_pe.core.keys import keys_of
 from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis, is_sparse
-from sketch_pe.evaluation.ope.parts import Part, added
+from sketch_pe.evaluation.ope.parts import BLOCK_STEPS, Part, actions_of, added
 from sketch_pe.evaluation.ope.question import Question
 
 # Leverages are estimated from this many random solutions.
 PROBES = 24
+# A block holds about so many numbers of φ.
+BLOCK_ENTRIES = 2**22
+# Steps are summed by their action, taken or next, if the actions have so many each on average.
+STEPS_AN_ACTION, STEPS_A_NEXT_ACTION = 400, 100
 
 
 class Sums(NamedTuple):
     """Over the steps whose next state is known, each times its weight ω unless that is said.
 
     Attributes:
-        gram, target: Σ ffᵀ and Σ f r.
+        gram, target: Σ ffᵀ, and Σ f r with a column for each outcome.
         last_gram, last_target: The same over the other steps. None if there are none.
         row_gram: Σ ffᵀ without weights, which tells how many rows cover a pair. None if all ω = 1.
         noise: Σ f εᵀ without weights, for standard normal ε.
@@ -31,15 +36,20 @@ class Sums(NamedTuple):
     """
 
     gram: DenseOrSparse
-    target: Vector
+    target: Matrix
     last_gram: DenseOrSparse | None
-    last_target: Vector | None
+    last_target: Matrix | None
     row_gram: DenseOrSparse | None
     noise: DenseOrSparse
     tried: Indices
     shared: DenseOrSparse
     onward: list[DenseOrSparse]
     start: list[Vector]
+
+    def of(self, outcome: int) -> Self:
+        """With that outcome's column alone, as a vector."""
+        last = None if self.last_target is None else self.last_target[:, outcome]
+        return self._replace(target=self.target[:, outcome], last_target=last)
 
 
 def scaled_rows(rows: DenseOrSparse, scales: Vector) -> DenseOrSparse:
@@ -48,53 +58,114 @@ def scaled_rows(rows: DenseOrSparse, scales: Vector) -> DenseOrSparse:
 
 
 def sums_of(
-    basis: PairBasis, question: Question, n_folds: int, seed: int, part: Part
+    basis: PairBasis, questions: Sequence[Question], n_folds: int, seed: int, part: Part
 ) -> list[Sums | None]:
     """The `Sums` of each fold of the episodes, or None for a fold that has no step here."""
     totals: list[Sums | None] = [None] * n_folds
-    gamma, centre = question.gamma, question.centre
-    for block in part.blocks():
-        x, taken, terms = basis.encode(block.steps)
-        normal = np.random.default_rng([seed, block.first]).standard_normal((len(terms), PROBES))
-        steps, weight, unlinked = block.steps, block.weight, block.unlinked(gamma)
-        for fold in np.unique(folds := block.half % n_folds):
-            at, last = (np.flatnonzero((folds == fold) & each) for each in (~unlinked, unlinked))
-            f, reached = taken if len(at) == steps.steps else taken[at], steps.source[at] + 1
-            gram, target = _moments(f, steps, at, centre)
-            last_gram, last_target = (
-                _moments(taken[last], steps, last, centre) if len(last) else (None,) * 2
-            )
-            # Most columns of a wide table are in no step of a block.
-            noise = sparse.csr_array(normal[at]) if is_sparse(f) else normal[at].astype(f.dtype)
-            onward = scaled_rows(x[reached], (weight * steps.discount(gamma))[at])
-            if basis.is_table:
-                own = [onward.T @ basis.pairs(x[reached], each[reached]) for each in block.means]
-            else:
-                m = basis.n_shared
-                own = [f.T @ basis.pairs(onward, each[reached])[:, m:] for each in block.means]
-            begins = (folds == fold) & (steps.age == 0)
-            starts = steps.source[begins]
-            sums = Sums(
-                gram,
-                target,
-                last_gram,
-                last_target,
-                row_gram=None if steps.weight is None else f.T @ f,
-                noise=f.T @ noise,
-                tried=basis.terms.in_use(terms[folds == fold]).sum(axis=0),
-                shared=f.T @ onward,
-                onward=own,
-                start=[
-                    weight[begins] @ basis.pairs(x[starts], each[starts]) for each in block.means
-                ],
-            )
-            totals[fold] = added(totals[fold], sums)
+    for block in part.blocks(max(BLOCK_ENTRIES // basis.n_features, BLOCK_STEPS)):
+        summed, folds = BlockSums(basis, questions, seed, block), block.half % n_folds
+        for fold in np.unique(folds):
+            for at, are_alike in summed.by_action(np.flatnonzero(folds == fold)):
+                totals[fold] = added(totals[fold], summed.over(at, are_alike))
     return totals
 
 
-def _moments(
-    f: DenseOrSparse, steps: Experience, at: Indices, centre: float
-) -> tuple[DenseOrSparse, Vector]:
-    """Σ ωffᵀ and Σ ωf r, from the rows of some steps."""
-    weighted = f if steps.weight is None else scaled_rows(f, steps.weight[at])
-    return weighted.T @ f, (steps.reward[at] - centre).astype(f.dtype) @ weighted
+class BlockSums:
+    """The sums over any of one block's steps.
+
+    Where steps take one action, φ is one linear map of x. So x is summed in its place, and only the
+    sums are mapped, which halves the work.
+    """
+
+    def __init__(
+        self, basis: PairBasis, questions: Sequence[Question], seed: int, block: Part
+    ) -> None:
+        steps, gamma = block.steps, questions[0].gamma
+        self._basis, self._block, self._unlinked = basis, block, block.unlinked(gamma)
+        self._x, self._terms = basis.states(steps.observations), basis.terms(actions_of(steps))
+        self._rewards = np.column_stack([each.reward(steps) - each.centre for each in questions])
+        self._discount, rng = steps.discount(gamma), np.random.default_rng([seed, block.first])
+        self._normal = rng.standard_normal((steps.steps, PROBES), np.float32)
+
+    def by_action(self, at: Indices) -> list[tuple[Indices, bool]]:
+        """These steps in groups, and whether those of each take one action."""
+        groups = [] if is_sparse(self._x) else _equal_rows(self._terms[at], STEPS_AN_ACTION)
+        return [(at[rows], True) for rows in groups] or [(at, False)]
+
+    def over(self, rows: Indices, are_alike: bool) -> Sums:
+        basis, block, x, source = self._basis, self._block, self._x, self._block.steps.source
+
+        def left_of(at: Indices) -> DenseOrSparse:
+            return x[source[at]] if are_alike else basis.pairs(x[source[at]], self._terms[at])
+
+        def mapped(sums: DenseOrSparse) -> DenseOrSparse:
+            return _as_pairs(basis, sums.T, self._terms[rows[0]]).T if are_alike else sums
+
+        def moments(left: DenseOrSparse, at: Indices) -> tuple[DenseOrSparse, Matrix]:
+            weighted = left if block.steps.weight is None else scaled_rows(left, block.weight[at])
+            target = weighted.T @ self._rewards[at].astype(left.dtype)
+            return mapped(mapped(weighted.T @ left).T), mapped(target)
+
+        at, last = rows[~self._unlinked[rows]], rows[self._unlinked[rows]]
+        left, reached, begins = left_of(at), source[at] + 1, rows[block.steps.age[rows] == 0]
+        # Most columns of a wide table are in no step of a block.
+        normal = sparse.csr_array(self._normal[at]) if is_sparse(x) else self._normal[at]
+        onward = scaled_rows(x[reached], (block.weight * self._discount)[at])
+        shared, means = left.T @ onward, [each[reached] for each in block.means]
+        if basis.is_table:
+            own = [onward.T @ basis.pairs(x[reached], each) for each in means]
+        else:
+            own = [*map(mapped, _onward_sums(basis, left, onward, shared, means))]
+        starts, of_last = source[begins], moments(left_of(last), last) if len(last) else None
+        return Sums(
+            *moments(left, at),
+            last_gram=of_last[0] if of_last else None,
+            last_target=of_last[1] if of_last else None,
+            row_gram=None if block.steps.weight is None else mapped(mapped(left.T @ left).T),
+            noise=mapped(left.T @ normal),
+            tried=basis.terms.in_use(self._terms[rows]).sum(axis=0),
+            shared=mapped(shared),
+            onward=own,
+            start=[
+                block.weight[begins] @ basis.pairs(x[starts], each[starts]) for each in block.means
+            ],
+        )
+
+
+def _onward_sums(
+    basis: PairBasis,
+    left: DenseOrSparse,
+    onward: DenseOrSparse,
+    shared: DenseOrSparse,
+    means: Sequence[Matrix],
+) -> Iterator[DenseOrSparse]:
+    """For each policy, Σ left p(s′)ᵀ without its first columns, which are `shared`.
+
+    A policy with few actions is taken to choose its commonest, and the other steps put that right.
+    """
+    m, acting = basis.n_shared, None if is_sparse(onward) else onward[:, basis.acting]
+    for own in means:
+        if acting is None or not (groups := _equal_rows(own, STEPS_A_NEXT_ACTION)):
+            yield left.T @ basis.pairs(onward, own)[:, m:]
+            continue
+        usual, some = own[groups[0][0]], np.zeros_like(shared)
+        sums = _as_pairs(basis, shared, usual)[:, m:]
+        for rows in groups[1:]:
+            some[:, basis.acting] = left[rows].T @ acting[rows]
+            sums += _as_pairs(basis, some, own[rows[0]] - usual)[:, m:]
+        yield sums
+
+
+def _as_pairs(basis: PairBasis, x: Matrix, terms: Vector) -> Matrix:
+    """φ for each row of x, with one action's terms."""
+    return np.asarray(basis.pairs(x, np.broadcast_to(terms, (len(x), len(terms)))))
+
+
+def _equal_rows(rows: Matrix, least: int) -> list[Indices]:
+    """The places of each kind of row, the commonest first. Empty unless they average `least`."""
+    if len(rows) < least:
+        return []
+    _, kind, sizes = np.unique(keys_of(rows), return_inverse=True, return_counts=True)
+    if len(sizes) * least > len(rows):
+        return []
+    return sorted(np.split(np.argsort(kind, kind="stable"), np.cumsum(sizes)[:-1]), key=len)[::-1]

@@ -124,13 +124,17 @@ class PolicySystem:
         backward, back_means = self._onward.T, self._means.T
         for early, late in zip(stage, stage[::-1], strict=True):
             after[late] += theta / sizes[late]
-            theta = fit + setting.gram.solve(self._onward @ (self._means @ theta))
+            theta = self.backed_up(setting, theta)
             before[late] += theta / sizes[late]
             duals[early] += (dual := setting.gram.solve(visits))
             all_visits += (visits := back_means @ (backward @ dual))
         last, of_rewards = map(setting.whole_gram.solve, (visits, all_visits))
         stages = duals, before, after
         return StagedSolution(theta, theta, duals.sum(axis=0) + last, *stages, fit, of_rewards)
+
+    def backed_up(self, setting: RidgeSetting, theta: Vector) -> Vector:
+        """θ for a horizon that is one step longer."""
+        return setting.reward_fit + setting.gram.solve(self._onward @ (self._means @ theta))
 
     def _fixed_point(
         self, setting: RidgeSetting, start: Vector, gamma: float

@@ -6,6 +6,7 @@ import numpy as np
 
 from sketch_pe.core.arrays import Indices, Mask
 from sketch_pe.core.experience import UNKNOWN_AGE, Experience
+from sketch_pe.sources.logs.censoring import censored
 from sketch_pe.sources.logs.columns import Numbers
 from sketch_pe.sources.logs.ordering import Arrangement
 from sketch_pe.sources.logs.rows import BLANK_FLAG, FLAGS, RowStore
@@ -37,7 +38,8 @@ class Links:
             self._unknown = closes & is_blank
         elif closes.all() and not store.flags and len(closes) > 1:
             # Each name has one row and nothing says that more was to come: single decisions.
-            terminated = closes
+            terminated = closes.copy()
+        terminated[censored(store, found.rows, closes, terminated)] = False
         self._terminated, self._unlinked = terminated, self._unknown & ~terminated
         self._truncated = truncated | (closes & ~terminated)
         self._truncated[:-1] |= ~closes[:-1] & self._unlinked[1:]

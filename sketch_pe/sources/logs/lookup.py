@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from sketch_pe.core.arrays import Indices, Matrix
 from sketch_pe.core.experience import Experience, picked
@@ -69,7 +69,7 @@ class LookupActor(Actor):
         self._neighbours, self._inputs = keys_of(states), SmoothInputs(self._space)
         inputs = self._inputs(states)
         self._scale = np.where(self._inputs.is_category, 0.5, np.maximum(inputs.std(axis=0), 1e-12))
-        self._tree = KDTree(inputs / self._scale)
+        self._tree = scipy.spatial.KDTree(inputs / self._scale)
         tested = np.arange(0, len(states), len(states) // 1000 + 1)
         nearest = np.minimum(
             np.ravel(self._tree.query(self._tree.data[tested], [2])[1]), len(states) - 1
@@ -94,10 +94,16 @@ class LookupActor(Actor):
         return actions if self._labels is None else self._labels[actions[:, 0].astype(np.int64)]
 
     def _drawn(self, keys: NDArray[np.uint64]) -> Indices:
+        """A row for each key. Equal keys draw from strata of their rows, so their mean is surer."""
+        order = np.lexsort((self._rng.random(len(keys)), keys))
+        keys, rows = keys[order], np.empty_like(order)
         first, end = (np.searchsorted(self._keys, keys, side) for side in ("left", "right"))
+        lower, upper = (np.searchsorted(keys, keys, side) for side in ("left", "right"))
+        share = (np.arange(len(keys)) - lower + self._rng.random(len(keys))) / (upper - lower)
         low, high = self._weights_before[first], self._weights_before[end]
-        at = np.searchsorted(self._weights_before, self._rng.uniform(low, high), "right") - 1
-        return np.asarray(np.clip(at, first, end - 1))
+        at = np.searchsorted(self._weights_before, low + share * (high - low), "right") - 1
+        rows[order] = np.clip(at, first, end - 1)
+        return rows
 
     def reseed(self, seed: int | None) -> None:
         self._rng = generator(seed, "rows")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
+from sketch_pe.core.arrays import Indices, Mask, Matrix
 from sketch_pe.core.experience import Experience, first_steps
 from sketch_pe.core.problems import Problem
 from sketch_pe.sources.logs.matching import NEGLIGIBLE, Gain, MatchedPairs, standardised
@@ -78,7 +78,7 @@ class Windows(NamedTuple):
 
     rows: Matrix
     reached: Matrix
-    reward: Vector
+    rewards: Matrix
     terminated: Mask
     is_linked: Mask
     age: Indices
@@ -119,7 +119,7 @@ def _windows(pieces: Iterable[Experience], n_steps: int, size: int) -> Windows:
         rows = np.concatenate([seen[steps.source[lags]], taken[lags]], axis=2, dtype=float)
         half = halves[(steps.episode + steps.age // STRETCH) % MOST_ROWS]
         is_last = steps.terminated if steps.unlinked is None else steps.terminated | steps.unlinked
-        own = (steps.reward, steps.terminated, ~is_last, steps.age, depth)
+        own = (steps.rewards, steps.terminated, ~is_last, steps.age, depth)
         drawn.append(
             (rows, seen[steps.source[at] + 1], *(each[at] for each in own), done + at, half[at])
         )
@@ -146,7 +146,6 @@ class MarkovTest:
         self.own = np.hstack([self._seen[:, 0], self._taken[:, 0]])
         change = (self._seen[:, -1] - self._seen[:, 0]) * sample.is_linked[:, None]
         self._moves = change.any(axis=0)
-        self._outcomes = np.column_stack([sample.reward, sample.terminated])
         self._change = change[:, self._moves]
 
     def needs(self, matched: Matrix) -> tuple[int, bool]:
@@ -171,10 +170,17 @@ class MarkovTest:
 
     def _helps(self, pairs: MatchedPairs, known: Matrix, added: Matrix) -> bool:
         least_share = min(LEAST_SHARE + FOR_LOOSENESS * pairs.looseness, MOST_SHARE)
-        return _counts(pairs.gain(self._outcomes, known, added), LEAST_GAIN, 0) or _counts(
-            pairs.gain(self._change, known, added, self._sample.is_linked),
-            LEAST_COLUMN_GAIN,
-            least_share,
+        sample, ends = self._sample, self._sample.terminated
+        # A cut episode's last row tells of its rewards alone.
+        questions = (
+            (sample.rewards, None, LEAST_GAIN, 0),
+            (ends[:, None].astype(float), sample.is_linked | ends, LEAST_GAIN, 0),
+            (self._change, sample.is_linked, LEAST_COLUMN_GAIN, least_share),
+        )
+        return any(
+            _counts(pairs.gain(targets, known, added, kept), *least)
+            for targets, kept, *least in questions
+            if targets.any()
         )
 
     def codes(self) -> Matrix:
@@ -194,7 +200,7 @@ class MarkovTest:
         seen, taken = self._seen[kept, :2].reshape(kept.sum(), -1), self._taken[kept]
         own, before = (
             MatchedPairs(known, sample.half[kept], sample.place[kept], 2).gain(
-                sample.reward[kept, None], _with_squares(known), _with_squares(taken[:, lag])
+                sample.rewards[kept, :1], _with_squares(known), _with_squares(taken[:, lag])
             )
             for lag in (0, 1)
             for known in [np.hstack([seen, taken[:, 1 - lag]])]

@@ -7,7 +7,7 @@ columns explain, linearly or not, so a linear fit to the differences shows what 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 
@@ -46,7 +46,7 @@ class MatchedPairs:
         self._halves: list[Indices] = []
         for at in np.flatnonzero(half), np.flatnonzero(~half):
             ranks = np.minimum(NEIGHBOURS, len(at))
-            near = at[KDTree(untied[at]).query(untied[at], ranks, eps=1)[1]]
+            near = at[scipy.spatial.KDTree(untied[at]).query(untied[at], ranks, eps=1)[1]]
             is_apart = abs(place[near] - place[at, None]) >= apart
             nearest = near[np.arange(len(at)), is_apart.argmax(axis=1)]
             self._halves.append(np.array([at, nearest, near[:, -1]])[:, is_apart.any(axis=1)])

@@ -87,7 +87,7 @@ def test_each_group_has_its_own_gain_and_they_average_to_the_whole(question, ste
     assert widths["rare"] > 2 * widths["new"]
     assert (groups["new"].best, groups["old"].best) == ("all", "none")
     mean = sum(sizes[label] * each["all"].value for label, each in groups.items()) / sizes.sum()
-    assert mean == pytest.approx(whole["all"].estimate.estimators["lstd-q"][0], rel=1e-3)
+    assert mean == pytest.approx(whole["all"].value, abs=np.ptp(whole["all"].interval) / 8)
 
 
 def test_a_number_is_cut_into_quartiles_on_every_outcome(results):
@@ -143,6 +143,29 @@ def test_a_logger_that_went_by_the_step_is_worth_what_it_earned():
     for label, group in results.by("segment").items():
         earned = 2 * first.margin[first.segment == label].mean()
         assert group.difference("logged", "none")[0] == pytest.approx(earned, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "question", [{"horizon": 4}, {"horizon": 50, "gamma": 0.7}, {"gamma": 0.6}]
+)
+@pytest.mark.parametrize("risk", [0, 0.2])
+def test_a_welcome_offer_is_worth_its_due_though_most_episodes_are_cut(question, risk):
+    """An offer pays 1. It is made in 90% of first months, and 10% of later ones."""
+    rng, gamma = np.random.default_rng(0), question.get("gamma", 1)
+    stays = rng.geometric(risk, 20_000) if risk else np.full(20_000, 99)
+    months = np.minimum(stays, rng.choice([2, 3, 12], len(stays)))
+    table = pd.DataFrame({"customer": np.arange(len(months)).repeat(months), "segment": "new"})
+    month = table.groupby("customer").cumcount()
+    table["margin"] = 1.0 * (rng.random(len(table)) < np.where(month == 0, 0.9, 0.1))
+    table["action"] = np.where(table.margin, "offer", "wait")
+    table["left"] = month + 1 == stays.repeat(months)
+    names = {"actions": "action", "rewards": "margin", "episodes": "customer"}
+    log = spe.Log.from_table(table, observations="segment", terminations="left", **names)
+    results = spe.compare(log, POLICIES, seed=0, **question)
+    true = 0.8 + 0.1 * np.sum((gamma * (1 - risk)) ** np.arange(question.get("horizon", 99)))
+    earned, low, high = results.difference("logged", "none")
+    assert earned == pytest.approx(true, abs=0.015)
+    assert high - low < 0.05
 
 
 def test_groups_need_a_column_and_the_log(results):

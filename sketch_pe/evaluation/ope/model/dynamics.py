@@ -1,4 +1,4 @@
-"""The one-step model: a step's reward, its next state and its risk of ending the episode.
+"""The one-step model: a step's rewards, its next state and its risk of ending the episode.
 
 Several networks learn the same thing from different starts, so that their spread shows what the log
 does not settle. The noise is not modelled but replayed: step t of a rollout that began at row i
@@ -41,6 +41,7 @@ LOG_VARIANCES = -10.0, 2.0
 NOISE_SHARES = 0.1, 0.2
 # Risks foretell the ends if they score so many standard errors on held-out rows, or on all rows.
 RISK_SCORES = 2.0, 8.0
+LEAST_RISK_DEVIATION = 0.1
 BLOCK_ROWS = 4096
 
 
@@ -48,7 +49,7 @@ class Prediction(NamedTuple):
     """For each member and row. `deviation` is the error that it expects of itself."""
 
     states: Matrix
-    reward: Matrix
+    rewards: Matrix
     survival: Matrix
     deviation: Matrix
     unlogged: Mask
@@ -68,42 +69,47 @@ class Dynamics:
         inputs: InputCoding,
         rng: np.random.Generator,
         advance: Callable[[float], None],
+        most_steps: int = MOST_STEPS,
     ) -> None:
         pairs, self._inputs, self.bounds = rows.pairs, inputs, Bounds.of(rows)
         # An end that no bound explains is a risk of the step, and has no state after it.
         by_chance = rows.terminated & ~self.bounds.end(rows.reached)
         known = rows.linked & ~by_chance
-        self._has_risk = bool(by_chance.any())
+        # An end counts in the loss as if standardised, like the other outputs.
+        self._risk_weight = bool(by_chance.any()) / max(
+            float(by_chance.std()), LEAST_RISK_DEVIATION
+        )
         self._outputs = out = OutputCoding(
             pairs[known], rows.reached[known], inputs.levels, rows.is_label
         )
-        changes = (rows.reached - rows.states)[:, out.moved]
-        self._mean = np.append(changes[known].mean(0) if out.moved else [], rows.reward.mean())
-        self._scale = np.append(changes[known].std(0) if out.moved else [], rows.reward.std())
-        amounts = (np.column_stack([changes, rows.reward]) - self._mean) / (self._scale + 1e-300)
-        amounts[~known, :-1] = 0
+        changes, n = (rows.reached - rows.states)[:, out.moved], len(out.moved)
+        self._mean = np.append(changes[known].mean(0) if out.moved else [], rows.rewards.mean(0))
+        self._scale = np.append(changes[known].std(0) if out.moved else [], rows.rewards.std(0))
+        amounts = (np.column_stack([changes, rows.rewards]) - self._mean) / (self._scale + 1e-300)
+        amounts[~known, :n] = 0
+        self.n_outcomes = rows.rewards.shape[1]
         self._range = amounts.min(axis=0), amounts.max(axis=0)
         codes = np.zeros((len(pairs), len(out.drawn)), np.int64)
         for at, (column, levels) in enumerate(out.levels.items()):
             codes[known, at] = np.searchsorted(levels, rows.reached[known, column])
         self._sizes = [len(self._mean), len(self._mean), 1, *map(len, out.levels.values())]
 
-        is_large = len(out.moved) >= MANY_MOVED and len(pairs) >= MANY_ROWS
+        is_large = n >= MANY_MOVED and len(pairs) >= MANY_ROWS
         hidden, weight_decay = LARGE if is_large else SMALL
         self._networks = Perceptrons(MEMBERS, [inputs.width, *hidden, sum(self._sizes)], rng)
         x, flags = tensor(inputs(pairs)), np.column_stack([known, rows.linked, by_chance])
         data = x, tensor(amounts), torch.from_numpy(codes), tensor(flags)
-        self._train(data, rows.weight, weight_decay, rng, advance)
+        self._train(data, rows.weight, weight_decay, most_steps, rng, advance)
         means, spreads, risk, *logits = self._predicted(x.expand(MEMBERS, -1, -1))
         # A small error in the level of either adds up over a return, so both are put right.
-        self._reward_bias = np.average(amounts[:, -1] - means[..., -1], 1, rows.weight)[:, None]
+        self._reward_bias = np.average(amounts[:, n:] - means[..., n:], 1, rows.weight)[:, None]
         risks = expit(risk[..., 0])
         self._least_risk, self._risk_scale = _calibrated(risks, by_chance, rows)
         self._note_noise(amounts, means, np.exp(spreads / 2), np.flatnonzero(known), rng)
-        surprise = rows.linked * (by_chance - risks.mean(axis=0)) * self._has_risk
+        surprise = rows.linked * (by_chance - risks.mean(axis=0)) * by_chance.any()
         errors = amounts - means.mean(axis=0)
-        errors[~known, :-1] = 0
-        errors = np.column_stack([errors, surprise / (by_chance.std() or 1)])
+        errors[~known, :n] = 0
+        errors = np.column_stack([surprise / (by_chance.std() or 1), errors])
         self.misses_codes = misses_codes(rows, inputs.levels, errors)
         self._quantiles = _quantiles(logits, codes, rng)
 
@@ -112,6 +118,7 @@ class Dynamics:
         data: tuple[Tensor, ...],
         weight: Vector,
         weight_decay: float,
+        most_steps: int,
         rng: np.random.Generator,
         advance: Callable[[float], None],
     ) -> None:
@@ -125,17 +132,17 @@ class Dynamics:
             return self._loss(data, torch.from_numpy(drawn), training=True)
 
         optimiser, best, kept = Soap(layers, weight_decay), math.inf, layers
-        steps, left = max(int(FIRST_EPOCHS * n / batch), FEWEST_STEPS), MOST_STEPS
+        steps, left = max(int(FIRST_EPOCHS * n / batch), FEWEST_STEPS), most_steps
         while left:
             steps = left if 3 * steps > left else steps
-            optimiser.minimise(batch_loss, steps, RATE, partial(advance, 1 / MOST_STEPS))
+            optimiser.minimise(batch_loss, steps, RATE, partial(advance, 1 / most_steps))
             left, loss = left - steps, float(self._loss(data, held, training=False))
             gain, steps = 1 - loss / best, 2 * steps
             if gain > 0:
                 best, kept = loss, [each.clone() for each in layers]
             if not gain > LEAST_GAIN:
                 break
-        advance(left / MOST_STEPS)
+        advance(left / most_steps)
         self._networks.layers = kept
 
     def _heads(self, inputs: Tensor) -> list[Tensor]:
@@ -159,13 +166,16 @@ class Dynamics:
         terms = (mean - amounts).square()
         if training:
             terms = (terms * (-spread).exp() + spread) * (spread.detach() / 2).exp() / 2
-        of_state = terms[..., :-1].sum(-1)
+        of_state, total = (
+            each.sum(-1) for each in terms.tensor_split([len(self._outputs.moved)], -1)
+        )
         for own, code in zip(logits, codes.unbind(-1), strict=True):
             of_state = of_state - own.log_softmax(-1).gather(-1, code[..., None])[..., 0]
-        total = terms[..., -1] + known * of_state
-        if self._has_risk:
-            total = total + linked * (functional.softplus(risk[..., 0]) - ended * risk[..., 0])
-        return total.mean() / (len(self._mean) + len(logits) + self._has_risk)
+        total = total + known * of_state
+        if self._risk_weight:
+            of_risk = functional.softplus(risk[..., 0]) - ended * risk[..., 0]
+            total = total + linked * of_risk * self._risk_weight
+        return total.mean() / (len(self._mean) + len(logits) + bool(self._risk_weight))
 
     def _predicted(self, inputs: Tensor) -> list[Matrix]:
         blocks = [self._heads(each) for each in torch.split(inputs, BLOCK_ROWS, dim=1)]
@@ -180,7 +190,7 @@ class Dynamics:
         rng: np.random.Generator,
     ) -> None:
         """What each member leaves unexplained of each row's changes, in its own deviations."""
-        errors, self.deviation = amounts - means, float(_overall(deviations).mean())
+        errors, self.deviation = amounts - means, float(self._overall(deviations).mean())
         # A row with no next state borrows the noise of one that has.
         self._noise_rows = np.arange(len(amounts))
         if len(known):
@@ -190,7 +200,7 @@ class Dynamics:
         apart = means.std(axis=0, ddof=1)[at].mean(axis=0)
         shares = (apart / abs(errors)[:, at].mean(axis=(0, 1)).clip(1e-30)) ** 2
         is_noise = np.interp(shares, NOISE_SHARES, [1, 0])
-        is_noise[-1] = 0
+        is_noise[len(self._outputs.moved) :] = 0
         self._residuals = (is_noise * errors / deviations).astype(np.float32)
         self._mean_residual = self._residuals[:, at].mean(axis=1, keepdims=True)
 
@@ -204,12 +214,12 @@ class Dynamics:
         noise = self._residuals[:, rows]
         noise += self._mean_residual - noise.mean(axis=1, keepdims=True)
         amounts = np.clip(means + deviations * noise, *self._range)
-        amounts[..., -1] += self._reward_bias
-        amounts = self._mean + self._scale * amounts
+        amounts[..., len(out.moved) :] += self._reward_bias
+        changes, rewards = np.split(self._mean + self._scale * amounts, [len(out.moved)], axis=-1)
 
         states = pairs[..., : len(self.bounds.low)].copy()
         states[..., out.copied] = pairs[..., out.originals]
-        states[..., out.moved] += amounts[..., :-1]
+        states[..., out.moved] += changes
         states[..., out.whole] = states[..., out.whole].round()
         for at, (column, levels) in enumerate(out.levels.items()):
             below = softmax(logits[at], axis=-1).cumsum(-1)[..., :-1]
@@ -218,7 +228,12 @@ class Dynamics:
         survival = ~self.bounds.end(states) * (1 - ending).clip(0)
         states = np.clip(states, self.bounds.low, self.bounds.high)
         unlogged = self._inputs.are_beyond(pairs, first=states.shape[-1])
-        return Prediction(states, amounts[..., -1], survival, _overall(deviations), unlogged)
+        return Prediction(states, rewards, survival, self._overall(deviations), unlogged)
+
+    def _overall(self, deviations: Matrix) -> Matrix:
+        """Of the changes and the first outcome."""
+        own = deviations[..., : len(self._outputs.moved) + 1]
+        return np.asarray(np.sqrt(np.square(own).mean(axis=-1)))
 
 
 def _held_out(n: int) -> Mask:
@@ -238,10 +253,6 @@ def _calibrated(risks: Matrix, ended: Mask, rows: LoggedRows) -> tuple[float, Ma
         if own @ ended[among] > least * np.linalg.norm(own) * ended.std():
             return 0.0, np.asarray(weight @ ended / (risks @ weight))[:, None]
     return float(weight @ ended / (weight.sum() or 1)), np.zeros((MEMBERS, 1))
-
-
-def _overall(deviations: Matrix) -> Matrix:
-    return np.asarray(np.sqrt(np.square(deviations).mean(axis=-1)))
 
 
 def _quantiles(logits: list[Matrix], codes: Indices, rng: np.random.Generator) -> Matrix:

@@ -27,19 +27,22 @@ class LoggedRows(NamedTuple):
     """Steps in the log's order, as flat numbers.
 
     Attributes:
+        rewards: A column for each outcome.
         linked: Where the next state and `terminated` are known.
         begins: Where an episode does.
+        start: The place in the whole log of the step that began each one's episode.
         group: The independent unit that each step belongs to.
         is_label: For each number of a state and then of an action, whether it has no order.
     """
 
     states: Matrix
     actions: Matrix
-    reward: Vector
+    rewards: Matrix
     reached: Matrix
     terminated: Mask
     linked: Mask
     begins: Mask
+    start: Indices
     weight: Vector
     group: Indices
     is_label: Mask
@@ -97,14 +100,15 @@ def misses_codes(rows: LoggedRows, levels: list[Vector], errors: Matrix) -> bool
     """Whether the values of a column of many whole numbers explain a model's standardised errors.
 
     This is an analysis of variance by each value and action, as a store's number may need. The last
-    two columns of `errors` are those of the reward and of the end.
+    columns of `errors` are those of the rewards.
     """
     actions = np.unique(rows.actions, axis=0, return_inverse=True)[1].ravel()
     actions *= actions.max() < FEW_LEVELS
     # A code may also change what a number does, which shows in that number times the error.
     numbers = rows.states[:, np.argsort([-len(own) for own in levels[: rows.states.shape[1]]])[:16]]
     standard = (numbers - numbers.mean(axis=0)) / numbers.std(axis=0).clip(1e-300)
-    errors = np.hstack([errors, errors[:, [-2]] * standard])
+    of_rewards = errors[:, -rows.rewards.shape[1] :].T
+    errors = np.hstack([errors, *(own[:, None] * standard for own in of_rewards)])
     for column, own in zip(rows.pairs.T, levels, strict=True):
         if len(own) > FEW_LEVELS and not (own % 1).any():
             cell = np.searchsorted(own, column) * FEW_LEVELS + actions

@@ -16,6 +16,7 @@ from sketch_pe.core.seeds import generator
 from sketch_pe.core.spaces import Space, leaves, n_dimensions, points
 from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.ope.defaults import has_torch
+from sketch_pe.evaluation.ope.diagnostics import NORMAL, Diagnostics
 from sketch_pe.evaluation.ope.model.rows import InputCoding, LoggedRows, Novelty
 from sketch_pe.evaluation.ope.parts import Parts, actions_of
 from sketch_pe.evaluation.ope.question import Question
@@ -47,13 +48,51 @@ MOST_NOVELTY, SOME_NOVELTY, MOST_SPREAD = 3.0, 1.2, 0.12
 # The errors that all members share: as a part of the gain over earning the log's mean reward, and
 # of a typical return.
 GAIN_ERROR, LEVEL_ERROR = 0.08, 0.01
+# Where LSTD-Q is this many times as sure as that allows, the model is only a check on it. It then
+# learns from so many rows, in so many steps.
+SURER, CHECK_ROWS, CHECK_STEPS = 3.0, 2**16, 300
 
 
 class Simulated(NamedTuple):
-    """`statistic` has the error of the rollouts by group, and the members' spread as its bias."""
+    """One policy's rollouts, for one outcome.
 
-    statistic: Statistic
+    Attributes:
+        totals: By member and rollout.
+        steps, group, start: For each rollout its weighted steps, its independent unit among the
+            log's `groups`, and the place in the log of the step that began its episode.
+        mean_reward, typical_reward: Those of the log.
+    """
+
+    totals: Matrix
+    steps: Vector
+    group: Indices
+    start: Indices
+    groups: Mask
+    mean_reward: float
+    typical_reward: float
     problems: list[Problem]
+
+    def statistic(self, among: Mask | slice = slice(None)) -> Statistic:
+        """Its influence is the rollouts' error, and its bias the members' own and shared."""
+        totals, group, steps = self.totals[:, among], self.group[among], self.steps[among].mean()
+        value, by_member = float(totals.mean()), totals.mean(axis=1)
+        terms = np.bincount(group, totals.mean(axis=0) - value, len(self.groups)) / len(group)
+        # The members share the log's errors, so their mean is no surer than any one of them.
+        spread = (by_member - value) / math.sqrt(len(by_member) - 1)
+        shared = (
+            GAIN_ERROR * (value - self.mean_reward * steps),
+            LEVEL_ERROR * self.typical_reward * steps,
+        )
+        return replace(
+            Statistic.of_terms(terms[self.groups], value), bias=np.append(spread, shared)
+        )
+
+
+def could_improve(found: Diagnostics, question: Question, log: Parts) -> bool:
+    """Whether the best of models would get much weight beside this answer of LSTD-Q's."""
+    mean_reward = question.reward(log.sample).mean() - question.centre
+    gain = found.value - question.centre_value - mean_reward * found.horizon
+    return not found.statistic.half_width < GAIN_ERROR * abs(gain) * NORMAL / SURER
 
 
 def suits_a_model(source: Source, log: Parts) -> bool:
@@ -66,23 +105,29 @@ def suits_a_model(source: Source, log: Parts) -> bool:
 
 
 def model_values(
-    source: Source, log: Parts, actors: Mapping[str, Actor], question: Question, request: Request
-) -> dict[str, Simulated]:
-    """For each policy that can act at states that the log does not hold, if there is PyTorch."""
+    source: Source,
+    log: Parts,
+    actors: Mapping[str, Actor],
+    question: Question,
+    request: Request,
+    is_check: bool = False,
+) -> dict[str, list[Simulated]]:
+    """By outcome, for each policy that can act at states that the log lacks. It needs PyTorch."""
     if not has_torch():
         return {}
+    from sketch_pe.evaluation.ope.model.dynamics import MOST_STEPS as TRAINING_STEPS
     from sketch_pe.evaluation.ope.model.dynamics import Dynamics
     from sketch_pe.evaluation.ope.model.simulation import simulate
     from sketch_pe.evaluation.ope.networks import learning
 
     failed = {name for name, actor in actors.items() if isinstance(actor, LookupActor)}
-    rows, groups = _logged_rows(source, log)
+    rows, groups = _logged_rows(source, log, CHECK_ROWS if is_check else MOST_ROWS)
     inputs = InputCoding(rows.pairs, rows.is_label)
     if len(failed) == len(actors) or not inputs.is_complete or not 0 < inputs.width <= MOST_INPUTS:
         return {}
     rng = generator(request.seed, "model")
     with progress_bar("Learning a model", 1, request.progress) as advance, learning():
-        model = Dynamics(rows, inputs, rng, advance)
+        model = Dynamics(rows, inputs, rng, advance, CHECK_STEPS if is_check else TRAINING_STEPS)
     if model.misses_codes:
         return {}
 
@@ -100,24 +145,23 @@ def model_values(
     policies = [partial(act, name) for name in actors]
     returns, visited = simulate(model, policies, rows.states[starts], starts, weights, rng)
     novelty = Novelty(rows.pairs, inputs)
-    totals, steps = _totals(returns, tail)
-    found = {}
+    places, found = (rows.group[starts], rows.start[starts], groups), {}
     for at, name in enumerate(actors):
-        if name not in failed and np.isfinite(totals[at]).all():
-            own = returns.of(at)
-            statistic = _statistic(totals[at], rows.group[starts], groups)
-            strangeness = novelty(visited[at]).mean() if len(visited[at]) else 0.0
-            problems = list(_problems(statistic, own, rows, model.deviation, strangeness))
-            # What the log's mean reward would come to, in as many steps.
-            level = np.average(rows.reward, weights=rows.weight) * steps[at].mean()
-            typical = _typical_reward(rows) * steps[at].mean()
-            shared = [GAIN_ERROR * (statistic.value - level), LEVEL_ERROR * typical]
-            bias = np.append(statistic.bias, shared)
-            found[name] = Simulated(replace(statistic, bias=bias), problems)
+        strangeness, simulated = novelty(visited[at]).mean() if len(visited[at]) else 0.0, []
+        for reward, of_outcome in zip(rows.rewards.T, returns, strict=True):
+            totals, steps = _totals(own := of_outcome.of(at), tail)
+            sizes = (
+                float(np.average(reward, weights=rows.weight)),
+                _typical(reward, rows.terminated),
+            )
+            problems = _problems(totals, own, sizes[1], model.deviation, strangeness)
+            simulated.append(Simulated(totals, steps.mean(axis=0), *places, *sizes, [*problems]))
+        if name not in failed and all(np.isfinite(each.totals).all() for each in simulated):
+            found[name] = simulated
     return found
 
 
-def _logged_rows(source: Source, log: Parts) -> tuple[LoggedRows, Mask]:
+def _logged_rows(source: Source, log: Parts, most: int) -> tuple[LoggedRows, Mask]:
     """Evenly spaced parts of the log, and which groups the whole of it has."""
     space, schema = source.observation_space, source.log.schema if source.log else None
     if schema is None:
@@ -126,15 +170,17 @@ def _logged_rows(source: Source, log: Parts) -> tuple[LoggedRows, Mask]:
         is_label = np.array(
             [each.kind == "label" for each in schema.entries + schema.action_entries]
         )
-    stride = math.ceil(log.steps / min(MOST_ROWS, MOST_ENTRIES / len(is_label)))
-    pieces, groups = [], np.zeros(log.n_groups, bool)
+    stride = math.ceil(log.steps / min(most, MOST_ENTRIES / len(is_label)))
+    pieces, groups, start = [], np.zeros(log.n_groups, bool), np.zeros(1, np.int64)
     for index, part in enumerate(log):
         groups[part.group], steps = True, part.steps
+        begun = np.where(steps.age == 0, part.first + np.arange(steps.steps), start[-1])
+        start = np.maximum.accumulate(begun)
         if index % stride == 0:
             flat, linked = points(space, steps.observations), ~part.unlinked(1.0)
-            moves = flat[steps.source], actions_of(steps), steps.reward, flat[steps.source + 1]
+            moves = flat[steps.source], actions_of(steps), steps.rewards, flat[steps.source + 1]
             flags = steps.terminated, linked, steps.age == 0
-            pieces.append((*moves, *flags, part.weight, part.group))
+            pieces.append((*moves, *flags, start, part.weight, part.group))
     columns = map(np.concatenate, zip(*pieces, strict=True))
     return LoggedRows._make([*columns, is_label]), groups
 
@@ -183,25 +229,17 @@ def _totals(returns: "Returns", tail: float) -> tuple[Matrix, Matrix]:
         return returns.reward + rest * rate, returns.steps + rest
 
 
-def _statistic(totals: Matrix, group: Indices, groups: Mask) -> Statistic:
-    value, by_member = float(totals.mean()), totals.mean(axis=1)
-    terms = np.bincount(group, totals.mean(axis=0) - value, len(groups))[groups] / len(group)
-    # The members share the log's errors, so their mean is no surer than any one of them.
-    bias = (by_member - value) / math.sqrt(len(by_member) - 1)
-    return replace(Statistic.of_terms(terms, value), bias=bias)
-
-
-def _typical_reward(rows: LoggedRows) -> float:
+def _typical(reward: Vector, terminated: Mask) -> float:
     """A constant in the rewards matters only where an episode may end sooner or later."""
-    lengths_vary = rows.terminated.any() and not rows.terminated.all()
-    return float(np.mean(abs(rows.reward - (0 if lengths_vary else rows.reward.mean()))))
+    lengths_vary = terminated.any() and not terminated.all()
+    return float(np.mean(abs(reward - (0 if lengths_vary else reward.mean()))))
 
 
 def _problems(
-    found: Statistic, own: "Returns", rows: LoggedRows, deviation: float, novelty: float
+    totals: Matrix, own: "Returns", typical_reward: float, deviation: float, novelty: float
 ) -> Iterator[Problem]:
     steps = own.steps.sum()
-    are_apart = np.linalg.norm(found.bias) >= MOST_SPREAD * _typical_reward(rows) * own.steps.mean()
+    are_apart = totals.mean(axis=1).std(ddof=1) >= MOST_SPREAD * typical_reward * own.steps.mean()
     if own.unlogged.sum() > MOST_UNLOGGED * steps:
         yield Problem("model", "In a model of the log, it takes actions beyond the logged ones.")
     elif novelty > MOST_NOVELTY or own.deviation.sum() > MOST_DEVIATION * deviation * steps:
