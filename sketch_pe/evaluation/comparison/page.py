@@ -127,7 +127,7 @@ def _metrics(standings: Standings) -> Iterator[Figure]:
 def _values(standings: Standings) -> Iterator[list[str]]:
     """The headings, and then a row for each policy. Columns with nothing in them are left out."""
     whole = table.table(standings)
-    left_out = {"Gain", "Ties with rank", *map(verdicts.named, table.metric_keys(standings))}
+    left_out = {"Gain", "Tied ranks", *map(verdicts.named, table.metric_keys(standings))}
     if standings.subject.mode == "log":
         left_out.add("Steps")
     kept = [

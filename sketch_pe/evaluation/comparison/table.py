@@ -56,7 +56,7 @@ def _cells(
     yield "Policy", name
     for method, each in zip(METHODS[mode], measurements(mode, result), strict=True):
         yield from zip((method, "95% interval"), value_cells(*each[:2]), strict=True)
-        yield "Steps", _count(each.steps)
+        yield "Steps", "" if mode == "log" else _count(each.steps)
     yield "Episodes", "*" * result.stopped + _count(result.episodes)
     yield "Runs", _count(len(result.runs) or None)
     yield "IQM", bounded(result.iqm)
@@ -73,7 +73,7 @@ def _cells(
     is_ranked = name in standings.ranked and len(standings.valued) > 1
     yield "Rank", _count(standings.rank(name)) if is_ranked else ""
     tied = standings.tied_with(name) if is_ranked else []
-    yield "Ties with rank", _ranges([*filter(None, map(standings.rank, tied))])
+    yield "Tied ranks", _ranges([*filter(None, map(standings.rank, tied))])
 
 
 def metric_keys(standings: Standings) -> list[str]:

@@ -56,7 +56,9 @@ class ExpectedTerms:
 
     def _means(self, steps: Experience, log: Parts) -> Matrix:
         # The policy is never shown a terminal state, which it may know nothing about.
-        asked = np.union1d(steps.source, steps.source[~steps.terminated] + 1)
+        is_asked = np.zeros(len(steps.observations), bool)
+        is_asked[steps.source] = is_asked[steps.source[~steps.terminated] + 1] = True
+        asked = np.flatnonzero(is_asked)
         space = self.terms.space
         means: Matrix = np.zeros((len(steps.observations), len(self.terms)), "f")
         if isinstance(space, Discrete) and self._actor.gives_probabilities:

@@ -10,6 +10,7 @@ from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
 from sketch_pe.core.spaces import Batch
 from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis, is_sparse
+from sketch_pe.evaluation.ope.defaults import LONG_LOG
 from sketch_pe.evaluation.ope.importance import WEIGHTED_STEPS
 from sketch_pe.evaluation.ope.parts import Part, Parts, added, by_group
 from sketch_pe.evaluation.ope.solving import Candidates, Solver
@@ -18,6 +19,8 @@ from sketch_pe.evaluation.ope.solving import Candidates, Solver
 SHOWN_STEPS = 1500
 # A choice is thin if fewer logged steps than this are like it.
 THIN_STEPS = 1.0
+# On a long log most leverages are far below that, and fewer probes tell them from the rest.
+FEWER_PROBES = 8
 # States are ranked by leverage, from 1 down, in this many ranks, and so many to a factor of e.
 RANKS, RANKS_A_FOLD = 128, 6
 
@@ -97,7 +100,8 @@ class ResidualPass:
 
     @classmethod
     def of(cls, solver: Solver, candidates: list[Candidates], log: Parts) -> Self:
-        probes, tried = (solver.probes, solver.state_probes), solver.sums.tried > 0
+        n_probes, tried = FEWER_PROBES if log.steps > LONG_LOG else None, solver.sums.tried > 0
+        probes = solver.probes[:, :n_probes].copy(), solver.state_probes
         sizes = log.n_groups, math.ceil(log.steps / SHOWN_STEPS), log.n_unlinked
         return cls(solver.basis, candidates, *probes, tried, log.start_weight, *sizes)
 

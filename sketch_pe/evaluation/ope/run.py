@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 
 from sketch_pe.core.experience import first_steps
 from sketch_pe.core.progress import progress_bar
@@ -97,13 +98,14 @@ class LogFit:
     def _is_settled(self) -> bool:
         """Whether LSTD-Q is sound for every policy, and far surer than a model can be."""
         log = self._parts.log
-        return not any(
-            could_improve(own.diagnostics, own.solver.question, log)
-            or any(problems.of_solution(own.diagnostics, log, own.solver.question))
-            for solutions in self._solutions
-            for actor, own in zip(self._actors.values(), solutions, strict=True)
-            if not isinstance(actor, LookupActor)
-        )
+        can_act = [not isinstance(each, LookupActor) for each in self._actors.values()]
+        for solutions in self._solutions:
+            question = solutions[0].solver.question
+            found = [each.diagnostics for each in compress(solutions, can_act)]
+            is_unsound = any(any(problems.of_solution(each, log, question)) for each in found)
+            if is_unsound or could_improve(found, question, log):
+                return False
+        return True
 
     def results(self, outcome: int = 0) -> tuple[dict[str, LogEstimate], Breakdown]:
         """Each policy's result, and what gives them within groups. It warns of no `problem`."""

@@ -1,7 +1,7 @@
 """From a log and some policies to each one's value in a model, with its error and its problems."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -50,7 +50,7 @@ MOST_NOVELTY, SOME_NOVELTY, MOST_SPREAD = 3.0, 1.2, 0.12
 GAIN_ERROR, LEVEL_ERROR = 0.08, 0.01
 # Where LSTD-Q is this many times as sure as that allows, the model is only a check on it. It then
 # learns from so many rows, in so many steps.
-SURER, CHECK_ROWS, CHECK_STEPS = 3.0, 2**16, 300
+SURER, CHECK_ROWS, CHECK_STEPS = 2.0, 2**16, 300
 
 
 class Simulated(NamedTuple):
@@ -88,11 +88,12 @@ class Simulated(NamedTuple):
         )
 
 
-def could_improve(found: Diagnostics, question: Question, log: Parts) -> bool:
-    """Whether the best of models would get much weight beside this answer of LSTD-Q's."""
+def could_improve(found: Sequence[Diagnostics], question: Question, log: Parts) -> bool:
+    """Whether the best of models would add much to these answers of LSTD-Q's."""
     mean_reward = question.reward(log.sample).mean() - question.centre
-    gain = found.value - question.centre_value - mean_reward * found.horizon
-    return not found.statistic.half_width < GAIN_ERROR * abs(gain) * NORMAL / SURER
+    gains = [abs(each.value - question.centre_value - mean_reward * each.horizon) for each in found]
+    least_errors = len(found) * GAIN_ERROR * max(gains, default=0)
+    return not sum(each.statistic.half_width for each in found) <= least_errors * NORMAL / SURER
 
 
 def suits_a_model(source: Source, log: Parts) -> bool:
