@@ -28,9 +28,8 @@ def squared_distances(rows: Rows, points: Matrix) -> Matrix:
     """From each row to each of a few `points`."""
     if isinstance(rows, SparseRows):
         # Hashed features may repeat an index, whose entries must be added before they are squared.
-        values, _, start, stop = merged(rows.parts, scratch_zeros(rows.shape[1]))
-        sums = np.append(0.0, np.square(values).cumsum())
-        sizes = sums[stop] - sums[start]
+        values, columns, start, stop = merged(rows.parts, scratch_zeros(width := rows.shape[1]))
+        sizes = SparseRows(np.square(values), columns, start, stop, width) @ np.ones(width)
     else:
         sizes = np.vecdot(rows, rows)
     products = rows @ np.ascontiguousarray(points.T)

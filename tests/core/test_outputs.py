@@ -1,7 +1,9 @@
 """Publishing a run's files in a folder that holds other things."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +37,13 @@ def test_a_run_replaces_only_its_own_files(tmp_path, monkeypatch, links):
         **{"b.png": "the user's", "a-2.csv": "new", "b-2.png": "new"},
         **{"a-3.csv": "other", "b-3.png": "other"},
     }
+
+
+def test_a_ledger_of_format_1_still_tells_whose_a_file_is(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/outputs-1", tmp_path, dirs_exist_ok=True)
+    for run in "another run", "a run":
+        publish(tmp_path, run, {"values.csv": run})
+    assert contents(tmp_path) == {"values.csv": "a run", "values-2.csv": "another run"}
 
 
 def test_a_file_that_the_user_edited_is_theirs(tmp_path):
