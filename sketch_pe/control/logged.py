@@ -190,14 +190,23 @@ class CautiousLSTDQ:
         return Factors(self._gram - self._onward, self._ridge).solve(target)
 
     def _total(self, horizon: int) -> Vector:
-        """A row does not say how many steps are left, so Q is its mean over what like rows had."""
+        """A row does not say how many steps are left, so Q is its mean over what like rows had.
+
+        Only advantages are averaged so. An action that was logged early has more steps to come,
+        and is no better for that.
+        """
         thetas = [self._reward_fit]
         for _ in range(horizon - 1):
             thetas.append(self._reward_fit + self._linked.solve(self._onward @ thetas[-1]))
         by_age, q = np.array(thetas[::-1]), np.empty(self._steps.steps)
+        usual = np.bincount(self._action, minlength=len(self._terms)) / len(q)
+        values = np.tensordot(usual, self._on_states(by_age.T), (0, 1))
+        surplus = values - values.mean(axis=1, keepdims=True)
         for at, taken in self._taken(np.arange(len(q))):
             ages, own = np.unique(self._steps.age[at] % horizon, return_inverse=True)
-            q[at] = (taken @ by_age[ages].T.astype(taken.dtype))[np.arange(len(at)), own]
+            each = taken @ by_age[ages].T.astype(taken.dtype)
+            each -= self._x[self._steps.source[at]] @ surplus[:, ages].astype(taken.dtype)
+            q[at] = each[np.arange(len(at)), own]
         theta = self._whole.solve(self._sum_times(q[:, None])[:, 0])
         # That is no fixed point, so whole steps can overshoot for ever.
         return theta if self._theta is None else (self._theta + theta) / 2

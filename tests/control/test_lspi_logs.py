@@ -79,6 +79,15 @@ def test_a_row_that_shows_the_step_gets_the_best_action_for_the_steps_left():
     assert spe.lspi(log, horizon=3, seed=0).policy.actions([0, 2, 3]).tolist() == [1, 1, 1]
 
 
+def test_an_action_is_no_better_for_having_been_logged_early():
+    # Action 1 pays less and changes nothing, but the logger took it most with many steps to come.
+    rng, step = np.random.default_rng(0), np.tile(np.arange(10), 300)
+    actions = 1 * (rng.random(3_000) < np.where(step < 5, 0.8, 0.2))
+    rewards = 5 - actions + rng.normal(0, 0.3, 3_000)
+    log = spe.Log(observations=0 * step, actions=actions, rewards=rewards, truncations=step == 9)
+    assert spe.lspi(log, horizon=10, seed=0).policy(0) == 0
+
+
 def test_pure_noise_shows_no_gain():
     gains = []
     for rng in map(np.random.default_rng, range(10)):
