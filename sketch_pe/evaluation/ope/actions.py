@@ -39,6 +39,7 @@ class ExpectedTerms:
 
     def __init__(self, name: str, actor: Actor, source: Source, terms: ActionTerms) -> None:
         self._name, self._actor, self._source, self.terms = name, actor, source, terms
+        self.is_logger = actor.is_logger
         self.problems: list[Problem] = []
         self._is_random: bool | None = None
         # Whether it has given a number between those that have indicators.

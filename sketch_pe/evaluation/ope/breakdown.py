@@ -80,7 +80,7 @@ class Breakdown(NamedTuple):
         means = [each / starts.weight.sum(axis=0) for each in starts.features]
         with np.errstate(all="ignore"):
             groups = [self._solved(policy, each) for policy, each in enumerate(means)]
-        second_pass = ResidualPass.of(self.solver, groups, self.parts.log)
+        second_pass = ResidualPass.of(self.solver, groups, self.parts)
         residuals = total(second_pass(part)[0] for part in self.parts)
         begun = next((each.start for each in self.models if each), np.zeros(0, np.int64))
         belongs = self._membership(members, begun)

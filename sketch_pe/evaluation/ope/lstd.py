@@ -93,7 +93,7 @@ def lstd_q(
     candidates = [solver.candidates(policy) for solver in solvers for policy in policies]
 
     residuals, samples = None, []
-    for sums, sampled in over_log(ResidualPass.of(solvers[0], candidates, log), 0.2):
+    for sums, sampled in over_log(ResidualPass.of(solvers[0], candidates, parts), 0.2):
         residuals = added(residuals, sums)
         samples += sampled
     assert residuals is not None

@@ -9,10 +9,11 @@ import numpy as np
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
 from sketch_pe.core.experience import picked
 from sketch_pe.core.spaces import Batch
+from sketch_pe.evaluation.ope.actions import AskedParts
 from sketch_pe.evaluation.ope.basis import DenseOrSparse, PairBasis, is_sparse
 from sketch_pe.evaluation.ope.defaults import LONG_LOG
 from sketch_pe.evaluation.ope.importance import WEIGHTED_STEPS
-from sketch_pe.evaluation.ope.parts import Part, Parts, added, by_group
+from sketch_pe.evaluation.ope.parts import Part, added, by_group
 from sketch_pe.evaluation.ope.solving import Candidates, Solver
 
 # The picture of coverage has about this many steps.
@@ -84,12 +85,14 @@ class ResidualPass:
 
     Attributes:
         candidates: Those of any policies, for any outcomes.
+        is_logger: For each policy.
         tried: Which of the action's first-order terms are in use somewhere in the log.
         stride: One step in so many is sampled.
     """
 
     basis: PairBasis
     candidates: list[Candidates]
+    is_logger: list[bool]
     probes: Matrix
     state_probes: Matrix
     tried: Mask
@@ -99,11 +102,12 @@ class ResidualPass:
     n_unlinked: int
 
     @classmethod
-    def of(cls, solver: Solver, candidates: list[Candidates], log: Parts) -> Self:
+    def of(cls, solver: Solver, candidates: list[Candidates], parts: AskedParts) -> Self:
+        log, is_logger = parts.log, [each.is_logger for each in parts.policies]
         n_probes, tried = FEWER_PROBES if log.steps > LONG_LOG else None, solver.sums.tried > 0
         probes = solver.probes[:, :n_probes].copy(), solver.state_probes
         sizes = log.n_groups, math.ceil(log.steps / SHOWN_STEPS), log.n_unlinked
-        return cls(solver.basis, candidates, *probes, tried, log.start_weight, *sizes)
+        return cls(solver.basis, candidates, is_logger, *probes, tried, log.start_weight, *sizes)
 
     def __call__(self, part: Part) -> tuple[list[Residuals], list[list[StepSample]]]:
         totals, samples, holds_out = None, [], part.first < WEIGHTED_STEPS
@@ -143,6 +147,13 @@ class ResidualPass:
         # A horizon's last step needs no next state, and so is covered by rows that have none.
         judged = staged[:-1].sum(axis=0) if question.horizon and self.n_unlinked else w
         onward, judged = (discount * np.maximum(each, 0) for each in (w, judged))
+        of_choices = np.zeros(influence.shape)
+        if self.is_logger[own.policy]:
+            # The logger's choices are a sample too, so each one's advantage Q − V is an error.
+            usual, usual_reward = _products(of_pairs[left], found.before, found.reward_fit)
+            of_choices += (staged * (before - usual).swapaxes(0, 1)).sum(axis=0)
+            if fitted.size:
+                of_choices += (weight * of_reward - w) * (fitted - usual_reward)
         if fitted.size:
             # Rewards have weights of their own, as more steps tell of them than of what follows.
             unfitted, is_last = reward - fitted, unlinked | (not len(errors))
@@ -158,7 +169,7 @@ class ResidualPass:
         valued = np.zeros(value.shape, x.dtype)
         valued[left] = weight * value[left]
         sums = Residuals(
-            errors=by_group(block.group, self.n_groups, influence),
+            errors=by_group(block.group, self.n_groups, influence + of_choices),
             starts=by_group(block.group[begins], self.n_groups, surprise),
             group_steps=np.bincount(block.group, minlength=self.n_groups),
             ranked_weight=by_group(rank, RANKS, positive),

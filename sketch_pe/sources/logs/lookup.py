@@ -115,4 +115,6 @@ class LookupActor(Actor):
 def as_logged(log: LogReader) -> Actor:
     """The policy that made the log."""
     labels = np.array(log.labels, object) if log.labels else None
-    return LookupActor("the log", log, lambda steps: np.asarray(steps.actions), labels)
+    actor = LookupActor("the log", log, lambda steps: np.asarray(steps.actions), labels)
+    actor.is_logger = True
+    return actor

@@ -44,9 +44,10 @@ class Actor:
     Attributes:
         has_memory: Whether its actions depend on the episode so far.
         first_action: The lowest of its actions, if they are Discrete.
+        is_logger: Whether it is a log's own policy, known only by the actions that it drew there.
     """
 
-    has_memory = False
+    has_memory = is_logger = False
     first_action = 0
     # Unseeded, for a policy that has generators of its own.
     _streams = seeds.seeded(None)

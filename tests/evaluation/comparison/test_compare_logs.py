@@ -102,6 +102,19 @@ def test_gains_on_noise_are_seldom_called_sure():
     assert np.mean(sure) <= 0.1
 
 
+@pytest.mark.parametrize(
+    ("question", "n_steps"), [({"horizon": 1}, 1), ({"horizon": 3}, 3), ({"gamma": 0.5}, 2)]
+)
+def test_the_gain_allows_for_the_chance_in_the_loggers_choices(question, n_steps):
+    # With no other noise, all the error lies in how often the logger's coin fell each way.
+    actions = np.random.default_rng(0).integers(2, size=2_000)
+    cut = np.arange(2_000) % 10 == 9
+    coins = spe.Log(observations=0 * actions, actions=actions, rewards=actions, truncations=cut)
+    results = spe.compare(coins, {"yes": always(1)}, seed=0, **question)
+    _, low, high = results.difference("yes", "logged")
+    assert (high - low) / 2 == pytest.approx(1.96 * n_steps * 0.5 / 2_000**0.5, rel=0.2)
+
+
 def test_a_policy_that_is_called_logged_keeps_its_name():
     results = spe.compare(log(), {"logged": always(1)}, gamma=0.5, seed=0)
     assert results.difference("logged", "as logged")[0] == pytest.approx(0.75, abs=0.1)
