@@ -26,7 +26,7 @@ from sketch_pe.features.columns import ColumnFeatures
 from sketch_pe.features.network import FeatureNetwork
 
 N_FEATURES, WIDTH, RANK = 40, 64, 24
-ROUNDS, BATCH, RATE, WEIGHT_DECAY, LASSO = 3, 256, 0.02, 0.01, 2e-3
+ROUNDS, BATCH, RATE, WEIGHT_DECAY = 3, 256, 0.02, 0.01
 # Each round makes one pass over the sample, or takes this many steps if that is more.
 FEWEST_STEPS = 200
 MOST_ROWS, MOST_ENTRIES, SOLVED_ROWS, SOLVED_COLUMNS = 2**16, 2**24, 2**14, 160
@@ -124,18 +124,13 @@ class FactoredNetwork:
 
     def fit(self, targets: Matrix, steps: int, advance: Callable[[], None]) -> None:
         given = [tensor(each[None]) for each in (self._inputs, self._terms, targets)]
-        first, _, last = self._body.layers
-        # A useless input's gradient is noise, which shrinks as the root of the sample's size.
-        penalty = LASSO * math.sqrt(50_000 / len(targets))
 
         def loss() -> torch.Tensor:
             at = torch.from_numpy(self._rng.integers(len(targets), size=BATCH))
             inputs, terms, wanted = (each.index_select(1, at) for each in given)
             g, d = self._body(inputs).tensor_split([RANK], dim=-1)
             errors = d + (g * (terms @ self._mixing)) @ self._head - wanted
-            of_inputs = torch.cat([first[0, :-1], last[0, WIDTH:-1]], dim=1)
-            lasso: torch.Tensor = torch.linalg.vector_norm(of_inputs, dim=1).sum()
-            return torch.sum(errors.square()) / BATCH + penalty * lasso
+            return torch.sum(errors.square()) / BATCH + self._body.lasso(len(targets))
 
         self._optimiser.minimise(loss, steps, RATE, advance)
 

@@ -16,7 +16,7 @@ from torch import Tensor
 FIRST_MOMENT, SECOND_MOMENT, COVARIANCE_DECAY = 0.95, 0.99, 0.97
 # Eigenvectors are found again after this many steps, and three times as often at first.
 REFRESH_STEPS = 60
-WARM_UP_STEPS = 30
+WARM_UP_STEPS, LASSO = 30, 2e-3
 
 
 def tensor(array: NDArray[np.generic]) -> Tensor:
@@ -55,6 +55,16 @@ class Perceptrons:
         for layer in self.layers[:-1]:
             hidden = torch.nn.functional.silu(_affine(hidden, layer))
         return _affine(torch.cat([hidden, inputs], dim=-1), self.layers[-1])
+
+    def lasso(self, n_rows: int) -> Tensor:
+        """A group lasso on each input's weights, so that useless inputs drop out.
+
+        Their gradients are noise, which shrinks as the root of the number of rows.
+        """
+        first, last = self.layers[0][:, :-1], self.layers[-1]
+        of_inputs = torch.cat([first, last[:, -1 - first.shape[1] : -1]], dim=2)
+        norms: Tensor = torch.linalg.vector_norm(of_inputs, dim=2)
+        return LASSO * math.sqrt(50_000 / n_rows) * norms.sum() / len(norms)
 
 
 def _affine(rows: Tensor, layer: Tensor) -> Tensor:

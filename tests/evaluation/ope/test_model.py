@@ -147,3 +147,14 @@ def test_a_model_that_misses_what_each_of_many_codes_does_is_left_out():
     result = spe.evaluate(log, lambda seen: (slopes * seen[0]).argmax(), gamma=1, seed=0)
     true = np.outer(x[:, 0], slopes).max(axis=1).mean()
     assert (result.start_value, result.problem) == (pytest.approx(true, abs=0.15), None)
+
+
+def test_the_model_finds_two_columns_among_many():
+    rng = np.random.default_rng(0)
+    x, action = rng.normal(size=(3000, 100)), rng.integers(2, size=3000)
+    reward = rng.normal((2 * action - 1) * x[:, 0] + x[:, 1], 0.3)
+    ends = np.ones(3000, bool)
+    log = spe.Log(observations=x, actions=action, rewards=reward, terminations=ends)
+    result = spe.evaluate(log, lambda row: int(row[0] > 0), gamma=0.9, seed=0)
+    true = np.mean(abs(x[:, 0]) + x[:, 1])
+    assert result.estimators["model"][0] == pytest.approx(true, abs=0.06)

@@ -31,6 +31,8 @@ MEMBERS, RATE = 3, 0.015
 # The hidden layers and the weight decay. The second is for a long log of many moving numbers.
 SMALL, LARGE = ((64, 64), 0.1), ((128,) * 4, 0.01)
 MANY_MOVED, MANY_ROWS = 7, 20_000
+# Among more amounts than this, training must find those that matter, which takes larger batches.
+MANY_AMOUNTS, WIDE_BATCH = 64, 256
 # Training goes in cycles, each twice as long as the last, while the held-out loss gains this much.
 FIRST_EPOCHS, FEWEST_STEPS, MOST_STEPS, LEAST_GAIN = 1.5, 120, 2400, 0.1
 HELD_OUT_SHARE, MOST_HELD_OUT, HELD_OUT_BLOCK = 0.1, 4096, 32
@@ -93,6 +95,7 @@ class Dynamics:
         for at, (column, levels) in enumerate(out.levels.items()):
             codes[known, at] = np.searchsorted(levels, rows.reached[known, column])
         self._sizes = [len(self._mean), len(self._mean), 1, *map(len, out.levels.values())]
+        self._n_outputs = len(self._mean) + len(out.levels) + bool(self._risk_weight)
 
         is_large = n >= MANY_MOVED and len(pairs) >= MANY_ROWS
         hidden, weight_decay = LARGE if is_large else SMALL
@@ -126,10 +129,13 @@ class Dynamics:
         is_held = _held_out(n)
         held = torch.from_numpy(np.flatnonzero(is_held)).expand(MEMBERS, -1)
         batch, shares = int(np.clip(n // 200, 64, 512)), np.cumsum(weight * ~is_held)
+        is_wide = self._inputs.n_amounts > MANY_AMOUNTS
+        batch = max(batch, WIDE_BATCH * is_wide)
 
         def batch_loss() -> Tensor:
             drawn = np.searchsorted(shares, shares[-1] * (1 - rng.random((MEMBERS, batch))))
-            return self._loss(data, torch.from_numpy(drawn), training=True)
+            loss = self._loss(data, torch.from_numpy(drawn), training=True)
+            return loss + self._networks.lasso(n) / self._n_outputs if is_wide else loss
 
         optimiser, best, kept = Soap(layers, weight_decay), math.inf, layers
         steps, left = max(int(FIRST_EPOCHS * n / batch), FEWEST_STEPS), most_steps
@@ -175,7 +181,7 @@ class Dynamics:
         if self._risk_weight:
             of_risk = functional.softplus(risk[..., 0]) - ended * risk[..., 0]
             total = total + linked * of_risk * self._risk_weight
-        return total.mean() / (len(self._mean) + len(logits) + bool(self._risk_weight))
+        return total.mean() / self._n_outputs
 
     def _predicted(self, inputs: Tensor) -> list[Matrix]:
         blocks = [self._heads(each) for each in torch.split(inputs, BLOCK_ROWS, dim=1)]
