@@ -25,6 +25,8 @@ from benchmarks.wrapper import drive, good_actions
 ROUNDS = 12
 # As slow as the earlier checkout, but for the noise of timing.
 NO_SLOWER = 1.05
+# What a step with a read may cost beside release 35ab64e's, whose learner was less accurate.
+READ_COST = 1.25
 
 
 def atd_l(features, steps):
@@ -36,6 +38,12 @@ def new_wrapper(read):
     actions = good_actions(20_000)
     make = partial(spe.SketchedEvaluator, gamma=0.99, seed=0)
     return lambda: drive(make(gym.make("MountainCar-v0")), actions, read)
+
+
+def settled_wrapper():
+    wrapper = spe.SketchedEvaluator(gym.make("MountainCar-v0"), gamma=0.99, seed=0)
+    drive(wrapper, good_actions(20_000), True)
+    return partial(drive, wrapper, good_actions(5000), True)
 
 
 def energy(**options):
@@ -51,7 +59,8 @@ JOBS = {
     ),
     "rbf": ("ATD-L, 1,024 RBFs", partial(atd_l, partial(preset, name="rbf"), 5000), 1 / 1.2),
     "wrapper": ("A new wrapper's first 20,000 steps", partial(new_wrapper, False), NO_SLOWER),
-    "reads": ("The same, with a read after each", partial(new_wrapper, True), NO_SLOWER),
+    "reads": ("The same, with a read after each", partial(new_wrapper, True), READ_COST),
+    "later-reads": ("Later steps, with a read after each", settled_wrapper, READ_COST),
     "energy": ("`evaluate` on Energy Allocation", energy, NO_SLOWER),
     "energy-atd": ("The same with ATD-L", partial(energy, agent="atd-l"), NO_SLOWER),
 }
