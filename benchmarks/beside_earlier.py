@@ -42,8 +42,8 @@ def new_wrapper(read):
 
 def settled_wrapper():
     wrapper = spe.SketchedEvaluator(gym.make("MountainCar-v0"), gamma=0.99, seed=0)
-    drive(wrapper, good_actions(20_000), True)
-    return partial(drive, wrapper, good_actions(5000), True)
+    drive(wrapper, actions := good_actions(20_000), True)
+    return partial(drive, wrapper, actions[:5000], True)
 
 
 def energy(**options):
@@ -59,7 +59,7 @@ JOBS = {
     ),
     "rbf": ("ATD-L, 1,024 RBFs", partial(atd_l, partial(preset, name="rbf"), 5000), 1 / 1.2),
     "wrapper": ("A new wrapper's first 20,000 steps", partial(new_wrapper, False), NO_SLOWER),
-    "reads": ("The same, with a read after each", partial(new_wrapper, True), READ_COST),
+    "reads": ("The same, with a read after each", partial(new_wrapper, True), NO_SLOWER),
     "later-reads": ("Later steps, with a read after each", settled_wrapper, READ_COST),
     "energy": ("`evaluate` on Energy Allocation", energy, NO_SLOWER),
     "energy-atd": ("The same with ATD-L", partial(energy, agent="atd-l"), NO_SLOWER),
