@@ -16,7 +16,8 @@ from torch import Tensor
 FIRST_MOMENT, SECOND_MOMENT, COVARIANCE_DECAY = 0.95, 0.99, 0.97
 # Eigenvectors are found again after this many steps, and three times as often at first.
 REFRESH_STEPS = 60
-WARM_UP_STEPS, LASSO = 30, 2e-3
+WARM_UP_STEPS = 30
+LASSO = 2e-3
 
 
 def tensor(array: NDArray[np.generic]) -> Tensor:

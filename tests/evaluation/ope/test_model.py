@@ -151,10 +151,10 @@ def test_a_model_that_misses_what_each_of_many_codes_does_is_left_out():
 
 def test_the_model_finds_two_columns_among_many():
     rng = np.random.default_rng(0)
-    x, action = rng.normal(size=(3000, 100)), rng.integers(2, size=3000)
+    x, action = rng.normal(size=(4000, 300)), rng.integers(2, size=4000)
     reward = rng.normal((2 * action - 1) * x[:, 0] + x[:, 1], 0.3)
-    ends = np.ones(3000, bool)
+    ends = np.ones(4000, bool)
     log = spe.Log(observations=x, actions=action, rewards=reward, terminations=ends)
     result = spe.evaluate(log, lambda row: int(row[0] > 0), gamma=0.9, seed=0)
     true = np.mean(abs(x[:, 0]) + x[:, 1])
-    assert result.estimators["model"][0] == pytest.approx(true, abs=0.06)
+    assert result.estimators["model"][0] == pytest.approx(true, abs=0.03)

@@ -128,9 +128,8 @@ class Dynamics:
         n, layers = len(weight), self._networks.layers
         is_held = _held_out(n)
         held = torch.from_numpy(np.flatnonzero(is_held)).expand(MEMBERS, -1)
-        batch, shares = int(np.clip(n // 200, 64, 512)), np.cumsum(weight * ~is_held)
-        is_wide = self._inputs.n_amounts > MANY_AMOUNTS
-        batch = max(batch, WIDE_BATCH * is_wide)
+        is_wide, shares = self._inputs.n_amounts > MANY_AMOUNTS, np.cumsum(weight * ~is_held)
+        batch = int(np.clip(n // 200, WIDE_BATCH if is_wide else 64, 512))
 
         def batch_loss() -> Tensor:
             drawn = np.searchsorted(shares, shares[-1] * (1 - rng.random((MEMBERS, batch))))
