@@ -10,7 +10,7 @@ import numpy as np
 
 import sketch_pe as spe
 from benchmarks.harness import Figure, best_times
-from sketch_pe.oracle import routing
+from sketch_pe.oracle import builtin_states
 from sketch_pe.oracle.stepped import SteppedOracle
 from sketch_pe.sources.collect import collect
 from sketch_pe.sources.recorder import Recorder
@@ -82,7 +82,7 @@ def trial_figures() -> Iterator[Figure]:
         )
     spe.true_values(puddles, n_states=1)
     work = "What all else adds to the compiled rollouts of a default call on PuddleWorld"
-    yield overhead_figure(work, lambda: spe.true_values(puddles), routing, "roll_out", 5)
+    yield overhead_figure(work, lambda: spe.true_values(puddles), builtin_states, "roll_out", 5)
 
 
 def recording_figures() -> Iterator[Figure]:

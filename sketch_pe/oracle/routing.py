@@ -3,42 +3,35 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, TypeVar, cast
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sketch_pe.core.arrays import Indices, Matrix
+from sketch_pe.core.arrays import Matrix
 from sketch_pe.core.checks import count, require_memory
-from sketch_pe.core.pickling import CannotCopy, copy_of
 from sketch_pe.core.progress import progress_bar
-from sketch_pe.core.seeds import EnvSeed, derive_seed, seeded
+from sketch_pe.core.seeds import derive_seed, seeded
 from sketch_pe.core.types import PolicyLike
-from sketch_pe.envs import builtin, discount_of, plain_builtin, time_limit
-from sketch_pe.envs.base import Env, ValueFunction
-from sketch_pe.envs.chain_walk import ChainWalk
-from sketch_pe.envs.simulation import Model
-from sketch_pe.oracle.compiled import CompiledJob, cached_roll_out, roll_out
+from sketch_pe.envs import builtin, discount_of, time_limit
+from sketch_pe.envs.base import Env
+from sketch_pe.oracle.builtin_states import BuiltinStates, exact_formula, picked_states, plain_copy
 from sketch_pe.oracle.loan import ONE_AT_A_TIME, loan_of
 from sketch_pe.oracle.recorders import is_passive, needed_layers
 from sketch_pe.oracle.restoring import Pair
 from sketch_pe.oracle.rollouts import RolloutSettings, default_horizon
-from sketch_pe.oracle.selection import THINNING, StateSelection
+from sketch_pe.oracle.selection import StateSelection
 from sketch_pe.oracle.stepped import Answer, SteppedOracle
 from sketch_pe.oracle.stepping import BYTES_A_RETURN
-from sketch_pe.oracle.tabular import shown_model
 from sketch_pe.oracle.truth import TrueValues
-from sketch_pe.sources.collect import collect
 from sketch_pe.sources.encoded import Encoder, own_encoder
 from sketch_pe.sources.policies.adapting import as_actor
 from sketch_pe.sources.policies.base import NO_STATE_VALUES, Actor
 from sketch_pe.sources.policies.behaviour import BehaviourPolicy, compiled_model
 
 N_STATES, N_STEPPED_STATES = 2_000, 100
-# An episodic rollout runs to the time limit, which no discount shortens.
-N_ROLLOUTS, N_EPISODIC_ROLLOUTS = 1_000, 100
 # The steps after which a policy is taken never to end.
 PATIENCE, STEPPED_PATIENCE = 100_000, 10_000
 MAX_HORIZON = 1_000_000
@@ -186,10 +179,10 @@ def values_of(
     view = encoder.encode if encoder and not isinstance(actor, BehaviourPolicy) else None
     may_solve = not (horizon or n_rollouts or at_starts)
 
-    plain = _plain_copy(layers) if pair is None and view is None else None
+    plain = plain_copy(layers) if pair is None and view is None else None
     model = compiled_model(plain, actor) if plain else None
     may_use_formula = not (horizon or at_starts or episodic or actor.has_memory)
-    exact = _exact(plain, actor, gamma) if plain and may_use_formula else None
+    exact = exact_formula(plain, actor, gamma) if plain and may_use_formula else None
     fast = bool(model or exact)
     n_states = len(given) if given is not None else n_states
     n_states = n_states or (N_STATES if fast else N_STEPPED_STATES)
@@ -205,8 +198,8 @@ def values_of(
         if plain and fast:
             # Compiled steps share no stream with the caller, so threads may take them side by side.
             with nullcontext() if model and not at_starts else _seeded_streams(env, own_seed):
-                points, ages = _builtin_states(plain, actor, selection, limit, own_seed)
-            found = _BuiltinStates(plain, points, ages, settings.steps_left(ages, limit), settings)
+                points, ages = picked_states(plain, actor, selection, limit, own_seed)
+            found = BuiltinStates(plain, points, ages, settings.steps_left(ages, limit), settings)
             truth = found.exact(exact) if exact else found.solved(actor) if may_solve else None
             if truth is None:
                 assert model is not None
@@ -218,39 +211,6 @@ def values_of(
                 answer = oracle.answer(may_solve=may_solve)
     features = encoder.map if encoder else None
     return answer._replace(truth=dataclasses.replace(answer.truth, features=features))
-
-
-@dataclasses.dataclass
-class _BuiltinStates:
-    """States of a built-in env, the steps that their episodes had taken, and those left."""
-
-    env: Env
-    points: Matrix
-    ages: Indices
-    steps_left: Indices | None
-    settings: RolloutSettings
-
-    @property
-    def observations(self) -> Matrix | Indices:
-        is_box = self.env.observation_space.shape
-        return self.points if is_box else self.points[:, 0].astype(np.int64)
-
-    def exact(self, formula: ValueFunction) -> TrueValues:
-        return self.settings.exact(self.observations, self.ages, formula(self.points))
-
-    def solved(self, actor: Actor) -> TrueValues | None:
-        if type(self.env) is not ChainWalk or not (chain := shown_model(self.env, actor)):
-            return None
-        states = self.observations.astype(np.int64)
-        values = chain.values(states, self.settings.gamma, self.steps_left)
-        return None if values is None else self.settings.exact(states, self.ages, values)
-
-    def compiled(self, model: Model, n_rollouts: int | None, *, cached: bool) -> TrueValues:
-        (action_size,) = self.env.action_space.shape or (1,)
-        n_rollouts = n_rollouts or (N_EPISODIC_ROLLOUTS if self.settings.episodic else N_ROLLOUTS)
-        job = CompiledJob(model, action_size, self.points, self.steps_left, n_rollouts)
-        summary = (cached_roll_out if cached else roll_out)(job, self.settings)
-        return self.settings.truth(self.observations, self.ages, summary, "compiled")
 
 
 def _require_single(env: object) -> None:
@@ -307,47 +267,7 @@ def _beneath_features(env: Env, actor: Actor) -> tuple[list[Env], Actor, Encoder
     return [each for each in layers if each is not top], actor, encoder
 
 
-def _plain_copy(layers: list[Env]) -> Env | None:
-    """A copy of a built-in env, if nothing around it changes its values."""
-    if plain_builtin(layers[-1]) and all(map(is_passive, layers[:-1])):
-        with suppress(CannotCopy):
-            return cast(Env, copy_of(layers[-1]))
-    return None
-
-
 @contextmanager
 def _seeded_streams(env: Env, seed: int) -> Iterator[None]:
     with ONE_AT_A_TIME, seeded(seed, env.action_space):
         yield
-
-
-def _exact(env: Env, policy: Actor, gamma: float) -> ValueFunction | None:
-    core = builtin(env)
-    assert core is not None
-    if type(policy) is BehaviourPolicy and policy.suits(env):
-        own = policy.core
-        if own.epsilon == core.epsilon and np.array_equal(
-            own.policy_parameters, core.policy_parameters
-        ):
-            return core.exact_values(None, gamma)
-    return core.exact_values(policy.unwrapped, gamma)
-
-
-def _builtin_states(
-    env: Env, policy: Actor, selection: StateSelection, limit: int | None, seed: int
-) -> tuple[Matrix, Indices]:
-    """The states, and the steps that their episodes had taken."""
-    ages = np.zeros(selection.n_states, np.int64)
-    if selection.states is not None:
-        return selection.states, ages
-    if selection.starts:
-        picked = [env.reset(seed=EnvSeed(each))[0] for each, _ in selection.resets(seed)]
-    else:
-        timed = gym.wrappers.TimeLimit(env, limit) if limit else env
-        picked, visits, done = [], selection.visits(seed), 0
-        for chunk in collect(timed, policy, steps=THINNING * selection.n_states, seed=seed):
-            start, stop = np.searchsorted(visits, [done, done + chunk.steps])
-            picked.extend(chunk.observations[chunk.source[visits[start:stop] - done]])
-            ages[start:stop] = chunk.age[visits[start:stop] - done]
-            done += chunk.steps
-    return np.array(picked, np.float64).reshape(selection.n_states, -1), ages
