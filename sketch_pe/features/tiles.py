@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike, NDArray
 
-from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix
+from sketch_pe.core.arrays import Columns, Indices, Mask, Matrix, Vector
 from sketch_pe.core.checks import count, require_memory
 from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
 from sketch_pe.core.numerics.jit import kernel
@@ -98,11 +98,10 @@ class TileCoder(Features):
             and observation.shape == self._point_shape
             and observation.dtype.kind == "f"
         ):
-            at, columns = observation[None].astype(np.float64), np.empty(self.tilings, np.uint32)
-            if _find_tiles(
-                at, self._geometry, self._strides, self._table, self._hash_size, columns
-            ):
-                return columns.astype(np.int64)
+            at = np.ascontiguousarray(observation, np.float64)
+            found = np.empty(self.tilings, np.int64)
+            if _find_one(at, self._geometry, self._strides, self._table, self._hash_size, found):
+                return found
         return super().active_indices(observation)
 
     def _cells(self) -> Indices:
@@ -238,6 +237,23 @@ def _find_tiles(
                 index = np.uint64(table[index])
             columns[np.uint64(t * tilings + i)] = index
     return are_finite
+
+
+@kernel
+def _find_one(
+    at: Vector,
+    geometry: Matrix,
+    strides: NDArray[np.uint64],
+    table: Columns,
+    hash_size: int,
+    found: Indices,
+) -> bool:
+    """`_find_tiles` for one point. Reshaping and casting in Python would cost more than it does."""
+    columns = np.empty(len(found), np.uint32)
+    is_finite = _find_tiles(at.reshape(1, len(at)), geometry, strides, table, hash_size, columns)
+    for i in range(len(found)):
+        found[i] = columns[i]
+    return is_finite
 
 
 @bindable
