@@ -82,3 +82,22 @@ class Overwriter(gym.Env):
     def step(self, action):
         self.count += 1
         return self.count, 1.0, bool(self.count[0] == 3), False, {}
+
+
+class SignRecall(gym.Env):
+    """Shows −1 or 1, and then 0. The second action pays 1 if it says whether the sign was +."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Discrete(2)
+
+    def __init__(self, size=1.0):
+        self.size, self.actions = size, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.asked = self.np_random.choice([-1, 1]), False
+        return np.float32([self.sign * self.size]), {}
+
+    def step(self, action):
+        self.actions.append(int(action))
+        ends, self.asked = self.asked, True
+        return np.float32([0]), float(ends and action == (self.sign > 0)), ends, False, {}

@@ -1,8 +1,6 @@
 """Memory is found by what a policy does. State that changes no action is not memory."""
 
-import csv
 import itertools
-import logging
 import random
 import threading
 from collections import defaultdict, deque
@@ -10,45 +8,25 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from types import ModuleType
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import SyncVectorEnv
-from numpy.testing import assert_array_equal
 from stable_baselines3 import DQN
 from torch import nn
 
 import sketch_pe as spe
 from sketch_pe import sb3
 from sketch_pe.sources.policies.adapting import as_actor
-
-
-class Recall(gym.Env):
-    """Shows −1 or 1, and then 0. The second action pays 1 if it says whether the sign was +."""
-
-    observation_space, action_space = Box(-1, 1, (1,)), Discrete(2)
-
-    def __init__(self, size=1.0):
-        self.size, self.actions = size, []
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.sign, self.asked = self.np_random.choice([-1, 1]), False
-        return np.float32([self.sign * self.size]), {}
-
-    def step(self, action):
-        self.actions.append(int(action))
-        ends, self.asked = self.asked, True
-        return np.float32([0]), float(ends and action == (self.sign > 0)), ends, False, {}
+from tests.sources.policies.test_trials import Tossing
+from tests.support.small_envs import SignRecall
 
 
 def score(env, policy):
     return spe.compare(env, {"it": policy}, episodic=True, n_rollouts=40, seed=0)["it"].value
 
 
-def in_three(policy, make=Recall):
+def in_three(policy, make=SignRecall):
     """The actions that each of three sub-environments got, and the mean return."""
     envs = SyncVectorEnv([make] * 3)
     result = spe.evaluate(envs, policy, episodic=True, steps=180, agent="td", seed=0)
@@ -212,7 +190,7 @@ REMEMBERING = {
 @pytest.mark.filterwarnings("ignore:.*has memory")
 @pytest.mark.parametrize("make", REMEMBERING.values(), ids=REMEMBERING)
 def test_each_env_has_its_own_memory_and_a_log_is_refused(make):
-    assert score(Recall(), make()) == 1
+    assert score(SignRecall(), make()) == 1
     assert in_three(make())[1] == pytest.approx(1)
     with pytest.raises(ValueError, match="has memory"):
         spe.evaluate(a_log(), make(), gamma=0.9)
@@ -252,7 +230,7 @@ def on_a_clock(rule):
     ids=["sticky", "repeats", "alternates", "first step", "late switch", "now and then"],
 )
 def test_memory_of_its_own_actions_or_of_the_time_is_memory(make):
-    assert as_actor(make(), Recall(), 0).has_memory
+    assert as_actor(make(), SignRecall(), 0).has_memory
 
 
 @pytest.mark.filterwarnings("ignore:.*has memory")
@@ -266,11 +244,11 @@ def test_memory_that_only_real_observations_bring_out_is_not_missed():
 
         return policy
 
-    actor = as_actor(make(), Recall(), 0)
+    actor = as_actor(make(), SignRecall(), 0)
     assert actor.tried_on(np.float32([[0.375], [0], [-0.375]])).has_memory
     assert not actor.has_memory
     with pytest.raises(ValueError, match=r"give it a reset\(\)"):
-        in_three(make(), partial(Recall, 0.375))
+        in_three(make(), partial(SignRecall, 0.375))
     log = spe.Log(
         observations=np.resize([0.375, 0, -0.375, 0, 1, -1], (600, 1)),
         actions=np.arange(600) % 2,
@@ -292,8 +270,8 @@ def test_memory_that_copies_would_share_is_refused_only_in_a_vector_env():
         def reset(self):
             notes.last = 0.0
 
-    notes = Recall()
-    assert score(Recall(), Noting()) == 1
+    notes = SignRecall()
+    assert score(SignRecall(), Noting()) == 1
     with pytest.raises(ValueError, match="Use a single env"):
         in_three(Noting())
 
@@ -305,73 +283,6 @@ def test_memory_is_found_in_a_policy_that_cannot_be_copied():
 
     with pytest.raises(ValueError, match="has memory"):
         in_three(Unloadable())
-
-
-def test_trials_print_and_log_nothing(tmp_path, capsys, caplog):
-    logger = logging.getLogger("policy")
-    with (tmp_path / "rows").open("w") as file:
-        rows = csv.writer(file)
-
-        def policy(x):
-            print(x)
-            logger.warning("acted")
-            rows.writerow(x)
-            with open(tmp_path / "lines", "a") as lines:  # noqa: PTH123
-                lines.write("acted\n")
-            return 0
-
-        spe.evaluate(Recall(), policy, gamma=0.9, steps=50, agent="td", seed=0)
-    written = [(tmp_path / name).read_text() for name in ("rows", "lines")]
-    texts = [capsys.readouterr().out, *written]
-    assert [caplog.messages.count("acted"), *(len(each.splitlines()) for each in texts)] == [50] * 4
-
-
-CALLS, RNG = 0, np.random.default_rng(0)
-
-
-class Tossing:
-    def __call__(self, x):
-        global CALLS
-        CALLS += 1
-        return int(RNG.integers(2))
-
-
-def test_trials_leave_no_trace_in_counters_files_or_generators(tmp_path):
-    seen, tossing, env = [], Tossing(), Recall()
-    calls, state = CALLS, RNG.bit_generator.state
-    with (tmp_path / "log").open("w") as file:
-
-        def policy(x):
-            seen.append(x)
-            print(x, file=file)
-            return tossing(x)
-
-        spe.evaluate(env, policy, gamma=0.9, steps=50, agent="td", seed=0)
-    assert len(seen) == CALLS - calls == len((tmp_path / "log").read_text().splitlines()) == 50
-    RNG.bit_generator.state = state
-    assert env.actions == [RNG.integers(2) for _ in range(50)]
-
-
-def test_trials_leave_the_rows_of_a_large_table_as_they_were():
-    visits = {state: np.zeros(2) for state in range(-1, 2_000)}
-
-    def policy(x):
-        visits[round(float(x[0]))][0] += 1
-        return 0
-
-    spe.evaluate(Recall(), policy, gamma=0.9, steps=50, agent="td", seed=0)
-    assert sum(visits.values()).sum() == 50
-
-
-def test_trials_leave_a_generator_of_the_envs_as_it_was():
-    class Advising(Recall):
-        def advice(self, x):
-            return int(self.coin.integers(2))
-
-    env, coin = Advising(), np.random.default_rng(0)
-    env.coin = np.random.default_rng(0)
-    spe.evaluate(env, env.advice, gamma=0.9, steps=30, agent="td", seed=0)
-    assert env.actions == [coin.integers(2) for _ in range(30)]
 
 
 def caching():
@@ -397,7 +308,7 @@ def from_a_generator_function():
 
 
 def through_a_model():
-    model = DQN("MlpPolicy", Recall(), buffer_size=1, seed=0)
+    model = DQN("MlpPolicy", SignRecall(), buffer_size=1, seed=0)
     model.exploration_rate = 1.0
     inner = sb3.policy(model, seed=0)
     return lambda x: inner(x)
@@ -422,9 +333,3 @@ def test_a_cache_is_not_memory():
     policy = caching()
     value = spe.evaluate(a_log(), policy, gamma=0.9, seed=0).start_value
     assert value == pytest.approx(np.mean([policy(np.array([x])) for x in (-1.0, 1.0)]), abs=0.1)
-
-
-def test_a_generator_function_is_not_used_up_by_trials():
-    plan, env = (step % 2 for step in range(20)), Recall()
-    spe.evaluate(env, lambda x: next(plan), gamma=0.9, steps=20, agent="td")
-    assert_array_equal(env.actions, np.arange(20) % 2)
