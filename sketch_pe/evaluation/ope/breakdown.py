@@ -17,7 +17,7 @@ from sketch_pe.core.experience import picked
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.spaces import Batch
 from sketch_pe.evaluation.ope.actions import AskedParts
-from sketch_pe.evaluation.ope.combining import Combined, combine
+from sketch_pe.evaluation.ope.combining import Combined, Misses, combine
 from sketch_pe.evaluation.ope.diagnostics import Diagnostics
 from sketch_pe.evaluation.ope.lstd import PolicySolution
 from sketch_pe.evaluation.ope.model.run import Simulated
@@ -63,6 +63,7 @@ class Breakdown(NamedTuple):
     solutions: list[PolicySolution]
     models: list[Simulated | None]
     problems: list[list[Problem]]
+    misses: list[Misses]
 
     @property
     def solver(self) -> Solver:
@@ -112,7 +113,7 @@ class Breakdown(NamedTuple):
         own = model.statistic(among)
         apart = found.of_steps - self.solutions[policy].diagnostics.of_steps
         own = replace(own, influence=own.influence + apart, unseen=found.statistic.unseen)
-        return combine(found.statistic, problems, own, model.problems)
+        return combine(found.statistic, problems, own, model.problems, self.misses[policy])
 
     def _sums(self, members: Members, block: Part) -> Iterator[StartSums]:
         begins, basis = block.steps.age == 0, self.solver.basis

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from sketch_pe.evaluation.ope.problems import are_apart
 
 # The problems of LSTD-Q that a model may be free of. It cannot know of actions that were not tried.
 OF_LSTD = ("coverage", "smoothing", "unstable", "long-return")
+# A disagreement is settled if one side's squared error is this many times the other's.
+SETTLED = 9
 NEEDS_TORCH = Problem(
     "torch",
     "A learned model may do better here. It needs PyTorch: in a clone of sketch_pe, run "
@@ -28,18 +30,51 @@ class Combined(NamedTuple):
     is_by_model: bool
 
 
+class Misses(NamedTuple):
+    """The squared errors of LSTD-Q and of the model that their own intervals did not show."""
+
+    of_lstd: float = 0.0
+    of_model: float = 0.0
+
+    @classmethod
+    def of(cls, lstd: Statistic, model: Statistic, rerun: Statistic) -> Self:
+        """From a `rerun` of LSTD-Q on the model's steps, where the model's value is the truth.
+
+        What it misses there is the fault of its features. What it gives on the log's own steps,
+        beyond that, is the fault of the model.
+        """
+        misses = (
+            max((rerun.value - each.value) ** 2 - rerun.variance - each.variance, 0)
+            for each in (model, lstd)
+        )
+        return cls(*misses)
+
+
+def are_at_odds(lstd: Statistic, problems: Sequence[Problem], model: Statistic) -> bool:
+    return _is_sound(lstd, problems) and are_apart(lstd, model)
+
+
+def _is_sound(lstd: Statistic, problems: Sequence[Problem]) -> bool:
+    is_doubted = any(each.code in (*OF_LSTD, "actions") for each in problems)
+    return not is_doubted and not math.isinf(lstd.half_width)
+
+
 def combine(
-    lstd: Statistic, problems: Sequence[Problem], model: Statistic, of_model: Sequence[Problem]
+    lstd: Statistic,
+    problems: Sequence[Problem],
+    model: Statistic,
+    of_model: Sequence[Problem],
+    misses: Misses,
 ) -> Combined:
     """The answer, and which of the `problems` found so far, and of the model's, hold for it.
 
     Each term of the bias keeps its place, so that it pairs with the same one of another policy.
     """
-    if any(each.code in (*OF_LSTD, "actions") for each in problems) or math.isinf(lstd.half_width):
+    if not _is_sound(lstd, problems):
         kept = [each for each in problems if of_model or each.code not in OF_LSTD]
         bias = np.append(np.zeros_like(lstd.bias), model.bias)
         return Combined(replace(model, bias=bias), [*kept, *of_model], True)
-    share = _share(lstd, model)
+    share = _share(lstd, model, misses)
     # Whichever is nearer the truth, the answer may be off by its distance from that one.
     gap = math.sqrt(share * (1 - share)) * (lstd.value - model.value)
     answer = Statistic(
@@ -49,7 +84,10 @@ def combine(
         unseen=lstd.unseen,
         hidden=share * lstd.hidden,
     )
-    if not are_apart(lstd, model):
+    if misses.of_lstd > SETTLED * misses.of_model and share < 1 / SETTLED:
+        return Combined(answer, [*problems, *of_model], True)
+    is_models_fault = misses.of_model > SETTLED * misses.of_lstd and 1 - share < 1 / SETTLED
+    if is_models_fault or not are_apart(lstd, model):
         return Combined(answer, list(problems), are_apart(answer.at(lstd.value), answer))
     disagreement = Problem(
         "disagreement",
@@ -59,12 +97,12 @@ def combine(
     return Combined(answer, [*problems, disagreement, *of_model], True)
 
 
-def _share(lstd: Statistic, model: Statistic) -> float:
+def _share(lstd: Statistic, model: Statistic, misses: Misses) -> float:
     """LSTD-Q's weight, for the least variance. An error that both make is no reason for either."""
     n = min(len(lstd.influence), len(model.influence))
     common = float(lstd.influence[:n] @ model.influence[:n])
     its, other = (
-        max(math.hypot(each.stderr, each.hidden, *each.bias) ** 2 - common, 0)
-        for each in (lstd, model)
+        max(math.hypot(each.stderr, each.hidden, *each.bias) ** 2 - common, 0) + missed
+        for each, missed in zip((lstd, model), misses, strict=True)
     )
     return other / (its + other) if its else 1.0

@@ -12,15 +12,18 @@ from sketch_pe.core.spaces import Space, n_dimensions, points
 from sketch_pe.evaluation.ope.actions import AskedParts
 from sketch_pe.evaluation.ope.basis import PairBasis
 from sketch_pe.evaluation.ope.effects import pilot_ridge
-from sketch_pe.evaluation.ope.parts import Parts
+from sketch_pe.evaluation.ope.parts import Parts, actions_of
 from sketch_pe.evaluation.ope.readings import Readings
+from sketch_pe.evaluation.ope.screening import relevance
 from sketch_pe.evaluation.ope.terms import ActionTerms
 from sketch_pe.features.columns import ColumnFeatures, Indicators
 from sketch_pe.features.landmarks import Landmarks, LandmarkSample
 
 MOST_CENTRES, FEWEST_CENTRES, STEPS_A_CENTRE = 384, 24, 16
-# The steps and the columns that a network needs and can take, and what a kernel manages alone.
-FEWEST_LEARNED_STEPS, MOST_COLUMNS, FEW_COLUMNS, FEW_TERMS = 8000, 1024, 24, 16
+# The steps and the columns that a network needs and can take.
+FEWEST_LEARNED_STEPS, MOST_COLUMNS = 1000, 1024
+# A kernel manages so few columns alone. Past so many, or so many terms, it adds little.
+FEW_COLUMNS, MANY_COLUMNS, MANY_TERMS = 4, 24, 16
 # Beyond this discount the learned model gives the answer, so LSTD-Q need only be quick.
 LONG_GAMMA, CENTRES_ON_LONG_RETURNS, CENTRES_BESIDE_NETWORK = 0.99, 160, 96
 # On a long log their cost is most of the wait, and the model makes up for fewer.
@@ -28,7 +31,7 @@ LONG_LOG, CENTRES_ON_LONG_LOGS = 2**19, 224
 # The columns for the main and for the fine terms of the action, for each centre.
 MAIN_COLUMNS, FINE_COLUMNS = 1.5, 0.25
 PILOT_CENTRES, PILOT_ROUNDS = 160, 2
-# A learned metric must leave at most this share of the even one's held-out squared TD error for
+# A learned metric must leave at most this share of the first one's held-out squared TD error for
 # some outcome, and this for every other.
 METRIC_GAIN, METRIC_LOSS, TINY = 0.6, 1.1, np.finfo(float).tiny
 # The columns for the indicators of codes, and again for their products with the action's terms.
@@ -57,25 +60,30 @@ def default_basis(
     if readings.is_table:
         return PairBasis.crossing(readings.table, terms)
     size = int(np.clip(log.steps // STEPS_A_CENTRE, FEWEST_CENTRES, MOST_CENTRES))
-    learns = parts is not None and _needs_network(readings, terms, log, gamma)
-    if learns:
-        size = CENTRES_BESIDE_NETWORK
+    width, n_terms = n_dimensions(readings.space), terms.n_main + terms.n_coded
+    # A kernel is weak on codes, among many columns, and where many actions each get a few centres.
+    is_hard = bool(readings.coded) or width > MANY_COLUMNS or n_terms > MANY_TERMS
+    learns = (
+        parts is not None and (is_hard or width > FEW_COLUMNS) and _can_learn(log, width, gamma)
+    )
+    if learns and is_hard:
+        size = min(size, CENTRES_BESIDE_NETWORK)
     elif parts and gamma > LONG_GAMMA and log.longest * (1 - LONG_GAMMA) > 1 and has_torch():
         size = min(size, CENTRES_ON_LONG_RETURNS)
     elif parts and log.steps > LONG_LOG and has_torch():
         size = CENTRES_ON_LONG_LOGS
-    space, sample, dimensions = readings.space, log.sample, np.arange(n_dimensions(readings.space))
+    space, sample, dimensions = readings.space, log.sample, np.arange(width)
     indicators, n_interacting = list[Indicators](), 0
     if readings.coded:
         space, dimensions = readings.smooth_inputs
         inputs = points(readings.space, sample.observations)[:, dimensions]
         sample = replace(sample, observations=inputs)
         indicators, n_interacting = _indicators(readings, terms, log.steps, seed)
-    smooth = _kernel(space, sample, size, gamma, seed)
+    smooth = _kernel(space, sample, terms, size, gamma, seed)
     features = ColumnFeatures(readings.space, smooth, dimensions, indicators, n_interacting)
     # Where every state is a centre, the features are a table, and each action needs all of it.
     is_smoothed = smooth.n_features > size
-    is_approximate = is_smoothed or len(dimensions) < n_dimensions(readings.space)
+    is_approximate = is_smoothed or len(dimensions) < width
     if parts and (learns := learns and is_approximate):
         from sketch_pe.evaluation.ope.learned import learned_features
 
@@ -99,15 +107,9 @@ def _least_width(n_terms: int) -> int:
     return 4 if 4 * n_terms <= CODE_COLUMNS else 2
 
 
-def _needs_network(readings: Readings, terms: ActionTerms, log: Parts, gamma: float) -> bool:
-    """A kernel is weak on codes, among many columns, and where many actions each get a few centres.
-
-    On a few amounts it is as good as a network, and quicker.
-    """
-    width, n_actions = n_dimensions(readings.space), terms.n_main + terms.n_coded
-    is_hard = bool(readings.coded) or width > FEW_COLUMNS or n_actions > FEW_TERMS
+def _can_learn(log: Parts, width: int, gamma: float) -> bool:
     steps = log.steps - log.n_unlinked * (gamma > 0)
-    return is_hard and steps >= FEWEST_LEARNED_STEPS and 2 < width <= MOST_COLUMNS and has_torch()
+    return steps >= FEWEST_LEARNED_STEPS and 2 < width <= MOST_COLUMNS and has_torch()
 
 
 def _indicators(
@@ -141,18 +143,26 @@ def _indicators(
     return chosen, n_interacting
 
 
-def _kernel(space: Space, sample: Experience, size: int, gamma: float, seed: int) -> Landmarks:
-    states = LandmarkSample(space, sample.origins(), seed)
-    return states.features(size, _metric(states, sample, gamma, min(size, PILOT_CENTRES)))
+def _kernel(
+    space: Space, sample: Experience, terms: ActionTerms, size: int, gamma: float, seed: int
+) -> Landmarks:
+    states, first = LandmarkSample(space, sample.origins(), seed), None
+    if FEW_COLUMNS < n_dimensions(space) <= MOST_COLUMNS:
+        inputs = states.features(1).standardised(sample.origins())
+        scales = relevance(inputs, terms(actions_of(sample)), sample.rewards)
+        first = scales[:, None] * states.even_metric
+    return states.features(size, _metric(states, sample, gamma, min(size, PILOT_CENTRES), first))
 
 
-def _metric(states: LandmarkSample, sample: Experience, gamma: float, size: int) -> Matrix | None:
-    """Long where the logger's values change, if that foretells steps that were held out."""
+def _metric(
+    states: LandmarkSample, sample: Experience, gamma: float, size: int, first: Matrix | None
+) -> Matrix | None:
+    """Long where the logger's values change, if that foretells held-out steps. Else the `first`."""
     if states.even_metric.shape[1] < 2 or sample.steps < 8 * size:
-        return None
+        return first
     held = np.arange(sample.steps) % 4 == 0
     left, reached = sample.origins(), picked(sample.observations, sample.source + 1)
-    metrics: list[Matrix | None] = [None]
+    metrics = [first]
     errors = []
     for _ in range(PILOT_ROUNDS + 1):
         pilot = states.features(size, metrics[-1])
@@ -166,4 +176,4 @@ def _metric(states: LandmarkSample, sample: Experience, gamma: float, size: int)
         metrics.append(states.metric_along(pilot, weights / sizes, 0.25))
     shares = np.divide(errors, errors[0])
     best = int(np.argmin(np.where(shares.max(axis=1) < METRIC_LOSS, shares.min(axis=1), 1)))
-    return metrics[best] if shares[best].min() < METRIC_GAIN else None
+    return metrics[best] if shares[best].min() < METRIC_GAIN else first

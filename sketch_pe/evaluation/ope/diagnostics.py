@@ -21,6 +21,8 @@ UNCANCELLED = 0.025
 EDGE_SHARE, MOST_EDGE_STEPS = 0.01, 500
 # A mean TD error is real if it is this many standard errors from 0.
 SURE = 3.0
+# The steps that correct a value are weighted by the same features, so this share of it is unsure.
+CORRECTION_ERROR = 0.15
 # A pair that the logger takes λ times, on average, is missed 1/λ times as often as it is held once.
 # This is the least λ that counts as chance.
 LEAST_RATE = 1 / 3
@@ -39,6 +41,7 @@ class Diagnostics:
             the visits of one that leaves them pile up on the outermost.
         negative_share: Σ max(−w, 0)/Σw. A mean of logged steps has none; an extrapolation has.
         smoothing_bias: What the value misses, going by the logged actions most like the policy's.
+        correction: What was added to the value for that, where those are the very same actions.
         of_steps: The part of the statistic's influence that comes from TD errors, and not starts.
         statistic, without_smoothing: The start value and its error, with that bias and without.
     """
@@ -60,7 +63,12 @@ class Diagnostics:
         theta, dual = found.theta[:, at], found.dual[:, at]
         self.value = float(values[at]) + question.centre_value
         self.is_approximate, self.of_steps = basis.is_approximate, sums.errors[units, at]
-        self.smoothing_bias = _smoothing_bias(*sums.alike[:, at])
+        missed, missed_noise = _missed(*sums.alike[:, at])
+        # Steps that took the policy's very action show what is missed. Like ones only hint at it.
+        self.correction, self.smoothing_bias = (
+            (missed, 0.0) if basis.terms.are_exact else (0.0, missed)
+        )
+        self.value += self.correction
         self._weigh(sums, at, log.steps)
 
         # κu is what the log lacks of the policy's visits, and to first order it moves J by −κuᵀθ.
@@ -93,7 +101,9 @@ class Diagnostics:
         hidden = max(math.hypot(math.sqrt(fitted_noise[at]), misfit, unknown), floor)
 
         self.without_smoothing = from_groups(self.value, influence[:, at], bias, hidden)
-        self.statistic = replace(self.without_smoothing, bias=np.append(bias, self.smoothing_bias))
+        left = self.smoothing_bias + CORRECTION_ERROR * self.correction
+        hidden = math.hypot(self.without_smoothing.hidden, missed_noise * bool(self.correction))
+        self.statistic = replace(self.without_smoothing, bias=np.append(bias, left), hidden=hidden)
 
     def _weigh(self, sums: Residuals, at: int, steps: int) -> None:
         self.horizon, ranked = float(sums.weight[at]), np.cumsum(sums.ranked_weight[:, at])
@@ -150,10 +160,16 @@ def _squared_distance(products: Matrix) -> float:
         return float(np.nan_to_num(products[0, 0] - 2 * products[0, -1] + products[-1, -1]))
 
 
-def _smoothing_bias(visits: float, weight: float, error: float, squares: float) -> float:
-    """The action's terms are smooth, or of low order, and Q may have a peak that they flatten."""
-    shown = error**2 - SURE**2 * squares
-    return math.copysign(math.sqrt(shown), error) * visits / weight if shown > 0 else 0.0
+def _missed(visits: float, weight: float, error: float, squares: float) -> tuple[float, float]:
+    """What the value lacks, going by the TD errors of actions like the policy's, and its noise.
+
+    Smooth features may flatten a peak of Q in the action, or blur states that the policy tells
+    apart. Either pulls the value towards the logger's.
+    """
+    if (shown := error**2 - SURE**2 * squares) <= 0:
+        return 0.0, 0.0
+    scale = visits / weight
+    return math.copysign(math.sqrt(shown), error) * scale, math.sqrt(squares) * scale
 
 
 def _best_ridge(values: Vector, influence: Matrix, hidden: Vector) -> int:

@@ -22,6 +22,7 @@ from sketch_pe.evaluation.ope.effects import pilot_ridge
 from sketch_pe.evaluation.ope.factors import Factors
 from sketch_pe.evaluation.ope.networks import Perceptrons, Soap, learning, tensor
 from sketch_pe.evaluation.ope.parts import actions_of
+from sketch_pe.evaluation.ope.screening import relevance, standardised
 from sketch_pe.features.columns import ColumnFeatures
 from sketch_pe.features.network import FeatureNetwork
 
@@ -33,7 +34,6 @@ MOST_ROWS, MOST_ENTRIES, SOLVED_ROWS, SOLVED_COLUMNS = 2**16, 2**24, 2**14, 160
 MOST_POLICIES, MOST_CHANGES = 8, 16
 # What counts in a feature's place in the order: its use in g, its use in d, and its variance.
 USES = (1, 0.3, 1e-4)
-MOST_DEVIATIONS = 8.0
 # What all the further outcomes count for in the loss, where the first counts 1.
 FURTHER_OUTCOMES = 0.5
 
@@ -87,15 +87,13 @@ def learned_features(
     rng = generator(seed, "features")
     goes_on = rows.discount[:, None] > 0
     changes = (rows.reached - rows.inputs) * goes_on
-    changes = _standardised(changes[:, changes.any(axis=0)])
+    changes = standardised(changes[:, changes.any(axis=0)])
     if changes.shape[1] > MOST_CHANGES:
-        changes = _standardised(
-            changes @ rng.standard_normal((changes.shape[1], MOST_CHANGES), "f")
-        )
+        changes = standardised(changes @ rng.standard_normal((changes.shape[1], MOST_CHANGES), "f"))
     changes /= math.sqrt(max(changes.shape[1], 1))
     n_outcomes, n_policies = rows.rewards.shape[1], rows.onward.shape[1] * int(goes_on.any())
     weights = np.sqrt([1, *[FURTHER_OUTCOMES / max(n_outcomes - 1, 1)] * (n_outcomes - 1)])
-    known = np.hstack([_standardised(rows.rewards) * weights, changes])
+    known = np.hstack([standardised(rows.rewards) * weights, changes])
     n_values = n_policies * n_outcomes
     values = np.zeros((len(known), n_values))
     steps = max(len(known) // BATCH, FEWEST_STEPS)
@@ -104,7 +102,7 @@ def learned_features(
         for done in range(ROUNDS):
             if done and n_values:
                 # The reward counts 1 in the loss, the change of state 1, and these 2.
-                values = _standardised(_targets(network.features(), rows))
+                values = standardised(_targets(network.features(), rows))
                 values *= np.tile(weights, n_policies) * math.sqrt(2 / n_policies)
             network.fit(np.hstack([known, values]), steps, lambda: advance(1))
         return network.features()
@@ -118,6 +116,7 @@ class FactoredNetwork:
         terms = rows.terms - rows.terms.mean(axis=0)
         self._terms = terms / (math.sqrt(terms.var(axis=0).sum()) or 1)
         self._body = Perceptrons(1, [rows.inputs.shape[1], WIDTH, WIDTH, RANK + n_outputs], rng)
+        self._body.favour(relevance(rows.inputs, rows.terms, rows.rewards))
         self._mixing = tensor(rng.standard_normal((1, terms.shape[1], RANK)))
         self._head = tensor(rng.standard_normal((1, RANK, n_outputs)) / math.sqrt(RANK))
         self._optimiser = Soap([*self._body.layers, self._mixing, self._head], WEIGHT_DECAY)
@@ -133,6 +132,7 @@ class FactoredNetwork:
             return torch.sum(errors.square()) / BATCH + self._body.lasso(len(targets))
 
         self._optimiser.minimise(loss, steps, RATE, advance)
+        self._body.adapt_lasso()
 
     def features(self) -> FeatureNetwork:
         """Uncorrelated, and with those first that the predictions depend on most.
@@ -177,9 +177,3 @@ def _targets(network: FeatureNetwork, rows: TrainingRows) -> Matrix:
             of_terms = onward[:, :width] @ own[x.shape[1] :].reshape(-1, width).T
             targets.append(reward + onward @ own[: x.shape[1]] + np.vecdot(of_terms, means))
     return np.asarray(np.nan_to_num(np.column_stack(targets), posinf=0, neginf=0))
-
-
-def _standardised(columns: Matrix) -> Matrix:
-    deviation = columns.std(axis=0, dtype=float)
-    z = (columns - columns.mean(axis=0, dtype=float)) / np.where(deviation > 0, deviation, 1)
-    return np.asarray(np.clip(z, -MOST_DEVIATIONS, MOST_DEVIATIONS), np.float32)

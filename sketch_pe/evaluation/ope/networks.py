@@ -7,17 +7,20 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sketch_pe.core.arrays import Vector
+
 FIRST_MOMENT, SECOND_MOMENT, COVARIANCE_DECAY = 0.95, 0.99, 0.97
 # Eigenvectors are found again after this many steps, and three times as often at first.
 REFRESH_STEPS = 60
 WARM_UP_STEPS = 30
-LASSO = 2e-3
+LASSO, MOST_PENALTY = 2e-3, 20
 
 
 def tensor(array: NDArray[np.generic]) -> Tensor:
@@ -49,6 +52,7 @@ class Perceptrons:
         for layer in layers:
             layer[:, -1] = 0
         self.layers = [tensor(layer) for layer in layers]
+        self._penalties = tensor(np.ones((members, sizes[0])))
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """From (members, rows, inputs) to (members, rows, outputs)."""
@@ -57,15 +61,27 @@ class Perceptrons:
             hidden = torch.nn.functional.silu(_affine(hidden, layer))
         return _affine(torch.cat([hidden, inputs], dim=-1), self.layers[-1])
 
+    def favour(self, shares: Vector) -> None:
+        """Before training, give the inputs these shares of the first layer's variance."""
+        self.layers[0][:, :-1] *= tensor(np.sqrt(shares / shares.mean())[:, None])
+
     def lasso(self, n_rows: int) -> Tensor:
         """A group lasso on each input's weights, so that useless inputs drop out.
 
         Their gradients are noise, which shrinks as the root of the number of rows.
         """
+        norms = self._input_norms() * self._penalties
+        return LASSO * math.sqrt(50_000 / n_rows) * norms.sum() / len(norms)
+
+    def adapt_lasso(self) -> None:
+        """Inputs that have been of little use so far pay more from now on (Zou, 2006)."""
+        norms = self._input_norms()
+        self._penalties = (norms.amax(dim=1, keepdim=True) / norms).clamp(max=MOST_PENALTY)
+
+    def _input_norms(self) -> Tensor:
         first, last = self.layers[0][:, :-1], self.layers[-1]
         of_inputs = torch.cat([first, last[:, -1 - first.shape[1] : -1]], dim=2)
-        norms: Tensor = torch.linalg.vector_norm(of_inputs, dim=2)
-        return LASSO * math.sqrt(50_000 / n_rows) * norms.sum() / len(norms)
+        return cast(Tensor, torch.linalg.vector_norm(of_inputs, dim=2))
 
 
 def _affine(rows: Tensor, layer: Tensor) -> Tensor:

@@ -134,6 +134,10 @@ def of_estimators(methods: Mapping[str, Statistic], effective_episodes: float) -
         )
 
 
+def is_far_corrected(found: Diagnostics) -> bool:
+    return abs(found.correction) > _allowed(found.value, found.without_smoothing.half_width)
+
+
 def are_apart(one: Statistic, other: Statistic) -> bool:
     noise = math.hypot(one.half_width, other.half_width)
     return abs(one.value - other.value) > _allowed(one.value, noise)

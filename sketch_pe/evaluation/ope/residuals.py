@@ -198,7 +198,7 @@ class ResidualPass:
 
     def _alike(self, means: Matrix, taken: Matrix, positive: Matrix, weighted: Matrix) -> Matrix:
         terms = self.basis.terms
-        if terms.are_exact:
+        if terms.are_exact and not self.basis.is_fitted:
             return np.zeros((4, positive.shape[1]))
         c, k = terms.likeness(means, means), terms.likeness(means, taken)
         return np.array([c @ positive, k @ positive, k @ weighted, k**2 @ weighted**2])

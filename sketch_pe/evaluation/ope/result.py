@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 # The version of the saved entry "log".
 VERSION = 3
 BY_MODEL = (
-    "The start value comes from a learned model, but the values of single states come from LSTD-Q, "
-    "which this log does not support for this policy. Do not trust them."
+    "The values of single states come from LSTD-Q's features, which miss too much of this policy's "
+    "value on this log. Use only the start value, which does not rest on them alone."
 )
 
 
@@ -42,7 +42,7 @@ class LogFindings(NamedTuple):
     Attributes:
         statistic: That of the answer, which is the first of `estimators`.
         estimators: By method, the start value and the ends of its interval.
-        is_by_model: Whether the answer is a model's, which LSTD-Q's values do not bear out.
+        is_by_model: Whether a model, or a correction, took the answer far from the states' values.
     """
 
     action_values: ActionValues
@@ -137,14 +137,16 @@ class LogEstimate(Estimate):
           state. In a table of states, over 10% take a pair of state and action that it lacks.
         - The answer rests on under 30 effective steps, or on the log's most unusual states, or the
           model's rollouts leave the logged states and actions.
-        - The logged actions most like the policy's have TD errors that the interval cannot explain.
+        - The policy's actions are amounts, and logged ones like them have TD errors that the
+          interval cannot explain.
         - The value is outside what the rewards allow. Or LSTD-Q, with no table and no model, must
           look over 150 steps ahead. Or γ is 1 and nothing terminates.
         - The state is not enough, as where a time limit is marked as a termination.
         - The rows seem to be out of order, several episodes seem to share a name, or the marked
           ends seem to be none. Rows out of order are not always found.
         - A policy's column may be wrong for over 1% of next observations.
-        - Two estimators are 1.5 times further apart than their intervals allow.
+        - Two estimators are 1.5 times further apart than their intervals allow, and the log does
+          not show which is at fault.
 
         **Named learners.** With `Discrete` actions and probabilities, a named learner learns state
         values with importance ratios. `lambda_` is then 0 by default, because a trace multiplies

@@ -12,14 +12,20 @@ from sketch_pe.evaluation.ope import problems
 from sketch_pe.evaluation.ope.actions import AskedParts, ExpectedTerms
 from sketch_pe.evaluation.ope.basis import ActionValues, PairBasis
 from sketch_pe.evaluation.ope.breakdown import Breakdown
-from sketch_pe.evaluation.ope.combining import NEEDS_TORCH, OF_LSTD, combine
+from sketch_pe.evaluation.ope.combining import NEEDS_TORCH, OF_LSTD, Misses, are_at_odds, combine
 from sketch_pe.evaluation.ope.coverage import Coverage
 from sketch_pe.evaluation.ope.defaults import default_basis, has_torch
 from sketch_pe.evaluation.ope.history import CurrentRow, timing_problems
 from sketch_pe.evaluation.ope.importance import weighted_estimates
 from sketch_pe.evaluation.ope.learners import learn, learner_for, widened_to
 from sketch_pe.evaluation.ope.lstd import lstd_q
-from sketch_pe.evaluation.ope.model.run import could_improve, model_values, suits_a_model
+from sketch_pe.evaluation.ope.model.run import (
+    Modelled,
+    Simulated,
+    could_improve,
+    model_values,
+    suits_a_model,
+)
 from sketch_pe.evaluation.ope.parts import Parts
 from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.ope.readings import Readings
@@ -89,9 +95,12 @@ class LogFit:
         )
         is_default = request.is_auto and request.features is None
         self._wants_model = is_default and exact.is_approximate and suits_a_model(source, log)
-        self._models = {}
-        if self._wants_model:
-            self._models = model_values(source, log, actors, question, request, self._is_settled())
+        self._models: dict[str, list[Simulated]] = {}
+        self._reruns: dict[str, list[Statistic]] = {}
+        if self._wants_model and (
+            model := model_values(source, log, actors, question, request, self._is_settled())
+        ):
+            self._models, self._reruns = model.values, self._rerun(model, questions)
         self._current = CurrentRow(source, log, question.pilot_gamma, seed)
         self._problems = [*timing_problems(source, log), *readings.problems(exact.terms)]
 
@@ -107,6 +116,29 @@ class LogFit:
                 return False
         return True
 
+    def _rerun(self, model: Modelled, questions: list[Question]) -> dict[str, list[Statistic]]:
+        """By outcome, LSTD-Q on the model's steps, for the policies on which the two disagree."""
+        log, policies = self._parts.log, {}
+        for solutions in self._solutions:
+            question = solutions[0].solver.question
+            for name, policy, own in zip(
+                self._actors, self._parts.policies, solutions, strict=True
+            ):
+                faults = [*problems.of_solution(own.diagnostics, log, question)]
+                if (simulated := model.values.get(name)) and are_at_odds(
+                    own.diagnostics.statistic, faults, simulated[question.outcome].statistic()
+                ):
+                    policies[name] = policy
+        if not policies:
+            return {}
+        steps, seed = model.predicted_steps(), self._request.seed
+        parts = AskedParts(Parts([steps], steps.steps, seed), [*policies.values()])
+        by_policy = zip(*lstd_q(parts, self._basis, questions, seed), strict=True)
+        return {
+            name: [each.diagnostics.statistic for each in own]
+            for name, own in zip(policies, by_policy, strict=True)
+        }
+
     def results(self, outcome: int = 0) -> tuple[dict[str, LogEstimate], Breakdown]:
         """Each policy's result, and what gives them within groups. It warns of no `problem`."""
         source, parts, solutions = self._source, self._parts, self._solutions[outcome]
@@ -114,7 +146,7 @@ class LogFit:
         held_out, weighted = [each.held_out for each in solutions], {}
         if self._has_probabilities:
             weighted = weighted_estimates(parts, source, held_out, question)
-        results, fit = {}, Breakdown(parts, solutions, [], [])
+        results, fit = {}, Breakdown(parts, solutions, [], [], [])
         for at, (name, actor) in enumerate(self._actors.items()):
             theta, state_weights, found, samples, *_ = solutions[at]
             estimators, effective_steps = {"lstd-q": found.statistic}, found.effective_steps
@@ -136,13 +168,15 @@ class LogFit:
                 estimators, effective_steps = estimators | own.estimators, own.effective_steps
                 faults += problems.of_estimators(estimators, own.effective_episodes)
             model = self._models[name][outcome] if name in self._models else None
-            is_by_model = False
+            is_by_model, misses = False, Misses()
             fit.models.append(model)
             fit.problems.append(faults)
             if model:
                 simulated = model.statistic()
+                if name in self._reruns:
+                    misses = Misses.of(found.statistic, simulated, self._reruns[name][outcome])
                 answer, faults, is_by_model = combine(
-                    found.statistic, faults, simulated, model.problems
+                    found.statistic, faults, simulated, model.problems, misses
                 )
                 estimators = {"combined": answer, "model": simulated} | estimators
             elif (
@@ -151,6 +185,7 @@ class LogFit:
                 and any(each.code in OF_LSTD for each in faults)
             ):
                 faults.append(NEEDS_TORCH)
+            fit.misses.append(misses)
             values = ActionValues(self._basis, theta, list(source.labels))
             values, state_weights = self._current.averaged(values, state_weights)
             findings = LogFindings(
@@ -162,7 +197,7 @@ class LogFit:
                 Coverage.of(source.observation_space, samples, found.index),
                 question.horizon if self._request.episodic else self._request.horizon,
                 question.average,
-                is_by_model,
+                is_by_model or problems.is_far_corrected(found),
             )
             results[name] = LogEstimate(
                 findings, state_weights, self._request.gamma, log.steps, agent

@@ -46,7 +46,7 @@ def test_two_columns_among_many_are_found(on_wide, monkeypatch):
     assert result.interval[0] < values.mean() < result.interval[1]
     assert np.std(result.predict(x) - values) < 0.6 * values.std()
     monkeypatch.setattr(defaults, "has_torch", lambda: False)
-    assert wide()[2].start_value < values.mean() - 0.3
+    assert wide()[2].start_value == pytest.approx(values.mean(), abs=0.04)
 
 
 def test_each_of_many_actions_has_a_slope_of_its_own():

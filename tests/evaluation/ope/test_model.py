@@ -10,7 +10,7 @@ import torch
 import sketch_pe as spe
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.statistics import Statistic
-from sketch_pe.evaluation.ope.combining import combine
+from sketch_pe.evaluation.ope.combining import Misses, combine
 
 NOISE = 0.2
 
@@ -120,22 +120,26 @@ def test_without_torch_lstd_answers_alone_and_names_the_extra_where_it_fails(mon
 
 def test_the_answer_weighs_by_inverse_variance_and_a_wide_gap_is_a_problem():
     lstd, model = Statistic.of_stderr(1.0, value=10.0), Statistic(12.5, bias=np.array([2.0]))
-    answer, problems, _ = combine(lstd, [], model, [])
+    answer, problems, _ = combine(lstd, [], model, [], Misses())
     assert (answer.value, problems) == (pytest.approx(0.8 * 10 + 0.2 * 12.5), [])
-    _, problems, _ = combine(lstd, [], model.at(30.0), [])
+    _, problems, _ = combine(lstd, [], model.at(30.0), [], Misses())
     assert [each.code for each in problems] == ["disagreement"]
 
 
 def test_an_error_that_both_estimators_make_does_not_move_their_weights():
     shared = Statistic.of_stderr(30.0).influence
     lstd, model = (Statistic(v, shared, bias=np.array([e])) for v, e in [(10, 1.0), (12.5, 2.0)])
-    assert combine(lstd, [], model, []).statistic.value == pytest.approx(0.8 * 10 + 0.2 * 12.5)
+    assert combine(lstd, [], model, [], Misses()).statistic.value == pytest.approx(
+        0.8 * 10 + 0.2 * 12.5
+    )
 
 
 @pytest.mark.parametrize(("code", "stays"), [("coverage", False), ("actions", True)])
 def test_a_model_answers_for_thin_states_but_not_for_untried_actions(code, stays):
     model = Statistic.of_stderr(2.0, value=3.0)
-    answer, problems, _ = combine(Statistic.of_stderr(1.0), [Problem(code, "Thin.")], model, [])
+    answer, problems, _ = combine(
+        Statistic.of_stderr(1.0), [Problem(code, "Thin.")], model, [], Misses()
+    )
     assert (answer.value, bool(problems)) == (3.0, stays)
 
 

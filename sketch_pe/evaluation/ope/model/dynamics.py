@@ -31,8 +31,8 @@ MEMBERS, RATE = 3, 0.015
 # The hidden layers and the weight decay. The second is for a long log of many moving numbers.
 SMALL, LARGE = ((64, 64), 0.1), ((128,) * 4, 0.01)
 MANY_MOVED, MANY_ROWS = 7, 20_000
-# Among more amounts than this, training must find those that matter, which takes larger batches.
-MANY_AMOUNTS, WIDE_BATCH = 64, 256
+# The next state counts in the loss for at most so many rewards, or it would drown them.
+MOST_STATE_WEIGHT = 4
 # Training goes in cycles, each twice as long as the last, while the held-out loss gains this much.
 FIRST_EPOCHS, FEWEST_STEPS, MOST_STEPS, LEAST_GAIN = 1.5, 120, 2400, 0.1
 HELD_OUT_SHARE, MOST_HELD_OUT, HELD_OUT_BLOCK = 0.1, 4096, 32
@@ -65,6 +65,8 @@ class Dynamics:
         misses_codes: Whether some column's values have effects that it has not learned.
     """
 
+    n_members = MEMBERS
+
     def __init__(
         self,
         rows: LoggedRows,
@@ -96,6 +98,7 @@ class Dynamics:
             codes[known, at] = np.searchsorted(levels, rows.reached[known, column])
         self._sizes = [len(self._mean), len(self._mean), 1, *map(len, out.levels.values())]
         self._n_outputs = len(self._mean) + len(out.levels) + bool(self._risk_weight)
+        self._state_weight = min(MOST_STATE_WEIGHT / max(n + len(out.levels), 1), 1)
 
         is_large = n >= MANY_MOVED and len(pairs) >= MANY_ROWS
         hidden, weight_decay = LARGE if is_large else SMALL
@@ -128,13 +131,12 @@ class Dynamics:
         n, layers = len(weight), self._networks.layers
         is_held = _held_out(n)
         held = torch.from_numpy(np.flatnonzero(is_held)).expand(MEMBERS, -1)
-        is_wide, shares = self._inputs.n_amounts > MANY_AMOUNTS, np.cumsum(weight * ~is_held)
-        batch = int(np.clip(n // 200, WIDE_BATCH if is_wide else 64, 512))
+        batch, shares = int(np.clip(n // 200, 256, 512)), np.cumsum(weight * ~is_held)
 
         def batch_loss() -> Tensor:
             drawn = np.searchsorted(shares, shares[-1] * (1 - rng.random((MEMBERS, batch))))
             loss = self._loss(data, torch.from_numpy(drawn), training=True)
-            return loss + self._networks.lasso(n) / self._n_outputs if is_wide else loss
+            return loss + self._networks.lasso(n) / self._n_outputs
 
         optimiser, best, kept = Soap(layers, weight_decay), math.inf, layers
         steps, left = max(int(FIRST_EPOCHS * n / batch), FEWEST_STEPS), most_steps
@@ -176,7 +178,7 @@ class Dynamics:
         )
         for own, code in zip(logits, codes.unbind(-1), strict=True):
             of_state = of_state - own.log_softmax(-1).gather(-1, code[..., None])[..., 0]
-        total = total + known * of_state
+        total = total + known * of_state * self._state_weight
         if self._risk_weight:
             of_risk = functional.softplus(risk[..., 0]) - ended * risk[..., 0]
             total = total + linked * of_risk * self._risk_weight

@@ -66,8 +66,7 @@ class InputCoding:
             (sizes > 2) & (sizes <= np.where(is_label, MOST_LABELS, FEW_LEVELS))
         )
         self._mean, self._scale = (f(pairs[:, self._amounts], axis=0) for f in (np.mean, np.std))
-        self.n_amounts = len(self._amounts)
-        self.width = self.n_amounts + int(sizes[self._coded].sum())
+        self.width = len(self._amounts) + int(sizes[self._coded].sum())
         self.is_complete = not (is_label & (sizes > MOST_LABELS)).any()
 
     def __call__(self, pairs: Matrix) -> NDArray[np.float32]:

@@ -1,7 +1,7 @@
 """From a log and some policies to each one's value in a model, with its error and its problems."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,12 +10,13 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
+from sketch_pe.core.experience import UNKNOWN_AGE, Experience
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.seeds import generator
-from sketch_pe.core.spaces import Space, leaves, n_dimensions, points
+from sketch_pe.core.spaces import Batch, Space, leaves, n_dimensions, points
 from sketch_pe.core.statistics import Statistic
-from sketch_pe.evaluation.ope.defaults import has_torch
+from sketch_pe.evaluation.ope.defaults import FEWEST_LEARNED_STEPS, has_torch
 from sketch_pe.evaluation.ope.diagnostics import NORMAL, Diagnostics
 from sketch_pe.evaluation.ope.model.rows import InputCoding, LoggedRows, Novelty
 from sketch_pe.evaluation.ope.parts import Parts, actions_of
@@ -28,10 +29,11 @@ from sketch_pe.sources.source import Source
 from sketch_pe.sources.weighting import as_given
 
 if TYPE_CHECKING:
+    from sketch_pe.evaluation.ope.model.dynamics import Dynamics
     from sketch_pe.evaluation.ope.model.simulation import Returns
 
-# A model learns from so many rows, of no more inputs than this, and of so many numbers in all.
-FEWEST_ROWS, MOST_ROWS, MOST_INPUTS, MOST_ENTRIES = 1000, 2**18, 640, 2**24
+# A model learns from at most so many rows, of so many inputs, and of so many numbers in all.
+MOST_ROWS, MOST_INPUTS, MOST_ENTRIES = 2**18, 640, 2**24
 # A rollout is cut where this share of its weight is left, or at this length. The rest is taken to
 # earn as its later half did.
 TAIL, LONGEST = 0.03, 2000
@@ -88,6 +90,18 @@ class Simulated(NamedTuple):
         )
 
 
+class Modelled(NamedTuple):
+    """What a model of the log says.
+
+    Attributes:
+        values: By outcome, for each policy that can act at states that the log lacks.
+        predicted_steps: Gives the log as it would have been, had the model been the truth.
+    """
+
+    values: dict[str, list[Simulated]]
+    predicted_steps: Callable[[], Experience]
+
+
 def could_improve(found: Sequence[Diagnostics], question: Question, log: Parts) -> bool:
     """Whether the best of models would add much to these answers of LSTD-Q's."""
     mean_reward = question.reward(log.sample).mean() - question.centre
@@ -102,7 +116,7 @@ def suits_a_model(source: Source, log: Parts) -> bool:
         width = n_dimensions(source.observation_space) + n_dimensions(source.action_space)
     except ValueError:
         return False
-    return log.steps >= FEWEST_ROWS and width <= MOST_INPUTS and log.sample.duration is None
+    return log.steps >= FEWEST_LEARNED_STEPS and width <= MOST_INPUTS and log.sample.duration is None
 
 
 def model_values(
@@ -112,10 +126,10 @@ def model_values(
     question: Question,
     request: Request,
     is_check: bool = False,
-) -> dict[str, list[Simulated]]:
-    """By outcome, for each policy that can act at states that the log lacks. It needs PyTorch."""
+) -> Modelled | None:
+    """It needs PyTorch."""
     if not has_torch():
-        return {}
+        return None
     from sketch_pe.evaluation.ope.model.dynamics import MOST_STEPS as TRAINING_STEPS
     from sketch_pe.evaluation.ope.model.dynamics import Dynamics
     from sketch_pe.evaluation.ope.model.simulation import simulate
@@ -125,12 +139,12 @@ def model_values(
     rows, groups = _logged_rows(source, log, CHECK_ROWS if is_check else MOST_ROWS)
     inputs = InputCoding(rows.pairs, rows.is_label)
     if len(failed) == len(actors) or not inputs.is_complete or not 0 < inputs.width <= MOST_INPUTS:
-        return {}
+        return None
     rng = generator(request.seed, "model")
     with progress_bar("Learning a model", 1, request.progress) as advance, learning():
         model = Dynamics(rows, inputs, rng, advance, CHECK_STEPS if is_check else TRAINING_STEPS)
     if model.misses_codes:
-        return {}
+        return None
 
     def act(name: str, states: Matrix) -> Matrix:
         if name not in failed:
@@ -159,7 +173,33 @@ def model_values(
             simulated.append(Simulated(totals, steps.mean(axis=0), *places, *sizes, [*problems]))
         if name not in failed and all(np.isfinite(each.totals).all() for each in simulated):
             found[name] = simulated
-    return found
+    return Modelled(found, partial(_predicted_steps, model, rows, source, rng))
+
+
+def _predicted_steps(
+    model: "Dynamics", rows: LoggedRows, source: Source, rng: np.random.Generator
+) -> Experience:
+    """The log's states and actions, each followed by what one of the members says comes next."""
+    pairs, at = rows.pairs, np.arange(len(rows.states))
+    # With a row's own noise, even a bad model would give back that row.
+    found = model.step(np.broadcast_to(pairs, (model.n_members, *pairs.shape)), rng.permutation(at))
+    own = at % model.n_members, at
+    states = np.stack([rows.states, found.states[own]], axis=1).reshape(2 * len(at), -1)
+    ends = (rng.random(len(at)) >= found.survival[own]) & rows.linked
+    return Experience(
+        _observations(source, states),
+        2 * at,
+        found.rewards[own][:, 0],
+        terminated=ends,
+        truncated=~ends,
+        first=np.ones(len(at), bool),
+        episode=rows.group,
+        age=np.where(rows.begins, 0, UNKNOWN_AGE),
+        actions=rows.actions,
+        weight=rows.weight,
+        outcomes=found.rewards[own][:, 1:],
+        unlinked=~rows.linked,
+    )
 
 
 def _logged_rows(source: Source, log: Parts, most: int) -> tuple[LoggedRows, Mask]:
@@ -192,9 +232,13 @@ def _labels(space: Space) -> Mask:
     )
 
 
+def _observations(source: Source, states: Matrix) -> Batch:
+    schema = source.log.schema if source.log else None
+    return schema.batch(states) if schema else unflattened(source.observation_space, states)
+
+
 def _actions(actor: Actor, source: Source, states: Matrix) -> Matrix:
-    space, schema = source.observation_space, source.log.schema if source.log else None
-    batch = as_given(schema.batch(states) if schema else unflattened(space, states), space)
+    batch = as_given(_observations(source, states), source.observation_space)
     return actor.checked_actions(
         batch, source.action_space, str, labels=source.labels, open_ended=source.inferred
     )
