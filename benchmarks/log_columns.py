@@ -1,8 +1,7 @@
 """One decision a row, on short logs with many columns, beside boosted trees for each action.
 
 The rule takes action 1 where it pays. The logger's choice leans on a column that moves the reward.
-Errors are shares of the rule's gain over the logger. The last three effects, and such a logger,
-played no part in choosing the defaults.
+Errors are shares of the rule's gain over the logger. The defaults were chosen partly on these.
 """
 
 import warnings

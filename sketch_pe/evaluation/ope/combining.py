@@ -50,11 +50,7 @@ class Misses(NamedTuple):
         return cls(*misses)
 
 
-def are_at_odds(lstd: Statistic, problems: Sequence[Problem], model: Statistic) -> bool:
-    return _is_sound(lstd, problems) and are_apart(lstd, model)
-
-
-def _is_sound(lstd: Statistic, problems: Sequence[Problem]) -> bool:
+def is_sound(lstd: Statistic, problems: Sequence[Problem]) -> bool:
     is_doubted = any(each.code in (*OF_LSTD, "actions") for each in problems)
     return not is_doubted and not math.isinf(lstd.half_width)
 
@@ -70,7 +66,7 @@ def combine(
 
     Each term of the bias keeps its place, so that it pairs with the same one of another policy.
     """
-    if not _is_sound(lstd, problems):
+    if not is_sound(lstd, problems):
         kept = [each for each in problems if of_model or each.code not in OF_LSTD]
         bias = np.append(np.zeros_like(lstd.bias), model.bias)
         return Combined(replace(model, bias=bias), [*kept, *of_model], True)

@@ -19,8 +19,8 @@ NORMAL = 1.96
 UNCANCELLED = 0.025
 # The log's edge is its most unusual states: this share of its steps, and at most so many.
 EDGE_SHARE, MOST_EDGE_STEPS = 0.01, 500
-# A mean TD error is real if it is this many standard errors from 0.
-SURE = 3.0
+# A mean TD error is worth correcting, or warning of, at so many standard errors from 0.
+LIKELY, SURE = 1.5, 3.0
 # The steps that correct a value are weighted by the same features, so this share of it is unsure.
 CORRECTION_ERROR = 0.15
 # A pair that the logger takes λ times, on average, is missed 1/λ times as often as it is held once.
@@ -63,7 +63,9 @@ class Diagnostics:
         theta, dual = found.theta[:, at], found.dual[:, at]
         self.value = float(values[at]) + question.centre_value
         self.is_approximate, self.of_steps = basis.is_approximate, sums.errors[units, at]
-        missed, missed_noise = _missed(*sums.alike[:, at])
+        missed, missed_noise = _missed(
+            *sums.alike[:, at], LIKELY if basis.terms.are_exact else SURE
+        )
         # Steps that took the policy's very action show what is missed. Like ones only hint at it.
         self.correction, self.smoothing_bias = (
             (missed, 0.0) if basis.terms.are_exact else (0.0, missed)
@@ -160,13 +162,15 @@ def _squared_distance(products: Matrix) -> float:
         return float(np.nan_to_num(products[0, 0] - 2 * products[0, -1] + products[-1, -1]))
 
 
-def _missed(visits: float, weight: float, error: float, squares: float) -> tuple[float, float]:
+def _missed(
+    visits: float, weight: float, error: float, squares: float, sure: float
+) -> tuple[float, float]:
     """What the value lacks, going by the TD errors of actions like the policy's, and its noise.
 
     Smooth features may flatten a peak of Q in the action, or blur states that the policy tells
     apart. Either pulls the value towards the logger's.
     """
-    if (shown := error**2 - SURE**2 * squares) <= 0:
+    if (shown := error**2 - sure**2 * squares) <= 0:
         return 0.0, 0.0
     scale = visits / weight
     return math.copysign(math.sqrt(shown), error) * scale, math.sqrt(squares) * scale

@@ -1,10 +1,10 @@
 """Scoring policies from steps that another policy took."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import compress
 
-from sketch_pe.core.experience import first_steps
+from sketch_pe.core.experience import Experience, first_steps
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.spaces import ARRAY_SPACES, n_dimensions
 from sketch_pe.core.statistics import Statistic
@@ -12,15 +12,14 @@ from sketch_pe.evaluation.ope import problems
 from sketch_pe.evaluation.ope.actions import AskedParts, ExpectedTerms
 from sketch_pe.evaluation.ope.basis import ActionValues, PairBasis
 from sketch_pe.evaluation.ope.breakdown import Breakdown
-from sketch_pe.evaluation.ope.combining import NEEDS_TORCH, OF_LSTD, Misses, are_at_odds, combine
+from sketch_pe.evaluation.ope.combining import NEEDS_TORCH, OF_LSTD, Misses, combine, is_sound
 from sketch_pe.evaluation.ope.coverage import Coverage
 from sketch_pe.evaluation.ope.defaults import default_basis, has_torch
 from sketch_pe.evaluation.ope.history import CurrentRow, timing_problems
 from sketch_pe.evaluation.ope.importance import weighted_estimates
 from sketch_pe.evaluation.ope.learners import learn, learner_for, widened_to
-from sketch_pe.evaluation.ope.lstd import lstd_q
+from sketch_pe.evaluation.ope.lstd import PolicySolution, lstd_q
 from sketch_pe.evaluation.ope.model.run import (
-    Modelled,
     Simulated,
     could_improve,
     model_values,
@@ -100,7 +99,15 @@ class LogFit:
         if self._wants_model and (
             model := model_values(source, log, actors, question, request, self._is_settled())
         ):
-            self._models, self._reruns = model.values, self._rerun(model, questions)
+            self._models, disputed = model.values, set()
+            for name, own in self._sound_solutions():
+                found, outcome = own.diagnostics, own.solver.question.outcome
+                simulated = self._models[name][outcome].sharing(found.of_steps, log.steps)
+                self._models[name][outcome] = simulated
+                if problems.are_apart(found.statistic, simulated.statistic()):
+                    disputed.add(name)
+            if disputed:
+                self._reruns = self._rerun(model.predicted_steps(), disputed, questions)
         self._current = CurrentRow(source, log, question.pilot_gamma, seed)
         self._problems = [*timing_problems(source, log), *readings.problems(exact.terms)]
 
@@ -116,22 +123,20 @@ class LogFit:
                 return False
         return True
 
-    def _rerun(self, model: Modelled, questions: list[Question]) -> dict[str, list[Statistic]]:
-        """By outcome, LSTD-Q on the model's steps, for the policies on which the two disagree."""
-        log, policies = self._parts.log, {}
+    def _sound_solutions(self) -> Iterator[tuple[str, PolicySolution]]:
+        """Of the policies that have a model, for every outcome."""
         for solutions in self._solutions:
-            question = solutions[0].solver.question
-            for name, policy, own in zip(
-                self._actors, self._parts.policies, solutions, strict=True
-            ):
-                faults = [*problems.of_solution(own.diagnostics, log, question)]
-                if (simulated := model.values.get(name)) and are_at_odds(
-                    own.diagnostics.statistic, faults, simulated[question.outcome].statistic()
-                ):
-                    policies[name] = policy
-        if not policies:
-            return {}
-        steps, seed = model.predicted_steps(), self._request.seed
+            for name, own in zip(self._actors, solutions, strict=True):
+                faults = problems.of_solution(own.diagnostics, self._parts.log, own.solver.question)
+                if name in self._models and is_sound(own.diagnostics.statistic, [*faults]):
+                    yield name, own
+
+    def _rerun(
+        self, steps: Experience, names: set[str], questions: list[Question]
+    ) -> dict[str, list[Statistic]]:
+        """By outcome, what LSTD-Q gives these policies on other steps."""
+        asked, seed = zip(self._actors, self._parts.policies, strict=True), self._request.seed
+        policies = {name: each for name, each in asked if name in names}
         parts = AskedParts(Parts([steps], steps.steps, seed), [*policies.values()])
         by_policy = zip(*lstd_q(parts, self._basis, questions, seed), strict=True)
         return {

@@ -50,6 +50,8 @@ MOST_NOVELTY, SOME_NOVELTY, MOST_SPREAD = 3.0, 1.2, 0.12
 # The errors that all members share: as a part of the gain over earning the log's mean reward, and
 # of a typical return.
 GAIN_ERROR, LEVEL_ERROR = 0.08, 0.01
+# On a log of up to so many steps, the model's answer is as noisy as LSTD-Q's.
+NOISY_STEPS = 5000
 # Where LSTD-Q is this many times as sure as that allows, the model is only a check on it. It then
 # learns from so many rows, in so many steps.
 SURER, CHECK_ROWS, CHECK_STEPS = 2.0, 2**16, 300
@@ -63,6 +65,7 @@ class Simulated(NamedTuple):
         steps, group, start: For each rollout its weighted steps, its independent unit among the
             log's `groups`, and the place in the log of the step that began its episode.
         mean_reward, typical_reward: Those of the log.
+        log_noise: Each unit's part in the error that comes from the chance in the log's steps.
     """
 
     totals: Matrix
@@ -73,6 +76,11 @@ class Simulated(NamedTuple):
     mean_reward: float
     typical_reward: float
     problems: list[Problem]
+    log_noise: Vector | float = 0.0
+
+    def sharing(self, lstd_noise: Vector, steps: int) -> "Simulated":
+        """With some of LSTD-Q's noise. A model is the surer only once it has learned a pattern."""
+        return self._replace(log_noise=min(NOISY_STEPS / steps, 1) * lstd_noise)
 
     def statistic(self, among: Mask | slice = slice(None)) -> Statistic:
         """Its influence is the rollouts' error, and its bias the members' own and shared."""
@@ -85,8 +93,9 @@ class Simulated(NamedTuple):
             GAIN_ERROR * (value - self.mean_reward * steps),
             LEVEL_ERROR * self.typical_reward * steps,
         )
+        own = Statistic.of_terms(terms[self.groups], value)
         return replace(
-            Statistic.of_terms(terms[self.groups], value), bias=np.append(spread, shared)
+            own, influence=own.influence + self.log_noise, bias=np.append(spread, shared)
         )
 
 
@@ -116,7 +125,9 @@ def suits_a_model(source: Source, log: Parts) -> bool:
         width = n_dimensions(source.observation_space) + n_dimensions(source.action_space)
     except ValueError:
         return False
-    return log.steps >= FEWEST_LEARNED_STEPS and width <= MOST_INPUTS and log.sample.duration is None
+    return (
+        log.steps >= FEWEST_LEARNED_STEPS and width <= MOST_INPUTS and log.sample.duration is None
+    )
 
 
 def model_values(
