@@ -50,7 +50,8 @@ endef
 	.venv/bin/pip install -q -e ".[dev]"
 	touch $@
 
-.venv-oldest/installed: pyproject.toml .ci/oldest.txt
+.venv-oldest/installed: pyproject.toml .ci/oldest.py
 	$(venv_with_cpu_torch)
-	.venv-oldest/bin/pip install -q -r .ci/oldest.txt -e ".[test]"
+	$(PYTHON) .ci/oldest.py > $(@D)/pins.txt
+	.venv-oldest/bin/pip install -q -c $(@D)/pins.txt -e ".[test]"
 	touch $@

@@ -193,7 +193,8 @@ def _array(arrays: Mapping[str, NDArray[Any]], name: str) -> NDArray[Any]:
 
 def _header(arrays: dict[str, NDArray[Any]]) -> State:
     try:
-        header = json.loads(arrays["header"].item())
+        # NumPy would make a string even of numbers that are no characters.
+        header = json.loads(arrays["header"].tobytes().decode("utf-32", "surrogatepass"))
     except (KeyError, ValueError, TypeError):
         header = None
     if not isinstance(header, dict) or header.get("format") != FORMAT:

@@ -108,3 +108,14 @@ def test_any_one_wrong_entry_is_refused_or_leaves_a_sound_result(folder, data, n
     except ValueError as error:
         # Ours are sentences, and NumPy's are not.
         assert re.search(r"[.?]$|^Cannot load|^action must", str(error))  # noqa: PT017
+
+
+def test_a_header_with_a_number_that_is_no_character_is_refused(tmp_path):
+    spe.save(path := tmp_path / "tiles.npz", spe.TileCoder(gym.spaces.Box(0, 1)))
+    with np.load(path) as file:
+        arrays = dict(file)
+    codes = arrays["header"].reshape(1).view(np.uint32)
+    codes[arrays["header"].item().index('"tiles"') + 1] = 0x7FFF_FFFF
+    np.savez(path, **arrays)
+    with pytest.raises(ValueError, match="header"):
+        spe.load(path)
