@@ -15,6 +15,8 @@ from sketch_pe.evaluation.ope.problems import are_apart
 OF_LSTD = ("coverage", "smoothing", "unstable", "long-return")
 # A disagreement is settled if one side's squared error is this many times the other's.
 SETTLED = 9
+# Those problems stay if LSTD-Q contradicts the model, with at most this many times its interval.
+RIVAL_WIDTH = 4
 NEEDS_TORCH = Problem(
     "torch",
     "A learned model may do better here. It needs PyTorch: in a clone of sketch_pe, run "
@@ -67,7 +69,9 @@ def combine(
     Each term of the bias keeps its place, so that it pairs with the same one of another policy.
     """
     if not is_sound(lstd, problems):
-        kept = [each for each in problems if of_model or each.code not in OF_LSTD]
+        is_rival = lstd.half_width < RIVAL_WIDTH * model.half_width
+        is_doubted = of_model or (is_rival and abs(lstd.value - model.value) > model.half_width)
+        kept = [each for each in problems if is_doubted or each.code not in OF_LSTD]
         bias = np.append(np.zeros_like(lstd.bias), model.bias)
         return Combined(replace(model, bias=bias), [*kept, *of_model], True)
     share = _share(lstd, model, misses)

@@ -162,3 +162,10 @@ def test_the_model_finds_two_columns_among_many():
     result = spe.evaluate(log, lambda row: int(row[0] > 0), gamma=0.9, seed=0)
     true = np.mean(abs(x[:, 0]) + x[:, 1])
     assert result.estimators["model"][0] == pytest.approx(true, abs=0.03)
+
+
+@pytest.mark.parametrize(("stderr", "stays"), [(2.0, True), (20.0, False)])
+def test_thin_coverage_stays_a_problem_if_a_fairly_sure_lstd_contradicts_the_model(stderr, stays):
+    lstd, model = Statistic.of_stderr(stderr, value=3.0), Statistic.of_stderr(1.0)
+    answer, problems, _ = combine(lstd, [Problem("coverage", "Thin.")], model, [], Misses())
+    assert (answer.value, bool(problems)) == (0.0, stays)
