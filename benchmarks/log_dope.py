@@ -19,6 +19,7 @@ from itertools import product
 from types import ModuleType
 
 import numpy as np
+import torch  # noqa: F401  (its threads can be limited only once it is loaded)
 from threadpoolctl import threadpool_limits
 
 import sketch_pe as spe

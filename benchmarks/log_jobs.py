@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
+import torch  # noqa: F401  (its threads can be limited only once it is loaded)
 from threadpoolctl import threadpool_limits
 
 import sketch_pe as spe

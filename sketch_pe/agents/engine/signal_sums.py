@@ -71,8 +71,9 @@ def _spread_tile(
     (data, indices, start, stop), source = changes, min(at, rewards.shape[1] - n * LANES)
     later, total = load(sums, len(sums) - 2, at, n), load(sums, len(sums) - 1, at, n)
     for t in range(min(first + STEPS_AT_ONCE, len(counts)) - 1, first - 1, -1):
-        for column in range(n * LANES, 2 * n * LANES, 8):
-            prefetch(rewards, t, source + column)
+        # The steps that come next, which lie too far back for the processor to foresee.
+        for column in range(0, n * LANES, 8):
+            prefetch(rewards, t - STEPS_AT_ONCE, source + column)
         returns, rho = fma(counts[t], load(rewards, t, source, n), later), scalars[t, RHO]
         total = fma(rho, returns, total)
         later = fma(lambda_ * scalars[t, ENTERING] * rho, returns, zeros(n))
