@@ -63,9 +63,8 @@ class Diagnostics:
         theta, dual = found.theta[:, at], found.dual[:, at]
         self.value = float(values[at]) + question.centre_value
         self.is_approximate, self.of_steps = basis.is_approximate, sums.errors[units, at]
-        missed, missed_noise = _missed(
-            *sums.alike[:, at], LIKELY if basis.terms.are_exact else SURE
-        )
+        sure = LIKELY if basis.terms.are_exact else SURE
+        missed, missed_noise = _missed(sums.alike[:, at], sure)
         # Steps that took the policy's very action show what is missed. Like ones only hint at it.
         self.correction, self.smoothing_bias = (
             (missed, 0.0) if basis.terms.are_exact else (0.0, missed)
@@ -162,14 +161,13 @@ def _squared_distance(products: Matrix) -> float:
         return float(np.nan_to_num(products[0, 0] - 2 * products[0, -1] + products[-1, -1]))
 
 
-def _missed(
-    visits: float, weight: float, error: float, squares: float, sure: float
-) -> tuple[float, float]:
+def _missed(alike: Vector, sure: float) -> tuple[float, float]:
     """What the value lacks, going by the TD errors of actions like the policy's, and its noise.
 
     Smooth features may flatten a peak of Q in the action, or blur states that the policy tells
     apart. Either pulls the value towards the logger's.
     """
+    visits, weight, error, squares = alike
     if (shown := error**2 - sure**2 * squares) <= 0:
         return 0.0, 0.0
     scale = visits / weight
