@@ -13,10 +13,10 @@ from sketch_pe.evaluation.ope.problems import are_apart
 
 # The problems of LSTD-Q that a model may be free of. It cannot know of actions that were not tried.
 OF_LSTD = ("coverage", "smoothing", "unstable", "long-return")
+# They stay if LSTD-Q contradicts the model, with at most this many times its interval.
+RIVAL_WIDTH = 4
 # A disagreement is settled if one side's squared error is this many times the other's.
 SETTLED = 9
-# Those problems stay if LSTD-Q contradicts the model, with at most this many times its interval.
-RIVAL_WIDTH = 4
 NEEDS_TORCH = Problem(
     "torch",
     "A learned model may do better here. It needs PyTorch: in a clone of sketch_pe, run "

@@ -63,12 +63,12 @@ class Diagnostics:
         theta, dual = found.theta[:, at], found.dual[:, at]
         self.value = float(values[at]) + question.centre_value
         self.is_approximate, self.of_steps = basis.is_approximate, sums.errors[units, at]
-        sure = LIKELY if basis.terms.are_exact else SURE
-        missed, missed_noise = _missed(sums.alike[:, at], sure)
         # Steps that took the policy's very action show what is missed. Like ones only hint at it.
-        self.correction, self.smoothing_bias = (
-            (missed, 0.0) if basis.terms.are_exact else (0.0, missed)
-        )
+        self.correction = self.smoothing_bias = correction_noise = 0.0
+        if basis.terms.are_exact:
+            self.correction, correction_noise = _missed(sums.alike[:, at], LIKELY)
+        else:
+            self.smoothing_bias = _missed(sums.alike[:, at], SURE)[0]
         self.value += self.correction
         self._weigh(sums, at, log.steps)
 
@@ -103,7 +103,7 @@ class Diagnostics:
 
         self.without_smoothing = from_groups(self.value, influence[:, at], bias, hidden)
         left = self.smoothing_bias + CORRECTION_ERROR * self.correction
-        hidden = math.hypot(self.without_smoothing.hidden, missed_noise * bool(self.correction))
+        hidden = math.hypot(self.without_smoothing.hidden, correction_noise)
         self.statistic = replace(self.without_smoothing, bias=np.append(bias, left), hidden=hidden)
 
     def _weigh(self, sums: Residuals, at: int, steps: int) -> None:

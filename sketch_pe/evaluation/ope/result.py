@@ -137,8 +137,8 @@ class LogEstimate(Estimate):
           state. In a table of states, over 10% take a pair of state and action that it lacks.
         - The answer rests on under 30 effective steps, or on the log's most unusual states, or the
           model's rollouts leave the logged states and actions.
-        - The policy's actions are amounts, and logged ones like them have TD errors that the
-          interval cannot explain.
+        - The policy's actions are amounts or have several parts, and logged ones like them have TD
+          errors that the interval cannot explain.
         - The value is outside what the rewards allow. Or LSTD-Q, with no table and no model, must
           look over 150 steps ahead. Or γ is 1 and nothing terminates.
         - The state is not enough, as where a time limit is marked as a termination.

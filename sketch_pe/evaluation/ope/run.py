@@ -20,6 +20,7 @@ from sketch_pe.evaluation.ope.importance import weighted_estimates
 from sketch_pe.evaluation.ope.learners import learn, learner_for, widened_to
 from sketch_pe.evaluation.ope.lstd import PolicySolution, lstd_q
 from sketch_pe.evaluation.ope.model.run import (
+    Modelled,
     Simulated,
     could_improve,
     model_values,
@@ -99,15 +100,7 @@ class LogFit:
         if self._wants_model and (
             model := model_values(source, log, actors, question, request, self._is_settled())
         ):
-            self._models, disputed = model.values, set()
-            for name, own in self._sound_solutions():
-                found, outcome = own.diagnostics, own.solver.question.outcome
-                simulated = self._models[name][outcome].sharing(found.of_steps, log.steps)
-                self._models[name][outcome] = simulated
-                if problems.are_apart(found.statistic, simulated.statistic()):
-                    disputed.add(name)
-            if disputed:
-                self._reruns = self._rerun(model.predicted_steps(), disputed, questions)
+            self._adopt(model, questions)
         self._current = CurrentRow(source, log, question.pilot_gamma, seed)
         self._problems = [*timing_problems(source, log), *readings.problems(exact.terms)]
 
@@ -122,6 +115,18 @@ class LogFit:
             if is_unsound or could_improve(found, question, log):
                 return False
         return True
+
+    def _adopt(self, model: Modelled, questions: list[Question]) -> None:
+        """Keep the model's values, and rerun LSTD-Q for the policies on which the two disagree."""
+        self._models, disputed = model.values, set()
+        for name, own in self._sound_solutions():
+            found, outcome = own.diagnostics, own.solver.question.outcome
+            simulated = self._models[name][outcome].sharing(found.of_steps, self._parts.log.steps)
+            self._models[name][outcome] = simulated
+            if problems.are_apart(found.statistic, simulated.statistic()):
+                disputed.add(name)
+        if disputed:
+            self._reruns = self._rerun(model.predicted_steps(), disputed, questions)
 
     def _sound_solutions(self) -> Iterator[tuple[str, PolicySolution]]:
         """Of the policies that have a model, for every outcome."""

@@ -65,8 +65,6 @@ class Dynamics:
         misses_codes: Whether some column's values have effects that it has not learned.
     """
 
-    n_members = MEMBERS
-
     def __init__(
         self,
         rows: LoggedRows,

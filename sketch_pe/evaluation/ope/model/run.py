@@ -191,10 +191,12 @@ def _predicted_steps(
     model: "Dynamics", rows: LoggedRows, source: Source, rng: np.random.Generator
 ) -> Experience:
     """The log's states and actions, each followed by what one of the members says comes next."""
+    from sketch_pe.evaluation.ope.model.dynamics import MEMBERS
+
     pairs, at = rows.pairs, np.arange(len(rows.states))
     # With a row's own noise, even a bad model would give back that row.
-    found = model.step(np.broadcast_to(pairs, (model.n_members, *pairs.shape)), rng.permutation(at))
-    own = at % model.n_members, at
+    found = model.step(np.broadcast_to(pairs, (MEMBERS, *pairs.shape)), rng.permutation(at))
+    own = at % MEMBERS, at
     states = np.stack([rows.states, found.states[own]], axis=1).reshape(2 * len(at), -1)
     ends = (rng.random(len(at)) >= found.survival[own]) & rows.linked
     return Experience(
