@@ -56,8 +56,7 @@ class LeftSketchedLSTD(LeastSquares):
 
     def stepper(self, x: Rows, x_next: Rows) -> Stepper:
         is_plain = self.ridge.chosen and not (self.forgetting or self._replacing)
-        is_dense = isinstance(self.system.left, DenseSketch)
-        if is_plain and is_dense and isinstance(x, np.ndarray) and isinstance(x_next, np.ndarray):
+        if is_plain and isinstance(self.system.left, DenseSketch):
             return SummingStepper(self, x, x_next, self._target)
         return super().stepper(x, x_next)
 

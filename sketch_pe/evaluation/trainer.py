@@ -24,13 +24,16 @@ from sketch_pe.evaluation.returns import RECENT_SIGNALS, RECENT_STEPS
 from sketch_pe.evaluation.streams import grouped, split_in_time
 from sketch_pe.evaluation.tuning.correction import correct_start_value
 from sketch_pe.evaluation.tuning.result import TunedEstimate, TunedFit
-from sketch_pe.evaluation.tuning.sketched import sketched_fits
+from sketch_pe.evaluation.tuning.sketched import (
+    IMAGE_FIT_STEPS,
+    sketched_fits,
+    suits_sketched_fits,
+)
 from sketch_pe.evaluation.tuning.tune import tune
 from sketch_pe.sources.policies.base import NO_STATE_VALUES
 from sketch_pe.sources.source import Source
 
-# Images are costly to hold, and show their background soon.
-WARM_UP_STEPS, IMAGE_WARM_UP_STEPS = 2048, 1024
+WARM_UP_STEPS = 2048
 # Tuning takes this many steps, or fewer if their observations or signals would hold more numbers.
 TUNING_STEPS, TUNING_ENTRIES, FEWEST_TUNING_STEPS = 2**16, 2**25, 256
 # About how many times over the weights, and the recent steps' signals, are held at the peak.
@@ -71,7 +74,7 @@ class Trainer:
         """`advance` is told each share of the tuning.
 
         With `by_tick`, what is learned from a vector env does not depend on where its pieces end.
-        With `fit_steps`, the warm-up goes on that long, and ends in `sketched_fits`.
+        With `fit_steps`, the warm-up goes on that long, and may end in `sketched_fits`.
         """
         self._request, self._advance = request, advance
         self.lock, self._by_tick, self._fit_steps = Lock(), by_tick, fit_steps
@@ -181,11 +184,11 @@ class Trainer:
     def _warm_up_steps(self) -> int:
         request, n_signals = self._request, self._n_signals or 1
         if not (request.is_auto or self._fit_steps):
-            return IMAGE_WARM_UP_STEPS if request.compressor else WARM_UP_STEPS
+            return IMAGE_FIT_STEPS if request.compressor else WARM_UP_STEPS
         entries = math.prod(request.space.shape or (64,)) or 1
         if request.compressor:
             # Eight bytes of a code take the room of a number.
-            entries = request.compressor.code_space.low.size // 8
+            entries = request.compressor.code_space.low.size // 8 or 1
         steps = TUNING_ENTRIES // entries
         if n_signals > 1:
             steps = min(steps, int(min(TUNING_ENTRIES, request.budget / 64) / n_signals))
@@ -200,9 +203,10 @@ class Trainer:
         if self._by_tick:
             # Reads cut the run into pieces, and tuning magnifies the rounding that goes by those.
             sample = grouped(sample, np.arange(sample.steps))
+        may_fit = self._fit_steps and n_steps == self._warm_up_steps
         if self._request.is_auto:
             self._take_up(self._tuned_fits(sample))
-        elif self._fit_steps and n_steps == self._warm_up_steps:
+        elif may_fit and suits_sketched_fits(self._request, sample):
             self._take_up(sketched_fits(self._request, sample))
         else:
             first, _ = split_in_time(sample, min(n_steps, WARM_UP_STEPS))

@@ -43,8 +43,9 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         half_life: The steps after which a step counts half as much. By default none is forgotten.
         agent: A learner's name, or an instance, which is updated in place at each read.
             "auto" tunes at a read, on the first 2ⁿ steps, and on all of them at `close`.
-            By default it is ATD-L. On continuous observations, with no `agent_kwargs`, `features`
-            or `half_life`, LSTD-L takes over after 8,192 steps, on features fitted to those.
+            By default it is ATD-L. With no `agent_kwargs`, `features` or `half_life`, LSTD-L takes
+            over after 8,192 steps of continuous observations, on features fitted to those, and
+            after 1,024 steps of images or text, if at most a quarter of those were seen only once.
         agent_kwargs: Options for a learner given by name, or else for ATD-L.
         features: A feature map, a function on a batch, a built-in env's preset, or a kind.
         seed: Draws the features and the sketch.
@@ -56,10 +57,10 @@ class SketchedEvaluator(Evaluator, gym.Wrapper[Any, Any, Any, Any], RecordConstr
         `ValueError` and changes nothing. `gym.make(env.spec)` gives a fresh learner with the same
         sketch.
 
-        When LSTD-L takes over, it has k = 160, λ = 0.95 and up to 208 kernel features, and learns
-        the first steps again. In a vector env it waits for at least 256 steps of each
-        sub-environment, up to 65,536 in all. `agent`, `features` and `estimate` are new objects
-        from then on.
+        When LSTD-L takes over, it has k = 160 and λ = 0.95, and learns the first steps again.
+        Continuous observations get up to 208 kernel features. In a vector env it waits for at least
+        256 steps of each sub-environment, up to 65,536 in all. `agent`, `features` and `estimate`
+        are new objects from then on.
 
         Above `FeatureObservation`, an array is read as features if it has that wrapper's shape, and
         for tile indices an integer type. Any other is read as a raw observation. Dense features

@@ -42,6 +42,40 @@ def test_a_read_at_every_step_is_current_and_changes_nothing(view, options):
     assert_allclose(env.value(observations[0]), env.predict(observations)[0])
 
 
+def lake_values(draw, **options):
+    """Of Frozen Lake's states that are no end, from seeded random steps that are shown by `draw`."""
+    space = gym.spaces.Box(0, 255, (64, 64), np.uint8) if draw else None
+    lake = gym.wrappers.TransformObservation(gym.make("FrozenLake-v1"), draw or int, space)
+    env = spe.SketchedEvaluator(lake, gamma=0.9, seed=0, **options)
+    env.reset(seed=0)
+    for action in np.random.default_rng(0).integers(1, 3, size=3000):
+        if any(env.step(action)[2:4]):
+            env.reset()
+    return env, env.predict([(draw or int)(state) for state in (0, 1, 2, 4, 6, 8, 9, 10, 13, 14)])
+
+
+def lake_frame(state):
+    return np.kron(255 * np.eye(16)[state].reshape(4, 4), np.ones((16, 16))).astype(np.uint8)
+
+
+def test_frames_that_recur_are_valued_as_by_lstd_on_a_table():
+    _, expected = lake_values(None, agent="lstd", agent_kwargs={"xi": 1e4})
+    assert_allclose(lake_values(lake_frame)[1], expected, atol=0.002)
+
+
+def test_frames_that_do_not_recur_stay_with_atd_l():
+    rng = np.random.default_rng(0)
+
+    def speckled(state):
+        frame = lake_frame(state)
+        frame[rng.integers(64, size=4), rng.integers(64, size=4)] = 128
+        return frame
+
+    env, found = lake_values(speckled)
+    assert env.agent.name == "atd-l"
+    assert_allclose(found, lake_values(None, agent="lstd")[1], atol=0.15)
+
+
 def test_a_frame_that_the_env_draws_over_is_kept_as_it_was():
     screen = np.zeros_like(VIEWS["grey"][1][0])
 

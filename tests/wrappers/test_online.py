@@ -151,11 +151,14 @@ def test_reads_of_other_states_and_steps_from_elsewhere_can_come_between():
     drive(env, 100, after_step=compare)
 
 
+@pytest.mark.parametrize("features", [TILES, COSINES], ids=["sparse", "dense"])
 @pytest.mark.parametrize("every", [1, 3, 7])
-def test_lstd_l_reads_the_same_as_its_inverse_is_renewed(every, ordinary_steps, monkeypatch):
+def test_lstd_l_reads_the_same_as_its_inverse_is_renewed(
+    every, features, ordinary_steps, monkeypatch
+):
     monkeypatch.setattr(lstd_l, "LONGEST_TRACKING", 40)
     agent = spe.LeftSketchedLSTD(37, k=11, lambda_=0.8, xi=10, seed=0)
-    assert_reads_follow(agent, COSINES, drift(), 200, every)
+    assert_reads_follow(agent, features, drift(), 200, every)
     assert not ordinary_steps["rows"]
 
 
@@ -192,7 +195,7 @@ def test_several_signals(name, options, features, ordinary_steps):
     logged = Logged(TransformReward(TimeLimit(Drift(), 25), lambda r: np.array([r, 1.0, -r * r])))
     assert_reads_follow(make_agent(name, 37, k=8, seed=0, **options), features, logged, 80)
     assert ordinary_steps["blocks"] == 1
-    assert name == "lstd-l" or ordinary_steps["rows"] < 15
+    assert ordinary_steps["rows"] < 15
 
 
 @pytest.mark.parametrize("n_envs", [None, 2])

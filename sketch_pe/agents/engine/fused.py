@@ -20,11 +20,11 @@ from sketch_pe.agents.engine.signals import LazySignals
 from sketch_pe.agents.engine.sketching import DenseSketch
 from sketch_pe.agents.engine.step_schedule import UNSCHEDULED
 from sketch_pe.agents.engine.stepper import Stepper
-from sketch_pe.agents.engine.stream import N_SCALARS, scratch_zeros
+from sketch_pe.agents.engine.stream import N_SCALARS, empty_sparse_row, scratch_zeros
 from sketch_pe.core.arrays import Vector
 from sketch_pe.core.numerics.binding import bind
 from sketch_pe.core.numerics.simd import aligned_zeros
-from sketch_pe.core.rows import Rows, SparseParts, SparseRows
+from sketch_pe.core.rows import Rows, SparseRows
 from sketch_pe.core.transitions import Chunk
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class FusedStepper(Stepper):
         learning = (np.zeros(1), discount, first, rho), held, work, self._signals()
         if isinstance(x, SparseRows) and isinstance(x_next, SparseRows):
             size, scratch = 2 * len(x.parts[0]) + 1, np.zeros(learner.n_features)
-            room = _sparse_row(size), _sparse_row(size), np.empty((1, 2)), scratch
+            room = empty_sparse_row(size), empty_sparse_row(size), np.empty((1, 2)), scratch
             self._call = bind(sparse_step, (x.parts, x_next.parts, room, learning), *EXAMPLES)
         else:
             d = aligned_zeros(1, learner.n_features)
@@ -145,7 +145,9 @@ class CopyingStepper(FusedStepper):
     """For steps that come one at a time, each in sparse rows of its own."""
 
     def __init__(self, learner: "LeftSketchedATD") -> None:
-        x, x_next = (SparseRows(*_sparse_row(MOST_COPIED), learner.n_features) for _ in range(2))
+        x, x_next = (
+            SparseRows(*empty_sparse_row(MOST_COPIED), learner.n_features) for _ in range(2)
+        )
         self._copies = x.parts, x_next.parts
         # The learner holds this, and a cycle would keep its matrices alive.
         super().__init__(weakref.proxy(learner), x, x_next)
@@ -175,7 +177,3 @@ def one_value(learner: "LeftSketchedATD", x: SparseRows) -> float:
     if descent.diverged or not math.isfinite(value):
         raise learner.divergence()
     return value
-
-
-def _sparse_row(size: int) -> SparseParts:
-    return np.empty(size), np.empty(size, np.uint32), np.zeros(1, np.int64), np.zeros(1, np.int64)

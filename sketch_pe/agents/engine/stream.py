@@ -157,6 +157,10 @@ class Stream:
         self.first_active = saved.number("first_active", least=0)
 
 
+def empty_sparse_row(size: int) -> SparseParts:
+    return np.empty(size), np.empty(size, np.uint32), np.zeros(1, np.int64), np.zeros(1, np.int64)
+
+
 def scratch_zeros(length: int) -> Vector:
     """Zeros, which a kernel leaves as it found them. New ones would cost page faults each call."""
     if len(getattr(_thread, "scratch", ())) < length:

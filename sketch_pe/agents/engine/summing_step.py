@@ -1,20 +1,29 @@
-"""A whole step of LSTD-L on dense rows, and the value of where it led, in one compiled call."""
+"""A whole step of LSTD-L, and the value of where it led, in one compiled call."""
 
 import math
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from sketch_pe.agents.engine.gram import advance_root_into
-from sketch_pe.agents.engine.lazy import row_of
+from sketch_pe.agents.engine.lazy import RowParts, row_of
 from sketch_pe.agents.engine.one_row import add_between_reads, row_product
 from sketch_pe.agents.engine.sketching import DenseSketch
 from sketch_pe.agents.engine.stepper import Stepper
-from sketch_pe.agents.engine.stream import N_SCALARS, advance_trace, dense_differences, scalars_into
+from sketch_pe.agents.engine.stream import (
+    N_SCALARS,
+    advance_trace,
+    dense_differences,
+    empty_sparse_row,
+    scalars_into,
+    sparse_differences_into,
+)
 from sketch_pe.core.arrays import Matrix, Vector
 from sketch_pe.core.numerics.binding import Bound, bind, bindable, unbound
+from sketch_pe.core.numerics.jit import in_place
 from sketch_pe.core.numerics.products import add_row, dot
 from sketch_pe.core.numerics.simd import aligned_zeros
+from sketch_pe.core.rows import Rows, SparseRows
 
 if TYPE_CHECKING:
     from sketch_pe.agents.lstd_l import LeftSketchedLSTD
@@ -25,7 +34,7 @@ class SummingStepper(Stepper):
 
     _learner: "LeftSketchedLSTD"
 
-    def __init__(self, learner: "LeftSketchedLSTD", x: Matrix, x_next: Matrix, target: Vector):
+    def __init__(self, learner: "LeftSketchedLSTD", x: Rows, x_next: Rows, target: Vector):
         """`target` is the learner's own Sb."""
         super().__init__(learner, x, x_next)
         system, (_, reward, discount, _, first, rho) = learner.system, self._step
@@ -39,8 +48,15 @@ class SummingStepper(Stepper):
         self._root: Matrix | None = None
         self._next = -1
         sketch, memory = cast(DenseSketch, system.left).columns, learner.stream.memory
+        rows: tuple[object, ...]
+        if isinstance(x, SparseRows) and isinstance(x_next, SparseRows):
+            d, scratch = empty_sparse_row(2 * len(x.parts[0]) + 1), np.zeros(learner.n_features)
+            self._kernel, rows = _sparse_step, (x.parts, x_next.parts, d, scratch, np.empty((1, 2)))
+        else:
+            self._kernel, rows = _dense_step, (x, x_next, aligned_zeros(1, learner.n_features))
         self._arguments = (
-            (x, x_next, aligned_zeros(1, learner.n_features), self._rewards, self._values),
+            rows,
+            (self._rewards, self._values),
             (np.zeros(1), discount, first, rho, memory, np.empty((1, N_SCALARS))),
             (sketch, system.trace, system.transposed, system.is_touched),
             (system.k, learner.lambda_, self._target, self._turned),
@@ -52,7 +68,8 @@ class SummingStepper(Stepper):
         if root is not self._root or now != self._next:
             np.matmul(self._target.T, root, out=self._turned)
         if root is not self._root:
-            self._call, self._root = bind(_step, (*self._arguments, root), 0.0, 0.0, False), root
+            self._call = bind(self._kernel, (*self._arguments, root), 0.0, 0.0, False)
+            self._root = root
         self._next = now + 1
         if self._has_signals:
             self._rewards[:], reward = reward, 0.0
@@ -63,16 +80,34 @@ class SummingStepper(Stepper):
 
 
 @bindable
-def _step(bound: Bound, reward: float, discount: float, first: bool) -> float:
+def _dense_step(bound: Bound, reward: float, discount: float, first: bool) -> float:
+    arguments = unbound(bound)
+    (x, x_next, d), discounts = arguments[0], arguments[2][1]
+    discounts[0] = discount
+    norms = dense_differences(x, discounts, x_next, d, 0, x.shape[1])
+    return _learn_and_read(x, x_next, d, norms, reward, first, arguments[1:])
+
+
+@bindable
+def _sparse_step(bound: Bound, reward: float, discount: float, first: bool) -> float:
+    arguments = unbound(bound)
+    (x, x_next, d, scratch, norms), discounts = arguments[0], arguments[2][1]
+    discounts[0] = discount
+    sparse_differences_into(x, discounts, x_next, scratch, d, norms)
+    return _learn_and_read(x, x_next, d, norms, reward, first, arguments[1:])
+
+
+@in_place
+def _learn_and_read(
+    x: RowParts, x_next: RowParts, d: RowParts, norms: Matrix, reward: float, first: bool, held: Any
+) -> float:
     """Leaves each signal's x′ᵀMᵀFFᵀSb in `values`, and returns their sum."""
-    step, numbers, (sketch, trace, system, touched), sums, rows, root = unbound(bound)
+    (rewards, values), numbers, (sketch, trace, system, touched), sums, rows, root = held
     k, lambda_, target, turned = sums
-    x, x_next, d, rewards, values = step
     sizes, discounts, firsts, rho, memory, scalars = numbers
-    sizes[0], discounts[0], firsts[0] = reward, discount, first
+    sizes[0], firsts[0] = reward, first
     if len(rewards) == 1:
         rewards[0] = reward
-    norms = dense_differences(x, discounts, x_next, d, 0, x.shape[1])
     scalars_into(sizes, discounts, firsts, rho, norms, memory, scalars)
     z, h, turn, product, gain = rows[0:1], rows[1:2], rows[2:3], rows[3:4], rows[4]
     row_product(row_of(x, 0), sketch, z)
@@ -84,7 +119,8 @@ def _step(bound: Bound, reward: float, discount: float, first: bool) -> float:
     advance_root_into(root, k, z, h, scalars, gain, turn, rows[5:7], rows[7])
     row_product((product[0], None, 0, k), root, turn)
     # F has gained change·pᵀ, and z now holds p = Fᵀz, so FᵀSb moves along p alone.
-    values[:] = rewards
+    for signal in range(len(values)):
+        values[signal] = rewards[signal]
     for j in range(k):
         for signal in range(len(values)):
             values[signal] += rows[7, j] * target[j, signal]
