@@ -30,11 +30,19 @@ class CustomLearner:
         values = np.asarray(self.agent.predict(public_rows(rows).copy()), float)
         shape = (len(rows), *self.signal_shape)
         if values.squeeze().shape != tuple(length for length in shape if length != 1):
-            raise ValueError(f"{self.name}.predict gave shape {values.shape}, not {shape}.")
+            raise ValueError(
+                f"{self.name}.predict gave shape {values.shape}, not {shape}. It must return the "
+                "value of each row."
+            )
         values = values.reshape(shape)
         if not np.isfinite(values).all():
-            raise DivergenceError(f"{self.name} diverged: it predicts NaN or infinity.")
+            raise DivergenceError(
+                f"{self.name} diverged: it predicts NaN or infinity. Give it a smaller step size."
+            )
         return values
 
     def export(self) -> NoReturn:
-        raise ValueError(f"Only built-in agents can be saved, not a {self.name}.")
+        raise ValueError(
+            f"Only built-in agents can be saved, not a {self.name}. "
+            "Save its weights with numpy.save."
+        )

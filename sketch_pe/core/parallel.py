@@ -154,7 +154,9 @@ def cluster(scheduler: str) -> Iterator[Cluster]:
             cut_off = isinstance(error, distributed.comm.core.CommClosedError)
             if client.status == "running" and not cut_off:
                 raise
-            raise ConnectionError(f"The Dask scheduler at {scheduler!r} has gone.") from error
+            raise ConnectionError(
+                f"The Dask scheduler at {scheduler!r} has gone. Start it, and run this again."
+            ) from error
 
 
 def _results(results: Results[Result]) -> Results[Result]:

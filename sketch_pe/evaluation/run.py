@@ -201,7 +201,10 @@ def estimate_policy(
         return evaluate_actions(env, actor, request, behaviour)
     if request.episodic:
         if is_log(env):
-            raise ValueError("On a log, episodic=True needs a policy to score.")
+            raise ValueError(
+                "On a log, episodic=True needs a policy to score. For the logger's own return, "
+                "read the row 'logged' of `compare`."
+            )
         return evaluate_episodes(env, actor, request)
     return _learn_state_values(env, actor, behaviour, request, truth)
 

@@ -45,7 +45,10 @@ class FixedWeights:
     def predict(self, x: RowsLike) -> Vector:
         rows = as_rows("x", x)
         if rows.shape[1] != self.n_features:
-            raise ValueError(f"The rows have {rows.shape[1]} features, not {self.n_features}.")
+            raise ValueError(
+                f"The rows have {rows.shape[1]} features, not {self.n_features}. "
+                "Make them with the result's own `features`."
+            )
         return self.predict_rows(rows)
 
     def predict_rows(self, rows: Rows) -> Vector:

@@ -32,7 +32,9 @@ class Critic:
     ) -> None:
         self._inputs, self._family = Inputs(model, vec_normalize), family_of(model)
         if not self._family.critic_estimates:
-            raise ValueError(f"{type(model).__name__} has no critic.")
+            raise ValueError(
+                f"{type(model).__name__} has no critic. Use `evaluate` for its values."
+            )
         # Its policy may need no statistics, where only rewards were scaled, but its critic does.
         had_some = isinstance(model, OnPolicyAlgorithm) and raw_observations(model) is not None
         if had_some and vec_normalize is None and model.get_vec_normalize_env() is None:

@@ -53,7 +53,9 @@ def untrained(name: str, make_env: Callable[[], Env], gamma: float, seed: int) -
     except (AssertionError, NotImplementedError) as error:
         core = env.envs[0].unwrapped
         called = core.spec.id if core.spec else type(core).__name__
-        raise ValueError(f"{name} cannot be trained on {called}: {error}") from error
+        raise ValueError(
+            f"{name} cannot be trained on {called}: {error}. Choose another algorithm."
+        ) from error
     return model
 
 

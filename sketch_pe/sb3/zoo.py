@@ -16,6 +16,7 @@ Settings: TypeAlias = dict[str, Any]
 PYTHON = "tag:yaml.org,2002:python/"
 # Stands for any other Python object. It is an error only among a wrapper's arguments.
 UNREAD = "<a Python object>"
+BY_HAND = "Wrap the env yourself, and load a copy of the model from outside its run."
 
 
 class SettingsLoader(yaml.SafeLoader):  # type: ignore[misc]
@@ -75,9 +76,14 @@ class ZooRun:
         found = self._named("env_wrapper")
         for kind, _ in found:
             if not issubclass(kind, gym.Wrapper):
-                raise ValueError(f"Its env_wrapper {kind.__name__} is no Gymnasium wrapper.")
+                raise ValueError(
+                    f"Its env_wrapper {kind.__name__} is no Gymnasium wrapper. {BY_HAND}"
+                )
             if issubclass(kind, gym.wrappers.NormalizeObservation):
-                raise ValueError("The RL Zoo did not save its NormalizeObservation's statistics.")
+                raise ValueError(
+                    "The RL Zoo did not save its NormalizeObservation's statistics. Train with "
+                    "the Zoo's `normalize` setting, whose statistics are saved."
+                )
         for kind, options in self._named("vec_env_wrapper"):
             if kind is VecFrameStack:
                 found.append(Wrapping(FrameStack, options))
@@ -104,8 +110,7 @@ class ZooRun:
                     ) from error
                 if not isinstance(kind, type) or UNREAD in repr(options):
                     raise ValueError(
-                        f"Its {key} {name} must be a class whose arguments are plain data. Wrap "
-                        "the env yourself, and load a copy of the model from outside its run."
+                        f"Its {key} {name} must be a class with plain data as arguments. {BY_HAND}"
                     )
                 found.append(Wrapping(kind, options or {}))
         return found

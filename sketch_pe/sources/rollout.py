@@ -144,7 +144,8 @@ def rollouts_abreast(
             actions = playing.act(as_batch(space, seen), slots)
             if len(actions) != len(seen):
                 raise ValueError(
-                    f"The policy gave {len(actions)} actions for {len(seen)} observations."
+                    f"The policy gave {len(actions)} actions for {len(seen)} observations. "
+                    "It must return one for each."
                 )
             for slot, run, action in zip(slots, runs, actions, strict=True):
                 run.observation, reward, terminated, truncated, info = envs[slot].step(action)

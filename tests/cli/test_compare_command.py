@@ -27,6 +27,7 @@ FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
 OWN_CODE = """
 import threading
 import gymnasium as gym
+import numpy as np
 from tests.support.episodic_envs import Luck, ProcessId, Remembering, always
 
 gym.register("OwnLuck-v0", Luck)
@@ -35,6 +36,28 @@ one, two, own = always(1), always(2), Remembering()
 
 def broken(observation):
     return int("left")
+
+
+rng = np.random.default_rng(0)
+
+
+def drawing(observation):
+    return rng.random()
+
+
+class Echo(gym.Env):
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Box(0, 2, (), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(action), True, False, {}
+
+
+class Noisy(Echo):
+    def step(self, action):
+        return super().step(rng.random())
 
 
 unsendable = (lambda lock: lambda observation: int(lock.locked()))(threading.Lock())
@@ -204,6 +227,20 @@ def test_other_processes_play_and_give_the_same_results(plain, monkeypatch):
     monkeypatch.setattr(workers, "WORTH_SECONDS_WITH_TORCH", 0)
     assert results("ProcessId", "--policy=own_code:own")[1]["value"] != os.getpid()
     assert (results("Luck", *policies), results("Luck", "--policy=own_code:unsendable")) == alone
+
+
+@pytest.mark.parametrize(("env", "policy"), [("Echo", "drawing"), ("Noisy", "one")])
+def test_a_modules_generator_repeats_no_draw_in_a_long_job(
+    plain, tmp_path, monkeypatch, env, policy
+):
+    for name in "WORTH_SECONDS", "WORTH_SECONDS_WITH_TORCH":
+        monkeypatch.setattr(workers, name, 0)
+    plain(
+        f"own_code:{env}", "--episodic", "--n-rollouts=60", f"--policy=own_code:{policy}", "--out=."
+    )
+    lines = (tmp_path / "episodes.csv").read_text(encoding="utf-8").splitlines()
+    returns = [row["return"] for row in csv.DictReader(lines)]
+    assert len(set(returns)) == len(returns) == 120
 
 
 def rows_of(plain, env, *models):

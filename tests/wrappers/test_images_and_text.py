@@ -43,7 +43,7 @@ def test_a_read_at_every_step_is_current_and_changes_nothing(view, options):
 
 
 def lake_values(draw, **options):
-    """Of Frozen Lake's states that are no end, from seeded random steps that are shown by `draw`."""
+    """Of the states that are no end, from seeded random steps that are shown by `draw`."""
     space = gym.spaces.Box(0, 255, (64, 64), np.uint8) if draw else None
     lake = gym.wrappers.TransformObservation(gym.make("FrozenLake-v1"), draw or int, space)
     env = spe.SketchedEvaluator(lake, gamma=0.9, seed=0, **options)

@@ -50,7 +50,10 @@ class Stepping(Learner):
         self._start = finite_array("initial_weights", start).copy()
         several = self._start.ndim == 2 and self._start.shape[1] > 1 and self._takes_signals
         if self._start.shape[:1] != (d,) or not (several or self._start.ndim == 1):
-            raise ValueError(f"initial_weights has shape {self._start.shape}, not ({d},).")
+            raise ValueError(
+                f"initial_weights has shape {self._start.shape}, not ({d},). "
+                "Give one weight for each feature."
+            )
         self._alpha, self._beta = _step_size(self.shared_option, alpha), _step_size("beta", beta)
         if several:
             self.expect_signals(self._start.shape[1])

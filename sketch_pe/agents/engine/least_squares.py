@@ -102,7 +102,10 @@ class LeastSquares(Learner):
         if other is self:
             raise ValueError("Cannot merge an agent with itself. Give each shard its own agent.")
         if type(other) is not type(self):
-            raise ValueError(f"Cannot merge a {type(other).__name__} into a {type(self).__name__}.")
+            raise ValueError(
+                f"Cannot merge a {type(other).__name__} into a {type(self).__name__}. "
+                "Use the same learner for every shard."
+            )
         unstated = {"trace": "accumulating", "half_life": None}
         mine, theirs = (
             {"n_features": each.n_features} | unstated | each.options() for each in (self, other)

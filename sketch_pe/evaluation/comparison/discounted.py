@@ -51,7 +51,7 @@ def score_discounted(
     workers: Workers, actors: Mapping[str, Actor], request: Request, n_states: int, n_rollouts: int
 ) -> dict[str, Score]:
     """The ranking goes by the rollouts, which are paired by start state."""
-    spread = workers.spreads(len(actors), SECONDS_A_STEP * (request.steps or 0) * len(actors))
+    spread = workers.spreads(actors.values(), SECONDS_A_STEP * (request.steps or 0) * len(actors))
     own = request.changed(workers.env, progress=False) if spread else request
     jobs = {name: partial(_score, each, own, n_states, n_rollouts) for name, each in actors.items()}
     scores = {}

@@ -31,7 +31,8 @@ def score_episodes(
 
     def play_all(turns: Mapping[str, Turn]) -> dict[str, Played]:
         ahead = sum(forecast.get(name, 0) for name in turns)
-        spread = not learns and arena.follows_seed and workers.spreads(len(turns), ahead)
+        playing = [arena.actors[name] for name in turns]
+        spread = not learns and arena.follows_seed and workers.spreads(playing, ahead)
         results = {}
         for name, played in play_apart(turns) if spread else play_here(turns):
             results[name] = played

@@ -1,14 +1,17 @@
 """Where each policy's work runs: in the caller's env, or on all cores in envs of their own."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from pickle import PicklingError
 from typing import TypeVar
 
 from sketch_pe.core.parallel import Processes
+from sketch_pe.core.pickling import is_generator, parts_of
 from sketch_pe.envs.base import Env
+from sketch_pe.sources.policies.base import Actor
+from sketch_pe.sources.policies.holdings import is_data
 
 Result = TypeVar("Result")
 
@@ -26,11 +29,15 @@ class Workers:
         self.env, self._make_env = env, make_env
         self._processes, self._started = Processes(), False
 
-    def spreads(self, n_jobs: int, seconds: float) -> bool:
-        """Whether work that would take this long here is to go to other processes."""
-        able = self._make_env is not None and min(n_jobs, self._processes.workers) > 1
+    def spreads(self, actors: Collection[Actor], seconds: float) -> bool:
+        """Whether these policies' work, which would take this long here, is to go elsewhere."""
+        if self._make_env is None or min(len(actors), self._processes.workers) < 2:
+            return False
         worth = WORTH_SECONDS_WITH_TORCH if "torch" in sys.modules else WORTH_SECONDS
-        return able and (self._started or seconds > worth)
+        if not self._started and seconds > worth and _draws_from_a_global([self.env, *actors]):
+            self._make_env = None
+            return False
+        return self._started or seconds > worth
 
     def run(
         self, jobs: Mapping[str, Callable[[Env], Result]], spread: bool
@@ -50,6 +57,15 @@ class Workers:
             with about(name):
                 result = job(self.env)
             yield name, result
+
+
+def _draws_from_a_global(thing: object) -> bool:
+    """Each process imports the user's module anew, so a generator there would repeat its draws."""
+    held, reached = (
+        sum(map(is_generator, parts_of(thing, is_data, own_code=own_code)))
+        for own_code in (False, True)
+    )
+    return reached > held
 
 
 def _in_new_env(

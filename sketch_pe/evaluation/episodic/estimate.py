@@ -83,7 +83,10 @@ class EpisodicEstimate(Estimate):
         batch, limit = as_batch(values.timed.space, observations), values.timed.limit or math.inf
         steps = np.asarray(step)
         if steps.shape not in ((), (len(batch),)):
-            raise ValueError(f"step has shape {steps.shape}, for {len(batch):,} observations.")
+            raise ValueError(
+                f"step has shape {steps.shape}, for {len(batch):,} observations. Give one step for "
+                "them all, or one for each."
+            )
         for each in np.unique(steps).tolist():
             if count("step", each, least=0) > limit:
                 raise ValueError(f"step is {each:,}, past the time limit of {limit:,}.")

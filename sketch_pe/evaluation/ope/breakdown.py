@@ -52,18 +52,20 @@ class StartSums(NamedTuple):
     features: list[Matrix]
 
 
-class Breakdown(NamedTuple):
-    """What was found on a log for one outcome, with an entry for each policy.
+class PolicyEvidence(NamedTuple):
+    """What is weighed with one policy's LSTD-Q. Its `problems` are before the model lifts any."""
 
-    Attributes:
-        problems: As they stood before the model could lift any.
-    """
+    problems: list[Problem]
+    model: Simulated | None
+    misses: Misses
+
+
+class Breakdown(NamedTuple):
+    """What was found on a log for one outcome, with an entry for each policy."""
 
     parts: AskedParts
     solutions: list[PolicySolution]
-    models: list[Simulated | None]
-    problems: list[list[Problem]]
-    misses: list[Misses]
+    evidence: list[PolicyEvidence]
 
     @property
     def solver(self) -> Solver:
@@ -83,7 +85,9 @@ class Breakdown(NamedTuple):
             groups = [self._solved(policy, each) for policy, each in enumerate(means)]
         second_pass = ResidualPass.of(self.solver, groups, self.parts)
         residuals = total(second_pass(part)[0] for part in self.parts)
-        begun = next((each.start for each in self.models if each), np.zeros(0, np.int64))
+        begun = next(
+            (each.model.start for each in self.evidence if each.model), np.zeros(0, np.int64)
+        )
         belongs = self._membership(members, begun)
         return [
             [
@@ -106,14 +110,14 @@ class Breakdown(NamedTuple):
         return belongs
 
     def _combined(self, policy: int, found: Diagnostics, among: Mask) -> Combined:
-        problems, model = self.problems[policy], self.models[policy]
+        problems, model, misses = self.evidence[policy]
         if model is None or among.sum() < FEWEST_ROLLOUTS:
             return Combined(found.statistic, problems, False)
         # The model has only the group's own steps to tell how it differs, as LSTD-Q has.
         own = model.statistic(among)
         apart = found.of_steps - self.solutions[policy].diagnostics.of_steps
         own = replace(own, influence=own.influence + apart, unseen=found.statistic.unseen)
-        return combine(found.statistic, problems, own, model.problems, self.misses[policy])
+        return combine(found.statistic, problems, own, model.problems, misses)
 
     def _sums(self, members: Members, block: Part) -> Iterator[StartSums]:
         begins, basis = block.steps.age == 0, self.solver.basis

@@ -25,7 +25,7 @@ NEEDS_TORCH = Problem(
 
 
 class Combined(NamedTuple):
-    """It `is_by_model` where LSTD-Q is unsound, or far from the answer."""
+    """It `is_by_model` where LSTD-Q is unsound, far from the answer, or far less sure."""
 
     statistic: Statistic
     problems: list[Problem]
@@ -88,7 +88,9 @@ def combine(
         return Combined(answer, [*problems, *of_model], True)
     is_models_fault = misses.of_model > SETTLED * misses.of_lstd and 1 - share < 1 / SETTLED
     if is_models_fault or not are_apart(lstd, model):
-        return Combined(answer, list(problems), are_apart(answer.at(lstd.value), answer))
+        is_vague = lstd.half_width > RIVAL_WIDTH * answer.half_width
+        is_far = are_apart(answer.at(lstd.value), answer)
+        return Combined(answer, list(problems), is_vague or is_far)
     disagreement = Problem(
         "disagreement",
         f"The estimators disagree: LSTD-Q gives {lstd.value:.4g}, and a learned model "

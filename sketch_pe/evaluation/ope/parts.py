@@ -75,7 +75,7 @@ class Parts:
         rewards: For each outcome, a row of the least and the greatest.
         start_weight: Σω over the starts.
         unit_weight: The ω of a single step: the least, or if they may be counts, their divisor.
-        mean_duration, least_duration: Of a step.
+        least_duration: Of a step.
     """
 
     def __init__(
@@ -87,7 +87,7 @@ class Parts:
     ) -> None:
         self._parts: SpillList[Experience] = SpillList()
         self.steps = self.n_starts = self.n_ended = self.n_unlinked = self.longest = 0
-        self._weight = self.start_weight = self._time = 0.0
+        self._weight = self.start_weight = 0.0
         self._least_weight = self.least_duration = math.inf
         self._divisor: int | None = 0
         self.rewards: Matrix = np.array([[math.inf, -math.inf]])
@@ -111,8 +111,11 @@ class Parts:
         if not self.knows_starts:
             self.n_starts, self.start_weight = self.steps, self._weight
         if not self.start_weight:
-            raise ValueError("Every row that begins an episode has a weight of 0.")
-        self._mean_weight, self.mean_duration = self._weight / self.steps, self._time / self.steps
+            raise ValueError(
+                "Every row that begins an episode has a weight of 0, so there is no start to "
+                "value. Give those rows a weight, or leave weights out."
+            )
+        self._mean_weight = self._weight / self.steps
         self.start_weight /= self._mean_weight
         self.unit_weight = (self._divisor or self._least_weight) / self._mean_weight
 
@@ -145,7 +148,6 @@ class Parts:
             self._divisor = math.gcd(self._divisor, int(np.gcd.reduce(weight.astype(np.int64))))
         else:
             self._divisor = None
-        self._time += duration.sum()
         self.least_duration = duration.min(initial=self.least_duration)
 
     def __len__(self) -> int:

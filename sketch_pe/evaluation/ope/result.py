@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 # The version of the saved entry "log".
 VERSION = 3
 BY_MODEL = (
-    "The values of single states come from LSTD-Q's features, which miss too much of this policy's "
-    "value on this log. Use only the start value, which does not rest on them alone."
+    "The values of single states come from LSTD-Q's features, which cannot tell this policy's "
+    "value from this log. Use only the start value, which does not rest on them alone."
 )
 
 
@@ -124,12 +124,12 @@ class LogEstimate(Estimate):
         average: Whether `start_value` is the long-run reward of a step.
 
     Notes:
-        **Estimators.** `value` and `action_value` come from LSTD-Q, and warn where that is unsound
-        or far from the answer. No model is learned without PyTorch, from under 1,000 steps, for a
-        table of states, for a policy that is a column, or with `agent`, `features` or `durations`.
-        The interval does not allow for a misfit of your own `features`. It takes `weights` for
-        sampling weights, so it is too wide where they are counts of equal rows. Horizons and
-        averages count rows, and `durations` only discount.
+        **Estimators.** `value` and `action_value` come from LSTD-Q, and warn where that is unsound,
+        far from the answer, or over four times as uncertain. No model is learned without PyTorch,
+        from under 1,000 steps, for a table of states, for a policy that is a column, or with
+        `agent`, `features` or `durations`. The interval does not allow for a misfit of your own
+        `features`. It takes `weights` for sampling weights, so it is too wide where they are counts
+        of equal rows. Horizons and averages count rows, and `durations` only discount.
 
         **There is a problem** in these cases, where shares are of the policy's steps:
 

@@ -11,7 +11,7 @@ from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.ope import problems
 from sketch_pe.evaluation.ope.actions import AskedParts, ExpectedTerms
 from sketch_pe.evaluation.ope.basis import ActionValues, PairBasis
-from sketch_pe.evaluation.ope.breakdown import Breakdown
+from sketch_pe.evaluation.ope.breakdown import Breakdown, PolicyEvidence
 from sketch_pe.evaluation.ope.combining import NEEDS_TORCH, OF_LSTD, Misses, combine, is_sound
 from sketch_pe.evaluation.ope.coverage import Coverage
 from sketch_pe.evaluation.ope.defaults import default_basis, has_torch
@@ -156,7 +156,7 @@ class LogFit:
         held_out, weighted = [each.held_out for each in solutions], {}
         if self._has_probabilities:
             weighted = weighted_estimates(parts, source, held_out, question)
-        results, fit = {}, Breakdown(parts, solutions, [], [], [])
+        results, evidence = {}, []
         for at, (name, actor) in enumerate(self._actors.items()):
             theta, state_weights, found, samples, *_ = solutions[at]
             estimators, effective_steps = {"lstd-q": found.statistic}, found.effective_steps
@@ -179,12 +179,11 @@ class LogFit:
                 faults += problems.of_estimators(estimators, own.effective_episodes)
             model = self._models[name][outcome] if name in self._models else None
             is_by_model, misses = False, Misses()
-            fit.models.append(model)
-            fit.problems.append(faults)
+            if model and name in self._reruns:
+                misses = Misses.of(found.statistic, model.statistic(), self._reruns[name][outcome])
+            evidence.append(PolicyEvidence(faults, model, misses))
             if model:
                 simulated = model.statistic()
-                if name in self._reruns:
-                    misses = Misses.of(found.statistic, simulated, self._reruns[name][outcome])
                 answer, faults, is_by_model = combine(
                     found.statistic, faults, simulated, model.problems, misses
                 )
@@ -195,7 +194,6 @@ class LogFit:
                 and any(each.code in OF_LSTD for each in faults)
             ):
                 faults.append(NEEDS_TORCH)
-            fit.misses.append(misses)
             values = ActionValues(self._basis, theta, list(source.labels))
             values, state_weights = self._current.averaged(values, state_weights)
             findings = LogFindings(
@@ -213,7 +211,7 @@ class LogFit:
                 findings, state_weights, self._request.gamma, log.steps, agent
             )
             results[name].schema = needed(self._current.schema)
-        return results, fit
+        return results, Breakdown(parts, solutions, evidence)
 
 
 def _read(source: Source, request: Request) -> Parts:

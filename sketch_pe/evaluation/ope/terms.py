@@ -171,7 +171,10 @@ def require_arrays(space: Space) -> None:
 
 def require_few(space: Space, n_levels: float) -> None:
     if n_levels > MOST_TERMS:
-        raise ValueError(f"{space} has over {MOST_TERMS:,} actions, too many to tell apart.")
+        raise ValueError(
+            f"{space} has over {MOST_TERMS:,} actions, too many to tell apart. Put them into "
+            "fewer classes, or if they are amounts, give them a Box space."
+        )
 
 
 def moments_of(actions: Matrix) -> tuple[Vector, Vector]:

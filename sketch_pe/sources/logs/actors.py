@@ -140,7 +140,10 @@ class FrameActor(Actor):
             given = given.sort_index()
         actions = np.asarray(given, object if isinstance(given, list) else None)
         if actions.ndim and len(actions) != n:
-            raise ValueError(f"The policy gave {len(actions):,} actions for a frame of {n:,} rows.")
+            raise ValueError(
+                f"The policy gave {len(actions):,} actions for a frame of {n:,} rows. It must "
+                "return one for each row, or a single one for all."
+            )
         actions = actions if actions.ndim else np.full(n, actions)
         if actions.dtype == object and isinstance(actions.flat[0], np.ndarray | list):
             actions = np.stack(list(actions))

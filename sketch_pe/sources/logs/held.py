@@ -157,7 +157,7 @@ class HeldSteps:
         if n_units == 1:
             n_units = n_blocks = min(BLOCKS, self.steps)
         if n_units < 2:
-            raise ValueError("A log of one step cannot be split.")
+            raise ValueError("A log of one step cannot be split. Log more steps.")
         size = min(max(round(share * n_units), 1), n_units - 1)
         chosen = generator(seed, "split").permutation(n_units) < size
         return self._part(chosen, n_blocks), self._part(~chosen, n_blocks)

@@ -62,7 +62,7 @@ class Links:
         if seen.shape != reached.shape:
             raise ValueError(
                 f"next_observations has {reached.shape[1]} numbers a row, but observations has "
-                f"{seen.shape[1]}."
+                f"{seen.shape[1]}. Give both the same columns, in the same order."
             )
         return np.array([_chained(seen, reached), np.isnan(reached[:-1]).all(axis=1)])
 

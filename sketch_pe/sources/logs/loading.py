@@ -61,9 +61,11 @@ def load(
         pieces.append(steps)
         has_weight |= steps.weight is None or bool(steps.weight.any())
     if not has_weight:
-        raise ValueError("Every weight is 0, so the log has no steps.")
+        raise ValueError("Every weight is 0, so the log has no steps. Check the weights' column.")
     if len(found.rows) == pieces.unlinked == 1:
-        raise ValueError("The log has no steps: one row makes a step only if it terminates.")
+        raise ValueError(
+            "The log has no steps: one row makes a step only if it terminates. Give more rows."
+        )
     schema = inference.inferred_schema(
         seen, acted, seen.space(acts=False, is_scalar=is_scalar), acted_in
     )

@@ -46,7 +46,7 @@ class MinariEpisodes:
 
     def __init__(self, dataset: "MinariDataset") -> None:
         if not dataset.total_episodes:
-            raise ValueError(f"The dataset {dataset.id!r} has no episodes.")
+            raise ValueError(f"The dataset {dataset.id!r} has no episodes. Record some first.")
         description.require_version(dataset)
         self.problems: list[Problem] = []
         self._dataset, self.name, self.env = (

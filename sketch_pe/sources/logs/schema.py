@@ -147,7 +147,8 @@ class Schema:
         if not (known := np.isfinite(rows[:, : self.width]).all(axis=0)).all():
             name = self.entries[int(np.argmin(known))].name
             raise ValueError(
-                f"An observation's {name!r} is blank or infinite, as none in the log is."
+                f"An observation's {name!r} is blank or infinite, as none in the log is. "
+                "Fill in a number."
             )
         if self.history:
             nothing = np.tile(self.no_action, (len(rows), 1))

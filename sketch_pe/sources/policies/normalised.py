@@ -66,7 +66,10 @@ class Statistics:
     def normalise_part(self, key: str | None, observations: Batch, ages: Indices | int = 0) -> Any:
         (mean, deviation), raw = self.moments[key], finite_array("observations", observations)
         if raw.shape[1:] != mean.shape:
-            raise ValueError(f"The model observes arrays of {mean.shape}, not {raw.shape[1:]}.")
+            raise ValueError(
+                f"The model observes arrays of {mean.shape}, not {raw.shape[1:]}. Use the env, and "
+                "the wrappers, that it was trained with."
+            )
         batch = np.clip((raw - mean) / deviation, -self.clip, self.clip).astype(np.float32)
         return np.where(self._padding(key, raw, ages), 0, batch) if key in self.lags else batch
 

@@ -126,6 +126,12 @@ def test_the_answer_weighs_by_inverse_variance_and_a_wide_gap_is_a_problem():
     assert [each.code for each in problems] == ["disagreement"]
 
 
+@pytest.mark.parametrize(("stderr", "warns"), [(2.0, False), (20.0, True)])
+def test_states_are_not_vouched_for_by_an_lstd_q_that_agrees_only_by_being_unsure(stderr, warns):
+    lstd, model = Statistic.of_stderr(stderr, value=10.0), Statistic(11.0, bias=np.array([1.0]))
+    assert combine(lstd, [], model, [], Misses()).is_by_model == warns
+
+
 def test_an_error_that_both_estimators_make_does_not_move_their_weights():
     shared = Statistic.of_stderr(30.0).influence
     lstd, model = (Statistic(v, shared, bias=np.array([e])) for v, e in [(10, 1.0), (12.5, 2.0)])

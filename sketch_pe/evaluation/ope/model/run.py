@@ -1,39 +1,36 @@
 """From a log and some policies to each one's value in a model, with its error and its problems."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from sketch_pe.core.arrays import Indices, Mask, Matrix, Vector
-from sketch_pe.core.experience import UNKNOWN_AGE, Experience
+from sketch_pe.core.experience import Experience
 from sketch_pe.core.problems import Problem
 from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.seeds import generator
-from sketch_pe.core.spaces import Batch, Space, leaves, n_dimensions, points
+from sketch_pe.core.spaces import n_dimensions
 from sketch_pe.core.statistics import Statistic
 from sketch_pe.evaluation.ope.defaults import FEWEST_LEARNED_STEPS, has_torch
 from sketch_pe.evaluation.ope.diagnostics import NORMAL, Diagnostics
+from sketch_pe.evaluation.ope.model.flattening import flat_actions, logged_rows, predicted_steps
 from sketch_pe.evaluation.ope.model.rows import InputCoding, LoggedRows, Novelty
-from sketch_pe.evaluation.ope.parts import Parts, actions_of
+from sketch_pe.evaluation.ope.parts import Parts
 from sketch_pe.evaluation.ope.question import Question
 from sketch_pe.evaluation.request import Request
-from sketch_pe.sources.logs.layouts import unflattened
 from sketch_pe.sources.logs.lookup import LookupActor
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.source import Source
-from sketch_pe.sources.weighting import as_given
 
 if TYPE_CHECKING:
-    from sketch_pe.evaluation.ope.model.dynamics import Dynamics
     from sketch_pe.evaluation.ope.model.simulation import Returns
 
-# A model learns from at most so many rows, of so many inputs, and of so many numbers in all.
-MOST_ROWS, MOST_INPUTS, MOST_ENTRIES = 2**18, 640, 2**24
+# A model learns from at most so many rows, of so many inputs.
+MOST_ROWS, MOST_INPUTS = 2**18, 640
 # A rollout is cut where this share of its weight is left, or at this length. The rest is taken to
 # earn as its later half did.
 TAIL, LONGEST = 0.03, 2000
@@ -147,7 +144,7 @@ def model_values(
     from sketch_pe.evaluation.ope.networks import learning
 
     failed = {name for name, actor in actors.items() if isinstance(actor, LookupActor)}
-    rows, groups = _logged_rows(source, log, CHECK_ROWS if is_check else MOST_ROWS)
+    rows, groups = logged_rows(source, log, CHECK_ROWS if is_check else MOST_ROWS)
     inputs = InputCoding(rows.pairs, rows.is_label)
     if len(failed) == len(actors) or not inputs.is_complete or not 0 < inputs.width <= MOST_INPUTS:
         return None
@@ -160,7 +157,7 @@ def model_values(
     def act(name: str, states: Matrix) -> Matrix:
         if name not in failed:
             try:
-                return _actions(actors[name], source, states)
+                return flat_actions(actors[name], source, states)
             except Exception:
                 # It took the log's own states, so it may well be a table of those.
                 failed.add(name)
@@ -181,80 +178,10 @@ def model_values(
                 _typical(reward, rows.terminated),
             )
             problems = _problems(totals, own, sizes[1], model.deviation, strangeness)
-            simulated.append(Simulated(totals, steps.mean(axis=0), *places, *sizes, [*problems]))
+            simulated.append(Simulated(totals, steps.mean(axis=0), *places, *sizes, problems))
         if name not in failed and all(np.isfinite(each.totals).all() for each in simulated):
             found[name] = simulated
-    return Modelled(found, partial(_predicted_steps, model, rows, source, rng))
-
-
-def _predicted_steps(
-    model: "Dynamics", rows: LoggedRows, source: Source, rng: np.random.Generator
-) -> Experience:
-    """The log's states and actions, each followed by what one of the members says comes next."""
-    from sketch_pe.evaluation.ope.model.dynamics import MEMBERS
-
-    pairs, at = rows.pairs, np.arange(len(rows.states))
-    # With a row's own noise, even a bad model would give back that row.
-    found = model.step(np.broadcast_to(pairs, (MEMBERS, *pairs.shape)), rng.permutation(at))
-    own = at % MEMBERS, at
-    states = np.stack([rows.states, found.states[own]], axis=1).reshape(2 * len(at), -1)
-    ends = (rng.random(len(at)) >= found.survival[own]) & rows.linked
-    return Experience(
-        _observations(source, states),
-        2 * at,
-        found.rewards[own][:, 0],
-        terminated=ends,
-        truncated=~ends,
-        first=np.ones(len(at), bool),
-        episode=rows.group,
-        age=np.where(rows.begins, 0, UNKNOWN_AGE),
-        actions=rows.actions,
-        weight=rows.weight,
-        outcomes=found.rewards[own][:, 1:],
-        unlinked=~rows.linked,
-    )
-
-
-def _logged_rows(source: Source, log: Parts, most: int) -> tuple[LoggedRows, Mask]:
-    """Evenly spaced parts of the log, and which groups the whole of it has."""
-    space, schema = source.observation_space, source.log.schema if source.log else None
-    if schema is None:
-        is_label = np.append(_labels(space), _labels(source.action_space))
-    else:
-        is_label = np.array(
-            [each.kind == "label" for each in schema.entries + schema.action_entries]
-        )
-    stride = math.ceil(log.steps / min(most, MOST_ENTRIES / len(is_label)))
-    pieces, groups, start = [], np.zeros(log.n_groups, bool), np.zeros(1, np.int64)
-    for index, part in enumerate(log):
-        groups[part.group], steps = True, part.steps
-        begun = np.where(steps.age == 0, part.first + np.arange(steps.steps), start[-1])
-        start = np.maximum.accumulate(begun)
-        if index % stride == 0:
-            flat, linked = points(space, steps.observations), ~part.unlinked(1.0)
-            moves = flat[steps.source], actions_of(steps), steps.rewards, flat[steps.source + 1]
-            flags = steps.terminated, linked, steps.age == 0
-            pieces.append((*moves, *flags, start, part.weight, part.group))
-    columns = map(np.concatenate, zip(*pieces, strict=True))
-    return LoggedRows._make([*columns, is_label]), groups
-
-
-def _labels(space: Space) -> Mask:
-    return np.array([not isinstance(leaf, Box) for leaf in leaves(space)]).repeat(
-        [n_dimensions(leaf) for leaf in leaves(space)]
-    )
-
-
-def _observations(source: Source, states: Matrix) -> Batch:
-    schema = source.log.schema if source.log else None
-    return schema.batch(states) if schema else unflattened(source.observation_space, states)
-
-
-def _actions(actor: Actor, source: Source, states: Matrix) -> Matrix:
-    batch = as_given(_observations(source, states), source.observation_space)
-    return actor.checked_actions(
-        batch, source.action_space, str, labels=source.labels, open_ended=source.inferred
-    )
+    return Modelled(found, partial(predicted_steps, model, rows, source, rng))
 
 
 def _step_weights(question: Question, ends_at_once: bool) -> tuple[Vector, float]:
@@ -295,12 +222,15 @@ def _typical(reward: Vector, terminated: Mask) -> float:
 
 def _problems(
     totals: Matrix, own: "Returns", typical_reward: float, deviation: float, novelty: float
-) -> Iterator[Problem]:
+) -> list[Problem]:
     steps = own.steps.sum()
     are_apart = totals.mean(axis=1).std(ddof=1) >= MOST_SPREAD * typical_reward * own.steps.mean()
     if own.unlogged.sum() > MOST_UNLOGGED * steps:
-        yield Problem("model", "In a model of the log, it takes actions beyond the logged ones.")
+        reason = "In a learned model of the log, the policy takes actions beyond the logged ones."
     elif novelty > MOST_NOVELTY or own.deviation.sum() > MOST_DEVIATION * deviation * steps:
-        yield Problem("model", "In a model of the log, it takes steps unlike any that were logged.")
+        reason = "In a learned model of the log, the policy takes steps unlike any logged one."
     elif novelty > SOME_NOVELTY and are_apart:
-        yield Problem("model", "Models that fit the log equally well give it far different values.")
+        reason = "Models that fit the log equally well give the policy far different values."
+    else:
+        return []
+    return [Problem("model", f"{reason} Score a policy that is closer to the logger.")]
