@@ -81,9 +81,11 @@ def sweep(
         run's features in memory.
 
         **Your own code.** Each run gets a fresh copy of each object, and a `seed` argument gets the
-        run's seed. The global generators are seeded, and so is any that a policy holds. A learner's
-        options are numbers, text, booleans or lists of them. "auto" is tuned afresh at each
-        checkpoint, so give it few. It chooses its own features unless given some, and has no clock.
+        run's seed. The global generators are seeded, and so is any that an env or a policy draws
+        from. An env is refused if its first steps show it to differ each time that it is made. A
+        learner's options are numbers, text, booleans or lists of them. "auto" is tuned afresh at
+        each checkpoint, so give it few. It chooses its own features unless given some, and has no
+        clock.
 
         **Scores.** A run has diverged after a `DivergenceError`, an overflow, or an error 1,000
         times that of predicting 0. It is left out of the means, and settings rank first by how many

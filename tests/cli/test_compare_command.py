@@ -60,6 +60,22 @@ class Noisy(Echo):
         return super().step(rng.random())
 
 
+class OwnNoise(Echo):
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def step(self, action):
+        return super().step(self.rng.random())
+
+
+class DrawnOnce(Echo):
+    def __init__(self):
+        self.pay = np.random.default_rng().random()
+
+    def step(self, action):
+        return super().step(self.pay)
+
+
 unsendable = (lambda lock: lambda observation: int(lock.locked()))(threading.Lock())
 """
 
@@ -229,9 +245,17 @@ def test_other_processes_play_and_give_the_same_results(plain, monkeypatch):
     assert (results("Luck", *policies), results("Luck", "--policy=own_code:unsendable")) == alone
 
 
-@pytest.mark.parametrize(("env", "policy"), [("Echo", "drawing"), ("Noisy", "one")])
-def test_a_modules_generator_repeats_no_draw_in_a_long_job(
-    plain, tmp_path, monkeypatch, env, policy
+@pytest.mark.parametrize(
+    ("env", "policy", "n_different"),
+    [
+        ("Echo", "drawing", 120),
+        ("Noisy", "one", 120),
+        ("OwnNoise", "one", 120),
+        ("DrawnOnce", "one", 1),
+    ],
+)
+def test_a_long_job_repeats_no_draw_and_keeps_to_one_problem(
+    plain, tmp_path, monkeypatch, env, policy, n_different
 ):
     for name in "WORTH_SECONDS", "WORTH_SECONDS_WITH_TORCH":
         monkeypatch.setattr(workers, name, 0)
@@ -240,7 +264,7 @@ def test_a_modules_generator_repeats_no_draw_in_a_long_job(
     )
     lines = (tmp_path / "episodes.csv").read_text(encoding="utf-8").splitlines()
     returns = [row["return"] for row in csv.DictReader(lines)]
-    assert len(set(returns)) == len(returns) == 120
+    assert (len(returns), len(set(returns))) == (120, n_different)
 
 
 def rows_of(plain, env, *models):

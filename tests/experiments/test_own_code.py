@@ -61,6 +61,59 @@ def test_a_policys_own_generator_differs_between_runs_and_is_left_alone():
     assert coin.rng.random() == np.random.default_rng(0).random()
 
 
+SHARED = np.random.default_rng(0)
+
+
+class Payer(gym.Env):
+    """Pays what `draw` gives, and ends."""
+
+    observation_space = action_space = gym.spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.draw(), True, False, {}
+
+
+class OwnNoise(Payer):
+    def __init__(self):
+        self.draw = np.random.default_rng(0).normal
+
+
+class ModulesNoise(Payer):
+    def draw(self):
+        return SHARED.normal()
+
+
+class DrawnOnce(Payer):
+    def __init__(self):
+        self.pay = SHARED.normal()
+
+    def draw(self):
+        return self.pay
+
+
+PAYING = BOYAN | {"policy": "random", "gamma": 0.5, "n_states": 1, "agent": "lstd", "steps": 100}
+
+
+@pytest.mark.parametrize("env", [OwnNoise, ModulesNoise])
+def test_an_envs_own_generator_gives_independent_runs_that_the_seed_repeats(env):
+    study = PAYING | {"env": env, "runs": 30, "n_rollouts": 2000, "checkpoints": 1}
+    (row,), (again,) = (sweep(study, out).summary for out in ("one", "other"))
+    # The error is |z|/√100, whose deviation is √(1 − 2/π)/10.
+    expected = np.sqrt(1 - 2 / np.pi) / 10 / np.sqrt(30)
+    assert row["final_rmse_stderr"] == pytest.approx(expected, rel=0.4)
+    assert again["final_rmse"] == row["final_rmse"]
+
+
+def test_an_env_that_is_made_anew_as_another_problem_is_refused():
+    with pytest.raises(ValueError, match="different problem each time"):
+        sweep(PAYING | {"env": DrawnOnce, "n_rollouts": 2})
+    (row,) = sweep(PAYING | {"env": (made := DrawnOnce()), "n_rollouts": 2}).summary
+    assert row["final_rmse"] < abs(made.pay) / 50
+
+
 def test_a_random_behaviour_teaches_a_deterministic_policys_values():
     lake = {"env": "FrozenLake-v1", "env_kwargs": {"desc": ["SFG"], "is_slippery": False}}
     study = {"policy": lambda _: 2, "behaviour": "random", "gamma": 0.5, "steps": 500}

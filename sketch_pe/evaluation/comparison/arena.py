@@ -1,26 +1,17 @@
 """Several policies in one env, which may carry something over from one episode to the next."""
 
-import copy
 from collections.abc import Mapping
 from contextlib import ExitStack
 
 from gymnasium.utils.env_checker import data_equivalence
 
-from sketch_pe.core.pickling import CannotCopy, Pickled
-from sketch_pe.core.seeds import generator, seeded
+from sketch_pe.core.seeds import generator
 from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.comparison.copies import true_copies
 from sketch_pe.evaluation.comparison.workers import about
-from sketch_pe.evaluation.episodic.monitors import as_monitored
 from sketch_pe.evaluation.episodic.playing import Advance, Learn, Played, Player, Turn
 from sketch_pe.evaluation.request import Request
-from sketch_pe.sources.episodes import begin_episode
-from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.base import Actor
-from sketch_pe.sources.policies.holdings import is_constant
-from sketch_pe.sources.rollout import rollout
-
-# A copy must repeat this many steps of an episode of the env itself.
-PROVING_STEPS = 200
 
 
 class Arena:
@@ -65,34 +56,6 @@ class Arena:
         return played
 
 
-def true_copies(env: Env, actors: Mapping[str, Actor], seed: int) -> dict[str, tuple[Env, Actor]]:
-    """An env for each policy, all in the same state. Empty unless copies repeat the env itself."""
-    try:
-        copies = {name: _copy(env, actor) for name, actor in actors.items()}
-        for actor in actors.values():
-            its_own = _copy(env, actor)
-            if not data_equivalence(_trace(env, actor, seed), _trace(*its_own, seed), True):
-                return {}
-    except CannotCopy:
-        return {}
-    return copies
-
-
-def _copy(env: Env, actor: Actor) -> tuple[Env, Actor]:
-    """They are copied together, so that a policy which holds the env acts on the copy."""
-    copied: tuple[Env, Actor] = Pickled((env, actor), _is_shared).load()
-    return copied
-
-
-def _trace(env: Env, actor: Actor, seed: int) -> list[object]:
-    env = as_monitored(actor.wrap(env))
-    with normalisers_held(env), seeded(seed, env.action_space) as streams:
-        act, start = begin_episode(env, actor, streams, seed, 0)
-        first = copy.deepcopy(start)
-        run = rollout(env, act, start, PROVING_STEPS)
-    return [first, run.rewards, copy.deepcopy(run.observation)]
-
-
 def _plays_on(name: str, player: Player) -> bool:
     try:
         return player.play_next()
@@ -105,8 +68,3 @@ def _start_alike(players: list[Player]) -> bool:
     first, *others = (player.starts for player in players)
     pairs = (pair for starts in others for pair in zip(first, starts, strict=False))
     return all(data_equivalence(*pair, True) for pair in pairs)
-
-
-def _is_shared(part: object) -> bool:
-    # A copy of what closes itself when it is collected would close the original's resource.
-    return is_constant(part) or hasattr(type(part), "__del__")

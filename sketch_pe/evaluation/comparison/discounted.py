@@ -18,7 +18,7 @@ from sketch_pe.core.progress import progress_bar
 from sketch_pe.core.report import Interval
 from sketch_pe.core.statistics import RISK, Statistic, hull
 from sketch_pe.envs.base import Env
-from sketch_pe.evaluation.comparison.arena import true_copies
+from sketch_pe.evaluation.comparison.copies import true_copies
 from sketch_pe.evaluation.comparison.scores import PolicyValue, Score
 from sketch_pe.evaluation.comparison.workers import Workers, about
 from sketch_pe.evaluation.estimate import Estimate
@@ -51,7 +51,8 @@ def score_discounted(
     workers: Workers, actors: Mapping[str, Actor], request: Request, n_states: int, n_rollouts: int
 ) -> dict[str, Score]:
     """The ranking goes by the rollouts, which are paired by start state."""
-    spread = workers.spreads(actors.values(), SECONDS_A_STEP * (request.steps or 0) * len(actors))
+    seconds = SECONDS_A_STEP * (request.steps or 0) * len(actors)
+    spread = workers.spreads(actors.values(), seconds, request.seed)
     own = request.changed(workers.env, progress=False) if spread else request
     jobs = {name: partial(_score, each, own, n_states, n_rollouts) for name, each in actors.items()}
     scores = {}

@@ -32,7 +32,7 @@ def score_episodes(
     def play_all(turns: Mapping[str, Turn]) -> dict[str, Played]:
         ahead = sum(forecast.get(name, 0) for name in turns)
         playing = [arena.actors[name] for name in turns]
-        spread = not learns and arena.follows_seed and workers.spreads(playing, ahead)
+        spread = not learns and arena.follows_seed and workers.spreads(playing, ahead, request.seed)
         results = {}
         for name, played in play_apart(turns) if spread else play_here(turns):
             results[name] = played

@@ -8,10 +8,9 @@ from pickle import PicklingError
 from typing import TypeVar
 
 from sketch_pe.core.parallel import Processes
-from sketch_pe.core.pickling import is_generator, parts_of
 from sketch_pe.envs.base import Env
+from sketch_pe.evaluation.comparison.copies import plays_alike_elsewhere
 from sketch_pe.sources.policies.base import Actor
-from sketch_pe.sources.policies.holdings import is_data
 
 Result = TypeVar("Result")
 
@@ -29,22 +28,21 @@ class Workers:
         self.env, self._make_env = env, make_env
         self._processes, self._started = Processes(), False
 
-    def spreads(self, actors: Collection[Actor], seconds: float) -> bool:
+    def spreads(self, actors: Collection[Actor], seconds: float, seed: int) -> bool:
         """Whether these policies' work, which would take this long here, is to go elsewhere."""
         if self._make_env is None or min(len(actors), self._processes.workers) < 2:
             return False
         worth = WORTH_SECONDS_WITH_TORCH if "torch" in sys.modules else WORTH_SECONDS
-        if not self._started and seconds > worth and _draws_from_a_global([self.env, *actors]):
-            self._make_env = None
-            return False
-        return self._started or seconds > worth
+        if seconds > worth and not self._started:
+            self._started = plays_alike_elsewhere(self.env, self._make_env, actors, seed)
+            self._make_env = self._make_env if self._started else None
+        return self._started
 
     def run(
         self, jobs: Mapping[str, Callable[[Env], Result]], spread: bool
     ) -> Iterator[tuple[str, Result]]:
         waiting = dict(jobs)
         if spread and self._make_env:
-            self._started = True
             sent = [partial(_in_new_env, self._make_env, name, job) for name, job in jobs.items()]
             try:
                 for name, result in self._processes.map(sent):
@@ -57,15 +55,6 @@ class Workers:
             with about(name):
                 result = job(self.env)
             yield name, result
-
-
-def _draws_from_a_global(thing: object) -> bool:
-    """Each process imports the user's module anew, so a generator there would repeat its draws."""
-    held, reached = (
-        sum(map(is_generator, parts_of(thing, is_data, own_code=own_code)))
-        for own_code in (False, True)
-    )
-    return reached > held
 
 
 def _in_new_env(

@@ -19,6 +19,7 @@ from sketch_pe.core import checks
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.rows import Rows, public_rows
 from sketch_pe.core.seeds import seeded
+from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.request import AUTO
 from sketch_pe.experiments.studies import inputs
 from sketch_pe.experiments.studies.feature_maps import build_features, l1_norms
@@ -26,7 +27,7 @@ from sketch_pe.experiments.studies.fingerprint import Fingerprint
 from sketch_pe.experiments.studies.grids import BLOW_UPS, check_grid, make_learner
 from sketch_pe.experiments.studies.own import Own
 from sketch_pe.experiments.studies.study import Grid, Observed, Setup, Truth
-from sketch_pe.experiments.studies.subjects import open_env, opened
+from sketch_pe.experiments.studies.subjects import open_env, opened, subjects_in
 from sketch_pe.experiments.studies.values import within
 from sketch_pe.features.base import Features
 
@@ -43,6 +44,8 @@ def preflight(
     truth, observed = setup.truth, None
     if truth.own_parts:
         truth = replace(truth, observed=_observed(partial(_trajectories, truth), files))
+    if isinstance(truth.env, Own):
+        _require_one_problem(truth)
     steps = cache(partial(_steps, truth))
 
     def built() -> Features:
@@ -81,9 +84,31 @@ def _observed(run: Callable[[], list[object]], files: inputs.Files | None = None
     with inputs.files_read() as read:
         for _ in range(2):
             with seeded(0), np.errstate(all="ignore"):
-                hashes.add(Fingerprint([_rounded(each) for each in run()]).digest)
+                hashes.add(_digest(run()))
     read |= (files or {}) | inputs.note_imports(modules)
     return Observed(hashes.pop() if len(hashes) == 1 else None, read)
+
+
+def _require_one_problem(truth: Truth) -> None:
+    """Each run makes its own env, and all are scored by the true values of yet another."""
+
+    def played(env: Env) -> str:
+        with subjects_in(env, truth, 0) as subjects, np.errstate(all="ignore"):
+            return _digest(_columns(subjects.steps(OBSERVED_STEPS, 0)))
+
+    with opened(truth, 0) as one:
+        first, again = played(one.env), played(one.env)
+    with opened(truth, 1) as other:
+        # An env that does not repeat itself shows nothing by differing from another.
+        if first == again != played(other.env):
+            raise ValueError(
+                f"{truth.env} is a different problem each time that it is made, so no true values "
+                "hold for all the runs. Fix its layout or seed in env_kwargs, or give a made env."
+            )
+
+
+def _digest(outputs: list[object]) -> str:
+    return Fingerprint([_rounded(each) for each in outputs]).digest
 
 
 def _rounded(output: object) -> object:
@@ -103,7 +128,11 @@ def _steps(truth: Truth) -> Experience:
 def _trajectories(truth: Truth) -> list[object]:
     """The steps that are learned from, and those that true values are made of."""
     runs = map(_steps, dict.fromkeys([truth, replace(truth, behaviour=None)]))
-    return [each for r in runs for each in (r.observations, r.reward, r.terminated, r.rho)]
+    return [each for run in runs for each in _columns(run)]
+
+
+def _columns(run: Experience) -> list[object]:
+    return [run.observations, run.reward, run.terminated, run.rho]
 
 
 def _predictions(grid: Grid, steps: Experience, rows: Rows, gamma: float) -> list[object]:

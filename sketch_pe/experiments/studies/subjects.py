@@ -143,15 +143,30 @@ class Subjects(NamedTuple):
 @contextmanager
 def opened(truth: Truth, seed: int | None) -> Iterator[Subjects]:
     """New copies. Every generator that they may draw from follows the seed meanwhile."""
-    with seeded(derive_seed(seed, "env")), open_env(truth.env) as env, ExitStack() as stack:
+    with (
+        seeded(derive_seed(seed, "env")),
+        open_env(truth.env) as env,
+        subjects_in(env, truth, seed) as subjects,
+    ):
+        yield subjects
+
+
+@contextmanager
+def subjects_in(env: Env, truth: Truth, seed: int | None) -> Iterator[Subjects]:
+    """The same, in an env that is made already."""
+    with ExitStack() as stack:
+
+        def follow_seed(role: str, own: object) -> None:
+            # Otherwise each run's copy of a generator would draw the same numbers.
+            held = Fingerprint(own).generators.values()
+            stack.enter_context(seeded(derive_seed(seed, role), generators=held))
 
         def made(role: str, policy: str | Own | None) -> Actor | None:
             if not isinstance(policy, Own):
                 return None if policy is None else actor_for(POLICIES[policy](env), env)
-            found = policy.fresh()
-            # Otherwise each run's copy of a generator would draw the same numbers.
-            held = Fingerprint(found).generators.values()
-            stack.enter_context(seeded(derive_seed(seed, role), generators=held))
+            follow_seed(role, found := policy.fresh())
             return actor_for(found, env)
 
+        if isinstance(truth.env, Own):
+            follow_seed("made env", env)
         yield Subjects(env, made("policy", truth.policy), made("behaviour", truth.behaviour))

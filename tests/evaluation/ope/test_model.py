@@ -91,7 +91,7 @@ def test_episodes_end_at_a_bound_and_by_chance():
 def test_a_logger_that_never_explores_leaves_a_problem():
     with pytest.warns(RuntimeWarning):
         result = spe.evaluate(regulator(explores=0)[0], feedback(0.8), gamma=0.9, seed=0)
-    assert "In a model of the log" in result.problem
+    assert "In a learned model of the log" in result.problem
 
 
 def test_a_seed_gives_one_answer_whatever_torchs_settings_and_leaves_them_alone():
