@@ -68,7 +68,7 @@ def _cells(
     yield "Gain", bounded(standings.gain(name))
     for other in others:
         yield f"{other.subject.outcome}", value_cells(other.rows[name].value, None)[0]
-        yield "Change", bounded(other.gain(name))
+        yield f"Change in {other.subject.outcome}", bounded(other.gain(name))
     yield from ((key, bounded(result.metrics.get(key))) for key in keys)
     is_ranked = name in standings.ranked and len(standings.valued) > 1
     yield "Rank", _count(standings.rank(name)) if is_ranked else ""

@@ -64,7 +64,7 @@ def test_a_further_outcome_is_right_though_the_first_ignores_what_drives_it(resu
 def test_outcomes_are_side_by_side_and_are_saved(results, tmp_path):
     gain = results.outcome("complaints").difference("all", "logged")[0]
     assert results.records()[0]["complaints.gain"] == gain
-    assert {"Gain", "complaints", "Change"} <= {*str(results).split()}
+    assert all(heading in str(results) for heading in ("Gain", "Change in complaints"))
     spe.save(tmp_path / "results.npz", results)
     loaded = spe.load(tmp_path / "results.npz")
     assert repr(loaded.outcome("complaints")) == repr(results.outcome("complaints"))
