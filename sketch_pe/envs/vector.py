@@ -155,7 +155,10 @@ class BuiltinVectorEnv(VectorEnv[NDArray[np.float32], ArrayLike, NDArray[Any]]):
         if isinstance(seed, int | np.integer):
             return range(seed, int(seed) + self.num_envs)
         if len(seed) != self.num_envs:
-            raise ValueError(f"Give one seed or {self.num_envs}, not {len(seed)}.")
+            raise ValueError(
+                f"There are {len(seed)} seeds for {self.num_envs} sub-environments. Give one for "
+                "each, or a single number."
+            )
         return seed
 
     def _mask(self, mask: ArrayLike) -> Mask:
@@ -167,7 +170,10 @@ class BuiltinVectorEnv(VectorEnv[NDArray[np.float32], ArrayLike, NDArray[Any]]):
     def _states(self, state: ArrayLike) -> Matrix:
         rows = np.atleast_2d(np.array(state, object))
         if len(rows) not in (1, self.num_envs):
-            raise ValueError(f"Give one state or {self.num_envs}, not {len(rows)}.")
+            raise ValueError(
+                f"There are {len(rows)} states for {self.num_envs} sub-environments. Give one for "
+                "each, or one for them all."
+            )
         return np.array([self.single.checked_state(row.tolist()) for row in rows])
 
 
