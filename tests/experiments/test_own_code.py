@@ -114,6 +114,14 @@ def test_an_env_that_is_made_anew_as_another_problem_is_refused():
     assert row["final_rmse"] < abs(made.pay) / 50
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("env_id", ["LunarLander-v3", "Hopper-v5"])
+def test_a_simulator_gives_the_same_by_its_id_as_when_it_is_made(env_id):
+    study = PAYING | {"agent": "td", "n_states": 2, "n_rollouts": 2, "steps": 50}
+    (named,), (made,) = (sweep(study | {"env": env}).summary for env in (env_id, gym.make(env_id)))
+    assert made["final_rmse"] == pytest.approx(named["final_rmse"])
+
+
 def test_a_random_behaviour_teaches_a_deterministic_policys_values():
     lake = {"env": "FrozenLake-v1", "env_kwargs": {"desc": ["SFG"], "is_slippery": False}}
     study = {"policy": lambda _: 2, "behaviour": "random", "gamma": 0.5, "steps": 500}

@@ -126,7 +126,8 @@ def _wrapped(part: object) -> object:
 
 def _home(kind: type) -> ModuleType | None:
     """The module that a class is from, unless it has methods and cannot be found there."""
-    home = sys.modules.get(kind.__module__)
+    # SWIG's types, such as Box2D's pointers, name no module.
+    home = sys.modules.get(getattr(kind, "__module__", "builtins"))
     found: object = home
     for name in kind.__qualname__.split("."):
         found = getattr(found, name, None)

@@ -1,6 +1,6 @@
 """What a study is about: its env and policies, as the file gives them and as a run makes them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvCreator, load_env_creator
 from sketch_pe.core import checks
 from sketch_pe.core.experience import Experience
 from sketch_pe.core.naming import named_env
+from sketch_pe.core.pickling import is_generator, parts_of
 from sketch_pe.core.seeds import derive_seed, seeded
 from sketch_pe.envs import ENVS, builtin, make_env
 from sketch_pe.envs.base import Env
@@ -24,6 +25,7 @@ from sketch_pe.experiments.studies.values import text
 from sketch_pe.sources.opening import actor_for
 from sketch_pe.sources.policies.base import Actor
 from sketch_pe.sources.policies.behaviour import behaviour_policy
+from sketch_pe.sources.policies.holdings import is_data
 from sketch_pe.sources.policies.uniform import RandomPolicy
 from sketch_pe.sources.source import Source
 
@@ -156,17 +158,16 @@ def subjects_in(env: Env, truth: Truth, seed: int | None) -> Iterator[Subjects]:
     """The same, in an env that is made already."""
     with ExitStack() as stack:
 
-        def follow_seed(role: str, own: object) -> None:
+        def follow_seed(role: str, held: Iterable[object]) -> None:
             # Otherwise each run's copy of a generator would draw the same numbers.
-            held = Fingerprint(own).generators.values()
             stack.enter_context(seeded(derive_seed(seed, role), generators=held))
 
         def made(role: str, policy: str | Own | None) -> Actor | None:
             if not isinstance(policy, Own):
                 return None if policy is None else actor_for(POLICIES[policy](env), env)
-            follow_seed(role, found := policy.fresh())
+            follow_seed(role, Fingerprint(found := policy.fresh()).generators.values())
             return actor_for(found, env)
 
         if isinstance(truth.env, Own):
-            follow_seed("made env", env)
+            follow_seed("made env", filter(is_generator, parts_of(env, is_data, own_code=True)))
         yield Subjects(env, made("policy", truth.policy), made("behaviour", truth.behaviour))
