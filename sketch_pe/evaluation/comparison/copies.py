@@ -6,14 +6,15 @@ from contextlib import closing
 
 from gymnasium.utils.env_checker import data_equivalence
 
-from sketch_pe.core.pickling import CannotCopy, Pickled, copy_of, is_generator, parts_of
+from sketch_pe.core.pickling import CannotCopy, copy_of
 from sketch_pe.core.seeds import seeded
 from sketch_pe.envs.base import Env
 from sketch_pe.evaluation.episodic.monitors import as_monitored
+from sketch_pe.oracle.randomness import outside_generators
 from sketch_pe.sources.episodes import begin_episode
 from sketch_pe.sources.normalisers import normalisers_held
 from sketch_pe.sources.policies.base import Actor
-from sketch_pe.sources.policies.holdings import is_constant, is_data
+from sketch_pe.sources.policies.holdings import is_constant
 from sketch_pe.sources.rollout import rollout
 
 # A stand-in must repeat this many steps of the env itself.
@@ -41,11 +42,7 @@ def plays_alike_elsewhere(
     It would repeat the draws of a global generator, or of one that the env seeds as it is made. And
     an env that is made at random would be another problem there.
     """
-    held, reached = (
-        sum(map(is_generator, parts_of([env, *actors], is_data, own_code=own_code)))
-        for own_code in (False, True)
-    )
-    if reached > held:
+    if outside_generators([env, *actors], is_constant):
         return False
     try:
         here, there = (copy_of(next(iter(actors)), _is_shared) for _ in range(2))
@@ -58,7 +55,7 @@ def plays_alike_elsewhere(
 
 def _copy(env: Env, actor: Actor) -> tuple[Env, Actor]:
     """They are copied together, so that a policy which holds the env acts on the copy."""
-    copied: tuple[Env, Actor] = Pickled((env, actor), _is_shared).load()
+    copied: tuple[Env, Actor] = copy_of((env, actor), _is_shared)
     return copied
 
 

@@ -15,6 +15,8 @@ from sketch_pe.evaluation.ope.problems import are_apart
 OF_LSTD = ("coverage", "smoothing", "unstable", "long-return")
 # They stay if LSTD-Q contradicts the model, with at most this many times its interval.
 RIVAL_WIDTH = 4
+# States' values are in doubt where LSTD-Q's interval is over this many times the answer's.
+VAGUE_WIDTH = 4
 # A disagreement is settled if one side's squared error is this many times the other's.
 SETTLED = 9
 NEEDS_TORCH = Problem(
@@ -88,7 +90,7 @@ def combine(
         return Combined(answer, [*problems, *of_model], True)
     is_models_fault = misses.of_model > SETTLED * misses.of_lstd and 1 - share < 1 / SETTLED
     if is_models_fault or not are_apart(lstd, model):
-        is_vague = lstd.half_width > RIVAL_WIDTH * answer.half_width
+        is_vague = lstd.half_width > VAGUE_WIDTH * answer.half_width
         is_far = are_apart(answer.at(lstd.value), answer)
         return Combined(answer, list(problems), is_vague or is_far)
     disagreement = Problem(

@@ -178,12 +178,11 @@ class LogFit:
                 estimators, effective_steps = estimators | own.estimators, own.effective_steps
                 faults += problems.of_estimators(estimators, own.effective_episodes)
             model = self._models[name][outcome] if name in self._models else None
-            is_by_model, misses = False, Misses()
-            if model and name in self._reruns:
-                misses = Misses.of(found.statistic, model.statistic(), self._reruns[name][outcome])
-            evidence.append(PolicyEvidence(faults, model, misses))
+            is_by_model, misses, before_model = False, Misses(), faults
             if model:
                 simulated = model.statistic()
+                if name in self._reruns:
+                    misses = Misses.of(found.statistic, simulated, self._reruns[name][outcome])
                 answer, faults, is_by_model = combine(
                     found.statistic, faults, simulated, model.problems, misses
                 )
@@ -194,6 +193,7 @@ class LogFit:
                 and any(each.code in OF_LSTD for each in faults)
             ):
                 faults.append(NEEDS_TORCH)
+            evidence.append(PolicyEvidence(before_model, model, misses))
             values = ActionValues(self._basis, theta, list(source.labels))
             values, state_weights = self._current.averaged(values, state_weights)
             findings = LogFindings(
